@@ -1,0 +1,44 @@
+/* Checking a device against another, and timing it. Reports are JSON, freed with whet_text_free. */
+#ifndef WHET_DIAGNOSE_H
+#define WHET_DIAGNOSE_H
+
+#include <whet/device.h>
+#include <whet/model.h>
+
+WHET_BEGIN
+
+typedef struct whet_check_options {
+    size_t struct_size;
+    bool train;     /* check a training step, not inference */
+    int batch_size; /* of the random batch that is used when there are no images */
+    const whet_image *images;
+    size_t image_count;
+    uint64_t seed;
+} whet_check_options;
+
+WHET_API void whet_check_options_init(whet_check_options *options, size_t size);
+
+/* Gives every kernel on `device`, and the same nodes on `against` (NULL: "ref"), identical inputs,
+ * then compares whole programs. A disagreement is not an error: the report holds ok, worst_node,
+ * worst_error, worst_limit, checked, and failures: [{node, error, limit}]. */
+WHET_API whet_status whet_check(char **json, const whet_model *model, whet_device *device,
+                                whet_device *against, const whet_check_options *options);
+
+typedef struct whet_bench_options {
+    size_t struct_size;
+    bool train; /* time forward, loss, backward and an SGD-momentum update, not inference */
+    int batch_size;
+    double seconds; /* roughly how long to measure */
+    bool profile;   /* add kernels: [{name, ms, bytes}], each timed alone */
+} whet_bench_options;
+
+WHET_API void whet_bench_options_init(whet_bench_options *options, size_t size);
+
+/* Times steps on random data that is already on the device. The report holds ms_per_step (a
+ * median), images_per_s, peak_bytes and first_step_s. */
+WHET_API whet_status whet_bench(char **json, whet_model *model, whet_device *device,
+                                const whet_bench_options *options);
+
+WHET_END
+
+#endif

@@ -1,0 +1,68 @@
+/* Images in memory and in files, and how a model wants them prepared. */
+#ifndef WHET_IMAGE_H
+#define WHET_IMAGE_H
+
+#include <whet/tensor.h>
+
+WHET_BEGIN
+
+typedef enum whet_pixel_format {
+    WHET_PIXEL_RGB = 0,
+    WHET_PIXEL_BGR = 1,
+    WHET_PIXEL_RGBA = 2, /* alpha is ignored */
+    WHET_PIXEL_BGRA = 3,
+    WHET_PIXEL_GREY = 4
+} whet_pixel_format;
+
+/* Interleaved pixels, top row first. It owns nothing. Zero it, then set the fields that apply. */
+typedef struct whet_image {
+    const void *data;
+    int width;
+    int height;
+    size_t row_stride; /* bytes from one row to the next; 0 for tightly packed rows */
+    whet_pixel_format format;
+    whet_dtype dtype; /* WHET_U8, WHET_U16 or WHET_F32 */
+    whet_memory memory;
+    /* The sample values of black and white, such as 0 and 4095 for a 12-bit camera.
+     * When both are 0, white is 255 for u8, 65535 for u16 and 1 for f32. */
+    float black;
+    float white;
+} whet_image;
+
+/* Decodes a JPEG, PNG, BMP, GIF, TGA or PNM file, told apart by content, and turns it upright by
+ * its EXIF orientation. The result is u8 RGB. */
+WHET_API whet_status whet_image_load(whet_image **out, const char *path);
+
+/* The same, from a file's bytes. */
+WHET_API whet_status whet_image_decode(whet_image **out, const void *bytes, size_t size);
+
+/* Frees an image from whet_image_load or whet_image_decode, and no other. */
+WHET_API void whet_image_free(whet_image *image);
+
+typedef enum whet_fit {
+    WHET_FIT_CROP = 0,     /* scale to cover the size divided by crop_fraction; keep the centre */
+    WHET_FIT_STRETCH = 1,  /* scale each side on its own */
+    WHET_FIT_LETTERBOX = 2 /* scale to fit inside, and fill the rest with the mean colour */
+} whet_fit;
+
+typedef enum whet_filter { WHET_FILTER_BILINEAR = 0, WHET_FILTER_BICUBIC = 1 } whet_filter;
+
+/* How an image becomes a model's input: fit, order the channels, subtract mean, divide by std. */
+typedef struct whet_preprocessing {
+    size_t struct_size;
+    int width;
+    int height;
+    whet_fit fit;
+    whet_filter filter;
+    double crop_fraction;       /* above 0, at most 1 */
+    whet_pixel_format channels; /* RGB, BGR or GREY */
+    double mean[3];             /* in 0 to 255 units, in the order of `channels` */
+    double std[3];
+} whet_preprocessing;
+
+/* ImageNet's convention: 224x224, the central 0.875, bilinear, RGB, its mean and deviation. */
+WHET_API void whet_preprocessing_init(whet_preprocessing *preprocessing, size_t size);
+
+WHET_END
+
+#endif

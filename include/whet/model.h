@@ -1,0 +1,83 @@
+/* Models: a graph with its weights, task, class names and preprocessing. */
+#ifndef WHET_MODEL_H
+#define WHET_MODEL_H
+
+#include <whet/graph.h>
+#include <whet/image.h>
+
+WHET_BEGIN
+
+typedef struct whet_model whet_model;
+
+typedef enum whet_task {
+    WHET_TASK_NONE = 0,        /* tensors in, tensors out */
+    WHET_TASK_CLASSIFY = 1,    /* logits [N, C]; targets are integers [N] */
+    WHET_TASK_MULTI_LABEL = 2, /* logits [N, C]; targets are f32 [N, C], from 0 to 1 */
+    WHET_TASK_SEGMENT = 3      /* logits [N, C, H, W]; targets are integers [N, H, W] */
+} whet_task;
+
+typedef struct whet_model_options {
+    size_t struct_size;
+    const char *architecture; /* such as "resnet50"; overrides what the files say */
+    const whet_graph *graph;  /* for the saved weights of a graph of your own */
+    uint64_t seed;            /* for random weights */
+} whet_model_options;
+
+WHET_API void whet_model_options_init(whet_model_options *options, size_t size);
+
+/* Opens a model directory, a .safetensors file, or an architecture's name (random weights). */
+WHET_API whet_status whet_model_open(whet_model **out, const char *source,
+                                     const whet_model_options *options);
+
+/* Opens the bytes of a .safetensors file with the text of its config.json, or NULL. Both are
+ * copied. */
+WHET_API whet_status whet_model_open_memory(whet_model **out, const void *weights, size_t size,
+                                            const char *config, const whet_model_options *options);
+
+/* Makes a model with random weights from a copy of a graph. */
+WHET_API whet_status whet_model_create(whet_model **out, const whet_graph *graph, whet_task task,
+                                       uint64_t seed);
+
+typedef enum whet_head {
+    /* Extend a head that whet fine-tuned, or one that shares a class and is not ImageNet's. */
+    WHET_HEAD_AUTO = 0,
+    WHET_HEAD_NEW = 1,   /* exactly the given classes, with random weights */
+    WHET_HEAD_EXTEND = 2 /* keep every class with its weights; append the names that are new */
+} whet_head;
+
+/* Makes a model whose last layer knows the named classes. It shares all other weights. */
+WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
+                                      const char *const *classes, size_t count, whet_head head,
+                                      uint64_t seed);
+
+/* Writes model.safetensors and config.json into a directory, which is made if need be. */
+WHET_API whet_status whet_model_save(const whet_model *model, const char *directory);
+
+WHET_API void whet_model_free(whet_model *model);
+
+WHET_API whet_task whet_model_task(const whet_model *model);
+WHET_API size_t whet_model_class_count(const whet_model *model);
+
+/* NULL past the last class. The text lives as long as the model. */
+WHET_API const char *whet_model_class_name(const whet_model *model, size_t index);
+
+/* `preprocessing` must have been through whet_preprocessing_init. */
+WHET_API whet_status whet_model_get_preprocessing(const whet_model *model,
+                                                  whet_preprocessing *preprocessing);
+WHET_API whet_status whet_model_set_preprocessing(whet_model *model,
+                                                  const whet_preprocessing *preprocessing);
+
+/* Reads or replaces a parameter or buffer, in plain layout; `count` must be its element count.
+ * Predictors follow a change from their next call. Trainers keep their own copy. */
+WHET_API whet_status whet_model_read(const whet_model *model, const char *name, float *values,
+                                     size_t count);
+WHET_API whet_status whet_model_write(whet_model *model, const char *name, const float *values,
+                                      size_t count);
+
+/* JSON: architecture, task, preprocessing, inputs, outputs, tensors and layers, with their shapes.
+ * Free with whet_text_free. */
+WHET_API whet_status whet_model_describe(char **json, const whet_model *model);
+
+WHET_END
+
+#endif

@@ -1,0 +1,94 @@
+/* Operators. Each adds to a graph and returns its result; gradients follow on their own. */
+#ifndef WHET_OPS_H
+#define WHET_OPS_H
+
+#include <whet/graph.h>
+
+WHET_BEGIN
+
+/* Arithmetic takes f32 values and broadcasts as NumPy does. */
+WHET_API whet_value *whet_op_add(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_subtract(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_multiply(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_divide(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_maximum(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_minimum(whet_graph *graph, whet_value *a, whet_value *b);
+WHET_API whet_value *whet_op_negate(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_abs(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_exp(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_log(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_sqrt(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_relu(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_sigmoid(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_tanh(whet_graph *graph, whet_value *x);
+
+/* In `shape`, 0 keeps the size of the same axis of x, and one -1 takes what remains. */
+WHET_API whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank,
+                                     const int64_t *shape);
+
+/* Axis i of the result is axis order[i] of x. */
+WHET_API whet_value *whet_op_transpose(whet_graph *graph, whet_value *x, int rank,
+                                       const int *order);
+
+/* A sliding window over N, C, H, W. Each pair is height, then width. */
+typedef struct whet_window {
+    size_t struct_size;
+    int size[2]; /* pooling only: a convolution takes its size from its weight */
+    int stride[2];
+    int dilation[2];
+    int pad_before[2];
+    int pad_after[2];
+    int groups;         /* convolution only */
+    bool ceil_mode;     /* pooling only: keep a last window that overhangs the input */
+    bool count_padding; /* average pooling only: padding counts towards the divisor */
+} whet_window;
+
+/* A square window with equal padding all round, no dilation and one group. */
+WHET_API void whet_window_init(whet_window *window, size_t struct_size, int size, int stride,
+                               int padding);
+
+/* weight: [output channels, input channels / groups, height, width]. bias may be NULL. */
+WHET_API whet_value *whet_op_conv(whet_graph *graph, whet_value *x, whet_value *weight,
+                                  whet_value *bias, const whet_window *window);
+
+/* A maximum's window holds at most 256 elements. */
+WHET_API whet_value *whet_op_max_pool(whet_graph *graph, whet_value *x, const whet_window *window);
+WHET_API whet_value *whet_op_average_pool(whet_graph *graph, whet_value *x,
+                                          const whet_window *window);
+
+/* Normalises over every axis but 1. `mean` and `variance` come from whet_graph_buffer. Training
+ * uses the batch's statistics and moves the buffers towards them by `momentum`. Inference, a
+ * frozen `scale`, and a batch with one value per channel use the buffers and leave them alone. */
+WHET_API whet_value *whet_op_batch_norm(whet_graph *graph, whet_value *x, whet_value *scale,
+                                        whet_value *bias, whet_value *mean, whet_value *variance,
+                                        float epsilon, float momentum);
+
+/* x: [..., inputs]. weight: [outputs, inputs]. bias may be NULL. */
+WHET_API whet_value *whet_op_linear(whet_graph *graph, whet_value *x, whet_value *weight,
+                                    whet_value *bias);
+
+/* Reductions over `count` axes (negative counts from the end), or over all when count is 0. */
+WHET_API whet_value *whet_op_sum(whet_graph *graph, whet_value *x, int count, const int *axes,
+                                 bool keep_axes);
+WHET_API whet_value *whet_op_mean(whet_graph *graph, whet_value *x, int count, const int *axes,
+                                  bool keep_axes);
+WHET_API whet_value *whet_op_max(whet_graph *graph, whet_value *x, int count, const int *axes,
+                                 bool keep_axes);
+
+/* The i32 position of the largest element along an axis, which is dropped. The first tie wins. */
+WHET_API whet_value *whet_op_argmax(whet_graph *graph, whet_value *x, int axis);
+
+/* The k largest along an axis, largest first. `indices`, unless NULL, gets their i32 positions. */
+WHET_API whet_value *whet_op_top_k(whet_graph *graph, whet_value *x, int axis, int64_t k,
+                                   whet_value **indices);
+
+WHET_API whet_value *whet_op_softmax(whet_graph *graph, whet_value *x, int axis);
+
+/* The mean softmax cross-entropy of logits [N, C, ...] against i32 labels [N, ...].
+ * A label outside 0 to C - 1 does not count. */
+WHET_API whet_value *whet_op_cross_entropy(whet_graph *graph, whet_value *logits,
+                                           whet_value *labels);
+
+WHET_END
+
+#endif

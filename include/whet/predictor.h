@@ -1,0 +1,63 @@
+/* Predictors: run a model forward. Give each thread its own; they share the model's weights. */
+#ifndef WHET_PREDICTOR_H
+#define WHET_PREDICTOR_H
+
+#include <whet/device.h>
+#include <whet/model.h>
+
+WHET_BEGIN
+
+typedef struct whet_predictor whet_predictor;
+
+/* The outputs of one call. The predictor owns them until its next call. */
+typedef struct whet_result whet_result;
+
+typedef struct whet_predictor_options {
+    size_t struct_size;
+    void *stream; /* a cudaStream_t that orders the work; NULL: a stream of the predictor's own */
+    /* With WHET_MEMORY_DEVICE, outputs stay on the device, and a call on your own stream returns
+     * without waiting for them. */
+    whet_memory output_memory;
+} whet_predictor_options;
+
+WHET_API void whet_predictor_options_init(whet_predictor_options *options, size_t size);
+
+WHET_API whet_status whet_predictor_create(whet_predictor **out, whet_model *model,
+                                           whet_device *device,
+                                           const whet_predictor_options *options);
+WHET_API void whet_predictor_free(whet_predictor *predictor);
+
+/* Prepares the images as the model asks, and runs them as one batch. Their sizes may differ. */
+WHET_API whet_status whet_predictor_run_images(whet_predictor *predictor, const whet_image *images,
+                                               size_t count, const whet_result **result);
+
+/* Runs one tensor per input of the graph, with no preprocessing. */
+WHET_API whet_status whet_predictor_run(whet_predictor *predictor, const whet_tensor *inputs,
+                                        size_t count, const whet_result **result);
+
+/* Compile and allocate ahead of time for calls with these shapes and types; `data` is not read.
+ * A predictor keeps its 16 most recently used shapes ready. */
+WHET_API whet_status whet_predictor_prepare_images(whet_predictor *predictor,
+                                                   const whet_image *images, size_t count);
+WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whet_tensor *inputs,
+                                            size_t count);
+
+/* The graph's outputs come first, in order. A task adds "scores" (probabilities), "embedding" (the
+ * head's input) or, for segmentation, "mask". whet_result_name is NULL past the last. */
+WHET_API const char *whet_result_name(const whet_result *result, size_t index);
+WHET_API whet_status whet_result_get(const whet_result *result, const char *name,
+                                     whet_tensor *tensor);
+
+typedef struct whet_prediction {
+    size_t index;
+    const char *label; /* lives as long as the model */
+    float score;
+} whet_prediction;
+
+/* The k likeliest classes of one sample, best first. k is at most the number of classes. */
+WHET_API whet_status whet_result_top(const whet_result *result, size_t sample,
+                                     whet_prediction *predictions, size_t k);
+
+WHET_END
+
+#endif

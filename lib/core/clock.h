@@ -1,0 +1,14 @@
+/* Monotonic time. */
+#ifndef WH_CORE_CLOCK_H
+#define WH_CORE_CLOCK_H
+
+#include <time.h>
+
+static inline double wh_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+#endif

@@ -1,0 +1,141 @@
+/* Reading whole files, and writing them so that a crash leaves the old one or the new one. */
+#include "core/file.h"
+
+#include "core/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define IO_FAILURE(verb, path) \
+    WH_FAIL(WHET_IO_ERROR, "cannot %s %s: %s", verb, path, strerror(errno))
+
+static whet_status read_open_file(int file, const char *path, size_t limit, char **data,
+                                  size_t *size)
+{
+    struct stat about;
+    if (fstat(file, &about) != 0)
+        return IO_FAILURE("read", path);
+    if (!S_ISREG(about.st_mode))
+        return WH_FAIL(WHET_IO_ERROR, "cannot read %s: it is not a regular file", path);
+    size_t length = (size_t)about.st_size;
+    if (length > limit)
+        return WH_FAIL(WHET_BAD_FILE, "%s has %zu bytes, over the limit of %zu", path, length,
+                       limit);
+    *data = wh_allocate_aligned(length + 1);
+    if (!*data)
+        return WHET_OUT_OF_MEMORY;
+    while (*size < length) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(file, *data + *size, length - *size));
+        if (got < 0)
+            return IO_FAILURE("read", path);
+        if (got == 0)
+            break;
+        *size += (size_t)got;
+    }
+    (*data)[*size] = '\0';
+    return WHET_OK;
+}
+
+whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *size)
+{
+    *data = NULL;
+    *size = 0;
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return IO_FAILURE("open", path);
+    whet_status status = read_open_file(file, path, limit, data, size);
+    close(file);
+    if (status != WHET_OK) {
+        free(*data);
+        *data = NULL;
+    }
+    return status;
+}
+
+bool wh_is_file(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode);
+}
+
+bool wh_is_directory(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+whet_status wh_make_directories(const char *path)
+{
+    char *partial = wh_format("%s/", path);
+    if (!partial)
+        return WHET_OUT_OF_MEMORY;
+    whet_status status = WHET_OK;
+    for (char *slash = partial; status == WHET_OK && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) != 0 && !wh_is_directory(partial))
+            status = IO_FAILURE("make the directory", partial);
+        *slash = '/';
+    }
+    free(partial);
+    return status;
+}
+
+whet_status wh_output_open(wh_output *output, const char *path)
+{
+    static atomic_uint opened;
+    output->path = wh_format("%s", path);
+    output->temporary =
+        wh_format("%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&opened, 1));
+    if (!output->path || !output->temporary)
+        return WHET_OUT_OF_MEMORY;
+    output->stream = fopen(output->temporary, "wbe");
+    return output->stream ? WHET_OK : IO_FAILURE("write", path);
+}
+
+whet_status wh_output_write(wh_output *output, const void *data, size_t size)
+{
+    return fwrite(data, 1, size, output->stream) == size ? WHET_OK
+                                                         : IO_FAILURE("write", output->path);
+}
+
+whet_status wh_output_sync(wh_output *output)
+{
+    if (fflush(output->stream) != 0 || fsync(fileno(output->stream)) != 0)
+        return IO_FAILURE("write", output->path);
+    return WHET_OK;
+}
+
+whet_status wh_output_close(wh_output *output, whet_status status)
+{
+    if (output->stream) {
+        if (status == WHET_OK)
+            status = wh_output_sync(output);
+        if (fclose(output->stream) != 0 && status == WHET_OK)
+            status = IO_FAILURE("write", output->path);
+        if (status == WHET_OK && rename(output->temporary, output->path) != 0)
+            status = IO_FAILURE("write", output->path);
+        if (status != WHET_OK)
+            unlink(output->temporary);
+    }
+    free(output->path);
+    free(output->temporary);
+    *output = (wh_output){0};
+    return status;
+}
+
+whet_status wh_file_write(const char *path, const void *header, size_t header_size,
+                          const void *body, size_t body_size)
+{
+    wh_output output = {0};
+    whet_status status = wh_output_open(&output, path);
+    if (status == WHET_OK)
+        status = wh_output_write(&output, header, header_size);
+    if (status == WHET_OK)
+        status = wh_output_write(&output, body, body_size);
+    return wh_output_close(&output, status);
+}

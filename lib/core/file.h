@@ -1,0 +1,38 @@
+/* Reading whole files, and writing them so that a crash leaves the old one or the new one. */
+#ifndef WH_CORE_FILE_H
+#define WH_CORE_FILE_H
+
+#include "core/error.h"
+
+#include <stdio.h>
+
+/* Reads a regular file of at most `limit` bytes. The caller frees `data`, which a NUL follows. */
+whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *size);
+
+bool wh_is_file(const char *path);
+bool wh_is_directory(const char *path);
+
+/* Makes a directory and any missing parents. */
+whet_status wh_make_directories(const char *path);
+
+/* A file being written under a temporary name beside its target. Zero it to start. */
+typedef struct wh_output {
+    FILE *stream;
+    char *path;
+    char *temporary;
+} wh_output;
+
+whet_status wh_output_open(wh_output *output, const char *path);
+whet_status wh_output_write(wh_output *output, const void *data, size_t size);
+
+/* Brings the contents to the disk. Syncing several files first lets them be renamed together. */
+whet_status wh_output_sync(wh_output *output);
+
+/* Renames the file into place if `status` is OK, else removes it. Returns the final status. */
+whet_status wh_output_close(wh_output *output, whet_status status);
+
+/* Writes a header and a body as one file, in the way above. */
+whet_status wh_file_write(const char *path, const void *header, size_t header_size,
+                          const void *body, size_t body_size);
+
+#endif

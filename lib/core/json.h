@@ -1,0 +1,20 @@
+/* The few things that whet adds to jansson. */
+#ifndef WH_CORE_JSON_H
+#define WH_CORE_JSON_H
+
+#include "core/error.h"
+#include "core/shape.h"
+
+#include <jansson.h>
+
+/* null for a number that JSON cannot hold. */
+json_t *wh_json_number(double number);
+json_t *wh_json_shape(const wh_shape *shape);
+
+/* Whether text is UTF-8, and so can be written as JSON. */
+bool wh_json_can_hold(const char *text);
+
+/* Turns a report into text for whet_text_free, and releases it. A NULL report ran out of memory. */
+whet_status wh_json_finish(char **text, json_t *report);
+
+#endif
