@@ -1,0 +1,248 @@
+/* What a backend offers: a table of functions, and the descriptions of work that it is given.
+ * Nothing above this file names a vendor's library. */
+#ifndef WH_BACKEND_H
+#define WH_BACKEND_H
+
+#include "ops/attributes.h"
+#include "ops/pointwise.h"
+
+#include <whet/device.h>
+
+/* ---- Work ---- */
+
+#define WH_MAX_REGISTERS 64
+#define WH_MAX_TOTALS 8
+
+/* Memory that a region reads or writes, with a stride for each of the region's axes. */
+typedef struct wh_operand {
+    int address; /* which of the launch's addresses */
+    whet_dtype dtype;
+    int64_t offset; /* elements from that address */
+    int64_t strides[WHET_MAX_RANK];
+    int source; /* stores and totals: the register that is written or reduced */
+} wh_operand;
+
+typedef struct wh_region_step {
+    const wh_op *op;
+    int arity;
+    int in[WH_MAX_ARITY];
+} wh_region_step;
+
+/* What becomes of a register's total t over the n elements of the reduced axes. */
+typedef enum wh_total_kind {
+    WH_TOTAL_SUM,
+    WH_TOTAL_MAX,
+    WH_TOTAL_MEAN,    /* pivot + t / n, where the register holds x - pivot */
+    WH_TOTAL_VARIANCE /* t / n - (s / n)^2, where s is the total before this one */
+} wh_total_kind;
+
+typedef struct wh_region_total {
+    wh_total_kind kind;
+    int pivot; /* a load */
+    wh_operand result;
+} wh_region_total;
+
+/* A pointwise expression over one index space, with optional reductions. Registers are f32: first
+ * one per load, then one per step. All of an element's loads come before its stores. */
+typedef struct wh_region {
+    int rank; /* at least 1; outermost in memory first, and merged wherever every operand allows */
+    int64_t size[WHET_MAX_RANK];
+    unsigned reduced; /* a bit per axis */
+    int load_count;
+    int step_count;
+    int store_count;
+    int total_count;
+    wh_operand *loads;
+    wh_region_step *steps;
+    wh_operand *stores;
+    wh_region_total *totals;
+} wh_region;
+
+/* The inputs that a region may overwrite: all but those whose pivot it reads again at the end. */
+static inline uint64_t wh_region_in_place(const wh_region *region)
+{
+    uint64_t inputs = UINT64_MAX;
+    for (int i = 0; i < region->total_count; i++)
+        if (region->totals[i].kind == WH_TOTAL_MEAN)
+            inputs &= ~((uint64_t)1 << region->loads[region->totals[i].pivot].address);
+    return inputs;
+}
+
+/* What follows a convolution inside its kernel, in this order. Its inputs come after x and the
+ * weight. */
+typedef struct wh_epilogue {
+    bool bias;
+    bool residual;
+    bool relu;
+} wh_epilogue;
+
+/* One launch: a node, or several that were fused. Its addresses are those of `in`, then of `out`.
+ */
+typedef struct wh_group {
+    wh_node **nodes;
+    int node_count;
+    whet_value **in;
+    int in_count;
+    whet_value **out;
+    int out_count;
+    const wh_region *region; /* NULL unless the nodes form a region */
+    wh_epilogue epilogue;
+} wh_group;
+
+static inline bool wh_fits_region(const wh_op *op)
+{
+    return op->formula || op->reduction != WH_REDUCE_NONE;
+}
+
+/* The three tensors of a convolution or of either gradient, as places among a launch's operands. */
+typedef struct wh_conv_roles {
+    enum { WH_CONV_FORWARD, WH_CONV_INPUT_GRADIENT, WH_CONV_WEIGHT_GRADIENT } direction;
+    int x;
+    int weight;
+    int y;
+} wh_conv_roles;
+
+static inline wh_conv_roles wh_find_conv_roles(const wh_group *group)
+{
+    const char *name = group->nodes[0]->op->name;
+    if (strcmp(name, "conv_input_gradient") == 0)
+        return (wh_conv_roles){WH_CONV_INPUT_GRADIENT, .x = 2, .weight = 1, .y = 0};
+    if (strcmp(name, "conv_weight_gradient") == 0)
+        return (wh_conv_roles){WH_CONV_WEIGHT_GRADIENT, .x = 1, .weight = 2, .y = 0};
+    return (wh_conv_roles){WH_CONV_FORWARD, .x = 0, .weight = 1, .y = group->in_count};
+}
+
+static inline whet_value *wh_group_operand(const wh_group *group, int place)
+{
+    return place < group->in_count ? group->in[place] : group->out[place - group->in_count];
+}
+
+/* ---- Kernels ---- */
+
+/* What a node's kernel accepts. For an input that it does not, the layout pass inserts a copy. */
+typedef struct wh_accepts {
+    bool any_strides; /* otherwise dense, in the layout that the operator's rule gives */
+    size_t alignment; /* bytes */
+} wh_accepts;
+
+typedef struct wh_launch_context {
+    void *queue;
+    int lane;
+    void *const *addresses;
+    void *workspace;
+} wh_launch_context;
+
+/* A prepared launch. A backend's own kernel struct starts with this one. */
+typedef struct wh_kernel {
+    /* Starts the work. It allocates nothing and waits for nothing. */
+    whet_status (*run)(struct wh_kernel *kernel, const wh_launch_context *context);
+    void (*release)(struct wh_kernel *kernel);
+    size_t workspace_size;
+    uint64_t in_place; /* bit i: an output with the strides of input i may overwrite it */
+    bool host_action;  /* cannot be captured, so a program's segments end at it */
+} wh_kernel;
+
+static inline void wh_kernel_free(wh_kernel *kernel)
+{
+    free(kernel);
+}
+
+/* Allocates a kernel struct of `size` bytes. One that comes to own more replaces `release`. */
+static inline whet_status wh_kernel_create(wh_kernel **out, size_t size,
+                                           whet_status (*run)(wh_kernel *,
+                                                              const wh_launch_context *))
+{
+    *out = wh_allocate(1, size);
+    if (!*out)
+        return WHET_OUT_OF_MEMORY;
+    (*out)->run = run;
+    (*out)->release = wh_kernel_free;
+    return WHET_OK;
+}
+
+typedef struct wh_prepare_request {
+    const wh_group *group;
+    whet_precision precision;
+    void *queue;
+    void *const *addresses; /* those of constant inputs are final and filled; others mean nothing */
+} wh_prepare_request;
+
+/* ---- Devices ---- */
+
+/* What the runtime lends a backend. The CUDA module gets nothing else from the library. */
+typedef struct wh_host {
+    struct whet_device *device;
+    int threads;
+    bool deterministic;
+    void (*set_error)(const char *format, ...) WH_PRINTF(1, 2);
+    void (*log)(struct whet_device *device, whet_log_level level, const char *format, ...)
+        WH_PRINTF(3, 4);
+    /* Device memory that counts against the caller's limit. */
+    whet_status (*allocate)(struct whet_device *device, size_t size, void **memory);
+    void (*release)(struct whet_device *device, void *memory, size_t size);
+    /* The disk cache. A load gives memory to free, or NULL. Neither can fail. */
+    void *(*cache_load)(struct whet_device *device, const char *key, size_t *size);
+    void (*cache_store)(struct whet_device *device, const char *key, const void *data, size_t size);
+} wh_host;
+
+typedef struct wh_device_info {
+    char description[160];
+    unsigned precisions;                /* a bit per whet_precision */
+    whet_precision inference_precision; /* what "auto" means */
+    whet_precision training_precision;
+    whet_layout layout;
+    int lanes; /* streams in a queue: 1 or 2 */
+    bool host_memory;
+    bool fuses; /* runs pointwise nodes and reductions as regions, and only so */
+    bool conv_epilogues;
+    bool asymmetric_padding;
+} wh_device_info;
+
+typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy_kind;
+
+/* Marks are reused in a ring of this many. */
+#define WH_MARKS 64
+
+/* All calls but open and close come between enter and leave. The runtime lets one thread at a time
+ * prepare or release kernels of a device, and, if the backend captures, run or capture them. */
+typedef struct wh_backend {
+    const char *build; /* a module's WH_BUILD_ID, which must be the library's */
+    whet_status (*open)(const wh_host *host, int index, void **device, wh_device_info *info);
+    void (*close)(void *device);
+
+    /* Makes the device current on this thread. Returns what `leave` needs to restore the host's. */
+    intptr_t (*enter)(void *device);
+    void (*leave)(void *device, intptr_t saved);
+
+    whet_status (*allocate)(void *device, size_t size, void **memory);
+    void (*release)(void *device, void *memory);
+
+    /* A queue orders work. Lane 0 is the caller's stream, if there is one, and takes the copies. */
+    whet_status (*queue_create)(void *device, void *stream, void **queue);
+    void (*queue_free)(void *queue);
+    /* When a copy returns, its host side has been read or written in full. */
+    whet_status (*copy)(void *queue, wh_copy_kind kind, void *to, const void *from, size_t size);
+    whet_status (*fill)(void *queue, void *memory, int byte, size_t size);
+    whet_status (*wait)(void *queue);
+
+    /* False when there is no kernel for the node. */
+    bool (*accepts)(const wh_node *node, wh_accepts *accepts);
+    /* On failure, a kernel that was made is still handed out, to be released. */
+    whet_status (*prepare)(void *device, const wh_prepare_request *request, wh_kernel **kernel);
+
+    /* With two lanes: `await` holds a lane until the other has passed a mark. */
+    whet_status (*mark)(void *queue, int lane, int mark);
+    whet_status (*await)(void *queue, int lane, int mark);
+
+    /* Optional. Launches between begin and end are recorded, not run. A NULL `recording` gives up.
+     */
+    whet_status (*capture_begin)(void *queue);
+    whet_status (*capture_end)(void *queue, void **recording);
+    whet_status (*replay)(void *queue, void *recording);
+    void (*recording_free)(void *recording);
+} wh_backend;
+
+/* The one symbol that the CUDA module exports. */
+#define WH_MODULE_ENTRY "whet_cuda_backend"
+
+#endif

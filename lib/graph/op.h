@@ -1,0 +1,65 @@
+/* The description of an operator: all that the passes know about it. */
+#ifndef WH_GRAPH_OP_H
+#define WH_GRAPH_OP_H
+
+#include "graph/graph.h"
+
+typedef enum wh_precision_class {
+    WH_PRECISION_FOLLOW, /* gives 16 bits when a full-size input has them */
+    WH_PRECISION_LOW,    /* takes and gives the program's compute type */
+    WH_PRECISION_F32,    /* takes any type and gives f32 */
+    WH_PRECISION_KEEP    /* the type that its output was given stands */
+} wh_precision_class;
+
+typedef enum wh_layout_rule {
+    WH_LAYOUT_FOLLOW, /* channels-last when its largest inputs are */
+    WH_LAYOUT_IMAGE,  /* every operand is in the program's layout */
+    WH_LAYOUT_PLAIN
+} wh_layout_rule;
+
+typedef enum wh_reduction {
+    WH_REDUCE_NONE,
+    WH_REDUCE_SUM,
+    WH_REDUCE_MAX,
+    WH_REDUCE_STATISTICS /* two outputs: the mean, and the variance with divisor n */
+} wh_reduction;
+
+/* What a composite operator may need to know about its program. */
+struct wh_lowering {
+    bool asymmetric_padding; /* the backend's convolutions take it as it is */
+    bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
+};
+
+struct wh_op {
+    const char *name; /* backends find their kernel by it */
+    size_t attribute_size;
+    int output_count;
+
+    /* Sets each output's shape, and its type unless that is f32. Dimensions may be unknown. */
+    whet_status (*infer)(wh_node *node);
+
+    /* Composite operators: adds the nodes that stand for this one, whose shapes are all known, and
+     * sets `out`. Returns false to keep the node as it is. */
+    bool (*lower)(whet_graph *graph, const wh_node *node, whet_value **out);
+
+    /* Sets dx[i] for inputs that need a gradient, from the gradient dy of output 0. Unused results
+     * are pruned. NULL: no gradient flows through. */
+    void (*gradient)(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx);
+
+    /* Views: the output's strides over its input's buffer, or false if it needs a plain input. */
+    bool (*view)(const wh_node *node, int64_t *strides);
+
+    wh_precision_class precision;
+    wh_layout_rule layout;
+
+    /* Pointwise operators: a float expression in a to f, valid in C and CUDA, and its row in
+     * WH_POINTWISE. */
+    const char *formula;
+    int function;
+
+    wh_reduction reduction; /* over the axes in its attributes, which it keeps with size 1 */
+    bool writes_state;      /* output 0 overwrites input 0 */
+    bool side_work;         /* heavy, and nothing in the backward chain waits for it */
+};
+
+#endif

@@ -1,0 +1,120 @@
+/* BatchNorm, lowered in both directions to a reduction, per-channel arithmetic and a pointwise
+ * step, so that fusion can move each part into its neighbours. */
+#include "ops/ops.h"
+
+/* The operands of the normalise operators. All but X are [1, C, 1...]. */
+enum { X, MEAN, INVERSE_DEVIATION, SCALE, BIAS };
+
+static unsigned all_but_channels(const whet_value *x)
+{
+    return wh_all_axes(x) & ~(1U << 1);
+}
+
+static double values_per_channel(const whet_value *x)
+{
+    return (double)wh_shape_count(&x->shape) / (double)x->shape.dim[1];
+}
+
+static whet_status infer_batch_norm(wh_node *node)
+{
+    const wh_shape *x = &node->in[0]->shape;
+    WH_REQUIRE(x->rank >= 2, "the input has shape %s, and must be [N, C, ...]", wh_show(x).text);
+    for (int i = 1; i < node->in_count; i++) {
+        const wh_shape *vector = &node->in[i]->shape;
+        WH_REQUIRE(vector->rank == 1 && wh_sizes_agree(vector->dim[0], x->dim[1]),
+                   "operand %d has shape %s, which does not fit the channels of %s", i + 1,
+                   wh_show(vector).text, wh_show(x).text);
+    }
+    node->out[0]->shape = *x;
+    return wh_require_floats(node);
+}
+
+static void move_towards(whet_graph *graph, whet_value *running, whet_value *batch, double momentum,
+                         double correction)
+{
+    whet_value *kept = WH_MAP(graph, multiply, running, wh_number(graph, 1 - momentum));
+    whet_value *added = WH_MAP(graph, multiply, batch, wh_number(graph, momentum * correction));
+    WH_MAP(graph, assign, running, WH_MAP(graph, add, kept, added));
+}
+
+static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    const wh_batch_norm *how = node->attributes;
+    whet_value *x = node->in[0];
+    whet_value *scale = wh_per_channel(graph, node->in[1], x->shape.rank);
+    whet_value *bias = wh_per_channel(graph, node->in[2], x->shape.rank);
+    whet_value *mean = wh_per_channel(graph, node->in[3], x->shape.rank);
+    whet_value *variance = wh_per_channel(graph, node->in[4], x->shape.rank);
+    double count = values_per_channel(x);
+    bool from_batch = node->in[3]->kind == WH_STATE && node->in[4]->kind == WH_STATE && count > 1;
+    wh_node *batch = from_batch ? wh_statistics(graph, x, all_but_channels(x)) : NULL;
+    if (batch) {
+        double momentum = graph->lowering->calibrating ? 1 : how->momentum;
+        move_towards(graph, mean, batch->out[0], momentum, 1);
+        move_towards(graph, variance, batch->out[1], momentum, count / (count - 1));
+        mean = batch->out[0];
+        variance = batch->out[1];
+    }
+    whet_value *deviation =
+        WH_MAP(graph, sqrt, WH_MAP(graph, add, variance, wh_number(graph, how->epsilon)));
+    whet_value *inverse = WH_MAP(graph, divide, wh_number(graph, 1), deviation);
+    const wh_op *apply = batch ? WH_POINTWISE_OP(normalise_batch) : WH_POINTWISE_OP(normalise);
+    out[0] = WH_APPLY(graph, apply, NULL, x, mean, inverse, scale, bias);
+    return true;
+}
+
+static void affine_gradients(whet_graph *graph, const wh_node *node, whet_value *dy,
+                             whet_value **dx)
+{
+    unsigned axes = all_but_channels(node->in[X]);
+    dx[BIAS] = wh_sum(graph, dy, axes);
+    whet_value *centred = WH_MAP(graph, centred_product, dy, node->in[X], node->in[MEAN]);
+    dx[SCALE] = WH_MAP(graph, multiply, wh_sum(graph, centred, axes), node->in[INVERSE_DEVIATION]);
+}
+
+void wh_fixed_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    affine_gradients(graph, node, dy, dx);
+    whet_value *gain = WH_MAP(graph, multiply, node->in[SCALE], node->in[INVERSE_DEVIATION]);
+    dx[X] = WH_MAP(graph, multiply, dy, gain);
+}
+
+/* dx = gain * (dy - dbias / n - (x - mean) * inverse * dscale / n), where gain = scale * inverse.
+ */
+void wh_batch_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    affine_gradients(graph, node, dy, dx);
+    whet_value *inverse = node->in[INVERSE_DEVIATION];
+    whet_value *gain = WH_MAP(graph, multiply, node->in[SCALE], inverse);
+    whet_value *share =
+        WH_MAP(graph, multiply, gain, wh_number(graph, -1 / values_per_channel(node->in[X])));
+    whet_value *slope = WH_MAP(graph, multiply, share, WH_MAP(graph, multiply, inverse, dx[SCALE]));
+    whet_value *shift = WH_MAP(graph, multiply, share, dx[BIAS]);
+    dx[X] = WH_MAP(graph, norm_backward, dy, node->in[X], node->in[MEAN], gain, slope, shift);
+}
+
+const wh_op wh_op_batch_norm = {
+    .name = "batch_norm",
+    .attribute_size = sizeof(wh_batch_norm),
+    .output_count = 1,
+    .infer = infer_batch_norm,
+    .lower = lower_batch_norm,
+};
+
+whet_value *whet_op_batch_norm(whet_graph *graph, whet_value *x, whet_value *scale,
+                               whet_value *bias, whet_value *mean, whet_value *variance,
+                               float epsilon, float momentum)
+{
+    if (!(epsilon > 0 && momentum >= 0 && momentum <= 1))
+        return WH_GRAPH_FAIL(
+            graph, WHET_INVALID_ARGUMENT,
+            "batch_norm: epsilon is %g and momentum %g; they must be above 0, and from 0 to 1",
+            epsilon, momentum);
+    if (mean && variance &&
+        (mean->kind != WH_BUFFER || variance->kind != WH_BUFFER || mean == variance))
+        return WH_GRAPH_FAIL(
+            graph, WHET_INVALID_ARGUMENT,
+            "batch_norm: mean and variance must be two values from whet_graph_buffer");
+    wh_batch_norm how = {epsilon, momentum};
+    return WH_APPLY(graph, &wh_op_batch_norm, &how, x, scale, bias, mean, variance);
+}

@@ -1,0 +1,83 @@
+/* The operators, as the passes and other operators use them. Builders here take known shapes. */
+#ifndef WH_OPS_OPS_H
+#define WH_OPS_OPS_H
+
+#include "ops/attributes.h"
+#include "ops/pointwise.h"
+
+#include <whet/ops.h>
+
+/* Operators that a pass or the model looks for. */
+extern const wh_op wh_op_conv;         /* composite: x, weight and an optional bias */
+extern const wh_op wh_op_conv_forward; /* x, weight */
+extern const wh_op wh_op_linear;       /* composite: x, weight and an optional bias */
+extern const wh_op wh_op_batch_norm;   /* composite: x, scale, bias, mean, variance */
+extern const wh_op
+    wh_op_cross_entropy; /* composite: gives the mean loss, and how many labels counted */
+
+typedef struct wh_batch_norm {
+    float epsilon;
+    float momentum;
+} wh_batch_norm;
+
+/* Helpers for shape rules and public builders. */
+static inline bool wh_sizes_agree(int64_t a, int64_t b)
+{
+    return a == b || a == WHET_UNKNOWN || b == WHET_UNKNOWN;
+}
+
+whet_status wh_require_floats(const wh_node *node);
+
+/* Counts a negative axis from the end. False, with the error recorded, if x has no such axis. */
+bool wh_resolve_axis(whet_graph *graph, const char *op, const whet_value *x, int *axis);
+
+/* Checks a caller's window. False, with the error recorded, if it is wrong. */
+bool wh_read_window(whet_graph *graph, const whet_window *given, wh_window *window);
+
+/* Sets output 0 to [N, channels, H', W'] for a window of this size over input 0. */
+whet_status wh_infer_window(wh_node *node, int64_t channels, const int64_t *size);
+
+/* Views. */
+whet_value *wh_reshape(whet_graph *graph, whet_value *x, wh_shape shape);
+whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape);
+
+/* A vector as [1, C, 1...] of the given rank. */
+whet_value *wh_per_channel(whet_graph *graph, whet_value *vector, int rank);
+
+/* The i32 constant 0, 1, 2... along one axis of the given rank. */
+whet_value *wh_positions(whet_graph *graph, int64_t count, int axis, int rank);
+
+/* Reductions, which keep their axes with size 1. */
+whet_value *wh_sum(whet_graph *graph, whet_value *x, unsigned axes);
+whet_value *wh_max(whet_graph *graph, whet_value *x, unsigned axes);
+wh_node *wh_statistics(whet_graph *graph, whet_value *x, unsigned axes);
+
+/* Undoes a broadcast from `shape` by summing. */
+whet_value *wh_sum_to(whet_graph *graph, whet_value *x, const wh_shape *shape);
+
+static inline unsigned wh_all_axes(const whet_value *x)
+{
+    return (1U << x->shape.rank) - 1;
+}
+
+/* The mean sigmoid cross-entropy of logits against targets from 0 to 1. */
+whet_value *wh_binary_cross_entropy(whet_graph *graph, whet_value *logits, whet_value *targets);
+
+/* Optimizers: nodes that update one bucket of weights in place, or leave it when `apply` is 0. */
+typedef struct wh_update {
+    whet_value *weights;
+    whet_value *gradient; /* already normalised */
+    whet_value *moments[2];
+    whet_value *rate;
+    whet_value *step; /* counts applied updates, this one included */
+    whet_value *apply;
+    double weight_decay;
+    double momentum;
+    double beta2;
+    double epsilon;
+} wh_update;
+
+void wh_sgd_update(whet_graph *graph, const wh_update *update);
+void wh_adamw_update(whet_graph *graph, const wh_update *update);
+
+#endif

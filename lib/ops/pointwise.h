@@ -1,0 +1,65 @@
+/* The pointwise operators. One row here gives an operator its kernel on every backend. */
+#ifndef WH_OPS_POINTWISE_H
+#define WH_OPS_POINTWISE_H
+
+#include "graph/op.h"
+
+#define WH_MAX_ARITY 6
+
+/* X(name, gradient rule in pointwise.c, formula). Operands broadcast, and are read as f32 from any
+ * type, so integers are exact up to 2^24. Comparisons are ordered so that a NaN passes through. */
+/* clang-format off */
+#define WH_POINTWISE(X) \
+    X(copy,            pass_gradient,     a) \
+    X(assign,          NULL,              b) \
+    X(detach,          NULL,              a) \
+    X(add,             add_gradient,      a + b) \
+    X(subtract,        subtract_gradient, a - b) \
+    X(multiply,        multiply_gradient, a * b) \
+    X(divide,          divide_gradient,   a / b) \
+    X(maximum,         extreme_gradient,  a > b || a != a ? a : b) \
+    X(minimum,         extreme_gradient,  a < b || a != a ? a : b) \
+    X(negate,          negate_gradient,   -a) \
+    X(abs,             abs_gradient,      fabsf(a)) \
+    X(exp,             exp_gradient,      expf(a)) \
+    X(expm1,           NULL,              expm1f(a)) \
+    X(log,             log_gradient,      logf(a)) \
+    X(sqrt,            sqrt_gradient,     sqrtf(a)) \
+    X(relu,            relu_gradient,     a < 0 ? 0.0F : a) \
+    X(sigmoid,         sigmoid_gradient,  1 / (1 + expf(-a))) \
+    X(tanh,            tanh_gradient,     tanhf(a)) \
+    X(softplus,        softplus_gradient, (a < 0 ? 0.0F : a) + log1pf(expf(-fabsf(a)))) \
+    X(equal,           NULL,              a == b ? 1.0F : 0.0F) \
+    X(less,            NULL,              a < b ? 1.0F : 0.0F) \
+    X(is_finite,       NULL,              fabsf(a) <= 3.40282347e38F ? 1.0F : 0.0F) \
+    X(select,          select_gradient,   a != 0 ? b : c) \
+    X(where_positive,  NULL,              b <= 0 ? 0.0F : a) \
+    X(normalise,       wh_fixed_norm_gradient, (a - b) * (c * d) + e) \
+    X(normalise_batch, wh_batch_norm_gradient, (a - b) * (c * d) + e) \
+    X(centred_product, NULL,              a * (b - c)) \
+    X(norm_backward,   NULL,              a * d + (b - c) * e + f)
+/* clang-format on */
+
+#define WH_POINTWISE_ENUM(name, gradient, formula) WH_FUNCTION_##name,
+enum { WH_POINTWISE(WH_POINTWISE_ENUM) WH_FUNCTION_COUNT };
+
+extern const wh_op wh_pointwise_ops[WH_FUNCTION_COUNT];
+
+#define WH_POINTWISE_OP(name) (&wh_pointwise_ops[WH_FUNCTION_##name])
+#define WH_MAP(graph, name, ...) WH_APPLY(graph, WH_POINTWISE_OP(name), NULL, __VA_ARGS__)
+
+static inline whet_value *wh_number(whet_graph *graph, double number)
+{
+    return whet_graph_scalar(graph, (float)number);
+}
+
+/* A copy in another type. With a layout of AUTO, the layout pass chooses. */
+whet_value *wh_convert(whet_graph *graph, whet_value *x, whet_dtype dtype, whet_layout layout);
+
+/* In batch_norm.c. */
+void wh_fixed_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                            whet_value **dx);
+void wh_batch_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                            whet_value **dx);
+
+#endif

@@ -1,0 +1,82 @@
+/* The compiler's passes, in the order in which they run. All but the first change their graph in
+ * place, and record any error in it. */
+#ifndef WH_PASSES_PASSES_H
+#define WH_PASSES_PASSES_H
+
+#include "backend.h"
+#include "ops/ops.h"
+
+/* Gives the constant or state that stands for a weight of the source graph. */
+typedef whet_value *(*wh_bind_weight)(void *user, whet_graph *graph, const whet_value *weight);
+
+typedef struct wh_specialisation {
+    const whet_graph *source;
+    whet_value *const *inputs; /* with known shapes, one per input of the source */
+    wh_bind_weight bind;
+    void *user;
+    bool fold_batch_norm; /* into the convolution before it, where both are constant */
+} wh_specialisation;
+
+/* Adds a lowered copy of a source graph. Returns the new value for each of the source's ids (NULL
+ * for one that was folded away), or NULL on failure. */
+whet_value **wh_specialise(whet_graph *graph, const wh_specialisation *how);
+
+/* Receives a leaf's gradient as soon as that is complete, so that it need not be kept for long. */
+typedef void (*wh_take_gradient)(void *user, whet_graph *graph, whet_value *leaf,
+                                 whet_value *gradient);
+
+/* Adds the backward pass of `loss`, whose own gradient is `seed`, to each leaf that needs one. */
+void wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed, wh_take_gradient take,
+                      void *user);
+
+/* Removes the nodes that lead to no output and no state. */
+void wh_prune(whet_graph *graph);
+
+/* Gives every value its type under a precision, and inserts the casts. */
+void wh_assign_precision(whet_graph *graph, whet_precision precision);
+
+/* The layout pass, in layout/, comes here. */
+
+typedef struct wh_group_list {
+    wh_group *items;
+    size_t count;
+} wh_group_list;
+
+/* Turns the nodes into launches, in an order that can run. Views get none. Unless `fuse` is set,
+ * each holds one node. The list lives as long as the graph. */
+wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse);
+
+/* Describes a group of pointwise nodes and reductions as a region. */
+const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group);
+
+#define WH_NO_LAUNCH (-1)
+
+typedef struct wh_launch {
+    const wh_group *group;
+    wh_kernel *kernel;
+    int lane;
+    int waits_for; /* a launch on the other lane, or WH_NO_LAUNCH */
+    bool awaited;  /* another launch, or the end of a segment, waits for this one */
+    int ends_by;   /* every launch after this index starts after this one has ended */
+    size_t workspace_offset;
+    void *workspace;
+    void **addresses;
+} wh_launch;
+
+/* Moves side work to a second lane, if there is one, and sets the waits between the lanes. */
+void wh_schedule(whet_graph *graph, wh_launch *launches, int count, int lanes);
+
+typedef struct wh_memory_plan {
+    size_t *offsets; /* by value id */
+    size_t arena_size;
+    size_t boundary_size;
+} wh_memory_plan;
+
+/* Whether a buffer is one of the graph's inputs or outputs. They lie outside the arena, which
+ * other programs share. */
+bool wh_is_boundary(const whet_value *value);
+
+/* Places every buffer and workspace. Without `reuse`, no two share memory. */
+wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count, bool reuse);
+
+#endif

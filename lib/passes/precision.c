@@ -1,0 +1,54 @@
+/* Gives every value its type. Only convolutions and matrix products need their inputs cast: every
+ * other kernel reads any type and computes in f32. */
+#include "passes/passes.h"
+
+static whet_dtype compute_type(whet_precision precision)
+{
+    if (precision == WHET_PRECISION_FP16)
+        return WHET_F16;
+    return precision == WHET_PRECISION_BF16 ? WHET_BF16 : WHET_F32;
+}
+
+static whet_dtype followed_type(const wh_node *node, whet_dtype low)
+{
+    /* Views, pooling and padding keep their input's type, so that their kernels need only one. */
+    if (!node->op->formula)
+        return node->in[0]->dtype;
+    for (int i = 0; i < node->in_count && !node->keep_f32; i++)
+        if (node->in[i]->dtype == low &&
+            wh_shape_count(&node->in[i]->shape) == wh_shape_count(&node->out[0]->shape))
+            return low;
+    return WHET_F32;
+}
+
+/* `casts` holds each value's cast by id, so that forward and backward share it. */
+static void cast_inputs(whet_graph *graph, wh_node *node, whet_dtype low, whet_value **casts)
+{
+    for (int i = 0; i < node->in_count; i++) {
+        whet_value *in = node->in[i];
+        if (in->dtype == low)
+            continue;
+        if (!casts[in->id])
+            casts[in->id] = wh_convert(graph, in, low, WHET_LAYOUT_AUTO);
+        node->in[i] = casts[in->id];
+    }
+}
+
+void wh_assign_precision(whet_graph *graph, whet_precision precision)
+{
+    whet_dtype low = compute_type(precision);
+    whet_value **casts = wh_graph_allocate(graph, graph->values.count, sizeof(whet_value *));
+    wh_node_list nodes = wh_graph_take_nodes(graph);
+    for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
+        wh_node *node = nodes.items[i];
+        graph->origin = node->name;
+        if (node->op->precision == WH_PRECISION_LOW) {
+            cast_inputs(graph, node, low, casts);
+            node->out[0]->dtype = low;
+        } else if (node->op->precision == WH_PRECISION_FOLLOW) {
+            node->out[0]->dtype = followed_type(node, low);
+        }
+        wh_graph_append(graph, node);
+    }
+    free(nodes.items);
+}
