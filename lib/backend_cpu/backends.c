@@ -1,0 +1,168 @@
+/* The function tables of `cpu` and `ref`. Work is done by the time a call returns, so a queue is
+ * nothing. */
+#include "backend_cpu/backends.h"
+
+#include "backend_cpu/kernels.h"
+
+#include <omp.h>
+#include <stdio.h>
+
+/* What `cpu` runs with kernels of its own. Regions aside, the rest is left to the reference's. */
+static const struct {
+    const char *op;
+    wh_cpu_prepare prepare;
+} tuned_kernels[] = {
+#ifdef HAVE_DNNL
+    {"conv_forward", wh_dnnl_prepare_conv},
+    {"conv_input_gradient", wh_dnnl_prepare_conv},
+    {"conv_weight_gradient", wh_dnnl_prepare_conv},
+    {"matmul", wh_dnnl_prepare_matmul},
+#endif
+    {"max_pool", wh_cpu_prepare_pool},
+    {"max_pool_gradient", wh_cpu_prepare_pool},
+    {"average_pool", wh_cpu_prepare_pool},
+    {"average_pool_gradient", wh_cpu_prepare_pool},
+};
+
+static wh_cpu_prepare find_tuned(const wh_node *node)
+{
+    for (size_t i = 0; i < WH_COUNT(tuned_kernels); i++)
+        if (strcmp(tuned_kernels[i].op, node->op->name) == 0)
+            return tuned_kernels[i].prepare;
+    return NULL;
+}
+
+static whet_status open_host(const wh_host *host, void **device, wh_device_info *info,
+                             const char *kind)
+{
+    wh_cpu *cpu;
+    WH_NEW(cpu, 1);
+    cpu->host = host;
+    *device = cpu;
+    *info = (wh_device_info){
+        .precisions = 1U << WHET_PRECISION_F32,
+        .inference_precision = WHET_PRECISION_F32,
+        .training_precision = WHET_PRECISION_F32,
+        .layout = WHET_LAYOUT_PLAIN,
+        .lanes = 1,
+        .host_memory = true,
+        .asymmetric_padding = true,
+    };
+    snprintf(info->description, sizeof info->description, "%s, %d thread%s", kind, host->threads,
+             host->threads == 1 ? "" : "s");
+    return WHET_OK;
+}
+
+static whet_status open_ref(const wh_host *host, int index, void **device, wh_device_info *info)
+{
+    WH_TRY(open_host(host, device, info, "reference loops"));
+    info->precisions |= 1U << WHET_PRECISION_FP16 | 1U << WHET_PRECISION_BF16;
+    return WHET_OK;
+}
+
+static whet_status open_cpu(const wh_host *host, int index, void **device, wh_device_info *info)
+{
+    WH_TRY(open_host(host, device, info, "CPU"));
+    info->layout = WHET_LAYOUT_CHANNELS_LAST;
+    info->fuses = true;
+#ifdef HAVE_DNNL
+    return wh_dnnl_open(*device, info);
+#else
+    host->log(host->device, WHET_LOG_WARNING,
+              "this whet was built without oneDNN, so convolutions are slow");
+    return WHET_OK;
+#endif
+}
+
+static void close_host(void *device)
+{
+#ifdef HAVE_DNNL
+    wh_dnnl_close(((wh_cpu *)device)->dnnl);
+#endif
+    free(device);
+}
+
+/* oneDNN and OpenBLAS take their thread count from the calling thread's OpenMP setting. */
+static intptr_t enter(void *device)
+{
+    int saved = omp_get_max_threads();
+    omp_set_num_threads(((wh_cpu *)device)->host->threads);
+    return saved;
+}
+
+static void leave(void *device, intptr_t saved)
+{
+    omp_set_num_threads((int)saved);
+}
+
+static whet_status allocate(void *device, size_t size, void **memory)
+{
+    *memory = wh_allocate_aligned(size);
+    return *memory ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+static void release(void *device, void *memory)
+{
+    free(memory);
+}
+
+static whet_status queue_create(void *device, void *stream, void **queue)
+{
+    WH_REQUIRE(!stream, "a CUDA stream was given for a device that is not a GPU");
+    *queue = device;
+    return WHET_OK;
+}
+
+static void queue_free(void *queue)
+{
+}
+
+static whet_status copy(void *queue, wh_copy_kind kind, void *to, const void *from, size_t size)
+{
+    memmove(to, from, size);
+    return WHET_OK;
+}
+
+static whet_status fill(void *queue, void *memory, int byte, size_t size)
+{
+    memset(memory, byte, size);
+    return WHET_OK;
+}
+
+static whet_status wait_for_queue(void *queue)
+{
+    return WHET_OK;
+}
+
+static bool ref_accepts(const wh_node *node, wh_accepts *accepts)
+{
+    accepts->any_strides = true;
+    return wh_ref_has_kernel(node);
+}
+
+static bool cpu_accepts(const wh_node *node, wh_accepts *accepts)
+{
+    return find_tuned(node) || ref_accepts(node, accepts);
+}
+
+static whet_status ref_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
+{
+    return wh_ref_prepare(device, request, kernel);
+}
+
+static whet_status cpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
+{
+    wh_cpu_prepare prepare =
+        request->group->region ? wh_cpu_prepare_region : find_tuned(request->group->nodes[0]);
+    return (prepare ? prepare : wh_ref_prepare)(device, request, kernel);
+}
+
+#define HOST_FUNCTIONS \
+    .close = close_host, .enter = enter, .leave = leave, .allocate = allocate, .release = release, \
+    .queue_create = queue_create, .queue_free = queue_free, .copy = copy, .fill = fill, \
+    .wait = wait_for_queue
+
+const wh_backend wh_cpu_backend = {HOST_FUNCTIONS, .open = open_cpu, .accepts = cpu_accepts,
+                                   .prepare = cpu_prepare};
+const wh_backend wh_ref_backend = {HOST_FUNCTIONS, .open = open_ref, .accepts = ref_accepts,
+                                   .prepare = ref_prepare};

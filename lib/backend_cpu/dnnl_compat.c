@@ -1,0 +1,146 @@
+/* One interface over oneDNN 2 and 3, whose C APIs differ in how descriptors are made. */
+#include "backend_cpu/dnnl_compat.h"
+
+#define DIRECT dnnl_convolution_direct
+#define GEOMETRY(conv) (conv)->stride, (conv)->gaps, (conv)->before, (conv)->after
+
+static dnnl_data_type_t data_type(whet_dtype dtype)
+{
+    return dtype == WHET_BF16 ? dnnl_bf16 : dnnl_f32;
+}
+
+#if DNNL_VERSION_MAJOR >= 3
+
+wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype, dnnl_format_tag_t tag)
+{
+    wh_dnnl_layout layout = NULL;
+    dnnl_dims_t dims = {0};
+    memcpy(dims, shape->dim, sizeof shape->dim);
+    dnnl_memory_desc_create_with_tag(&layout, shape->rank, dims, data_type(dtype), tag);
+    return layout;
+}
+
+void wh_dnnl_layout_free(wh_dnnl_layout layout)
+{
+    dnnl_memory_desc_destroy(layout);
+}
+
+dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                       const wh_dnnl_conv *conv,
+                                       const_dnnl_primitive_attr_t attributes)
+{
+    return dnnl_convolution_forward_primitive_desc_create(out, engine, dnnl_forward_training,
+                                                          DIRECT, conv->x, conv->weight, conv->bias,
+                                                          conv->y, GEOMETRY(conv), attributes);
+}
+
+dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                        const wh_dnnl_conv *conv, bool of_weight,
+                                        const_dnnl_primitive_desc_t hint,
+                                        const_dnnl_primitive_attr_t attributes)
+{
+    if (of_weight)
+        return dnnl_convolution_backward_weights_primitive_desc_create(
+            out, engine, DIRECT, conv->x, conv->weight, NULL, conv->y, GEOMETRY(conv), hint,
+            attributes);
+    return dnnl_convolution_backward_data_primitive_desc_create(
+        out, engine, DIRECT, conv->x, conv->weight, conv->y, GEOMETRY(conv), hint, attributes);
+}
+
+dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                      wh_dnnl_layout const *layouts,
+                                      const_dnnl_primitive_attr_t attributes)
+{
+    return dnnl_matmul_primitive_desc_create(out, engine, layouts[0], layouts[1], NULL, layouts[2],
+                                             attributes);
+}
+
+dnnl_status_t wh_dnnl_append_epilogue(dnnl_post_ops_t steps, wh_epilogue epilogue)
+{
+    dnnl_status_t status = epilogue.residual
+                               ? dnnl_post_ops_append_sum(steps, 1, 0, dnnl_data_type_undef)
+                               : dnnl_success;
+    return status == dnnl_success && epilogue.relu
+               ? dnnl_post_ops_append_eltwise(steps, dnnl_eltwise_relu, 0, 0)
+               : status;
+}
+
+void wh_dnnl_silence(void)
+{
+    if (!getenv("ONEDNN_VERBOSE") && !getenv("DNNL_VERBOSE"))
+        dnnl_set_verbose(0);
+}
+
+#else
+
+wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype, dnnl_format_tag_t tag)
+{
+    wh_dnnl_layout layout = wh_allocate(1, sizeof *layout);
+    dnnl_dims_t dims = {0};
+    memcpy(dims, shape->dim, sizeof shape->dim);
+    if (layout && dnnl_memory_desc_init_by_tag(layout, shape->rank, dims, data_type(dtype), tag) ==
+                      dnnl_success)
+        return layout;
+    free(layout);
+    return NULL;
+}
+
+void wh_dnnl_layout_free(wh_dnnl_layout layout)
+{
+    free(layout);
+}
+
+dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                       const wh_dnnl_conv *conv,
+                                       const_dnnl_primitive_attr_t attributes)
+{
+    dnnl_convolution_desc_t operation;
+    dnnl_status_t status = dnnl_dilated_convolution_forward_desc_init(
+        &operation, dnnl_forward_training, DIRECT, conv->x, conv->weight, conv->bias, conv->y,
+        GEOMETRY(conv));
+    return status == dnnl_success
+               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, NULL)
+               : status;
+}
+
+dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                        const wh_dnnl_conv *conv, bool of_weight,
+                                        const_dnnl_primitive_desc_t hint,
+                                        const_dnnl_primitive_attr_t attributes)
+{
+    dnnl_convolution_desc_t operation;
+    dnnl_status_t status =
+        of_weight ? dnnl_dilated_convolution_backward_weights_desc_init(
+                        &operation, DIRECT, conv->x, conv->weight, NULL, conv->y, GEOMETRY(conv))
+                  : dnnl_dilated_convolution_backward_data_desc_init(
+                        &operation, DIRECT, conv->x, conv->weight, conv->y, GEOMETRY(conv));
+    return status == dnnl_success
+               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, hint)
+               : status;
+}
+
+dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
+                                      wh_dnnl_layout const *layouts,
+                                      const_dnnl_primitive_attr_t attributes)
+{
+    dnnl_matmul_desc_t operation;
+    dnnl_status_t status =
+        dnnl_matmul_desc_init(&operation, layouts[0], layouts[1], NULL, layouts[2]);
+    return status == dnnl_success
+               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, NULL)
+               : status;
+}
+
+dnnl_status_t wh_dnnl_append_epilogue(dnnl_post_ops_t steps, wh_epilogue epilogue)
+{
+    dnnl_status_t status = epilogue.residual ? dnnl_post_ops_append_sum(steps, 1) : dnnl_success;
+    return status == dnnl_success && epilogue.relu
+               ? dnnl_post_ops_append_eltwise(steps, 1, dnnl_eltwise_relu, 0, 0)
+               : status;
+}
+
+void wh_dnnl_silence(void)
+{
+}
+
+#endif

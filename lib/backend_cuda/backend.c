@@ -1,0 +1,251 @@
+/* The CUDA module's entry point: opening a GPU, its memory, and the table of kernels. */
+#include "backend_cuda/gpu.h"
+#include "build_id.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { OLDEST_CAPABILITY = 75, FIRST_WITH_BF16 = 80, ALIGNMENT = 16 };
+
+extern const unsigned long long wh_kernels_fatbin[];
+
+static void (*_Atomic library_set_error)(const char *format, ...);
+
+/* The module's own copies of the core files report through this, to the library's message. */
+void wh_set_error(const char *format, ...)
+{
+    char text[WH_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    library_set_error("%s", text);
+}
+
+whet_status wh_cuda_status(CUresult result, const char *call)
+{
+    if (result == CUDA_SUCCESS)
+        return WHET_OK;
+    const char *text = "unknown error";
+    cuGetErrorString(result, &text);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return WH_FAIL(WHET_OUT_OF_MEMORY,
+                       "%s: the GPU is out of memory; use a smaller batch or size", call);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+        return WH_FAIL(
+            WHET_UNSUPPORTED,
+            "whet was not built for this GPU; configure it with a wider --with-cuda-arch");
+    /* From these, a context never recovers. */
+    bool fatal = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+                 result == CUDA_ERROR_ECC_UNCORRECTABLE ||
+                 (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+    return WH_FAIL(fatal                                ? WHET_DEVICE_LOST
+                   : result == CUDA_ERROR_INVALID_VALUE ? WHET_INVALID_ARGUMENT
+                                                        : WHET_INTERNAL_ERROR,
+                   "%s: %s (CUDA error %d)", call, text, (int)result);
+}
+
+whet_status wh_cudnn_status(cudnnStatus_t status, const char *call)
+{
+    if (status == CUDNN_STATUS_SUCCESS)
+        return WHET_OK;
+    char detail[400] = "";
+    cudnnGetLastErrorString(detail, sizeof detail);
+    whet_status own = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED
+                          ? WHET_UNSUPPORTED
+                          : WHET_INTERNAL_ERROR;
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+        status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
+        own = WHET_OUT_OF_MEMORY;
+    return WH_FAIL(own, "%s: %s %s", call, cudnnGetErrorString(status), detail);
+}
+
+/* The primary context is the one that a host's own CUDA runtime calls use, so pointers and streams
+ * pass both ways. Pushing it leaves the host's current device as it was. */
+static intptr_t enter(void *device)
+{
+    return cuCtxPushCurrent(((wh_gpu *)device)->context) == CUDA_SUCCESS;
+}
+
+static void leave(void *device, intptr_t pushed)
+{
+    CUcontext popped;
+    if (pushed)
+        cuCtxPopCurrent(&popped);
+}
+
+static whet_status find_gpu(wh_gpu *gpu, int index)
+{
+    CUresult started = cuInit(0);
+    const char *text = "unknown error";
+    cuGetErrorString(started, &text);
+    if (started != CUDA_SUCCESS)
+        return WH_FAIL(WHET_UNSUPPORTED, "CUDA is not available: %s", text);
+    int count;
+    int driver;
+    WH_CUDA(cuDeviceGetCount, &count);
+    WH_REQUIRE(index < count, "there is no cuda:%d; this machine has %d GPU(s)", index, count);
+    WH_CUDA(cuDriverGetVersion, &driver);
+    if (driver / 1000 < CUDA_VERSION / 1000)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "the NVIDIA driver supports CUDA %d, and whet was built with CUDA %d; "
+                       "update the driver",
+                       driver / 1000, CUDA_VERSION / 1000);
+    int major;
+    int minor;
+    WH_CUDA(cuDeviceGet, &gpu->device, index);
+    WH_CUDA(cuDeviceGetName, gpu->name, sizeof gpu->name, gpu->device);
+    WH_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            gpu->device);
+    WH_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            gpu->device);
+    WH_CUDA(cuDeviceGetAttribute, &gpu->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            gpu->device);
+    gpu->capability = 10 * major + minor;
+    if (gpu->capability < OLDEST_CAPABILITY)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "%s is sm_%d, and whet needs sm_%d or later; use the device cpu", gpu->name,
+                       gpu->capability, OLDEST_CAPABILITY);
+    return WHET_OK;
+}
+
+static whet_status open_gpu(const wh_host *host, int index, void **device, wh_device_info *info)
+{
+    library_set_error = host->set_error;
+    wh_gpu *gpu;
+    WH_NEW(gpu, 1);
+    gpu->host = host;
+    *device = gpu;
+    WH_TRY(find_gpu(gpu, index));
+    WH_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
+    intptr_t pushed = enter(gpu);
+    CUresult loaded = cuModuleLoadData(&gpu->kernels, wh_kernels_fatbin);
+    leave(gpu, pushed);
+    WH_TRY(wh_cuda_status(loaded, "cuModuleLoadData"));
+    *info = (wh_device_info){
+        .precisions = 1U << WHET_PRECISION_F32 | 1U << WHET_PRECISION_FP16,
+        .inference_precision = WHET_PRECISION_FP16,
+        .training_precision = WHET_PRECISION_FP16,
+        .layout = WHET_LAYOUT_CHANNELS_LAST,
+        .lanes = WH_LANES,
+        .fuses = true,
+    };
+    if (gpu->capability >= FIRST_WITH_BF16)
+        info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;
+    int cudnn = (int)cudnnGetVersion();
+    snprintf(info->description, sizeof info->description, "%s, sm_%d, cuDNN %d.%d", gpu->name,
+             gpu->capability, cudnn / 10000, cudnn / 100 % 100);
+    return WHET_OK;
+}
+
+static void release_libraries(wh_gpu *gpu)
+{
+    for (size_t i = 0; i < gpu->plans.count; i++)
+        wh_conv_plan_free(gpu->plans.items[i]);
+    for (size_t i = 0; i < gpu->regions.count; i++) {
+        cuModuleUnload(gpu->regions.items[i].module);
+        free(gpu->regions.items[i].definitions);
+    }
+    for (int lane = 0; lane < WH_LANES; lane++)
+        if (gpu->cudnn[lane])
+            cudnnDestroy(gpu->cudnn[lane]);
+    if (gpu->cublas)
+        cublasLtDestroy(gpu->cublas);
+    if (gpu->kernels)
+        cuModuleUnload(gpu->kernels);
+}
+
+static void close_gpu(void *device)
+{
+    wh_gpu *gpu = device;
+    if (gpu->context) {
+        intptr_t pushed = enter(gpu);
+        release_libraries(gpu);
+        leave(gpu, pushed);
+        /* The context itself is kept. Its last release would destroy it under cuDNN and cuBLAS,
+         * which hold on to process-wide state, and the next open would pay to rebuild it. */
+    }
+    free(gpu->plans.items);
+    free(gpu->regions.items);
+    free(gpu);
+}
+
+static whet_status allocate(void *device, size_t size, void **memory)
+{
+    CUdeviceptr address = 0;
+    CUresult result = cuMemAlloc(&address, size);
+    size_t free_bytes;
+    size_t total_bytes;
+    *memory = (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY &&
+        cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS)
+        return WH_FAIL(WHET_OUT_OF_MEMORY,
+                       "the GPU is out of memory: %zu bytes are needed, and %zu of %zu are free; "
+                       "use a smaller batch or size",
+                       size, free_bytes, total_bytes);
+    return wh_cuda_status(result, "cuMemAlloc");
+}
+
+static void release(void *device, void *memory)
+{
+    cuMemFree((CUdeviceptr)memory);
+}
+
+typedef whet_status (*preparer)(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+
+static preparer find_preparer(const wh_op *op)
+{
+    static const struct {
+        const char *op;
+        preparer prepare;
+    } kernels[] = {
+        {"conv_forward", wh_gpu_prepare_conv},
+        {"conv_input_gradient", wh_gpu_prepare_conv},
+        {"conv_weight_gradient", wh_gpu_prepare_conv},
+        {"matmul", wh_gpu_prepare_matmul},
+        {"max_pool", wh_gpu_prepare_window},
+        {"max_pool_gradient", wh_gpu_prepare_window},
+        {"average_pool", wh_gpu_prepare_window},
+        {"average_pool_gradient", wh_gpu_prepare_window},
+        {"pad", wh_gpu_prepare_window},
+        {"top_k", wh_gpu_prepare_top_k},
+    };
+    for (size_t i = 0; i < WH_COUNT(kernels); i++)
+        if (strcmp(kernels[i].op, op->name) == 0)
+            return kernels[i].prepare;
+    return wh_fits_region(op) ? wh_gpu_prepare_region : NULL;
+}
+
+static bool accepts_node(const wh_node *node, wh_accepts *accepts)
+{
+    *accepts = (wh_accepts){.any_strides = wh_fits_region(node->op), .alignment = ALIGNMENT};
+    return find_preparer(node->op) != NULL;
+}
+
+static whet_status prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
+{
+    return find_preparer(request->group->nodes[0]->op)(device, request, kernel);
+}
+
+WHET_API const wh_backend whet_cuda_backend = {
+    .build = WH_BUILD_ID,
+    .open = open_gpu,
+    .close = close_gpu,
+    .enter = enter,
+    .leave = leave,
+    .allocate = allocate,
+    .release = release,
+    .queue_create = wh_queue_create,
+    .queue_free = wh_queue_free,
+    .copy = wh_queue_copy,
+    .fill = wh_queue_fill,
+    .wait = wh_queue_wait,
+    .accepts = accepts_node,
+    .prepare = prepare,
+    .mark = wh_queue_mark,
+    .await = wh_queue_await,
+    .capture_begin = wh_queue_capture_begin,
+    .capture_end = wh_queue_capture_end,
+    .replay = wh_queue_replay,
+    .recording_free = wh_recording_free,
+};

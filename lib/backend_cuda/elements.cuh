@@ -1,0 +1,62 @@
+// Element types, named as wh_dtype_name names them, and packs of them for wide loads and stores.
+// NVRTC compiles this too, where no CUDA header is at hand.
+
+struct f16 {
+    unsigned short bits;
+};
+struct bf16 {
+    unsigned short bits;
+};
+typedef float f32;
+typedef double f64;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+
+#define NEGATIVE_INFINITY __int_as_float(0xff800000)
+
+template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+    T lane[N];
+};
+
+template <typename T> __device__ inline float widen(T element)
+{
+    return (float)element;
+}
+
+template <> __device__ inline float widen(f16 element)
+{
+    float number;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(element.bits));
+    return number;
+}
+
+template <> __device__ inline float widen(bf16 element)
+{
+    return __uint_as_float((unsigned)element.bits << 16);
+}
+
+template <typename T> __device__ inline T narrow(float number)
+{
+    return (T)number;
+}
+
+template <> __device__ inline f16 narrow(float number)
+{
+    f16 element;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element.bits) : "f"(number));
+    return element;
+}
+
+template <> __device__ inline bf16 narrow(float number)
+{
+    bf16 element;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(element.bits) : "f"(number));
+#else
+    unsigned bits = __float_as_uint(number);
+    element.bits = number != number ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+    return element;
+}

@@ -1,0 +1,196 @@
+// The kernels that are built ahead of time: pooling, padding, top-k, and noise to tune on.
+// One thread writes one pack of channels and gathers all that it needs, so there are no atomics
+// and results are the same on every run.
+#include "backend_cuda/elements.cuh"
+#include "backend_cuda/kernels.h"
+
+struct Place {
+    unsigned index;
+    int pack;
+    int column;
+    int row;
+    int image;
+
+    __device__ Place(const wh_window_arguments &arguments)
+    {
+        index = blockIdx.x * blockDim.x + threadIdx.x;
+        unsigned pixel = index / arguments.packs;
+        unsigned line = pixel / arguments.written[1];
+        pack = index % arguments.packs;
+        column = pixel % arguments.written[1];
+        row = line % arguments.written[0];
+        image = line / arguments.written[0];
+    }
+
+    // The index of this thread's pack at a pixel of the input, or -1 outside it.
+    __device__ int input_at(const wh_window_arguments &arguments, int y, int x) const
+    {
+        bool inside = y >= 0 && y < arguments.read[0] && x >= 0 && x < arguments.read[1];
+        return inside
+                   ? ((image * arguments.read[0] + y) * arguments.read[1] + x) * arguments.packs +
+                         pack
+                   : -1;
+    }
+};
+
+__device__ inline float share_of(const wh_window *window, const int *image, int row, int column)
+{
+    return 1.0f / (wh_counted_taps(window, 0, row, image[0]) *
+                   wh_counted_taps(window, 1, column, image[1]));
+}
+
+template <typename T, int N> __device__ inline Pack<T, N> narrow_pack(const float (&numbers)[N])
+{
+    Pack<T, N> pack;
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+        pack.lane[lane] = narrow<T>(numbers[lane]);
+    return pack;
+}
+
+// `taps`, unless null, gets the tap that won each maximum.
+template <typename T, int N>
+__device__ void pool(const wh_window_arguments &arguments, const Pack<T, N> *x, Pack<T, N> *y,
+                     Pack<u8, N> *taps)
+{
+    const Place at(arguments);
+    const wh_window *window = &arguments.window;
+    if (at.index >= arguments.count)
+        return;
+    const float share = arguments.maximum ? 0 : share_of(window, arguments.read, at.row, at.column);
+    float result[N];
+    Pack<u8, N> winners = {};
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+        result[lane] = arguments.maximum ? NEGATIVE_INFINITY : 0;
+    for (int down = 0; down < window->size[0]; down++) {
+        for (int across = 0; across < window->size[1]; across++) {
+            int source = at.input_at(arguments, wh_tap_position(window, 0, at.row, down),
+                                     wh_tap_position(window, 1, at.column, across));
+            if (source < 0)
+                continue;
+            const Pack<T, N> values = x[source];
+#pragma unroll
+            for (int lane = 0; lane < N; lane++) {
+                float value = widen(values.lane[lane]);
+                if (!arguments.maximum) {
+                    result[lane] += value * share;
+                } else if (value > result[lane] || value != value) {
+                    result[lane] = value;
+                    winners.lane[lane] = down * window->size[1] + across;
+                }
+            }
+        }
+    }
+    y[at.index] = narrow_pack<T>(result);
+    if (taps)
+        taps[at.index] = winners;
+}
+
+template <typename T, int N>
+__device__ void pool_gradient(const wh_window_arguments &arguments, const Pack<T, N> *dy,
+                              Pack<T, N> *dx, Pack<u8, N> *taps)
+{
+    const Place at(arguments);
+    const wh_window *window = &arguments.window;
+    if (at.index >= arguments.count)
+        return;
+    float result[N] = {};
+    for (int down = 0; down < window->size[0]; down++) {
+        int row = wh_tap_output(window, 0, at.row, down, arguments.read[0]);
+        for (int across = 0; row >= 0 && across < window->size[1]; across++) {
+            int column = wh_tap_output(window, 1, at.column, across, arguments.read[1]);
+            if (column < 0)
+                continue;
+            int source = at.input_at(arguments, row, column);
+            const Pack<T, N> values = dy[source];
+            const Pack<u8, N> winners = arguments.maximum ? taps[source] : Pack<u8, N>{};
+            const float share =
+                arguments.maximum ? 1 : share_of(window, arguments.written, row, column);
+#pragma unroll
+            for (int lane = 0; lane < N; lane++)
+                if (!arguments.maximum || winners.lane[lane] == down * window->size[1] + across)
+                    result[lane] += widen(values.lane[lane]) * share;
+        }
+    }
+    dx[at.index] = narrow_pack<T>(result);
+}
+
+template <typename T, int N>
+__device__ void pad(const wh_window_arguments &arguments, const Pack<T, N> *x, Pack<T, N> *y,
+                    Pack<u8, N> *)
+{
+    const Place at(arguments);
+    if (at.index >= arguments.count)
+        return;
+    int source = at.input_at(arguments, at.row - arguments.window.before[0],
+                             at.column - arguments.window.before[1]);
+    y[at.index] = source < 0 ? Pack<T, N>{} : x[source];
+}
+
+// A thread per line: an insertion sort that keeps only the best k. A NaN ranks above every number.
+template <typename T>
+__device__ void top_k(const wh_top_k_arguments &top, const T *x, float *values, int *indices)
+{
+    unsigned line = blockIdx.x * blockDim.x + threadIdx.x;
+    if (line >= top.lines)
+        return;
+    x += line / top.inner * top.size * top.inner + line % top.inner;
+    values += line / top.inner * top.k * top.inner + line % top.inner;
+    indices += line / top.inner * top.k * top.inner + line % top.inner;
+    for (int i = 0; i < top.size; i++) {
+        float value = widen(x[i * top.inner]);
+        int place = min(i, top.k);
+        for (; place > 0; place--) {
+            float held = values[(place - 1) * top.inner];
+            if (value <= held || held != held)
+                break;
+            if (place < top.k) {
+                values[place * top.inner] = held;
+                indices[place * top.inner] = indices[(place - 1) * top.inner];
+            }
+        }
+        if (place < top.k) {
+            values[place * top.inner] = value;
+            indices[place * top.inner] = i;
+        }
+    }
+}
+
+// Zeros draw less power than real data, and so would flatter a kernel that is being timed.
+template <typename T> __device__ void noise(T *x, unsigned count)
+{
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    unsigned bits = index * 0x9e3779b1u;
+    if (index < count)
+        x[index] = narrow<T>((int)((bits ^ bits >> 15) * 0x85ebca6bu) * 0x1p-33f);
+}
+
+#define WINDOW_KERNEL(name, T, N) \
+    extern "C" __global__ void name##_##T##_##N( \
+        const __grid_constant__ wh_window_arguments arguments, const Pack<T, N> *in, \
+        Pack<T, N> *out, Pack<u8, N> *taps) \
+    { \
+        name(arguments, in, out, taps); \
+    }
+
+#define KERNELS(T) \
+    WINDOW_KERNEL(pool, T, 1) \
+    WINDOW_KERNEL(pool, T, 8) \
+    WINDOW_KERNEL(pool_gradient, T, 1) \
+    WINDOW_KERNEL(pool_gradient, T, 8) \
+    WINDOW_KERNEL(pad, T, 1) \
+    WINDOW_KERNEL(pad, T, 8) \
+    extern "C" __global__ void top_k_##T##_1(const wh_top_k_arguments top, const T *x, \
+                                             float *values, int *indices) \
+    { \
+        top_k(top, x, values, indices); \
+    } \
+    extern "C" __global__ void noise_##T##_1(T *x, unsigned count) \
+    { \
+        noise(x, count); \
+    }
+
+KERNELS(f32)
+KERNELS(f16)
+KERNELS(bf16)

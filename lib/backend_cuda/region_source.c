@@ -1,0 +1,182 @@
+/* Making a region's CUDA source, and compiling it with NVRTC. */
+#include "backend_cuda/region_source.h"
+
+#include "core/random.h"
+
+#include <nvrtc.h>
+#include <stdio.h>
+
+/* elements.cuh, then region_kernel.cuh. */
+static const char kernel_text[] =
+#include "region_kernel.inc"
+    ;
+
+int wh_region_operand_count(const wh_region *region)
+{
+    return region->load_count + region->store_count + region->total_count;
+}
+
+const wh_operand *wh_region_operand(const wh_region *region, int index)
+{
+    if (index < region->load_count)
+        return &region->loads[index];
+    index -= region->load_count;
+    return index < region->store_count ? &region->stores[index]
+                                       : &region->totals[index - region->store_count].result;
+}
+
+/* Whether every operand is either the same along the innermost axis, or in aligned packs there. */
+static bool packs_fit(const wh_group *group, int width)
+{
+    const wh_region *region = group->region;
+    int inner = region->rank - 1;
+    bool fit = region->size[inner] % width == 0;
+    for (int i = 0; fit && i < wh_region_operand_count(region); i++) {
+        const wh_operand *operand = wh_region_operand(region, i);
+        if (operand->strides[inner] == 0)
+            continue;
+        fit = operand->strides[inner] == 1 &&
+              (operand->offset + wh_group_operand(group, operand->address)->offset) % width == 0;
+        for (int axis = 0; axis < inner; axis++)
+            fit &= operand->strides[axis] % width == 0;
+    }
+    return fit;
+}
+
+static bool is_loaded_once(const wh_region *region, const wh_operand *load, unsigned looped)
+{
+    for (int axis = 0; axis < region->rank; axis++)
+        if (looped >> axis & 1 && load->strides[axis] != 0)
+            return false;
+    return true;
+}
+
+wh_region_form wh_choose_region_form(const wh_group *group)
+{
+    const wh_region *region = group->region;
+    wh_region_form form = {.width = 1,
+                           .looped = region->total_count ? region->reduced
+                                                         : (1U << (region->rank - 1)) - 1};
+    bool has_narrow = false;
+    int streams = 0;
+    for (int i = 0; i < region->load_count + region->store_count; i++)
+        has_narrow |= wh_dtype_size(wh_region_operand(region, i)->dtype) < sizeof(float);
+    for (int i = 0; i < region->load_count; i++)
+        streams += !is_loaded_once(region, &region->loads[i], form.looped);
+    /* 16 bytes an access, and about 64 in flight per thread. */
+    if (has_narrow && packs_fit(group, 8))
+        form.width = 8;
+    else if (packs_fit(group, 4))
+        form.width = 4;
+    form.unroll = streams == 1 ? 4 : streams == 2 ? 2 : 1;
+    return form;
+}
+
+static void print_operands(FILE *text, const wh_region *region, wh_region_form form)
+{
+    static const char *const kinds[] = {"SUM", "MAX", "MEAN", "VARIANCE"};
+    int operand = 0;
+    fputs("#define LOADS(X)", text);
+    for (int i = 0; i < region->load_count; i++) {
+        const wh_operand *load = &region->loads[i];
+        fprintf(text, " X(%d, %s, %d, %d)", operand++, wh_dtype_name(load->dtype),
+                load->strides[region->rank - 1] ? form.width : 1,
+                is_loaded_once(region, load, form.looped));
+    }
+    fputs("\n#define STORES(X)", text);
+    for (int i = 0; i < region->store_count; i++)
+        fprintf(text, " X(%d, %s, %d)", operand++, wh_dtype_name(region->stores[i].dtype),
+                region->stores[i].source);
+    fputs("\n#define TOTALS(X)", text);
+    for (int i = 0; i < region->total_count; i++) {
+        const wh_region_total *total = &region->totals[i];
+        fprintf(text, " X(%d, %d, %s, %d, %d, %s)", i, operand++, kinds[total->kind],
+                total->result.source, total->pivot,
+                wh_dtype_name(region->loads[total->pivot].dtype));
+    }
+}
+
+static void print_steps(FILE *text, const wh_region *region)
+{
+    fputs("\n#define STEPS", text);
+    for (int i = 0; i < region->step_count; i++) {
+        const wh_region_step *step = &region->steps[i];
+        fprintf(text, " float r%d; {", region->load_count + i);
+        for (int j = 0; j < step->arity; j++)
+            fprintf(text, " const float %c = r%d;", 'a' + j, step->in[j]);
+        fprintf(text, " r%d = %s; }", region->load_count + i, step->op->formula);
+    }
+    fputs("\n", text);
+}
+
+char *wh_region_definitions(const wh_region *region, wh_region_form form)
+{
+    char *definitions = NULL;
+    size_t size;
+    FILE *text = open_memstream(&definitions, &size);
+    if (text) {
+        fprintf(text,
+                "#define RANK %d\n#define OPERANDS %d\n#define TOTAL_COUNT %d\n#define WIDTH "
+                "%d\n#define UNROLL %d\n#define LOOPED %uu\n",
+                region->rank, wh_region_operand_count(region), region->total_count, form.width,
+                form.unroll, form.looped);
+        print_operands(text, region, form);
+        print_steps(text, region);
+        bool written = !ferror(text);
+        if (fclose(text) == 0 && written)
+            return definitions;
+    }
+    free(definitions);
+    wh_set_error("the host ran out of memory for a kernel's source");
+    return NULL;
+}
+
+uint64_t wh_region_compiler_hash(void)
+{
+    int version[2] = {0};
+    nvrtcVersion(&version[0], &version[1]);
+    return wh_hash(wh_hash_text(0, kernel_text), version, sizeof version);
+}
+
+static whet_status compile_failure(nvrtcProgram program, nvrtcResult result)
+{
+    size_t size = 0;
+    char *log = program && nvrtcGetProgramLogSize(program, &size) == NVRTC_SUCCESS
+                    ? wh_allocate(size + 1, 1)
+                    : NULL;
+    if (log)
+        nvrtcGetProgramLog(program, log);
+    wh_set_error("NVRTC could not compile a kernel (%s): %s", nvrtcGetErrorString(result),
+                 log ? log : "");
+    free(log);
+    /* An invalid option is a GPU newer than this NVRTC. */
+    return result == NVRTC_ERROR_OUT_OF_MEMORY    ? WHET_OUT_OF_MEMORY
+           : result == NVRTC_ERROR_INVALID_OPTION ? WHET_UNSUPPORTED
+                                                  : WHET_INTERNAL_ERROR;
+}
+
+whet_status wh_compile_region(const char *definitions, int capability, void **image, size_t *size)
+{
+    *image = NULL;
+    char *source = wh_format("%s%s", definitions, kernel_text);
+    if (!source)
+        return WHET_OUT_OF_MEMORY;
+    char architecture[40];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", capability);
+    const char *options[] = {architecture, "--std=c++17", "--disable-warnings"};
+    nvrtcProgram program = NULL;
+    nvrtcResult result = nvrtcCreateProgram(&program, source, "region.cu", 0, NULL, NULL);
+    if (result == NVRTC_SUCCESS)
+        result = nvrtcCompileProgram(program, WH_COUNT(options), options);
+    if (result == NVRTC_SUCCESS)
+        result = nvrtcGetCUBINSize(program, size);
+    if (result == NVRTC_SUCCESS) {
+        *image = wh_allocate(*size, 1);
+        result = *image ? nvrtcGetCUBIN(program, *image) : NVRTC_ERROR_OUT_OF_MEMORY;
+    }
+    whet_status status = result == NVRTC_SUCCESS ? WHET_OK : compile_failure(program, result);
+    if (program)
+        nvrtcDestroyProgram(&program);
+    free(source);
+    return status;
+}
