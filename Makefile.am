@@ -1,0 +1,231 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include -I$(srcdir)/lib \
+	-I$(srcdir)/models -Igenerated $(DEPENDENCY_CPPFLAGS) $(DNNL_CPPFLAGS) $(CUDA_CPPFLAGS) \
+	-DWH_MODULE_DIRECTORY='"$(pkglibdir)"'
+# The two -fno flags let loops with square roots and comparisons vectorise. They change no result.
+AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -fvisibility=hidden \
+	-fno-math-errno -fno-trapping-math -pthread $(OPENMP_CFLAGS)
+AM_CXXFLAGS = -std=c++17 $(WARNING_FLAGS)
+
+pkgconfig_DATA = whet.pc
+dist_doc_DATA = README.md LICENSE
+EXTRA_DIST = bootstrap docs bench models/imagenet_classes.txt
+BUILT_SOURCES = generated/imagenet_classes.inc generated/build_id.h
+CLEANFILES = $(BUILT_SOURCES)
+
+pkginclude_HEADERS = \
+	include/whet/dataset.h \
+	include/whet/device.h \
+	include/whet/diagnose.h \
+	include/whet/finetune.h \
+	include/whet/graph.h \
+	include/whet/image.h \
+	include/whet/model.h \
+	include/whet/ops.h \
+	include/whet/predictor.h \
+	include/whet/status.h \
+	include/whet/tensor.h \
+	include/whet/trainer.h \
+	include/whet/whet.h
+
+# ---- The library ----
+
+lib_LTLIBRARIES = libwhet.la
+libwhet_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^whet_'
+libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
+libwhet_la_SOURCES = \
+	lib/backend.h \
+	lib/core/clock.h \
+	lib/core/dtype.c \
+	lib/core/dtype.h \
+	lib/core/error.c \
+	lib/core/error.h \
+	lib/core/file.c \
+	lib/core/file.h \
+	lib/core/json.c \
+	lib/core/json.h \
+	lib/core/memory.c \
+	lib/core/memory.h \
+	lib/core/random.h \
+	lib/core/shape.c \
+	lib/core/shape.h \
+	lib/core/tensor.c \
+	lib/core/tensor.h \
+	lib/graph/builder.c \
+	lib/graph/clone.c \
+	lib/graph/graph.c \
+	lib/graph/graph.h \
+	lib/graph/op.h \
+	lib/ops/attributes.h \
+	lib/ops/batch_norm.c \
+	lib/ops/conv.c \
+	lib/ops/linear.c \
+	lib/ops/loss.c \
+	lib/ops/ops.h \
+	lib/ops/optimizer.c \
+	lib/ops/pointwise.c \
+	lib/ops/pointwise.h \
+	lib/ops/pool.c \
+	lib/ops/reduce.c \
+	lib/ops/top_k.c \
+	lib/ops/view.c \
+	lib/ops/window.c \
+	lib/ops/window.h \
+	lib/passes/fuse.c \
+	lib/passes/gradients.c \
+	lib/passes/memory.c \
+	lib/passes/passes.h \
+	lib/passes/precision.c \
+	lib/passes/prune.c \
+	lib/passes/region.c \
+	lib/passes/schedule.c \
+	lib/passes/specialise.c \
+	lib/layout/layout.c \
+	lib/layout/layout.h \
+	lib/backend_cpu/backends.c \
+	lib/backend_cpu/backends.h \
+	lib/backend_cpu/kernels.h \
+	lib/backend_cpu/pool.c \
+	lib/backend_cpu/ref.c \
+	lib/backend_cpu/ref.h \
+	lib/backend_cpu/ref_elementwise.c \
+	lib/backend_cpu/ref_pool.c \
+	lib/backend_cpu/ref_product.c \
+	lib/backend_cpu/region.c \
+	lib/runtime/compare.c \
+	lib/runtime/compare.h \
+	lib/runtime/compile.c \
+	lib/runtime/constants.c \
+	lib/runtime/device.c \
+	lib/runtime/device.h \
+	lib/runtime/disk_cache.c \
+	lib/runtime/executor.c \
+	lib/runtime/executor.h \
+	lib/runtime/module.c \
+	lib/runtime/program.h \
+	lib/runtime/run.c \
+	lib/runtime/self_test.c \
+	lib/formats/npy.c \
+	lib/formats/safetensors.c \
+	lib/formats/safetensors.h \
+	lib/data/dataset.h \
+	lib/data/decode.c \
+	lib/data/decode.h \
+	lib/data/decode_jpeg.c \
+	lib/data/decode_other.c \
+	lib/data/decode_png.c \
+	lib/data/folder.c \
+	lib/data/loader.c \
+	lib/data/loader.h \
+	lib/data/orientation.c \
+	lib/data/preprocess.c \
+	lib/data/preprocess.h \
+	lib/data/resample.c \
+	lib/model/adapt.c \
+	lib/model/config.c \
+	lib/model/config.h \
+	lib/model/describe.c \
+	lib/model/feed.c \
+	lib/model/feed.h \
+	lib/model/model.c \
+	lib/model/model.h \
+	lib/model/open.c \
+	lib/model/predictor.c \
+	lib/model/predictor.h \
+	lib/model/save.c \
+	lib/model/task.c \
+	lib/model/task.h \
+	lib/train/bench.c \
+	lib/train/buckets.c \
+	lib/train/check.c \
+	lib/train/evaluate.c \
+	lib/train/evaluate.h \
+	lib/train/finetune.c \
+	lib/train/step_graphs.c \
+	lib/train/synthetic.c \
+	lib/train/synthetic.h \
+	lib/train/trainer.c \
+	lib/train/trainer.h \
+	models/layers.c \
+	models/layers.h \
+	models/models.c \
+	models/models.h \
+	models/resnet.c
+
+if HAVE_DNNL
+libwhet_la_SOURCES += \
+	lib/backend_cpu/dnnl_compat.c \
+	lib/backend_cpu/dnnl_compat.h \
+	lib/backend_cpu/dnnl_kernel.c \
+	lib/backend_cpu/dnnl_kernel.h \
+	lib/backend_cpu/dnnl_product.c
+endif
+
+generated/imagenet_classes.inc: models/imagenet_classes.txt
+	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e '/^#/d' -e 's/.*/"&",/' $< >$@
+
+# The library and the CUDA module share structs, so each must be built from the same headers.
+interface_headers = lib/backend.h lib/graph/graph.h lib/graph/op.h lib/ops/attributes.h \
+	lib/ops/pointwise.h lib/ops/window.h lib/core/memory.h lib/core/shape.h
+generated/build_id.h: $(interface_headers)
+	$(AM_V_GEN)$(MKDIR_P) generated && cat $^ | cksum | \
+		$(SED) 's/\([0-9]*\).*/#define WH_BUILD_ID "$(PACKAGE_VERSION)-\1"/' >$@
+
+# ---- The CUDA module ----
+
+cuda_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/kernels.cu lib/backend_cuda/region_kernel.cuh
+EXTRA_DIST += $(cuda_sources)
+
+if HAVE_CUDA
+pkglib_LTLIBRARIES = whet_cuda.la
+whet_cuda_la_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined \
+	-export-symbols-regex '^whet_cuda_backend$$'
+whet_cuda_la_LIBADD = $(CUDA_LDFLAGS) -lcudnn -lcublasLt -lnvrtc -lcuda -lm
+nodist_whet_cuda_la_SOURCES = generated/kernels_fatbin.c
+whet_cuda_la_SOURCES = \
+	lib/core/memory.c \
+	lib/core/shape.c \
+	lib/backend_cuda/backend.c \
+	lib/backend_cuda/conv.c \
+	lib/backend_cuda/conv.h \
+	lib/backend_cuda/conv_tune.c \
+	lib/backend_cuda/gpu.h \
+	lib/backend_cuda/kernels.h \
+	lib/backend_cuda/launch.c \
+	lib/backend_cuda/matmul.c \
+	lib/backend_cuda/queue.c \
+	lib/backend_cuda/region.c \
+	lib/backend_cuda/region_source.c \
+	lib/backend_cuda/region_source.h
+
+BUILT_SOURCES += generated/region_kernel.inc
+CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
+
+generated/kernels.fatbin: lib/backend_cuda/kernels.cu lib/backend_cuda/kernels.h lib/backend_cuda/elements.cuh lib/ops/window.h
+	$(AM_V_GEN)$(MKDIR_P) generated && \
+		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
+
+generated/kernels_fatbin.c: generated/kernels.fatbin
+	$(AM_V_GEN)$(BIN2C) --const --type longlong --padd 0 --name wh_kernels_fatbin $< >$@
+
+generated/region_kernel.inc: lib/backend_cuda/elements.cuh lib/backend_cuda/region_kernel.cuh
+	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $^ >$@
+endif
+
+# ---- The command ----
+
+bin_PROGRAMS = cli/whet
+cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(JANSSON_LIBS) -lm
+cli_whet_SOURCES = \
+	cli/cli.h \
+	cli/finetune.c \
+	cli/hub.c \
+	cli/main.c \
+	cli/options.c \
+	cli/predict.c \
+	cli/reports.c \
+	cli/setup.c \
+	cli/terminal.c
+
+include tests/Makefile.am

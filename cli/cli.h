@@ -1,0 +1,150 @@
+/* What the parts of the whet command share. */
+#ifndef WH_CLI_H
+#define WH_CLI_H
+
+#include <jansson.h>
+#include <stdio.h>
+#include <whet/whet.h>
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+enum { MAX_RAW_INPUTS = 16 };
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+/* A bit per command, for the options that each takes. */
+enum {
+    FINETUNE = 1 << 0,
+    PREDICT = 1 << 1,
+    EVAL = 1 << 2,
+    RUN = 1 << 3,
+    CHECK = 1 << 4,
+    BENCH = 1 << 5,
+    INFO = 1 << 6,
+    DOWNLOAD = 1 << 7,
+    DEVICES = 1 << 8,
+    ALL_COMMANDS = (1 << 9) - 1
+};
+
+typedef struct text_list {
+    const char *items[MAX_RAW_INPUTS];
+    size_t count;
+} text_list;
+
+/* The command line. A number that was not given is 0, or negative where 0 has a meaning. */
+typedef struct arguments {
+    char **operands;
+    int operand_count;
+    const char *device;
+    const char *against;
+    const char *architecture;
+    const char *output;
+    const char *freeze;
+    const char *cache_directory;
+    text_list inputs;
+    int precision;
+    int layout;
+    int optimizer;
+    int schedule;
+    int head;
+    int fit;
+    int threads;
+    int epochs;
+    int batch;
+    int top;
+    int size[2]; /* width, height */
+    uint64_t seed;
+    double rate;
+    double weight_decay;
+    double head_rate_factor;
+    double seconds;
+    double mean[4]; /* three values, then 1 if they were given */
+    double std[4];
+    bool bgr;
+    bool deterministic;
+    bool no_crop;
+    bool no_flip;
+    bool overwrite;
+    bool train;
+    bool profile;
+    bool json;
+    bool quiet;
+    bool verbose;
+    bool help;
+} arguments;
+
+/* A command's arguments, and the handles that main frees after it. */
+typedef struct job {
+    arguments given;
+    whet_model *model;
+    whet_device *device;
+    whet_dataset *data;
+    whet_predictor *predictor;
+    json_t *report;
+} job;
+
+/* In options.c. argv[0] is the command's name. Returns an exit status. */
+int parse_arguments(arguments *given, unsigned command, int argc, char **argv);
+void print_options(unsigned command);
+
+/* In terminal.c. These print to stderr; the first two return their exit status. */
+int usage_error(const char *format, ...) PRINTF(1, 2);
+int failure(const char *format, ...) PRINTF(1, 2);
+void note(const char *format, ...) PRINTF(1, 2);
+void set_quiet(bool quiet);
+void show_progress(const char *label, double done, double total, const char *detail);
+void clear_progress(void);
+
+/* Prints text from a file or a folder's name to stdout, with no control codes for the terminal. */
+void print_plain(const char *text);
+
+/* Prints one line to stdout, and releases the JSON. */
+void print_json(json_t *json);
+
+/* Any path as a JSON string. Where it is not UTF-8, its other bytes become '?'. */
+json_t *json_path(const char *path);
+
+#define TRY_EXIT(call) \
+    do { \
+        int exit_status = (call); \
+        if (exit_status != EXIT_DONE) \
+            return exit_status; \
+    } while (0)
+
+static inline int exit_for(whet_status status)
+{
+    if (status == WHET_OK)
+        return EXIT_DONE;
+    failure("%s", whet_last_error());
+    return EXIT_FAILED;
+}
+
+#define TRY(call) TRY_EXIT(exit_for(call))
+
+/* In setup.c. */
+whet_device_options device_options(const arguments *given);
+int open_device(job *work);
+int open_model(job *work);
+int make_directories(const char *path);
+
+/* Frees the text of a report, and keeps it parsed in the job. */
+int keep_report(job *work, char *text);
+
+/* A report's fields: NaN and "" where they are missing. */
+double number_in(const json_t *object, const char *key);
+const char *text_in(const json_t *object, const char *key);
+
+/* In hub.c: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
+int fetch_from_hub(const char *name, char **directory);
+
+int command_finetune(job *work);
+int command_eval(job *work);
+int command_predict(job *work);
+int command_run(job *work);
+int command_check(job *work);
+int command_bench(job *work);
+int command_info(job *work);
+int command_download(job *work);
+int command_devices(job *work);
+
+#endif

@@ -1,0 +1,99 @@
+/* The whet command: finds the subcommand, runs it, and frees what it opened. */
+#include "cli.h"
+
+#include <limits.h>
+#include <string.h>
+
+typedef struct command {
+    const char *name;
+    unsigned bit;
+    int (*run)(job *work);
+    int least_operands;
+    int most_operands;
+    const char *operands;
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR",
+     "fine-tune on a folder of images"},
+    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL IMAGE...", "classify images"},
+    {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too"},
+    {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors"},
+    {"check", CHECK, command_check, 1, INT_MAX, "MODEL [IMAGE...]",
+     "compare two devices, kernel by kernel"},
+    {"bench", BENCH, command_bench, 1, 1, "MODEL", "time inference or training"},
+    {"info", INFO, command_info, 1, 1, "MODEL", "list layers and sizes"},
+    {"download", DOWNLOAD, command_download, 1, 1, "hf:OWNER/NAME",
+     "fetch a model, and print its directory"},
+    {"devices", DEVICES, command_devices, 0, 0, "", "list this machine's devices"},
+};
+
+static const char operand_help[] =
+    "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors file, or an architecture such as\n"
+    "resnet50 (random weights). DATA holds train/ and val/ with a folder per class, or the class\n"
+    "folders alone.\n";
+
+static void print_overview(FILE *stream)
+{
+    fputs("usage: whet COMMAND [OPTION...]\n\n", stream);
+    for (size_t i = 0; i < COUNT(commands); i++)
+        fprintf(stream, "  %-9s %-29s %s\n", commands[i].name, commands[i].operands,
+                commands[i].summary);
+    fputs(operand_help, stream);
+    fputs(
+        "\n  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n  whet predict tuned new.jpg\n"
+        "\n'whet COMMAND --help' lists a command's options.\n",
+        stream);
+}
+
+static int run_command(const command *chosen, job *work, int argc, char **argv)
+{
+    TRY_EXIT(parse_arguments(&work->given, chosen->bit, argc, argv));
+    if (work->given.help) {
+        printf("usage: whet %s %s [OPTION...]\n%s\n", chosen->name, chosen->operands,
+               strstr(chosen->operands, "MODEL") ? operand_help : "");
+        print_options(chosen->bit);
+        return EXIT_DONE;
+    }
+    if (work->given.operand_count < chosen->least_operands ||
+        work->given.operand_count > chosen->most_operands)
+        return usage_error("expected: whet %s %s", chosen->name, chosen->operands);
+    set_quiet(work->given.quiet);
+    return chosen->run(work);
+}
+
+static int dispatch(job *work, int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+        strcmp(argv[1], "help") == 0) {
+        print_overview(stdout);
+        return EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("whet %s\n", whet_version());
+        return EXIT_DONE;
+    }
+    for (size_t i = 0; i < COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return run_command(&commands[i], work, argc - 1, argv + 1);
+    return usage_error("there is no command '%s'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    job work = {0};
+    int status = dispatch(&work, argc, argv);
+    json_decref(work.report);
+    whet_predictor_free(work.predictor);
+    whet_dataset_free(work.data);
+    whet_model_free(work.model);
+    whet_device_free(work.device);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return failure("cannot write the results");
+    return status;
+}

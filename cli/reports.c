@@ -1,0 +1,169 @@
+/* The commands that print one of the library's reports: check, bench, info and devices. */
+#include "cli.h"
+
+#include <math.h>
+
+enum { MAX_CHECKED_IMAGES = 64, CLASSES_SHOWN = 20 };
+
+/* Keeps the report, and prints it as JSON or through `print`. */
+static int show(job *work, char *text, void (*print)(const json_t *report))
+{
+    TRY_EXIT(keep_report(work, text));
+    if (work->given.json)
+        print_json(json_incref(work->report));
+    else
+        print(work->report);
+    return EXIT_DONE;
+}
+
+static double error_in(const json_t *object, const char *key)
+{
+    return isnan(number_in(object, key)) ? INFINITY : number_in(object, key);
+}
+
+static void print_check(const json_t *report)
+{
+    size_t index;
+    const json_t *row;
+    json_array_foreach (json_object_get(report, "failures"), index, row)
+        printf("error %.2e, limit %.1e: %s\n", error_in(row, "error"), number_in(row, "limit"),
+               text_in(row, "node"));
+    printf("%s: %.0f of %.0f comparisons of %s (%s) with %s are within their limits\n",
+           json_is_true(json_object_get(report, "ok")) ? "ok" : "FAILED",
+           number_in(report, "checked") - number_in(report, "failed"), number_in(report, "checked"),
+           text_in(report, "device"), text_in(report, "precision"), text_in(report, "against"));
+    printf("worst: error %.2e, limit %.1e: %s\n", error_in(report, "worst_error"),
+           number_in(report, "worst_limit"), text_in(report, "worst_node"));
+}
+
+static int run_check(job *work, whet_device **against, whet_image **owned)
+{
+    const arguments *given = &work->given;
+    whet_image images[MAX_CHECKED_IMAGES];
+    whet_check_options options;
+    whet_check_options_init(&options, sizeof options);
+    options.train = given->train;
+    options.batch_size = given->batch ? given->batch : options.batch_size;
+    options.seed = given->seed;
+    for (int i = 1; i < given->operand_count; i++) {
+        TRY(whet_image_load(&owned[i - 1], given->operands[i]));
+        images[options.image_count++] = *owned[i - 1];
+        options.images = images;
+    }
+    if (given->against) {
+        whet_device_options plain = device_options(given);
+        plain.precision = WHET_PRECISION_F32;
+        plain.layout = WHET_LAYOUT_AUTO;
+        TRY(whet_device_open(against, given->against, &plain));
+    }
+    char *text;
+    TRY(whet_check(&text, work->model, work->device, *against, &options));
+    TRY_EXIT(show(work, text, print_check));
+    return json_is_true(json_object_get(work->report, "ok")) ? EXIT_DONE : EXIT_FAILED;
+}
+
+int command_check(job *work)
+{
+    if (work->given.operand_count - 1 > MAX_CHECKED_IMAGES)
+        return usage_error("check takes at most %d images, as one batch", MAX_CHECKED_IMAGES);
+    TRY_EXIT(open_device(work));
+    TRY_EXIT(open_model(work));
+    whet_device *against = NULL;
+    whet_image *owned[MAX_CHECKED_IMAGES] = {NULL};
+    int status = run_check(work, &against, owned);
+    for (size_t i = 0; i < COUNT(owned); i++)
+        whet_image_free(owned[i]);
+    whet_device_free(against);
+    return status;
+}
+
+static void print_bench(const json_t *report)
+{
+    size_t index;
+    const json_t *row;
+    json_array_foreach (json_object_get(report, "kernels"), index, row)
+        printf("%9.3f ms %9.2f MB  %s\n", number_in(row, "ms"), number_in(row, "bytes") / 1e6,
+               text_in(row, "name"));
+    printf("%.3f ms a step of %.0f in %s, %.1f images/s, peak %.1f MiB, first step after %.2f s\n",
+           number_in(report, "ms_per_step"), number_in(report, "batch"),
+           text_in(report, "precision"), number_in(report, "images_per_s"),
+           number_in(report, "peak_bytes") / (1 << 20), number_in(report, "first_step_s"));
+}
+
+int command_bench(job *work)
+{
+    const arguments *given = &work->given;
+    TRY_EXIT(open_device(work));
+    TRY_EXIT(open_model(work));
+    whet_bench_options options;
+    whet_bench_options_init(&options, sizeof options);
+    options.train = given->train;
+    options.profile = given->profile;
+    options.batch_size = given->batch ? given->batch : options.batch_size;
+    options.seconds = given->seconds >= 0 ? given->seconds : options.seconds;
+    char *text;
+    TRY(whet_bench(&text, work->model, work->device, &options));
+    return show(work, text, print_bench);
+}
+
+/* Prints numbers with a separator between them, and returns how wide that was. */
+static int print_numbers(const json_t *list, const char *separator)
+{
+    int width = 0;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        width += printf("%s%g", i ? separator : "", json_number_value(json_array_get(list, i)));
+    return width;
+}
+
+static void print_info(const json_t *report)
+{
+    size_t index;
+    const json_t *row;
+    printf("%-28s %-12s %-18s %10s\n", "layer", "operator", "output", "parameters");
+    json_array_foreach (json_object_get(report, "layers"), index, row) {
+        printf("%-28s %-12s ", text_in(row, "name"), text_in(row, "op"));
+        int width = print_numbers(json_object_get(row, "shape"), "x");
+        printf("%*s %10.0f\n", width < 18 ? 18 - width : 0, "", number_in(row, "parameters"));
+    }
+    const json_t *input = json_object_get(report, "preprocessing");
+    printf("\n%s: %.0f parameters, task %s\n", text_in(report, "architecture"),
+           number_in(report, "parameters"), text_in(report, "task"));
+    printf("input: %.0fx%.0f %s, %s (%g), %s, mean ", number_in(input, "width"),
+           number_in(input, "height"), text_in(input, "channels"), text_in(input, "fit"),
+           number_in(input, "crop_fraction"), text_in(input, "filter"));
+    print_numbers(json_object_get(input, "mean"), ",");
+    printf(", std ");
+    print_numbers(json_object_get(input, "std"), ",");
+    const json_t *classes = json_object_get(report, "classes");
+    printf("\n%zu classes:", json_array_size(classes));
+    for (size_t i = 0; i < json_array_size(classes) && i < CLASSES_SHOWN; i++) {
+        printf("%s", i ? "; " : " ");
+        print_plain(json_string_value(json_array_get(classes, i)));
+    }
+    puts(json_array_size(classes) > CLASSES_SHOWN ? "; ... (--json lists all)" : "");
+}
+
+int command_info(job *work)
+{
+    char *text;
+    TRY_EXIT(open_model(work));
+    TRY(whet_model_describe(&text, work->model));
+    return show(work, text, print_info);
+}
+
+int command_devices(job *work)
+{
+    whet_device_options options = device_options(&work->given);
+    char *text;
+    TRY(whet_device_list(&text, &options));
+    TRY_EXIT(keep_report(work, text));
+    size_t index;
+    json_t *row;
+    json_array_foreach (work->report, index, row) {
+        if (work->given.json)
+            print_json(json_incref(row));
+        else
+            printf("%-7s %s\n", text_in(row, "name"), text_in(row, "description"));
+    }
+    return EXIT_DONE;
+}

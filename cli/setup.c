@@ -1,0 +1,125 @@
+/* Turns the common options into an open device and an open model. */
+#include "cli.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static void log_to_stderr(void *verbose, whet_log_level level, const char *message)
+{
+    if (level == WHET_LOG_WARNING)
+        failure("warning: %s", message);
+    else if (level == WHET_LOG_INFO || *(const bool *)verbose)
+        note("%s", message);
+}
+
+whet_device_options device_options(const arguments *given)
+{
+    whet_device_options options;
+    whet_device_options_init(&options, sizeof options);
+    options.precision = (whet_precision)given->precision;
+    options.layout = (whet_layout)given->layout;
+    options.threads = given->threads;
+    options.deterministic = given->deterministic;
+    options.cache_directory = given->cache_directory;
+    options.module_directory = getenv("WHET_MODULE_DIR");
+    options.log = log_to_stderr;
+    options.log_user = (void *)&given->verbose;
+    return options;
+}
+
+int open_device(job *work)
+{
+    whet_device_options options = device_options(&work->given);
+    whet_status status = whet_device_open(&work->device, work->given.device, &options);
+    if (status == WHET_UNSUPPORTED && strncmp(whet_last_error(), "CUDA", 4) == 0)
+        return failure("%s; use --device cpu or auto", whet_last_error());
+    return status == WHET_INVALID_ARGUMENT ? usage_error("%s", whet_last_error())
+                                           : exit_for(status);
+}
+
+static void swap_ends(double *triple)
+{
+    double first = triple[0];
+    triple[0] = triple[2];
+    triple[2] = first;
+}
+
+static int override_preprocessing(whet_model *model, const arguments *given)
+{
+    whet_preprocessing preprocessing;
+    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
+    TRY(whet_model_get_preprocessing(model, &preprocessing));
+    if (given->size[0]) {
+        preprocessing.width = given->size[0];
+        preprocessing.height = given->size[1];
+    }
+    if (given->fit >= 0)
+        preprocessing.fit = (whet_fit)given->fit;
+    /* A mean that is not overridden stays with its colour. */
+    if (given->bgr && preprocessing.channels == WHET_PIXEL_RGB) {
+        preprocessing.channels = WHET_PIXEL_BGR;
+        swap_ends(preprocessing.mean);
+        swap_ends(preprocessing.std);
+    }
+    if (given->mean[3] != 0)
+        memcpy(preprocessing.mean, given->mean, sizeof preprocessing.mean);
+    if (given->std[3] != 0)
+        memcpy(preprocessing.std, given->std, sizeof preprocessing.std);
+    return whet_model_set_preprocessing(model, &preprocessing) == WHET_OK
+               ? EXIT_DONE
+               : usage_error("%s", whet_last_error());
+}
+
+int open_model(job *work)
+{
+    const char *source = work->given.operands[0];
+    char *downloaded = NULL;
+    if (strncmp(source, "hf:", 3) == 0)
+        TRY_EXIT(fetch_from_hub(source + 3, &downloaded));
+    whet_model_options options;
+    whet_model_options_init(&options, sizeof options);
+    options.architecture = work->given.architecture;
+    options.seed = work->given.seed;
+    whet_status status = whet_model_open(&work->model, downloaded ? downloaded : source, &options);
+    free(downloaded);
+    TRY(status);
+    return override_preprocessing(work->model, &work->given);
+}
+
+int make_directories(const char *path)
+{
+    char partial[PATH_MAX];
+    if (snprintf(partial, sizeof partial, "%s/", path) >= (int)sizeof partial)
+        return failure("the path %s is too long", path);
+    for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+            return failure("cannot make the directory %s: %s", partial, strerror(errno));
+    }
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode)
+               ? EXIT_DONE
+               : failure("%s is not a directory", path);
+}
+
+int keep_report(job *work, char *text)
+{
+    work->report = json_loads(text, 0, NULL);
+    whet_text_free(text);
+    return work->report ? EXIT_DONE : failure("out of memory for the report");
+}
+
+double number_in(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+const char *text_in(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}

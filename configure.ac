@@ -1,0 +1,58 @@
+AC_PREREQ([2.69])
+AC_INIT([whet], [0.1.0])
+AC_CONFIG_SRCDIR([include/whet/whet.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+# The CPU's loops count on the vectoriser.
+: "${CFLAGS=-O3 -g}"
+AC_PROG_CC
+AC_PROG_CXX
+AC_PROG_SED
+AM_PROG_AR
+AC_SYS_LARGEFILE
+# Position-independent objects serve both libraries, so each file is compiled once.
+LT_INIT([pic-only])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AC_OPENMP
+AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported],
+      [AC_MSG_ERROR([whet needs a compiler with OpenMP (for clang, the package libomp-dev)])])
+
+WHET_REQUIRE([JANSSON], [jansson >= 2.11], [libjansson-dev])
+WHET_REQUIRE([IMAGE], [libjpeg libpng >= 1.6.32], [libjpeg-dev and libpng-dev])
+WHET_REQUIRE([STB], [stb], [libstb-dev])
+WHET_REQUIRE([BLAS], [openblas], [libopenblas-openmp-dev])
+WHET_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+WHET_CHECK_DNNL
+WHET_CHECK_CUDA
+
+# Other people's headers are not held to whet's warnings.
+AC_SUBST([DEPENDENCY_CPPFLAGS],
+         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CMOCKA_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-unused-parameter"
+AS_IF([test "x$enable_werror" = xyes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AC_SUBST([WARNING_FLAGS])
+
+AC_ARG_VAR([PYTHON], [a Python with the packages of tests/parity/requirements.txt, for make check-parity])
+: "${PYTHON=python3}"
+
+AC_CONFIG_FILES([Makefile whet.pc])
+AC_OUTPUT
+
+AS_IF([test "$have_cmocka" = yes], [tests_summary=yes], [tests_summary="no: install libcmocka-dev"])
+cat <<SUMMARY
+
+whet $PACKAGE_VERSION, to be installed in $prefix
+  oneDNN (fast CPU kernels): $dnnl_summary
+  CUDA:                      $cuda_summary
+  tests:                     $tests_summary
+SUMMARY

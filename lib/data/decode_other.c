@@ -1,0 +1,78 @@
+/* BMP, GIF, TGA and PNM through the system's stb_image. It is compiled in here, privately, so that
+ * its assertions cannot abort and a host's own copy cannot clash with it. */
+#include "data/decode.h"
+
+#define STBI_NO_STDIO
+#ifndef __clang_analyzer__ /* which is to check whet, not stb */
+#define STB_IMAGE_STATIC
+#define STB_IMAGE_IMPLEMENTATION
+#endif
+#define STBI_ONLY_BMP
+#define STBI_ONLY_GIF
+#define STBI_ONLY_TGA
+#define STBI_ONLY_PNM
+#define STBI_NO_LINEAR
+#define STBI_ASSERT(condition) ((void)0)
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include <stb_image.h>
+#include <string.h>
+
+/* stb_image pads a short file with zeros, so reading past the end is noticed here. */
+typedef struct byte_source {
+    const uint8_t *bytes;
+    size_t size;
+    size_t at;
+    bool overran;
+} byte_source;
+
+static int read_bytes(void *user, char *to, int wanted)
+{
+    byte_source *source = user;
+    size_t count = WH_MIN((size_t)wanted, source->size - source->at);
+    memcpy(to, source->bytes + source->at, count);
+    source->at += count;
+    /* A request larger than its own small buffer is for pixels that it needs in full. */
+    source->overran |= count == 0 || (count < (size_t)wanted && wanted > 128);
+    return (int)count;
+}
+
+static void skip_bytes(void *user, int count)
+{
+    byte_source *source = user;
+    source->at = WH_MIN(source->size, source->at + (size_t)WH_MAX(count, 0));
+}
+
+static int at_end(void *user)
+{
+    const byte_source *source = user;
+    return source->at == source->size;
+}
+
+whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+{
+    static const stbi_io_callbacks callbacks = {read_bytes, skip_bytes, at_end};
+    int width;
+    int height;
+    int channels;
+    if (!stbi_info_from_memory(bytes, (int)size, &width, &height, &channels))
+        return WH_FAIL(WHET_BAD_FILE, "this is not a JPEG, PNG, BMP, GIF, TGA or PNM image");
+    /* Debian 12's stb_image garbles these. */
+    if (stbi_is_16_bit_from_memory(bytes, (int)size))
+        return WH_FAIL(WHET_UNSUPPORTED, "16-bit PNM images are not supported; convert to PNG");
+    /* A BMP stored top row first has a negative height. */
+    WH_TRY(wh_image_create(&decoded->image, width, llabs(height)));
+    /* Only GIF packs more than 64 pixels into a byte. */
+    if ((size_t)decoded->image->width * (size_t)decoded->image->height >
+        size * (bytes[0] == 'G' ? 4096 : 64))
+        return WH_FAIL(WHET_BAD_FILE, "the image is damaged: the file is cut short");
+    byte_source source = {bytes, size, 0, false};
+    uint8_t *pixels = stbi_load_from_callbacks(&callbacks, &source, &width, &height, &channels, 3);
+    bool whole = pixels && !source.overran && width == decoded->image->width &&
+                 height == decoded->image->height;
+    const char *reason = pixels ? "the file is cut short" : stbi_failure_reason();
+    if (whole)
+        memcpy(wh_image_row(decoded->image, 0), pixels,
+               (size_t)height * decoded->image->row_stride);
+    stbi_image_free(pixels);
+    return whole ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "the image is damaged: %s", reason);
+}

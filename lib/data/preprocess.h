@@ -1,0 +1,56 @@
+/* From an image of any size and format to a model's pixels. Normalising is left to the device. */
+#ifndef WH_DATA_PREPROCESS_H
+#define WH_DATA_PREPROCESS_H
+
+#include "core/memory.h"
+#include "core/tensor.h"
+
+#include <whet/image.h>
+
+/* One axis of a resize: `length` source pixels from `start` are scaled to `scaled`, and the output
+ * begins `shift` pixels into that. Whatever lies outside is filled with the mean colour. */
+typedef struct wh_span {
+    int start;
+    int length;
+    int64_t scaled;
+    int64_t shift;
+} wh_span;
+
+typedef struct wh_placement {
+    wh_span x;
+    wh_span y;
+    bool flip;
+} wh_placement;
+
+whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing);
+
+/* Checks all but `data`, and fills in the row stride and the range where they are left at 0. */
+whet_status wh_image_complete(whet_image *image);
+
+static inline int wh_channel_count(whet_pixel_format format)
+{
+    return format == WHET_PIXEL_GREY                                ? 1
+           : format == WHET_PIXEL_RGBA || format == WHET_PIXEL_BGRA ? 4
+                                                                    : 3;
+}
+
+static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, size_t images)
+{
+    return WH_SHAPE((int64_t)images, wh_channel_count(preprocessing->channels),
+                    preprocessing->height, preprocessing->width);
+}
+
+/* Where prediction looks. */
+wh_placement wh_fit(const whet_preprocessing *preprocessing, int width, int height);
+
+/* A random box with at least `least_area` of the image, and an aspect within 4/3 of the output's.
+ */
+wh_placement wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
+                            double least_area, uint64_t key);
+
+/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. */
+whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
+                        const wh_placement *placement, const whet_preprocessing *preprocessing,
+                        wh_scratch *scratch);
+
+#endif

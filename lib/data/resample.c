@@ -1,0 +1,227 @@
+/* Antialiased resizing: across, then down, with the filter widened by the reduction. 8-bit images
+ * are rounded after each direction, as in Pillow, which the pretrained models were trained with.
+ * Only the part that the output shows is computed. */
+#include "data/preprocess.h"
+
+typedef float pixel __attribute__((vector_size(4 * sizeof(float))));
+
+/* For each output along an axis, the source pixels that it draws on and their weights. */
+typedef struct axis_filter {
+    int outputs;
+    int width; /* room per output in `weights` */
+    int *first;
+    int *count; /* 0 outside the scaled image */
+    float *weights;
+    int begin; /* the source pixels that any output uses */
+    int end;
+} axis_filter;
+
+static double filter_weight(whet_filter filter, double distance)
+{
+    double x = fabs(distance);
+    if (filter == WHET_FILTER_BILINEAR)
+        return x < 1 ? 1 - x : 0;
+    /* Keys' cubic with a = -0.5. */
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+}
+
+static double widening(const wh_span *span)
+{
+    return fmax(1, span->length / (double)span->scaled);
+}
+
+static double reach(const wh_span *span, whet_filter filter)
+{
+    return (filter == WHET_FILTER_BICUBIC ? 2 : 1) * widening(span);
+}
+
+static void fill_filter(axis_filter *axis, const wh_span *span, whet_filter filter)
+{
+    double radius = reach(span, filter);
+    double narrowing = 1 / widening(span);
+    axis->begin = span->start + span->length;
+    axis->end = span->start;
+    for (int i = 0; i < axis->outputs; i++) {
+        int64_t position = i + span->shift;
+        double centre = ((double)position + 0.5) * span->length / (double)span->scaled;
+        axis->count[i] = 0;
+        axis->first[i] = 0;
+        if (position < 0 || position >= span->scaled)
+            continue;
+        int first = WH_MAX((int)floor(centre - radius + 0.5), 0);
+        int count = WH_MIN((int)floor(centre + radius + 0.5), span->length) - first;
+        float *weights = axis->weights + (ptrdiff_t)i * axis->width;
+        double sum = 0;
+        for (int tap = 0; tap < count; tap++) {
+            weights[tap] = (float)filter_weight(filter, (first + tap + 0.5 - centre) * narrowing);
+            sum += weights[tap];
+        }
+        for (int tap = 0; tap < count; tap++)
+            weights[tap] = (float)(weights[tap] / sum);
+        axis->first[i] = span->start + first;
+        axis->count[i] = count;
+        axis->begin = WH_MIN(axis->begin, axis->first[i]);
+        axis->end = WH_MAX(axis->end, axis->first[i] + count);
+    }
+}
+
+/* Takes `size` bytes from a block. With no block yet, it only measures. */
+static void *take(char *block, size_t *used, size_t size)
+{
+    size_t start = *used;
+    *used += wh_align(size);
+    return block ? block + start : NULL;
+}
+
+static void lay_out_filter(axis_filter *axis, const wh_span *span, int outputs, whet_filter filter,
+                           char *block, size_t *used)
+{
+    axis->outputs = outputs;
+    axis->width = 2 * (int)ceil(reach(span, filter)) + 2;
+    axis->first = take(block, used, (size_t)outputs * sizeof(int));
+    axis->count = take(block, used, (size_t)outputs * sizeof(int));
+    axis->weights = take(block, used, (size_t)outputs * (size_t)axis->width * sizeof(float));
+}
+
+typedef struct resizer {
+    axis_filter across;
+    axis_filter down;
+    float *samples; /* one source row, as stored */
+    pixel *source;  /* the same, in the output's channel order */
+    pixel *ring;    /* the latest down.width rows, already resized across */
+    pixel *line;
+    float *packed;
+} resizer;
+
+static size_t lay_out(resizer *work, const wh_placement *placement,
+                      const whet_preprocessing *preprocessing, char *block)
+{
+    size_t used = 0;
+    size_t line = (size_t)preprocessing->width * sizeof(pixel);
+    lay_out_filter(&work->across, &placement->x, preprocessing->width, preprocessing->filter, block,
+                   &used);
+    lay_out_filter(&work->down, &placement->y, preprocessing->height, preprocessing->filter, block,
+                   &used);
+    work->samples = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
+    work->source = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
+    work->ring = take(block, &used, (size_t)work->down.width * line);
+    work->line = take(block, &used, line);
+    work->packed = take(block, &used, line);
+    return used;
+}
+
+static bool is_blue_first(whet_pixel_format format)
+{
+    return format == WHET_PIXEL_BGR || format == WHET_PIXEL_BGRA;
+}
+
+static bool is_plain_bytes(const whet_image *image)
+{
+    return image->dtype == WHET_U8 && image->black == 0 && image->white == 255;
+}
+
+WH_VECTORISED static void round_to_bytes(pixel *pixels, int count)
+{
+    float *values = (float *)pixels;
+    for (int i = 0; i < 4 * count; i++) {
+        float clamped = values[i] < 0 ? 0 : values[i] > 255 ? 255 : values[i];
+        values[i] = floorf(clamped + 0.5F);
+    }
+}
+
+static void read_row(const resizer *work, const whet_image *image, int row,
+                     whet_pixel_format wanted)
+{
+    int64_t channels = wh_channel_count(image->format);
+    int count = work->across.end - work->across.begin;
+    wh_load_floats(work->samples, (const char *)image->data + (size_t)row * image->row_stride,
+                   image->dtype, work->across.begin * channels, 1, count * channels);
+    int green = channels > 1;
+    int first = is_blue_first(image->format) != is_blue_first(wanted) ? 2 * green : 0;
+    int last = 2 * green - first;
+    float gain = 255 / (image->white - image->black);
+    const float *sample = work->samples;
+    for (int x = 0; x < count; x++, sample += channels)
+        work->source[x] =
+            ((pixel){sample[first], sample[green], sample[last], 0} - image->black) * gain;
+    if (wanted != WHET_PIXEL_GREY)
+        return;
+    /* ITU-R 601's luma. */
+    for (int x = 0; x < count; x++)
+        work->source[x][0] =
+            0.299F * work->source[x][0] + 0.587F * work->source[x][1] + 0.114F * work->source[x][2];
+    if (is_plain_bytes(image))
+        round_to_bytes(work->source, count);
+}
+
+static pixel *ring_row(const resizer *work, int row)
+{
+    return work->ring + (ptrdiff_t)(row % work->down.width) * work->across.outputs;
+}
+
+static void resize_across(const resizer *work, pixel *out)
+{
+    const axis_filter *axis = &work->across;
+    for (int x = 0; x < axis->outputs; x++) {
+        pixel sum = {0};
+        for (int tap = 0; tap < axis->count[x]; tap++)
+            sum += work->source[axis->first[x] - axis->begin + tap] *
+                   axis->weights[x * axis->width + tap];
+        out[x] = sum;
+    }
+}
+
+WH_VECTORISED static void resize_down(const resizer *work, int y)
+{
+    float *line = (float *)work->line;
+    int count = 4 * work->across.outputs;
+    memset(line, 0, (size_t)count * sizeof *line);
+    for (int tap = 0; tap < work->down.count[y]; tap++) {
+        const float *row = (const float *)ring_row(work, work->down.first[y] + tap);
+        float weight = work->down.weights[y * work->down.width + tap];
+        for (int i = 0; i < count; i++)
+            line[i] += row[i] * weight;
+    }
+}
+
+static void write_line(const resizer *work, void *out, whet_dtype dtype, int y, bool flip,
+                       const whet_preprocessing *preprocessing)
+{
+    int width = preprocessing->width;
+    int64_t channels = wh_channel_count(preprocessing->channels);
+    for (int x = 0; x < width; x++)
+        if (work->down.count[y] == 0 || work->across.count[x] == 0)
+            work->line[x] = (pixel){(float)preprocessing->mean[0], (float)preprocessing->mean[1],
+                                    (float)preprocessing->mean[2], 0};
+    if (dtype == WHET_U8)
+        round_to_bytes(work->line, width);
+    /* Each copy runs over into the next pixel's place, which the next copy then takes. */
+    for (int x = 0; x < width; x++)
+        memcpy(work->packed + x * channels, &work->line[flip ? width - 1 - x : x], sizeof(pixel));
+    wh_store_floats(out, dtype, y * channels * width, 1, work->packed, width * channels);
+}
+
+whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
+                        const wh_placement *placement, const whet_preprocessing *preprocessing,
+                        wh_scratch *scratch)
+{
+    resizer work;
+    WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, placement, preprocessing, NULL)));
+    lay_out(&work, placement, preprocessing, scratch->data);
+    fill_filter(&work.across, &placement->x, preprocessing->filter);
+    fill_filter(&work.down, &placement->y, preprocessing->filter);
+    int next_row = work.down.begin;
+    for (int y = 0; y < preprocessing->height; y++) {
+        for (; next_row < work.down.first[y] + work.down.count[y]; next_row++) {
+            read_row(&work, image, next_row, preprocessing->channels);
+            resize_across(&work, ring_row(&work, next_row));
+            if (is_plain_bytes(image))
+                round_to_bytes(ring_row(&work, next_row), preprocessing->width);
+        }
+        resize_down(&work, y);
+        if (dtype != WHET_U8 && is_plain_bytes(image))
+            round_to_bytes(work.line, preprocessing->width);
+        write_line(&work, out, dtype, y, placement->flip, preprocessing);
+    }
+    return WHET_OK;
+}

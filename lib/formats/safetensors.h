@@ -1,0 +1,26 @@
+/* The safetensors format: a little-endian 64-bit length, a JSON header of that length, then the
+ * data. */
+#ifndef WH_FORMATS_SAFETENSORS_H
+#define WH_FORMATS_SAFETENSORS_H
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "core/tensor.h"
+
+typedef struct wh_named_blob {
+    char *name;
+    wh_blob *blob;
+} wh_named_blob;
+
+typedef WH_LIST(wh_named_blob) wh_blob_list;
+
+/* Copies the name and retains the blob. */
+whet_status wh_blob_list_add(wh_blob_list *list, const char *name, wh_blob *blob);
+wh_named_blob *wh_blob_list_find(const wh_blob_list *list, const char *name);
+void wh_blob_list_release(wh_blob_list *list);
+
+/* Appends every tensor, in the header's order. Floating-point ones become f32. */
+whet_status wh_safetensors_read(wh_blob_list *tensors, const void *bytes, size_t size);
+whet_status wh_safetensors_write(wh_output *output, const wh_blob_list *tensors);
+
+#endif

@@ -1,0 +1,86 @@
+/* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
+#include "model/model.h"
+
+static whet_status check_names(const char *const *classes, size_t count)
+{
+    WH_REQUIRE(count > 0 && count <= WH_MAX_CLASSES, "a head has from 1 to %d classes, not %zu",
+               WH_MAX_CLASSES, count);
+    json_t *seen = json_object();
+    whet_status status = WHET_OK;
+    for (size_t i = 0; status == WHET_OK && i < count; i++) {
+        if (!classes[i] || !wh_json_can_hold(classes[i]))
+            status =
+                WH_FAIL(WHET_INVALID_ARGUMENT, "the name of class %zu is NULL or not UTF-8", i);
+        else if (json_object_get(seen, classes[i]))
+            status = WH_FAIL(WHET_INVALID_ARGUMENT, "two classes are named '%s'", classes[i]);
+        else if (json_object_set_new(seen, classes[i], json_true()) != 0)
+            status = WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    }
+    json_decref(seen);
+    return status;
+}
+
+/* ImageNet has a "daisy", but nobody with a folder of daisies wants its other 999 classes. */
+static bool should_extend(const whet_model *model, const char *const *classes, size_t count)
+{
+    if (model->fine_tuned)
+        return true;
+    if (model->untrained || model->class_count == WH_IMAGENET_CLASS_COUNT)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (wh_model_find_class(model, classes[i]) < model->class_count)
+            return true;
+    return false;
+}
+
+/* Makes the adapted model. Its first `kept` classes are the old model's. */
+static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
+                               size_t count, size_t kept, uint64_t seed)
+{
+    wh_resize resizes[2];
+    size_t parts = wh_head_resizes(model->graph, count, resizes);
+    whet_model *adapted;
+    WH_TRY(wh_model_copy(&adapted, model, resizes, parts));
+    bool untrained = adapted->untrained;
+    whet_status status = wh_model_set_classes(adapted, names, count);
+    for (size_t i = 0; status == WHET_OK && i < parts; i++) {
+        const whet_value *weight = adapted->graph->weights.items[resizes[i].leaf->slot];
+        wh_blob *blob = wh_initial_blob(weight, seed);
+        if (blob)
+            memcpy(blob->data, wh_model_blob(adapted, weight)->data,
+                   kept * (wh_bytes(WHET_F32, &weight->shape) / count));
+        status = wh_model_replace(adapted, weight, blob);
+    }
+    adapted->untrained = untrained;
+    adapted->fine_tuned &= kept > 0;
+    return wh_model_finish(out, adapted, status);
+}
+
+whet_status whet_model_adapt(whet_model **out, const whet_model *model, const char *const *classes,
+                             size_t count, whet_head head, uint64_t seed)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(classes);
+    WH_REQUIRE((unsigned)head <= WHET_HEAD_EXTEND, "the choice of head %d is unknown", (int)head);
+    WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
+    WH_TRY(check_names(classes, count));
+    if (!wh_find_head(model->graph))
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "the graph's first output does not come straight from a linear or "
+                       "convolution layer, so it has no head to replace");
+    bool extend = head == WHET_HEAD_EXTEND ||
+                  (head == WHET_HEAD_AUTO && should_extend(model, classes, count));
+    size_t kept = extend ? model->class_count : 0;
+    const char **names;
+    WH_NEW(names, kept + count);
+    size_t total = 0;
+    for (; total < kept; total++)
+        names[total] = model->classes[total];
+    for (size_t i = 0; i < count; i++)
+        if (!extend || wh_model_find_class(model, classes[i]) == kept)
+            names[total++] = classes[i];
+    whet_status status = resize_head(out, model, names, total, kept, seed);
+    free(names);
+    return status;
+}

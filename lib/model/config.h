@@ -1,0 +1,33 @@
+/* config.json: reading timm's, transformers' and whet's own, and writing one that all three read.
+ */
+#ifndef WH_MODEL_CONFIG_H
+#define WH_MODEL_CONFIG_H
+
+#include "model/model.h"
+
+#define WH_FORMAT_VERSION 1
+
+/* What a config says. Its strings belong to the JSON that it was read from. */
+typedef struct wh_config {
+    const char *architecture; /* NULL: not stated */
+    bool own_graph;
+    bool from_transformers;
+    bool fine_tuned;
+    whet_task task;
+    size_t class_count;   /* 0: not stated */
+    const char **classes; /* NULL: not named. For the caller to free */
+    bool has_preprocessing;
+    whet_preprocessing preprocessing;
+} wh_config;
+
+/* `processor` is transformers' preprocessor_config.json. Either JSON may be NULL. */
+whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor);
+
+/* Each is NULL when memory ran out. The model must be a private copy. */
+json_t *wh_config_json(const whet_model *model);
+json_t *wh_processor_json(const whet_model *model);
+json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing);
+
+const char *wh_task_name(whet_task task);
+
+#endif

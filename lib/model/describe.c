@@ -1,0 +1,77 @@
+/* A model's description as JSON. */
+#include "model/config.h"
+
+#include "graph/op.h"
+
+static json_t *value_json(const char *name, const whet_value *value)
+{
+    return json_pack("{ss ss so}", "name", name, "dtype", wh_dtype_name(value->dtype), "shape",
+                     wh_json_shape(&value->shape));
+}
+
+static json_int_t parameter_count(whet_value *const *values, size_t count)
+{
+    json_int_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += values[i]->kind == WH_PARAMETER ? wh_shape_count(&values[i]->shape) : 0;
+    return total;
+}
+
+/* `sized` is the model's graph for one image of its own size. */
+static json_t *describe(const whet_model *model, const whet_graph *sized)
+{
+    const whet_graph *graph = model->graph;
+    json_t *classes = json_array();
+    json_t *inputs = json_array();
+    json_t *outputs = json_array();
+    json_t *tensors = json_array();
+    json_t *layers = json_array();
+    int failed = 0;
+    for (size_t i = 0; i < model->class_count; i++)
+        failed |= json_array_append_new(classes, json_string(model->classes[i]));
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        failed |= json_array_append_new(
+            inputs, value_json(graph->inputs.items[i]->name, graph->inputs.items[i]));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        failed |= json_array_append_new(
+            outputs, value_json(graph->outputs.items[i].name, graph->outputs.items[i].value));
+    for (size_t i = 0; i < graph->weights.count; i++) {
+        const whet_value *weight = graph->weights.items[i];
+        failed |=
+            json_array_append_new(tensors, json_pack("{ss so sb}", "name", weight->name, "shape",
+                                                     wh_json_shape(&weight->shape), "trainable",
+                                                     weight->kind == WH_PARAMETER));
+    }
+    for (size_t i = 0; i < sized->nodes.count; i++) {
+        const wh_node *node = sized->nodes.items[i];
+        failed |= json_array_append_new(
+            layers, json_pack("{ss ss so sI}", "name", node->name, "op", node->op->name, "shape",
+                              wh_json_shape(&node->out[0]->shape), "parameters",
+                              parameter_count(node->in, (size_t)node->in_count)));
+    }
+    json_t *report = json_pack(
+        "{ss? ss sI so so so so so so}", "architecture",
+        model->architecture ? model->architecture->name : NULL, "task", wh_task_name(model->task),
+        "parameters", parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
+        wh_preprocessing_json(&model->preprocessing), "classes", classes, "inputs", inputs,
+        "outputs", outputs, "tensors", tensors, "layers", layers);
+    if (!failed)
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+whet_status whet_model_describe(char **json, const whet_model *model)
+{
+    WH_CLEAR_OUT(json);
+    WH_NOT_NULL(model);
+    whet_model *copy;
+    whet_graph *sized = NULL;
+    WH_TRY(wh_model_copy(&copy, model, NULL, 0));
+    /* A graph that cannot take its own preprocessing's size is described with its sizes unknown. */
+    bool is_sized = wh_model_sized_graph(&sized, copy, 1) == WHET_OK;
+    whet_status status = wh_json_finish(json, describe(copy, is_sized ? sized : copy->graph));
+    whet_graph_free(sized);
+    whet_model_free(copy);
+    return status;
+}

@@ -1,0 +1,131 @@
+/* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
+#include "model/feed.h"
+
+void wh_feed_release(wh_feed *feed)
+{
+    free(feed->pixels.data);
+    free(feed->resampling.data);
+    free(feed->download.data);
+}
+
+whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_tensor *tensors,
+                            size_t count, bool with_data)
+{
+    const wh_value_list *inputs = &model->graph->inputs;
+    WH_REQUIRE(count == inputs->count && (tensors || count == 0),
+               "the model has %zu input(s), and %zu were given", inputs->count,
+               tensors ? count : 0);
+    for (size_t i = 0; i < count; i++) {
+        WH_TRY(wh_tensor_validate(&tensors[i], inputs->items[i]->name));
+        WH_REQUIRE(tensors[i].data || !with_data, "the data of the input '%s' is NULL",
+                   inputs->items[i]->name);
+        feed->tensors[i] = tensors[i];
+        if (!with_data)
+            feed->tensors[i].data = NULL;
+    }
+    feed->count = count;
+    feed->is_pixels = false;
+    return WHET_OK;
+}
+
+whet_status wh_feed_pixels(wh_feed *feed, const whet_model *model, const void *pixels,
+                           whet_dtype dtype, size_t count)
+{
+    const wh_value_list *inputs = &model->graph->inputs;
+    WH_REQUIRE(inputs->count == 1 && inputs->items[0]->shape.rank == 4,
+               "images need a model whose only input is [N, C, H, W]; give this one tensors");
+    wh_shape shape = wh_pixels_shape(&model->preprocessing, count);
+    feed->tensors[0] = wh_tensor_over(pixels, dtype, &shape);
+    feed->tensors[0].layout = WHET_LAYOUT_CHANNELS_LAST;
+    feed->count = 1;
+    feed->is_pixels = true;
+    return wh_tensor_validate(&feed->tensors[0], "the batch of images");
+}
+
+/* Resizing happens on the host, so an image in a GPU's memory is fetched first. */
+static whet_status fetch(wh_feed *feed, wh_executor *executor, whet_image *image, bool with_data)
+{
+    if (with_data && (image->memory == WHET_MEMORY_HOST || executor->device->info.host_memory))
+        return WHET_OK;
+    size_t row = (size_t)image->width * (size_t)wh_channel_count(image->format) *
+                 wh_dtype_size(image->dtype);
+    size_t size = (size_t)(image->height - 1) * image->row_stride + row;
+    WH_TRY(wh_scratch_reserve(&feed->download, size));
+    if (with_data)
+        WH_TRY(wh_executor_copy(executor, WH_TO_HOST, feed->download.data, image->data, size));
+    else
+        memset(feed->download.data, 0, size);
+    image->data = feed->download.data;
+    return WHET_OK;
+}
+
+static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                             whet_image image, void *pixels, bool with_data)
+{
+    WH_TRY(wh_image_complete(&image));
+    WH_REQUIRE(image.data || !with_data, "its data is NULL");
+    WH_TRY(fetch(feed, executor, &image, with_data));
+    wh_placement placement = wh_fit(&model->preprocessing, image.width, image.height);
+    return wh_resample(pixels, feed->tensors[0].dtype, &image, &placement, &model->preprocessing,
+                       &feed->resampling);
+}
+
+whet_status wh_feed_images(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                           const whet_image *images, size_t count, bool with_data)
+{
+    WH_REQUIRE(images && count > 0 && count <= WH_MAX_ELEMENTS, "a batch needs at least one image");
+    /* Bytes are a quarter of the traffic, but would lose what a deeper image holds. */
+    whet_dtype dtype = WHET_U8;
+    for (size_t i = 0; i < count; i++)
+        if (images[i].dtype != WHET_U8)
+            dtype = WHET_F32;
+    WH_TRY(wh_feed_pixels(feed, model, NULL, dtype, count));
+    wh_shape one = wh_pixels_shape(&model->preprocessing, 1);
+    size_t size = wh_bytes(dtype, &one);
+    WH_TRY(wh_scratch_reserve(&feed->pixels, count * size));
+    feed->tensors[0].data = feed->pixels.data;
+    for (size_t i = 0; i < count; i++) {
+        whet_status status = add_image(feed, model, executor, images[i],
+                                       (char *)feed->pixels.data + i * size, with_data);
+        if (status != WHET_OK)
+            return WH_FAIL(status, "image %zu: %s", i, whet_last_error());
+    }
+    return WHET_OK;
+}
+
+static whet_value *per_channel_constant(whet_graph *graph, const double *triple, int64_t channels)
+{
+    float values[] = {(float)triple[0], (float)triple[1], (float)triple[2]};
+    whet_tensor tensor = wh_tensor_over(values, WHET_F32, &WH_SHAPE(1, channels, 1, 1));
+    return whet_graph_constant(graph, &tensor);
+}
+
+static whet_value *normalise(whet_graph *graph, whet_value *pixels,
+                             const whet_preprocessing *preprocessing)
+{
+    int64_t channels = wh_channel_count(preprocessing->channels);
+    whet_value *centred =
+        WH_MAP(graph, subtract, pixels, per_channel_constant(graph, preprocessing->mean, channels));
+    return WH_MAP(graph, divide, centred,
+                  per_channel_constant(graph, preprocessing->std, channels));
+}
+
+whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_model *model,
+                           const wh_executor *executor, wh_bind_weight bind, void *user)
+{
+    if (!graph)
+        return NULL;
+    whet_value *inputs[WH_MAX_INPUTS];
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const whet_value *declared = model->graph->inputs.items[i];
+        wh_graph_set_origin(graph, declared->name);
+        inputs[i] = wh_input_like(graph, &feed->tensors[i]);
+        if (feed->is_pixels)
+            inputs[i] = normalise(graph, inputs[i], &model->preprocessing);
+        else if (declared->dtype == WHET_F32 && feed->tensors[i].dtype != WHET_F32)
+            inputs[i] = wh_convert(graph, inputs[i], WHET_F32, WHET_LAYOUT_AUTO);
+    }
+    /* The reference folds nothing, so that comparing whole programs with it tests the folding. */
+    return wh_specialise(graph, &(wh_specialisation){model->graph, inputs, bind, user,
+                                                     executor->device->info.fuses});
+}

@@ -1,0 +1,33 @@
+/* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
+#ifndef WH_MODEL_FEED_H
+#define WH_MODEL_FEED_H
+
+#include "model/model.h"
+#include "runtime/executor.h"
+
+typedef struct wh_feed {
+    whet_tensor tensors[WH_MAX_INPUTS + 1]; /* a trainer adds the targets */
+    size_t count;
+    bool is_pixels; /* the one input is in 0 to 255 units, and the program normalises it */
+    wh_scratch pixels;
+    wh_scratch resampling;
+    wh_scratch download;
+} wh_feed;
+
+void wh_feed_release(wh_feed *feed);
+
+/* Unless `with_data` is set, only the descriptions are read, and the feed stands for zeros. */
+whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_tensor *tensors,
+                            size_t count, bool with_data);
+whet_status wh_feed_images(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                           const whet_image *images, size_t count, bool with_data);
+
+/* Channels-last pixels that already have the model's size. */
+whet_status wh_feed_pixels(wh_feed *feed, const whet_model *model, const void *pixels,
+                           whet_dtype dtype, size_t count);
+
+/* Adds the feed's inputs, and the model's graph on top of them. Returns as wh_specialise does. */
+whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_model *model,
+                           const wh_executor *executor, wh_bind_weight bind, void *user);
+
+#endif

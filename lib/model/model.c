@@ -1,0 +1,340 @@
+/* Making, copying and freeing models, and access to their weights and settings. */
+#include "model/model.h"
+
+#include "core/random.h"
+#include "ops/ops.h"
+
+void whet_model_options_init(whet_model_options *options, size_t size)
+{
+    wh_sized_write(options, size, &(whet_model_options){0}, sizeof *options);
+}
+
+/* The lock is no part of a model's value, so reading a const model may take it. */
+static void lock(const whet_model *model)
+{
+    pthread_mutex_lock((pthread_mutex_t *)&model->lock);
+}
+
+static void unlock(const whet_model *model)
+{
+    pthread_mutex_unlock((pthread_mutex_t *)&model->lock);
+}
+
+const wh_node *wh_find_head(const whet_graph *graph)
+{
+    const wh_node *last = graph->outputs.count ? graph->outputs.items[0].value->producer : NULL;
+    bool is_layer = last && (last->op == &wh_op_linear || last->op == &wh_op_conv);
+    for (int i = 1; is_layer && i < last->in_count; i++)
+        is_layer = last->in[i]->kind == WH_PARAMETER;
+    return is_layer ? last : NULL;
+}
+
+size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes)
+{
+    const wh_node *head = wh_find_head(graph);
+    size_t count = head ? (size_t)head->in_count - 1 : 0;
+    for (size_t i = 0; i < count; i++) {
+        resizes[i] = (wh_resize){head->in[i + 1], head->in[i + 1]->shape};
+        resizes[i].shape.dim[0] = (int64_t)classes;
+    }
+    return count;
+}
+
+size_t wh_output_classes(const whet_graph *graph)
+{
+    return (size_t)WH_MAX(whet_value_size(graph->outputs.items[0].value, 1), 0);
+}
+
+static whet_status check_graph(const whet_graph *graph, whet_task task)
+{
+    WH_TRY(whet_graph_status(graph));
+    WH_REQUIRE((unsigned)task <= WHET_TASK_SEGMENT, "the task %d is unknown", (int)task);
+    WH_REQUIRE(graph->outputs.count > 0,
+               "the graph has no output; name one with whet_graph_output");
+    WH_REQUIRE(graph->inputs.count <= WH_MAX_INPUTS,
+               "the graph has %zu inputs, over the limit of %d", graph->inputs.count,
+               WH_MAX_INPUTS);
+    const whet_value *logits = graph->outputs.items[0].value;
+    bool fits = logits->shape.rank == (task == WHET_TASK_SEGMENT ? 4 : 2) &&
+                wh_output_classes(graph) > 0 && wh_is_float(logits->dtype);
+    WH_REQUIRE(task == WHET_TASK_NONE || fits,
+               "the first output has shape %s; this task needs logits %s with C known",
+               wh_show(&logits->shape).text, task == WHET_TASK_SEGMENT ? "[N, C, H, W]" : "[N, C]");
+    return WHET_OK;
+}
+
+/* An input of fixed size or with one channel says how images must be prepared. */
+static void suit_preprocessing(whet_model *model)
+{
+    whet_preprocessing_init(&model->preprocessing, sizeof model->preprocessing);
+    const whet_value *input = model->graph->inputs.count ? model->graph->inputs.items[0] : NULL;
+    if (!input || input->shape.rank != 4)
+        return;
+    if (input->shape.dim[1] == 1)
+        model->preprocessing.channels = WHET_PIXEL_GREY;
+    if (input->shape.dim[2] > 0 && input->shape.dim[3] > 0) {
+        model->preprocessing.height = (int)input->shape.dim[2];
+        model->preprocessing.width = (int)input->shape.dim[3];
+    }
+}
+
+whet_status wh_model_begin(whet_model **out, whet_graph *graph, whet_task task)
+{
+    whet_status status = check_graph(graph, task);
+    size_t *places =
+        status == WHET_OK ? wh_graph_allocate(graph, graph->weights.count, sizeof *places) : NULL;
+    whet_model *model = places ? wh_allocate(1, sizeof *model) : NULL;
+    *out = model;
+    if (!model) {
+        whet_graph_free(graph);
+        return status == WHET_OK ? WHET_OUT_OF_MEMORY : status;
+    }
+    atomic_init(&model->references, 1);
+    pthread_mutex_init(&model->lock, NULL);
+    model->graph = graph;
+    model->task = task;
+    model->places = places;
+    suit_preprocessing(model);
+    return WHET_OK;
+}
+
+whet_status wh_model_finish(whet_model **out, whet_model *model, whet_status status)
+{
+    *out = status == WHET_OK ? model : NULL;
+    if (status != WHET_OK)
+        whet_model_free(model);
+    return status;
+}
+
+void whet_model_free(whet_model *model)
+{
+    if (!model || atomic_fetch_sub(&model->references, 1) != 1)
+        return;
+    wh_blob_list_release(&model->tensors);
+    json_decref(model->source_config);
+    whet_graph_free(model->graph);
+    pthread_mutex_destroy(&model->lock);
+    free(model);
+}
+
+whet_status wh_model_link(whet_model *model)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        const wh_named_blob *tensor = wh_blob_list_find(&model->tensors, weight->name);
+        if (!tensor)
+            return WH_FAIL(WHET_BAD_FILE, "the tensor '%s' is missing", weight->name);
+        if (tensor->blob->dtype != WHET_F32)
+            return WH_FAIL(WHET_BAD_FILE, "the tensor '%s' is %s, and must be floating-point",
+                           weight->name, wh_dtype_name(tensor->blob->dtype));
+        if (!wh_shape_equal(&tensor->blob->shape, &weight->shape))
+            return WH_FAIL(WHET_BAD_FILE, "the tensor '%s' has shape %s, and must have %s",
+                           weight->name, wh_show(&tensor->blob->shape).text,
+                           wh_show(&weight->shape).text);
+        model->places[i] = (size_t)(tensor - model->tensors.items);
+    }
+    return WHET_OK;
+}
+
+wh_blob *wh_initial_blob(const whet_value *weight, uint64_t seed)
+{
+    wh_blob *blob = wh_blob_create(WHET_F32, &weight->shape);
+    if (!blob)
+        return NULL;
+    float *values = blob->data;
+    uint64_t key = wh_hash_text(seed, weight->name);
+    float bound =
+        1 / sqrtf((float)wh_shape_span(&weight->shape, weight->shape.rank > 1, weight->shape.rank));
+    for (int64_t i = 0, count = wh_shape_count(&weight->shape); i < count; i++) {
+        if (weight->init == WHET_INIT_HE)
+            values[i] = sqrtf(2) * bound * wh_normal(key, (uint64_t)i);
+        else if (weight->init == WHET_INIT_UNIFORM)
+            values[i] = bound * (float)(2 * wh_uniform(key, (uint64_t)i) - 1);
+        else
+            values[i] = weight->init == WHET_INIT_ONES ? 1 : 0;
+    }
+    return blob;
+}
+
+whet_status wh_model_initialise(whet_model *model, uint64_t seed)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        wh_blob *blob = wh_initial_blob(weight, seed);
+        whet_status status =
+            blob ? wh_blob_list_add(&model->tensors, weight->name, blob) : WHET_OUT_OF_MEMORY;
+        wh_blob_release(blob);
+        WH_TRY(status);
+        model->places[i] = i;
+    }
+    model->untrained = true;
+    return wh_model_set_classes(
+        model, NULL, model->task == WHET_TASK_NONE ? 0 : wh_output_classes(model->graph));
+}
+
+whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count)
+{
+    WH_REQUIRE(count <= WH_MAX_CLASSES, "%zu classes are over the limit of %d", count,
+               WH_MAX_CLASSES);
+    wh_pool *pool = &model->graph->pool;
+    const char **classes = wh_pool_allocate(pool, count, sizeof *classes);
+    for (size_t i = 0; classes && i < count; i++) {
+        char index[24];
+        snprintf(index, sizeof index, "%zu", i);
+        classes[i] = wh_pool_text(pool, names ? names[i] : index);
+        if (!classes[i])
+            return WHET_OUT_OF_MEMORY;
+    }
+    model->classes = classes;
+    model->class_count = classes ? count : 0;
+    return classes ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+size_t wh_model_find_class(const whet_model *model, const char *name)
+{
+    size_t index = 0;
+    while (index < model->class_count && strcmp(model->classes[index], name) != 0)
+        index++;
+    return index;
+}
+
+whet_status whet_model_create(whet_model **out, const whet_graph *graph, whet_task task,
+                              uint64_t seed)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(graph);
+    whet_graph *copy;
+    whet_model *model;
+    WH_TRY(wh_graph_clone(&copy, graph, NULL, 0));
+    WH_TRY(wh_model_begin(&model, copy, task));
+    return wh_model_finish(out, model, wh_model_initialise(model, seed));
+}
+
+whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_resize *resizes,
+                          size_t count)
+{
+    whet_graph *graph;
+    whet_model *copy;
+    *out = NULL;
+    WH_TRY(wh_graph_clone(&graph, model->graph, resizes, count));
+    WH_TRY(wh_model_begin(&copy, graph, model->task));
+    copy->architecture = model->architecture;
+    copy->naming = model->naming;
+    copy->fine_tuned = model->fine_tuned;
+    copy->source_config = json_incref(model->source_config);
+    memcpy(copy->places, model->places, graph->weights.count * sizeof *copy->places);
+    whet_status status = wh_model_set_classes(copy, model->classes, model->class_count);
+    lock(model);
+    atomic_store(&copy->version, atomic_load(&model->version));
+    copy->untrained = model->untrained;
+    copy->preprocessing = model->preprocessing;
+    for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
+        status = wh_blob_list_add(&copy->tensors, model->tensors.items[i].name,
+                                  model->tensors.items[i].blob);
+    unlock(model);
+    return wh_model_finish(out, copy, status);
+}
+
+whet_status wh_model_replace(whet_model *model, const whet_value *weight, wh_blob *blob)
+{
+    if (!blob)
+        return WHET_OUT_OF_MEMORY;
+    lock(model);
+    wh_blob *old = wh_model_blob(model, weight);
+    model->tensors.items[model->places[weight->slot]].blob = blob;
+    model->untrained = false;
+    atomic_fetch_add(&model->version, 1);
+    unlock(model);
+    wh_blob_release(old);
+    return WHET_OK;
+}
+
+whet_status wh_model_find_sized(const whet_model *model, const char *name, const void *values,
+                                size_t count, const whet_value **weight)
+{
+    WH_REQUIRE(name && values, "the name of a tensor, or the array for its values, is NULL");
+    *weight = wh_find_weight(model->graph, name);
+    WH_REQUIRE(*weight, "the model has no tensor '%s'; whet_model_describe lists them", name);
+    const wh_shape *shape = &(*weight)->shape;
+    WH_REQUIRE((int64_t)count == wh_shape_count(shape),
+               "'%s' has shape %s, so the count must be %lld, not %zu", name, wh_show(shape).text,
+               (long long)wh_shape_count(shape), count);
+    return WHET_OK;
+}
+
+whet_status whet_model_read(const whet_model *model, const char *name, float *values, size_t count)
+{
+    WH_NOT_NULL(model);
+    const whet_value *weight;
+    WH_TRY(wh_model_find_sized(model, name, values, count, &weight));
+    lock(model);
+    memcpy(values, wh_model_blob(model, weight)->data, count * sizeof *values);
+    unlock(model);
+    return WHET_OK;
+}
+
+whet_status whet_model_write(whet_model *model, const char *name, const float *values, size_t count)
+{
+    WH_NOT_NULL(model);
+    const whet_value *weight;
+    WH_TRY(wh_model_find_sized(model, name, values, count, &weight));
+    wh_blob *blob = wh_blob_create(WHET_F32, &weight->shape);
+    if (blob)
+        memcpy(blob->data, values, count * sizeof *values);
+    return wh_model_replace(model, weight, blob);
+}
+
+whet_task whet_model_task(const whet_model *model)
+{
+    return model ? model->task : WHET_TASK_NONE;
+}
+
+size_t whet_model_class_count(const whet_model *model)
+{
+    return model ? model->class_count : 0;
+}
+
+const char *whet_model_class_name(const whet_model *model, size_t index)
+{
+    return model && index < model->class_count ? model->classes[index] : NULL;
+}
+
+whet_status whet_model_get_preprocessing(const whet_model *model, whet_preprocessing *preprocessing)
+{
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(preprocessing);
+    WH_READ_OPTIONS(whet_preprocessing, known, preprocessing);
+    lock(model);
+    wh_sized_write(preprocessing, preprocessing->struct_size, &model->preprocessing, sizeof known);
+    unlock(model);
+    return WHET_OK;
+}
+
+whet_status whet_model_set_preprocessing(whet_model *model, const whet_preprocessing *preprocessing)
+{
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(preprocessing);
+    WH_READ_OPTIONS(whet_preprocessing, known, preprocessing);
+    WH_TRY(wh_preprocessing_validate(&known));
+    lock(model);
+    model->preprocessing = known;
+    atomic_fetch_add(&model->version, 1);
+    unlock(model);
+    return WHET_OK;
+}
+
+whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size)
+{
+    whet_preprocessing preprocessing = {.struct_size = sizeof preprocessing};
+    WH_TRY(whet_model_get_preprocessing(model, &preprocessing));
+    wh_shape image = wh_pixels_shape(&preprocessing, (size_t)batch_size);
+    wh_resize resizes[WH_MAX_INPUTS];
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const whet_value *input = model->graph->inputs.items[i];
+        resizes[i] = (wh_resize){input, input->shape};
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (input->shape.dim[axis] == WHET_UNKNOWN && (axis == 0 || input->shape.rank == 4))
+                resizes[i].shape.dim[axis] = image.dim[axis];
+    }
+    return wh_graph_clone(out, model->graph, resizes, model->graph->inputs.count);
+}

@@ -1,0 +1,210 @@
+/* Predictors and their results. */
+#include "model/predictor.h"
+
+#include "model/task.h"
+
+/* How many outputs a task can add to the graph's own. */
+enum { TASK_OUTPUTS = 3 };
+
+void whet_predictor_options_init(whet_predictor_options *options, size_t size)
+{
+    wh_sized_write(options, size, &(whet_predictor_options){0}, sizeof *options);
+}
+
+static whet_status start(whet_predictor *predictor, whet_device *device, void *stream)
+{
+    WH_NEW(predictor->result.tensors, predictor->shared->graph->outputs.count + TASK_OUTPUTS);
+    WH_TRY(wh_model_copy(&predictor->model, predictor->shared, NULL, 0));
+    return wh_executor_open(&predictor->executor, device, false, stream);
+}
+
+whet_status whet_predictor_create(whet_predictor **out, whet_model *model, whet_device *device,
+                                  const whet_predictor_options *options)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(device);
+    WH_READ_OPTIONS(whet_predictor_options, known, options);
+    WH_REQUIRE((unsigned)known.output_memory <= WHET_MEMORY_DEVICE,
+               "the output memory %d is unknown", (int)known.output_memory);
+    whet_predictor *predictor;
+    WH_NEW(predictor, 1);
+    atomic_fetch_add(&model->references, 1);
+    predictor->shared = model;
+    predictor->result.model = model;
+    predictor->output_memory = known.output_memory;
+    predictor->own_stream = !known.stream;
+    whet_status status = start(predictor, device, known.stream);
+    if (status == WHET_OK)
+        *out = predictor;
+    else
+        whet_predictor_free(predictor);
+    return status;
+}
+
+void whet_predictor_free(whet_predictor *predictor)
+{
+    if (!predictor)
+        return;
+    wh_executor_close(&predictor->executor);
+    wh_feed_release(&predictor->feed);
+    whet_model_free(predictor->model);
+    whet_model_free(predictor->shared);
+    free(predictor->result.tensors);
+    free(predictor);
+}
+
+/* Starts a call: ends the last result, and catches up with any change to the shared model. */
+static whet_status refresh(whet_predictor *predictor)
+{
+    predictor->result.graph = NULL;
+    if (atomic_load(&predictor->shared->version) == atomic_load(&predictor->model->version))
+        return WHET_OK;
+    whet_model *fresh;
+    WH_TRY(wh_model_copy(&fresh, predictor->shared, NULL, 0));
+    wh_executor_clear(&predictor->executor);
+    whet_model_free(predictor->model);
+    predictor->model = fresh;
+    return WHET_OK;
+}
+
+static whet_value *bind_constant(void *model, whet_graph *graph, const whet_value *weight)
+{
+    return wh_constant(graph, wh_model_blob(model, weight));
+}
+
+static whet_graph *build_graph(whet_predictor *predictor)
+{
+    const whet_graph *source = predictor->model->graph;
+    whet_graph *graph = wh_executor_graph(&predictor->executor);
+    whet_value **map = wh_feed_model(graph, &predictor->feed, predictor->model,
+                                     &predictor->executor, bind_constant, predictor->model);
+    if (!map)
+        return graph;
+    for (size_t i = 0; i < source->outputs.count; i++)
+        whet_graph_output(graph, source->outputs.items[i].name,
+                          map[source->outputs.items[i].value->id]);
+    wh_add_task_outputs(graph, predictor->model, map);
+    return graph;
+}
+
+whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result)
+{
+    wh_executor *executor = &predictor->executor;
+    const wh_feed *feed = &predictor->feed;
+    wh_program *program = wh_executor_find(executor, feed->is_pixels, feed->tensors, feed->count);
+    if (!program)
+        WH_TRY(wh_executor_compile(executor, build_graph(predictor), feed->is_pixels, &program));
+    WH_TRY(wh_program_feed(program, feed->tensors));
+    WH_TRY(wh_program_run(program, NULL));
+    for (size_t i = 0; i < program->graph->outputs.count; i++)
+        WH_TRY(
+            wh_program_output(program, i, predictor->output_memory, &predictor->result.tensors[i]));
+    /* Nothing could be ordered after a stream that the caller cannot see. */
+    if (predictor->output_memory == WHET_MEMORY_DEVICE && predictor->own_stream)
+        WH_TRY(wh_executor_wait(executor));
+    if (result) {
+        predictor->result.graph = program->graph;
+        *result = &predictor->result;
+    }
+    return WHET_OK;
+}
+
+/* Without a result, the run is on zeros and only prepares. */
+static whet_status run_images(whet_predictor *predictor, const whet_image *images, size_t count,
+                              const whet_result **result)
+{
+    WH_REQUIRE(predictor, "the predictor is NULL");
+    WH_TRY(refresh(predictor));
+    WH_TRY(wh_feed_images(&predictor->feed, predictor->model, &predictor->executor, images, count,
+                          result != NULL));
+    return wh_predictor_run_feed(predictor, result);
+}
+
+static whet_status run_tensors(whet_predictor *predictor, const whet_tensor *inputs, size_t count,
+                               const whet_result **result)
+{
+    WH_REQUIRE(predictor, "the predictor is NULL");
+    WH_TRY(refresh(predictor));
+    WH_TRY(wh_feed_tensors(&predictor->feed, predictor->model, inputs, count, result != NULL));
+    return wh_predictor_run_feed(predictor, result);
+}
+
+whet_status whet_predictor_run_images(whet_predictor *predictor, const whet_image *images,
+                                      size_t count, const whet_result **result)
+{
+    WH_CLEAR_OUT(result);
+    return run_images(predictor, images, count, result);
+}
+
+whet_status whet_predictor_run(whet_predictor *predictor, const whet_tensor *inputs, size_t count,
+                               const whet_result **result)
+{
+    WH_CLEAR_OUT(result);
+    return run_tensors(predictor, inputs, count, result);
+}
+
+whet_status whet_predictor_prepare_images(whet_predictor *predictor, const whet_image *images,
+                                          size_t count)
+{
+    return run_images(predictor, images, count, NULL);
+}
+
+whet_status whet_predictor_prepare(whet_predictor *predictor, const whet_tensor *inputs,
+                                   size_t count)
+{
+    return run_tensors(predictor, inputs, count, NULL);
+}
+
+const char *whet_result_name(const whet_result *result, size_t index)
+{
+    return result && result->graph && index < result->graph->outputs.count
+               ? result->graph->outputs.items[index].name
+               : NULL;
+}
+
+whet_status whet_result_get(const whet_result *result, const char *name, whet_tensor *tensor)
+{
+    WH_NOT_NULL(result);
+    WH_NOT_NULL(name);
+    WH_NOT_NULL(tensor);
+    for (size_t i = 0; whet_result_name(result, i); i++) {
+        if (strcmp(whet_result_name(result, i), name) == 0) {
+            *tensor = result->tensors[i];
+            return WHET_OK;
+        }
+    }
+    return WH_FAIL(WHET_INVALID_ARGUMENT,
+                   "the result has no output '%s'; whet_result_name lists them", name);
+}
+
+whet_status whet_result_top(const whet_result *result, size_t sample, whet_prediction *predictions,
+                            size_t k)
+{
+    WH_NOT_NULL(predictions);
+    whet_tensor scores;
+    WH_TRY(whet_result_get(result, "scores", &scores));
+    size_t classes = result->model->class_count;
+    WH_REQUIRE(scores.rank == 2 && scores.shape[1] == (int64_t)classes &&
+                   scores.dtype == WHET_F32 && scores.memory == WHET_MEMORY_HOST,
+               "ranking classes needs a classifier's scores in host memory");
+    WH_REQUIRE(sample < (size_t)scores.shape[0],
+               "the batch has %lld samples, so there is no sample %zu", (long long)scores.shape[0],
+               sample);
+    WH_REQUIRE(k >= 1 && k <= classes, "k is %zu; it must be from 1 to the model's %zu classes", k,
+               classes);
+    const float *row = (const float *)scores.data + sample * classes;
+    for (size_t i = 0; i < classes; i++) {
+        if (isnan(row[i]))
+            return WH_FAIL(WHET_DIVERGED,
+                           "the scores are not numbers: the weights or the input hold one that is "
+                           "not finite, or fp16 overflowed; try bf16 or f32");
+        size_t place = WH_MIN(i, k);
+        for (; place > 0 && row[i] > predictions[place - 1].score; place--)
+            if (place < k)
+                predictions[place] = predictions[place - 1];
+        if (place < k)
+            predictions[place] = (whet_prediction){i, result->model->classes[i], row[i]};
+    }
+    return WHET_OK;
+}

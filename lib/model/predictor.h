@@ -1,0 +1,28 @@
+/* A predictor, as evaluation, checking and timing use it. */
+#ifndef WH_MODEL_PREDICTOR_H
+#define WH_MODEL_PREDICTOR_H
+
+#include "model/feed.h"
+
+#include <whet/predictor.h>
+
+struct whet_result {
+    const whet_model *model;
+    const whet_graph *graph; /* for the outputs' names; NULL when there is no result */
+    whet_tensor *tensors;
+};
+
+struct whet_predictor {
+    whet_model *shared;
+    whet_model *model; /* a private copy, as of the shared one's version */
+    whet_memory output_memory;
+    bool own_stream;
+    wh_executor executor;
+    wh_feed feed;
+    whet_result result;
+};
+
+/* Runs what is in the predictor's feed. */
+whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result);
+
+#endif

@@ -1,0 +1,175 @@
+/* whet_bench: times the public step or prediction call on random data in the device's memory. */
+#include "core/clock.h"
+#include "model/predictor.h"
+#include "train/synthetic.h"
+#include "train/trainer.h"
+
+#include <whet/diagnose.h>
+
+enum { WARM_UP_STEPS = 2, ROUNDS = 7 };
+
+typedef struct bench {
+    whet_bench_options options;
+    whet_device *device;
+    wh_synthetic data;
+    whet_trainer *trainer;
+    whet_predictor *predictor;
+    wh_executor *executor;
+    void *memory;
+    size_t memory_size;
+    json_t *kernels;
+} bench;
+
+void whet_bench_options_init(whet_bench_options *options, size_t size)
+{
+    wh_sized_write(options, size, &(whet_bench_options){.batch_size = 1, .seconds = 3},
+                   sizeof *options);
+}
+
+static whet_status create_runner(bench *job, whet_model *model)
+{
+    if (job->options.train) {
+        whet_trainer_options options;
+        whet_trainer_options_init(&options, sizeof options);
+        options.optimizer = WHET_OPTIMIZER_SGD;
+        options.rate = 1e-3;
+        options.head_rate_factor = 1;
+        WH_TRY(whet_trainer_create(&job->trainer, model, job->device, &options));
+        job->executor = &job->trainer->executor;
+    } else {
+        WH_TRY(whet_predictor_create(
+            &job->predictor, model, job->device,
+            &(whet_predictor_options){.struct_size = sizeof(whet_predictor_options),
+                                      .output_memory = WHET_MEMORY_DEVICE}));
+        /* As on a caller's stream, calls queue up; each round waits for them at its end. */
+        job->predictor->own_stream = false;
+        job->executor = &job->predictor->executor;
+    }
+    return WHET_OK;
+}
+
+static size_t tensor_bytes(const whet_tensor *tensor)
+{
+    wh_shape shape = wh_tensor_shape(tensor);
+    return wh_bytes(tensor->dtype, &shape);
+}
+
+static whet_status move_to_device(bench *job)
+{
+    for (size_t i = 0; i < job->data.count; i++)
+        job->memory_size += wh_align(tensor_bytes(&job->data.tensors[i]));
+    WH_TRY(wh_device_allocate(job->device, job->memory_size, &job->memory));
+    char *next = job->memory;
+    for (size_t i = 0; i < job->data.count; i++) {
+        whet_tensor *tensor = &job->data.tensors[i];
+        WH_TRY(wh_executor_copy(job->executor, WH_TO_DEVICE, next, tensor->data,
+                                tensor_bytes(tensor)));
+        tensor->data = next;
+        tensor->memory = WHET_MEMORY_DEVICE;
+        if (tensor->rank == 4)
+            tensor->layout = job->device->info.layout;
+        next += wh_align(tensor_bytes(tensor));
+    }
+    return WHET_OK;
+}
+
+/* Runs some steps to their end, and gives the seconds that each took. */
+static whet_status time_steps(bench *job, int count, double *seconds)
+{
+    const whet_batch *batch = &job->data.batch;
+    const whet_result *result;
+    double start = wh_seconds();
+    for (int i = 0; i < count; i++)
+        WH_TRY(job->trainer ? whet_trainer_step(job->trainer, batch, NULL)
+                            : whet_predictor_run(job->predictor, batch->inputs, batch->input_count,
+                                                 &result));
+    WH_TRY(wh_executor_wait(job->executor));
+    *seconds = (wh_seconds() - start) / count;
+    return WHET_OK;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static whet_status time_rounds(bench *job, double *median)
+{
+    double rounds[ROUNDS];
+    WH_TRY(time_steps(job, WARM_UP_STEPS, median));
+    int steps = (int)fmin(1e5, fmax(1, job->options.seconds / ROUNDS / *median));
+    for (int i = 0; i < ROUNDS; i++)
+        WH_TRY(time_steps(job, steps, &rounds[i]));
+    qsort(rounds, ROUNDS, sizeof rounds[0], ascending);
+    *median = rounds[ROUNDS / 2];
+    return WHET_OK;
+}
+
+static whet_status time_launch(void *user, wh_executor *executor, const wh_launch *launch)
+{
+    const wh_group *group = launch->group;
+    wh_launch alone = *launch;
+    alone.lane = 0;
+    WH_TRY(wh_executor_wait(executor));
+    double start = wh_seconds();
+    WH_TRY(wh_launch_now(executor, &alone));
+    double elapsed = wh_seconds() - start;
+    size_t bytes = 0;
+    for (int i = 0; i < group->in_count + group->out_count; i++) {
+        const whet_value *buffer = wh_group_operand(group, i)->base;
+        bytes += wh_bytes(buffer->dtype, &buffer->shape);
+    }
+    char name[256];
+    wh_name_group(group, name, sizeof name);
+    json_array_append_new(user, json_pack("{ss sf sI}", "name", name, "ms", 1e3 * elapsed, "bytes",
+                                          (json_int_t)bytes));
+    return WHET_OK;
+}
+
+static whet_status measure(bench *job, whet_model *model, char **json)
+{
+    WH_TRY(wh_synthetic_fill(&job->data, model, job->options.batch_size, 0));
+    size_t used_before = atomic_load(&job->device->used_bytes);
+    atomic_store(&job->device->peak_bytes, used_before);
+    double start = wh_seconds();
+    double seconds;
+    WH_TRY(create_runner(job, model));
+    WH_TRY(move_to_device(job));
+    WH_TRY(time_steps(job, 1, &seconds));
+    double first_step = wh_seconds() - start;
+    WH_TRY(time_rounds(job, &seconds));
+    if (job->options.profile) {
+        double ignored;
+        job->kernels = json_array();
+        job->executor->observer = time_launch;
+        job->executor->observer_user = job->kernels;
+        WH_TRY(time_steps(job, 1, &ignored));
+    }
+    return wh_json_finish(
+        json,
+        json_pack("{sf sf sI sf si ss ss ss sO*}", "ms_per_step", 1e3 * seconds, "images_per_s",
+                  job->options.batch_size / seconds, "peak_bytes",
+                  (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before), "first_step_s",
+                  first_step, "batch", job->options.batch_size, "device", job->device->name,
+                  "description", job->device->info.description, "precision",
+                  wh_precision_name(job->executor->precision), "kernels", job->kernels));
+}
+
+whet_status whet_bench(char **json, whet_model *model, whet_device *device,
+                       const whet_bench_options *options)
+{
+    WH_CLEAR_OUT(json);
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(device);
+    WH_READ_OPTIONS(whet_bench_options, known, options);
+    WH_REQUIRE(known.seconds >= 0 && known.seconds <= 3600,
+               "a benchmark lasts from 0 to 3600 seconds, not %g", known.seconds);
+    bench job = {.options = known, .device = device};
+    whet_status status = measure(&job, model, json);
+    whet_trainer_free(job.trainer);
+    whet_predictor_free(job.predictor);
+    wh_device_release(device, job.memory, job.memory_size);
+    wh_pool_release(&job.data.pool);
+    json_decref(job.kernels);
+    return status;
+}

@@ -1,0 +1,86 @@
+/* Decides which weights are frozen, and lays the others out in flat buckets. */
+#include "train/trainer.h"
+
+static bool is_in_head(const whet_graph *graph, const whet_value *weight)
+{
+    const wh_node *head = wh_find_head(graph);
+    return head && (head->in[1] == weight || head->in[head->in_count - 1] == weight);
+}
+
+static bool is_named_by(const whet_graph *graph, const whet_value *weight, const char *pattern,
+                        size_t length)
+{
+    if (length == strlen("backbone") && strncmp(pattern, "backbone", length) == 0 &&
+        wh_find_head(graph))
+        return !is_in_head(graph, weight);
+    return strncmp(weight->name, pattern, length) == 0 &&
+           (weight->name[length] == '\0' || weight->name[length] == '.');
+}
+
+static whet_status freeze_named(whet_trainer *trainer, const char *list)
+{
+    const whet_graph *graph = trainer->model->graph;
+    for (const char *pattern = list + strspn(list, ", "); *pattern;
+         pattern += strspn(pattern, ", ")) {
+        size_t length = strcspn(pattern, ", ");
+        bool found = false;
+        for (size_t i = 0; i < graph->weights.count; i++) {
+            if (is_named_by(graph, graph->weights.items[i], pattern, length)) {
+                trainer->places[i].bucket = WH_FROZEN;
+                found = true;
+            }
+        }
+        WH_REQUIRE(found,
+                   "cannot freeze '%.*s': no layer or tensor has that name; use 'backbone', or "
+                   "names that 'whet info' lists",
+                   (int)length, pattern);
+        pattern += length;
+    }
+    return WHET_OK;
+}
+
+/* Statistics that moved under a frozen scale would change the layer all the same. */
+static void freeze_statistics(whet_trainer *trainer)
+{
+    const wh_node_list *nodes = &trainer->model->graph->nodes;
+    for (size_t i = 0; i < nodes->count; i++) {
+        const wh_node *node = nodes->items[i];
+        if (node->op == &wh_op_batch_norm && node->in[1]->kind == WH_PARAMETER &&
+            trainer->places[node->in[1]->slot].bucket == WH_FROZEN) {
+            trainer->places[node->in[3]->slot].bucket = WH_FROZEN;
+            trainer->places[node->in[4]->slot].bucket = WH_FROZEN;
+        }
+    }
+}
+
+static int bucket_for(const whet_trainer *trainer, const whet_value *weight)
+{
+    if (weight->kind == WH_BUFFER)
+        return WH_BUFFER_BUCKET;
+    bool decays = weight->shape.rank > 1 || trainer->options.decay_vectors;
+    return (decays ? WH_BUCKET_DECAYS : 0) |
+           (is_in_head(trainer->model->graph, weight) ? WH_BUCKET_HEAD : 0);
+}
+
+whet_status wh_place_weights(whet_trainer *trainer, const char *freeze)
+{
+    const wh_value_list *weights = &trainer->model->graph->weights;
+    WH_NEW(trainer->places, weights->count);
+    for (size_t i = 0; i < weights->count; i++)
+        trainer->places[i].bucket = bucket_for(trainer, weights->items[i]);
+    WH_TRY(freeze_named(trainer, freeze ? freeze : ""));
+    freeze_statistics(trainer);
+    size_t offset = 0;
+    for (int bucket = 0; bucket < WH_BUCKETS; bucket++) {
+        for (size_t i = 0; i < weights->count; i++) {
+            if (trainer->places[i].bucket == bucket) {
+                trainer->places[i].offset = offset;
+                offset += wh_align(wh_bytes(WHET_F32, &weights->items[i]->shape)) / sizeof(float);
+            }
+        }
+        trainer->bucket_starts[bucket + 1] = offset;
+    }
+    WH_REQUIRE(trainer->bucket_starts[WH_PARAMETER_BUCKETS] > 0,
+               "there is nothing to train: the model has no parameter that is not frozen");
+    return WHET_OK;
+}

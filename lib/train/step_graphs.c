@@ -1,0 +1,206 @@
+/* The two graphs of training. Accumulate adds a batch's gradients, times the batch's weight, to
+ * the buckets. Update divides by the total weight, and applies the result unless it is not finite.
+ * Every decision is made on the device, so the host never waits inside a step. */
+#include "model/task.h"
+#include "train/trainer.h"
+
+/* fp16's loss scale halves on an overflow, and doubles after this many steps without one. */
+enum { GROWTH_INTERVAL = 200, MAX_LOSS_SCALE = 1 << 24 };
+
+#define SCALAR(graph, trainer, field) \
+    wh_state(graph, WH_SCALAR_ADDRESS(trainer, field), &(wh_shape){0}, WHET_LAYOUT_PLAIN)
+
+typedef struct accumulation {
+    const whet_trainer *trainer;
+    whet_value *factor; /* the batch's weight over the loss scale */
+} accumulation;
+
+static bool scales_loss(const whet_trainer *trainer)
+{
+    return trainer->executor.precision == WHET_PRECISION_FP16;
+}
+
+static void add_to(whet_graph *graph, whet_value *state, whet_value *term)
+{
+    WH_MAP(graph, assign, state, WH_MAP(graph, add, state, term));
+}
+
+static whet_value *bind_weight(void *user, whet_graph *graph, const whet_value *weight)
+{
+    const whet_trainer *trainer = user;
+    wh_weight_place place = trainer->places[weight->slot];
+    if (place.bucket == WH_FROZEN)
+        return wh_constant(graph, wh_model_blob(trainer->model, weight));
+    whet_value *state = wh_state(graph, wh_plane_address(trainer, WH_PLANE_WEIGHTS, place.offset),
+                                 &weight->shape, wh_weight_layout(trainer, weight));
+    if (state) {
+        state->slot = weight->slot;
+        state->needs_gradient = weight->kind == WH_PARAMETER;
+    }
+    return state;
+}
+
+static void take_gradient(void *user, whet_graph *graph, whet_value *weight, whet_value *gradient)
+{
+    const accumulation *into = user;
+    float *address = wh_plane_address(into->trainer, WH_PLANE_GRADIENTS,
+                                      into->trainer->places[weight->slot].offset);
+    graph->keep_f32 = true;
+    add_to(graph, wh_state(graph, address, &weight->shape, weight->layout),
+           WH_MAP(graph, multiply, gradient, into->factor));
+}
+
+static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet_value *const *map,
+                            int64_t ignore_label, whet_value **weight)
+{
+    const whet_graph *source = trainer->model->graph;
+    const whet_value *own = wh_find_output(source, "loss");
+    if (!own) {
+        whet_value *targets = wh_input_like(graph, &trainer->feed.tensors[source->inputs.count]);
+        return wh_add_task_loss(graph, trainer->model->task,
+                                map[source->outputs.items[0].value->id], targets, ignore_label,
+                                weight);
+    }
+    whet_value *loss = map[own->id];
+    if (wh_shape_count(&loss->shape) != 1)
+        return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
+                             "the output \"loss\" has shape %s, and must be one number",
+                             wh_show(&loss->shape).text);
+    const whet_tensor *first = &trainer->feed.tensors[0];
+    *weight =
+        wh_number(graph, trainer->feed.count > 0 && first->rank > 0 ? (double)first->shape[0] : 1);
+    return whet_op_reshape(graph, loss, 0, NULL);
+}
+
+whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label)
+{
+    whet_graph *graph = wh_executor_graph(&trainer->executor);
+    whet_value **map = wh_feed_model(graph, &trainer->feed, trainer->model, &trainer->executor,
+                                     bind_weight, trainer);
+    if (!map)
+        return graph;
+    whet_graph_output(graph, "logits", map[trainer->model->graph->outputs.items[0].value->id]);
+    graph->origin = "loss";
+    graph->keep_f32 = true;
+    whet_value *weight = NULL;
+    whet_value *loss = add_loss(graph, trainer, map, ignore_label, &weight);
+    add_to(graph, SCALAR(graph, trainer, weight), weight);
+    add_to(graph, SCALAR(graph, trainer, loss_sum), WH_MAP(graph, multiply, loss, weight));
+    whet_value *scale =
+        scales_loss(trainer) ? SCALAR(graph, trainer, loss_scale) : wh_number(graph, 1);
+    accumulation into = {trainer, WH_MAP(graph, divide, weight, scale)};
+    wh_add_gradients(graph, loss, scale, take_gradient, &into);
+    return graph;
+}
+
+/* NULL for an empty bucket. */
+static whet_value *bucket_state(whet_graph *graph, const whet_trainer *trainer, int plane,
+                                int bucket)
+{
+    size_t start = trainer->bucket_starts[bucket];
+    int64_t count = (int64_t)(trainer->bucket_starts[bucket + 1] - start);
+    return count ? wh_state(graph, wh_plane_address(trainer, plane, start), &WH_SHAPE(count),
+                            WHET_LAYOUT_PLAIN)
+                 : NULL;
+}
+
+static void adjust_loss_scale(whet_graph *graph, const whet_trainer *trainer, whet_value *finite)
+{
+    whet_value *scale = SCALAR(graph, trainer, loss_scale);
+    whet_value *steady = SCALAR(graph, trainer, steady_steps);
+    whet_value *one = wh_number(graph, 1);
+    whet_value *run = WH_MAP(graph, multiply, WH_MAP(graph, add, steady, one), finite);
+    whet_value *early = WH_MAP(graph, less, run, wh_number(graph, GROWTH_INTERVAL));
+    whet_value *growth = WH_MAP(graph, select, early, one, wh_number(graph, 2));
+    whet_value *next = WH_MAP(graph, multiply, scale,
+                              WH_MAP(graph, select, finite, growth, wh_number(graph, 0.5)));
+    next =
+        WH_MAP(graph, minimum, WH_MAP(graph, maximum, next, one), wh_number(graph, MAX_LOSS_SCALE));
+    WH_MAP(graph, assign, scale, next);
+    WH_MAP(graph, assign, steady, WH_MAP(graph, multiply, run, early));
+}
+
+/* Records the step and clears its sums. Returns whether to apply it, and the gradients' divisor. */
+static whet_value *decide(whet_graph *graph, const whet_trainer *trainer, whet_value *squares,
+                          whet_value **divisor)
+{
+    whet_value *zero = wh_number(graph, 0);
+    whet_value *one = wh_number(graph, 1);
+    whet_value *weight = SCALAR(graph, trainer, weight);
+    whet_value *loss_sum = SCALAR(graph, trainer, loss_sum);
+    whet_value *skips = SCALAR(graph, trainer, skips);
+    whet_value *any = WH_MAP(graph, less, zero, weight);
+    *divisor = WH_MAP(graph, select, any, weight, one);
+    whet_value *norm = WH_MAP(graph, divide, WH_MAP(graph, sqrt, squares), *divisor);
+    whet_value *finite = WH_MAP(graph, is_finite, norm);
+    whet_value *apply = WH_MAP(graph, multiply, finite, any);
+
+    WH_MAP(graph, assign, SCALAR(graph, trainer, gradient_norm), norm);
+    WH_MAP(graph, assign, SCALAR(graph, trainer, last_loss),
+           WH_MAP(graph, divide, loss_sum, *divisor));
+    WH_MAP(graph, assign, skips,
+           WH_MAP(graph, select, finite, zero, WH_MAP(graph, add, skips, one)));
+    add_to(graph, SCALAR(graph, trainer, period_weight),
+           WH_MAP(graph, select, apply, weight, zero));
+    add_to(graph, SCALAR(graph, trainer, period_loss_sum),
+           WH_MAP(graph, select, apply, loss_sum, zero));
+    WH_MAP(graph, assign, weight, zero);
+    WH_MAP(graph, assign, loss_sum, zero);
+    if (scales_loss(trainer))
+        adjust_loss_scale(graph, trainer, finite);
+    return apply;
+}
+
+static void update_bucket(whet_graph *graph, const whet_trainer *trainer, int bucket,
+                          wh_update update)
+{
+    const whet_trainer_options *options = &trainer->options;
+    update.weights = bucket_state(graph, trainer, WH_PLANE_WEIGHTS, bucket);
+    update.moments[0] = bucket_state(graph, trainer, WH_PLANE_MOMENTS, bucket);
+    update.weight_decay = bucket & WH_BUCKET_DECAYS ? options->weight_decay : 0;
+    if (bucket & WH_BUCKET_HEAD)
+        update.rate =
+            WH_MAP(graph, multiply, update.rate, wh_number(graph, options->head_rate_factor));
+    if (options->optimizer == WHET_OPTIMIZER_SGD) {
+        wh_sgd_update(graph, &update);
+    } else {
+        update.moments[1] = bucket_state(graph, trainer, WH_PLANE_MOMENTS + 1, bucket);
+        wh_adamw_update(graph, &update);
+    }
+}
+
+whet_graph *wh_update_graph(whet_trainer *trainer)
+{
+    whet_graph *graph = wh_executor_graph(&trainer->executor);
+    if (!graph)
+        return NULL;
+    graph->origin = "update";
+    graph->keep_f32 = true;
+    whet_value *gradients[WH_PARAMETER_BUCKETS];
+    whet_value *squares = wh_number(graph, 0);
+    for (int bucket = 0; bucket < WH_PARAMETER_BUCKETS; bucket++) {
+        gradients[bucket] = bucket_state(graph, trainer, WH_PLANE_GRADIENTS, bucket);
+        if (gradients[bucket])
+            squares = WH_MAP(
+                graph, add, squares,
+                wh_sum_to(graph, WH_MAP(graph, multiply, gradients[bucket], gradients[bucket]),
+                          &(wh_shape){0}));
+    }
+    whet_value *divisor;
+    whet_value *steps = SCALAR(graph, trainer, steps);
+    wh_update update = {.momentum = trainer->options.momentum,
+                        .beta2 = trainer->options.beta2,
+                        .epsilon = trainer->options.epsilon};
+    update.apply = decide(graph, trainer, squares, &divisor);
+    update.rate = SCALAR(graph, trainer, rate);
+    update.step = WH_MAP(graph, add, steps, wh_number(graph, 1));
+    add_to(graph, steps, update.apply);
+    for (int bucket = 0; bucket < WH_PARAMETER_BUCKETS; bucket++) {
+        if (!gradients[bucket])
+            continue;
+        update.gradient = WH_MAP(graph, divide, gradients[bucket], divisor);
+        update_bucket(graph, trainer, bucket, update);
+        WH_MAP(graph, assign, gradients[bucket], wh_number(graph, 0));
+    }
+    return graph;
+}

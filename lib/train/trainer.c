@@ -1,0 +1,335 @@
+/* The trainer's public functions: setting it up, stepping, and moving weights in and out. */
+#include "train/trainer.h"
+
+#include "core/random.h"
+#include "model/task.h"
+
+enum { UPDATE_TAG = 0 };
+
+/* By whet_optimizer. They suit fine-tuning at a batch size of 32. */
+static const struct {
+    double rate;
+    double weight_decay;
+} optimizer_defaults[] = {{5e-4, 0.05}, {0.02, 1e-4}};
+
+void whet_trainer_options_init(whet_trainer_options *options, size_t size)
+{
+    whet_trainer_options defaults = {.rate = -1,
+                                     .head_rate_factor = 10,
+                                     .weight_decay = -1,
+                                     .momentum = 0.9,
+                                     .beta2 = 0.999,
+                                     .epsilon = 1e-8,
+                                     .loss_scale = 1024};
+    wh_sized_write(options, size, &defaults, sizeof defaults);
+}
+
+void whet_batch_init(whet_batch *batch, size_t size)
+{
+    wh_sized_write(batch, size, &(whet_batch){.ignore_label = -1}, sizeof *batch);
+}
+
+void whet_step_init(whet_step *step, size_t size)
+{
+    wh_sized_write(step, size, &(whet_step){0}, sizeof *step);
+}
+
+static whet_status settle_options(whet_trainer_options *options)
+{
+    WH_REQUIRE((size_t)options->optimizer < WH_COUNT(optimizer_defaults),
+               "the optimizer %d is unknown", (int)options->optimizer);
+    if (options->rate < 0)
+        options->rate = optimizer_defaults[options->optimizer].rate;
+    if (options->weight_decay < 0)
+        options->weight_decay = optimizer_defaults[options->optimizer].weight_decay;
+    WH_REQUIRE(
+        isfinite(options->rate + options->weight_decay + options->head_rate_factor) &&
+            options->head_rate_factor >= 0,
+        "the rate (%g), weight decay (%g) and head rate factor (%g) must be finite and at least 0",
+        options->rate, options->weight_decay, options->head_rate_factor);
+    WH_REQUIRE(options->momentum >= 0 && options->momentum < 1 && options->beta2 >= 0 &&
+                   options->beta2 < 1,
+               "momentum (%g) and beta2 (%g) must be at least 0 and below 1", options->momentum,
+               options->beta2);
+    WH_REQUIRE(options->epsilon >= 1e-30 && options->epsilon <= 1,
+               "epsilon is %g; it must be from 1e-30 to 1", options->epsilon);
+    WH_REQUIRE(options->loss_scale >= 1 && options->loss_scale <= 0x1p24,
+               "the loss scale is %g; it must be from 1 to 2^24", options->loss_scale);
+    return WHET_OK;
+}
+
+static whet_status upload_weight(whet_trainer *trainer, const whet_value *weight,
+                                 const float *plain)
+{
+    size_t size = wh_bytes(WHET_F32, &weight->shape);
+    int64_t strides[WHET_MAX_RANK];
+    wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
+    float *ordered = wh_allocate_aligned(size);
+    if (!ordered)
+        return WHET_OUT_OF_MEMORY;
+    wh_scatter(ordered, WHET_F32, &weight->shape, strides, plain);
+    whet_status status = wh_executor_copy(
+        &trainer->executor, WH_TO_DEVICE,
+        wh_plane_address(trainer, WH_PLANE_WEIGHTS, trainer->places[weight->slot].offset), ordered,
+        size);
+    free(ordered);
+    return status;
+}
+
+static whet_status download(whet_trainer *trainer, wh_plane plane, const whet_value *weight,
+                            float *plain)
+{
+    int64_t strides[WHET_MAX_RANK];
+    wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
+    return wh_executor_read(&trainer->executor, plain,
+                            wh_plane_address(trainer, plane, trainer->places[weight->slot].offset),
+                            WHET_F32, &weight->shape, strides);
+}
+
+static bool is_frozen(const whet_trainer *trainer, const whet_value *weight)
+{
+    return trainer->places[weight->slot].bucket == WH_FROZEN;
+}
+
+static whet_status start(whet_trainer *trainer, const whet_model *model, whet_device *device,
+                         const char *freeze)
+{
+    wh_executor *executor = &trainer->executor;
+    WH_TRY(wh_model_copy(&trainer->model, model, NULL, 0));
+    WH_TRY(wh_place_weights(trainer, freeze));
+    WH_TRY(wh_executor_open(executor, device, true, trainer->options.stream));
+    size_t planes = WH_PLANE_MOMENTS + (trainer->options.optimizer == WHET_OPTIMIZER_SGD ? 1 : 2);
+    trainer->state_size =
+        wh_align(sizeof(wh_scalars)) + planes * trainer->bucket_starts[WH_BUCKETS] * sizeof(float);
+    WH_TRY(wh_device_allocate(device, trainer->state_size, &trainer->state));
+    WH_TRY(wh_executor_fill(executor, trainer->state, 0, trainer->state_size));
+    wh_scalars scalars = {.rate = (float)trainer->options.rate,
+                          .loss_scale = (float)trainer->options.loss_scale};
+    WH_TRY(wh_executor_copy(executor, WH_TO_DEVICE, trainer->state, &scalars, sizeof scalars));
+    const wh_value_list *weights = &trainer->model->graph->weights;
+    for (size_t i = 0; i < weights->count; i++)
+        if (!is_frozen(trainer, weights->items[i]))
+            WH_TRY(upload_weight(trainer, weights->items[i],
+                                 wh_model_blob(trainer->model, weights->items[i])->data));
+    return WHET_OK;
+}
+
+whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whet_device *device,
+                                const whet_trainer_options *options)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(device);
+    WH_READ_OPTIONS(whet_trainer_options, known, options);
+    WH_TRY(settle_options(&known));
+    whet_trainer *trainer;
+    WH_NEW(trainer, 1);
+    trainer->options = known;
+    trainer->options.freeze = NULL;
+    whet_status status = start(trainer, model, device, known.freeze);
+    if (status == WHET_OK)
+        *out = trainer;
+    else
+        whet_trainer_free(trainer);
+    return status;
+}
+
+void whet_trainer_free(whet_trainer *trainer)
+{
+    if (!trainer)
+        return;
+    if (trainer->state) {
+        wh_executor_clear(&trainer->executor);
+        wh_device_release(trainer->executor.device, trainer->state, trainer->state_size);
+    }
+    wh_executor_close(&trainer->executor);
+    wh_feed_release(&trainer->feed);
+    whet_model_free(trainer->model);
+    free(trainer->places);
+    free(trainer);
+}
+
+static whet_status find_update(whet_trainer *trainer, wh_program **update)
+{
+    *update = wh_executor_find(&trainer->executor, UPDATE_TAG, NULL, 0);
+    if (*update)
+        return WHET_OK;
+    whet_status status =
+        wh_executor_compile(&trainer->executor, wh_update_graph(trainer), UPDATE_TAG, update);
+    if (status != WHET_OK)
+        trainer->latest = NULL;
+    return status;
+}
+
+whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
+                                int64_t ignore_label, bool update)
+{
+    wh_feed *feed = &trainer->feed;
+    trainer->latest = NULL;
+    if (wh_find_output(trainer->model->graph, "loss")) {
+        WH_REQUIRE(!targets, "the graph has its own loss, so targets go among its inputs");
+    } else {
+        WH_TRY(wh_check_targets(trainer->model, targets, ignore_label));
+        feed->tensors[feed->count++] = *targets;
+    }
+    /* Finding a program makes it the most recent, so compiling the second cannot evict the first.
+     */
+    wh_program *then = NULL;
+    if (update)
+        WH_TRY(find_update(trainer, &then));
+    uint64_t tag = wh_mix(feed->is_pixels, (uint64_t)ignore_label) | 1;
+    wh_program *program = wh_executor_find(&trainer->executor, tag, feed->tensors, feed->count);
+    if (!program)
+        WH_TRY(wh_executor_compile(&trainer->executor, wh_accumulate_graph(trainer, ignore_label),
+                                   tag, &program));
+    WH_TRY(wh_program_feed(program, feed->tensors));
+    WH_TRY(wh_program_run(program, then));
+    trainer->latest = program;
+    return WHET_OK;
+}
+
+whet_status wh_trainer_scalars(whet_trainer *trainer, wh_scalars *scalars)
+{
+    return wh_executor_copy(&trainer->executor, WH_TO_HOST, scalars, trainer->state,
+                            sizeof *scalars);
+}
+
+whet_status wh_trainer_start_period(whet_trainer *trainer)
+{
+    WH_TRY(wh_executor_fill(&trainer->executor, WH_SCALAR_ADDRESS(trainer, period_weight), 0,
+                            sizeof(float)));
+    return wh_executor_fill(&trainer->executor, WH_SCALAR_ADDRESS(trainer, period_loss_sum), 0,
+                            sizeof(float));
+}
+
+static whet_status report_step(whet_trainer *trainer, whet_step *step)
+{
+    if (!step)
+        return WHET_OK;
+    wh_scalars now;
+    WH_TRY(wh_trainer_scalars(trainer, &now));
+    whet_step known = {
+        .loss = now.weight > 0 ? now.loss_sum / now.weight : now.last_loss,
+        .gradient_norm = now.gradient_norm,
+        .loss_scale = trainer->executor.precision == WHET_PRECISION_FP16 ? now.loss_scale : 1,
+        .skipped = now.skips > 0,
+    };
+    wh_sized_write(step, step->struct_size, &known, sizeof known);
+    return WHET_OK;
+}
+
+static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, whet_step *step,
+                             bool update)
+{
+    WH_REQUIRE(trainer && callers, "the trainer or the batch is NULL");
+    WH_READ_OPTIONS(whet_batch, batch, callers);
+    WH_READ_OPTIONS(whet_step, checked, step);
+    WH_REQUIRE(!(batch.images && batch.inputs), "a batch has images or input tensors, not both");
+    if (batch.images)
+        WH_TRY(wh_feed_images(&trainer->feed, trainer->model, &trainer->executor, batch.images,
+                              batch.image_count, true));
+    else
+        WH_TRY(
+            wh_feed_tensors(&trainer->feed, trainer->model, batch.inputs, batch.input_count, true));
+    WH_TRY(wh_trainer_run_feed(trainer, batch.targets, batch.ignore_label, update));
+    return report_step(trainer, step);
+}
+
+whet_status whet_trainer_step(whet_trainer *trainer, const whet_batch *batch, whet_step *step)
+{
+    return run_batch(trainer, batch, step, true);
+}
+
+whet_status whet_trainer_accumulate(whet_trainer *trainer, const whet_batch *batch, whet_step *step)
+{
+    return run_batch(trainer, batch, step, false);
+}
+
+whet_status whet_trainer_update(whet_trainer *trainer, whet_step *step)
+{
+    WH_NOT_NULL(trainer);
+    WH_READ_OPTIONS(whet_step, checked, step);
+    wh_program *update;
+    WH_TRY(find_update(trainer, &update));
+    WH_TRY(wh_program_run(update, NULL));
+    return report_step(trainer, step);
+}
+
+whet_status whet_trainer_set_rate(whet_trainer *trainer, double rate)
+{
+    WH_NOT_NULL(trainer);
+    WH_REQUIRE(rate >= 0 && isfinite(rate), "the rate is %g; it must be finite and at least 0",
+               rate);
+    float narrow = (float)rate;
+    return wh_executor_copy(&trainer->executor, WH_TO_DEVICE, WH_SCALAR_ADDRESS(trainer, rate),
+                            &narrow, sizeof narrow);
+}
+
+whet_status whet_trainer_logits(whet_trainer *trainer, whet_tensor *logits)
+{
+    WH_NOT_NULL(trainer);
+    WH_NOT_NULL(logits);
+    WH_REQUIRE(trainer->latest, "there are no logits until a batch has run");
+    return wh_program_output(trainer->latest, 0, WHET_MEMORY_HOST, logits);
+}
+
+whet_status whet_trainer_read(whet_trainer *trainer, const char *name, float *values, size_t count)
+{
+    WH_NOT_NULL(trainer);
+    const whet_value *weight;
+    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
+    return is_frozen(trainer, weight) ? whet_model_read(trainer->model, name, values, count)
+                                      : download(trainer, WH_PLANE_WEIGHTS, weight, values);
+}
+
+whet_status whet_trainer_write(whet_trainer *trainer, const char *name, const float *values,
+                               size_t count)
+{
+    WH_NOT_NULL(trainer);
+    const whet_value *weight;
+    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
+    if (!is_frozen(trainer, weight))
+        return upload_weight(trainer, weight, values);
+    /* Programs hold frozen weights as folded constants. */
+    trainer->latest = NULL;
+    wh_executor_clear(&trainer->executor);
+    return whet_model_write(trainer->model, name, values, count);
+}
+
+whet_status whet_trainer_read_gradient(whet_trainer *trainer, const char *name, float *values,
+                                       size_t count)
+{
+    WH_NOT_NULL(trainer);
+    const whet_value *weight;
+    wh_scalars now;
+    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
+    WH_REQUIRE(weight->kind == WH_PARAMETER && !is_frozen(trainer, weight),
+               "'%s' is frozen or a buffer, so it has no gradient", name);
+    WH_TRY(wh_trainer_scalars(trainer, &now));
+    WH_TRY(download(trainer, WH_PLANE_GRADIENTS, weight, values));
+    for (size_t i = 0; i < count && now.weight > 0; i++)
+        values[i] /= now.weight;
+    return WHET_OK;
+}
+
+static whet_status fetch_weights(whet_trainer *trainer, whet_model *model)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        if (is_frozen(trainer, weight))
+            continue;
+        WH_TRY(wh_model_replace(model, weight, wh_blob_create(WHET_F32, &weight->shape)));
+        WH_TRY(download(trainer, WH_PLANE_WEIGHTS, weight, wh_model_blob(model, weight)->data));
+    }
+    model->fine_tuned = true;
+    return WHET_OK;
+}
+
+whet_status whet_trainer_snapshot(whet_model **out, whet_trainer *trainer)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(trainer);
+    whet_model *model;
+    WH_TRY(wh_model_copy(&model, trainer->model, NULL, 0));
+    return wh_model_finish(out, model, fetch_weights(trainer, model));
+}

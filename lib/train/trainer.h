@@ -1,0 +1,84 @@
+/* A trainer: its state on the device, and the two programs that change it. */
+#ifndef WH_TRAIN_TRAINER_H
+#define WH_TRAIN_TRAINER_H
+
+#include "model/feed.h"
+
+#include <whet/trainer.h>
+
+/* The numbers that a step reads and writes on the device. Counts in f32 are exact to 2^24. */
+typedef struct wh_scalars {
+    float rate;
+    float loss_scale;
+    float steps;        /* updates that were applied */
+    float steady_steps; /* since the loss scale last changed */
+    float skips;        /* updates skipped in a row */
+    float weight;       /* of what has been accumulated since the last update */
+    float loss_sum;
+    float last_loss;
+    float gradient_norm;
+    float period_weight; /* over the applied updates since wh_trainer_start_period */
+    float period_loss_sum;
+} wh_scalars;
+
+/* Parameters that the optimizer treats alike lie together, so that one kernel updates them all. */
+enum {
+    WH_BUCKET_DECAYS = 1,
+    WH_BUCKET_HEAD = 2,
+    WH_PARAMETER_BUCKETS = 4,
+    WH_BUFFER_BUCKET = 4,
+    WH_BUCKETS = 5,
+    WH_FROZEN = -1
+};
+
+/* The device holds these arrays one after another. Each has a place for every bucket. */
+typedef enum wh_plane { WH_PLANE_WEIGHTS, WH_PLANE_GRADIENTS, WH_PLANE_MOMENTS } wh_plane;
+
+typedef struct wh_weight_place {
+    int bucket;
+    size_t offset; /* floats into each plane */
+} wh_weight_place;
+
+struct whet_trainer {
+    whet_model *model;            /* a private copy. Only its frozen weights are current */
+    whet_trainer_options options; /* with the defaults worked out, and no `freeze` */
+    wh_executor executor;
+    wh_feed feed;
+    wh_weight_place *places; /* by slot */
+    size_t bucket_starts[WH_BUCKETS + 1];
+    void *state; /* wh_scalars, then the planes */
+    size_t state_size;
+    wh_program *latest; /* the accumulate program that ran last, or NULL */
+};
+
+/* In buckets.c: decides what is frozen, and fills `places` and `bucket_starts`. */
+whet_status wh_place_weights(whet_trainer *trainer, const char *freeze);
+
+/* Planes past WH_PLANE_MOMENTS are the optimizer's further moments. */
+static inline float *wh_plane_address(const whet_trainer *trainer, int plane, size_t offset)
+{
+    return (float *)trainer->state + wh_align(sizeof(wh_scalars)) / sizeof(float) +
+           (size_t)plane * trainer->bucket_starts[WH_BUCKETS] + offset;
+}
+
+/* Convolution weights are kept in the device's layout, so that no step transposes them. */
+static inline whet_layout wh_weight_layout(const whet_trainer *trainer, const whet_value *weight)
+{
+    return weight->shape.rank == 4 ? trainer->executor.device->info.layout : WHET_LAYOUT_PLAIN;
+}
+
+#define WH_SCALAR_ADDRESS(trainer, field) (&((wh_scalars *)(trainer)->state)->field)
+
+/* In step_graphs.c. The accumulate graph is for what is in the trainer's feed. */
+whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label);
+whet_graph *wh_update_graph(whet_trainer *trainer);
+
+/* Adds the targets to the feed and accumulates it; then updates too, if asked. */
+whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
+                                int64_t ignore_label, bool update);
+
+/* Waits for the device. */
+whet_status wh_trainer_scalars(whet_trainer *trainer, wh_scalars *scalars);
+whet_status wh_trainer_start_period(whet_trainer *trainer);
+
+#endif

@@ -1,0 +1,165 @@
+/* What the C tests share. */
+#include "support.h"
+
+#include "core/file.h"
+#include "core/random.h"
+#include "layers.h"
+
+#include <ftw.h>
+
+static char scratch[] = "/tmp/whet-test-XXXXXX";
+
+void fail_at(const char *file, int line, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vprint_error(format, arguments);
+    va_end(arguments);
+    print_error("\n");
+    _fail(file, line);
+    abort();
+}
+
+void expect_failure(whet_status got, whet_status expected, const char *text, const char *file,
+                    int line)
+{
+    if (got != expected || !strstr(whet_last_error(), text))
+        fail_at(file, line, "expected %s with \"%s\", and got %s with \"%s\"",
+                whet_status_name(expected), text, whet_status_name(got),
+                got == WHET_OK ? "" : whet_last_error());
+}
+
+whet_device_options test_device_options(void)
+{
+    whet_device_options options;
+    whet_device_options_init(&options, sizeof options);
+    options.threads = 2;
+    options.cache_directory = getenv("WHET_TEST_CACHE") ? getenv("WHET_TEST_CACHE") : "";
+    options.module_directory = getenv("WHET_MODULE_DIR");
+    return options;
+}
+
+whet_device *open_or_skip(const char *name, whet_precision precision, whet_layout layout)
+{
+    whet_device_options options = test_device_options();
+    options.precision = precision;
+    options.layout = layout;
+    whet_device *device;
+    whet_status status = whet_device_open(&device, name, &options);
+    if (status == WHET_UNSUPPORTED && !(strcmp(name, "cuda") == 0 && getenv("WHET_REQUIRE_GPU"))) {
+        print_message("skipped: %s\n", whet_last_error());
+        skip();
+    }
+    OK(status);
+    return device;
+}
+
+path data_path(const char *relative)
+{
+    path found;
+    const char *root = getenv("WHET_TEST_DATA");
+    snprintf(found.text, sizeof found.text, "%s/%s", root ? root : "../shared/data", relative);
+    if (wh_is_file(found.text) || wh_is_directory(found.text))
+        return found;
+    if (getenv("CI"))
+        FAIL("%s is missing", found.text);
+    print_message("skipped: %s is missing; set WHET_TEST_DATA\n", found.text);
+    skip();
+    return found;
+}
+
+path scratch_path(const char *format, ...)
+{
+    path made;
+    size_t used = (size_t)snprintf(made.text, sizeof made.text, "%s/", scratch);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.text + used, sizeof made.text - used, format, arguments);
+    va_end(arguments);
+    char *slash = strrchr(made.text, '/');
+    *slash = '\0';
+    OK(wh_make_directories(made.text));
+    *slash = '/';
+    return made;
+}
+
+void write_file(const char *name, const void *bytes, size_t size)
+{
+    FILE *stream = fopen(name, "wb");
+    CHECK(stream && fwrite(bytes, 1, size, stream) == size && fclose(stream) == 0);
+}
+
+void write_image(const char *name, int width, int height, const uint8_t *rgb, uint64_t seed)
+{
+    FILE *stream = fopen(name, "wb");
+    CHECK(stream);
+    fprintf(stream, "P6 %d %d 255\n", width, height);
+    for (int i = 0; i < 3 * width * height; i++)
+        putc(rgb[i % 3] ^ (int)(wh_mix(seed, (uint64_t)i) % 32), stream);
+    CHECK(fclose(stream) == 0);
+}
+
+float *random_floats(size_t count, uint64_t seed)
+{
+    float *values = calloc(count, sizeof *values);
+    CHECK(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = wh_normal(seed, i);
+    return values;
+}
+
+json_t *parse_report(char *text)
+{
+    json_t *report = json_loads(text, 0, NULL);
+    CHECK(report);
+    whet_text_free(text);
+    return report;
+}
+
+whet_graph *small_graph(int64_t classes)
+{
+    whet_graph *graph;
+    whet_window pool;
+    OK(whet_graph_create(&graph));
+    whet_window_init(&pool, sizeof pool, 2, 2, 0);
+    whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
+                                     (int64_t[]){WHET_UNKNOWN, 3, WHET_UNKNOWN, WHET_UNKNOWN});
+    x = whet_op_relu(
+        graph, wh_norm_layer(graph, "stem.norm", wh_conv_layer(graph, "stem.conv", x, 16, 3, 1)));
+    x = whet_op_max_pool(graph, x, &pool);
+    whet_value *y =
+        wh_norm_layer(graph, "block.norm", wh_conv_layer(graph, "block.conv", x, 16, 3, 1));
+    x = whet_op_mean(graph, whet_op_relu(graph, whet_op_add(graph, y, x)), 2, (int[]){2, 3}, false);
+    whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, classes));
+    return graph;
+}
+
+whet_model *small_model(int64_t classes)
+{
+    whet_graph *graph = small_graph(classes);
+    whet_model *model;
+    whet_preprocessing preprocessing;
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 1));
+    whet_graph_free(graph);
+    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
+    preprocessing.width = 16;
+    preprocessing.height = 16;
+    OK(whet_model_set_preprocessing(model, &preprocessing));
+    return model;
+}
+
+static int remove_entry(const char *name, const struct stat *about, int kind, struct FTW *walk)
+{
+    return remove(name);
+}
+
+int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
+{
+    if (!mkdtemp(scratch))
+        return 1;
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    int failed = _cmocka_run_group_tests(argv[0], tests, count, NULL, NULL);
+    nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return failed != 0;
+}

@@ -1,0 +1,78 @@
+/* What the C tests share. */
+#ifndef WH_TESTS_SUPPORT_H
+#define WH_TESTS_SUPPORT_H
+
+/* cmocka needs these before it. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "core/json.h"
+#include "core/tensor.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <whet/whet.h>
+
+/* Like cmocka's assertions, but known to the compiler and the analyser not to come back. */
+_Noreturn void fail_at(const char *file, int line, const char *format, ...) WH_PRINTF(3, 4);
+#define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
+#define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
+#define OK(call) ((call) == WHET_OK ? (void)0 : FAIL("%s: %s", #call, whet_last_error()))
+
+/* The call must give this status, with a message that holds `text`. */
+#define FAILS(call, status, text) expect_failure(call, status, text, __FILE__, __LINE__)
+void expect_failure(whet_status got, whet_status expected, const char *text, const char *file,
+                    int line);
+
+/* Skips the test, saying why, where the machine has no such device or precision. */
+whet_device *open_or_skip(const char *name, whet_precision precision, whet_layout layout);
+whet_device_options test_device_options(void);
+
+/* For tests that run once per backend: cmocka's state is the device's name. */
+#define ON_DEVICE(test, device) \
+    { \
+#test " on " device, test, NULL, NULL, (void *)(device) \
+    }
+#define ON_CPU_AND_CUDA(test) ON_DEVICE(test, "cpu"), ON_DEVICE(test, "cuda")
+
+typedef struct path {
+    char text[PATH_MAX];
+} path;
+
+/* A file of the shared test data. Where that is absent the test is skipped, or in CI fails. */
+path data_path(const char *relative);
+
+/* A path in a directory that is removed when the tests end. Missing parents are made. */
+path scratch_path(const char *format, ...) WH_PRINTF(1, 2);
+
+void write_file(const char *name, const void *bytes, size_t size);
+
+/* A binary PPM of one colour with a little noise. */
+void write_image(const char *name, int width, int height, const uint8_t *rgb, uint64_t seed);
+
+/* Normal noise, for the caller to free. */
+float *random_floats(size_t count, uint64_t seed);
+
+/* Parses and frees a report's text. */
+json_t *parse_report(char *text);
+
+/* Conv, BatchNorm, ReLU, max pool, a residual block, mean and "fc", for images of 16x16. */
+whet_graph *small_graph(int64_t classes);
+whet_model *small_model(int64_t classes);
+
+/* Runs the tests, or those whose names match argv[1], and removes the scratch directory. */
+int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
+
+#define TEST_MAIN(...) \
+    int main(int argc, char **argv) \
+    { \
+        const struct CMUnitTest tests[] = {__VA_ARGS__}; \
+        return run_selected(tests, WH_COUNT(tests), argc, argv); \
+    }
+
+#endif

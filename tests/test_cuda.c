@@ -1,0 +1,188 @@
+/* What is particular to the CUDA module. The first test needs no GPU. */
+#include "backend_cuda/region_source.h"
+#include "core/file.h"
+#include "operator_cases.h"
+#include "runtime/executor.h"
+
+#include <cuda_runtime_api.h>
+#include <dirent.h>
+
+static whet_status compile_for_turing_and_hopper(void *seen, wh_executor *executor,
+                                                 const wh_launch *launch)
+{
+    const wh_group *group = launch->group;
+    char *definitions =
+        group->region ? wh_region_definitions(group->region, wh_choose_region_form(group)) : NULL;
+    if (definitions && !json_object_get(seen, definitions)) {
+        void *image;
+        size_t size;
+        json_object_set_new(seen, definitions, json_true());
+        OK(wh_compile_region(definitions, json_object_size(seen) % 2 ? 75 : 90, &image, &size));
+        CHECK(size > 4 && memcmp(image, "\177ELF", 4) == 0);
+        free(image);
+    }
+    free(definitions);
+    return wh_launch_now(executor, launch);
+}
+
+/* The CPU backend fuses the same regions, so its programs supply them. */
+static void every_formula_type_and_reduction_compiles(void **state)
+{
+    static const whet_dtype types[] = {WHET_F32, WHET_F16, WHET_BF16, WHET_U8, WHET_I64};
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    json_t *seen = json_object();
+    for (size_t i = 0; i < WH_COUNT(types); i++) {
+        wh_executor executor = {0};
+        wh_program *program;
+        OK(wh_executor_open(&executor, device, true, NULL));
+        executor.observer = compile_for_turing_and_hopper;
+        executor.observer_user = seen;
+        whet_tensor x = wh_tensor_over(NULL, types[i], &WH_SHAPE(2, 16, 4, 4));
+        x.layout = i % 2 ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN;
+        whet_graph *graph = wh_executor_graph(&executor);
+        whet_value *input = wh_input_like(graph, &x);
+        whet_value *y = input;
+        for (int function = WH_FUNCTION_detach; function < WH_FUNCTION_COUNT; function++)
+            y = WH_APPLY(graph, &wh_pointwise_ops[function], NULL, y, input, input, input, input,
+                         input);
+        whet_graph_output(graph, "maximum",
+                          wh_max(graph, wh_convert(graph, y, types[i], WHET_LAYOUT_AUTO), 2));
+        whet_graph_output(graph, "variance", wh_statistics(graph, input, 13)->out[1]);
+        OK(wh_executor_compile(&executor, graph, 0, &program));
+        OK(wh_program_feed(program, &x));
+        OK(wh_program_run(program, NULL));
+        wh_executor_close(&executor);
+    }
+    CHECK(json_object_size(seen) >= 2 * WH_COUNT(types));
+    json_decref(seen);
+    whet_device_free(device);
+}
+
+static void *to_device(const void *data, size_t size)
+{
+    void *memory;
+    CHECK(cudaMalloc(&memory, size) == cudaSuccess &&
+          cudaMemcpy(memory, data, size, cudaMemcpyHostToDevice) == cudaSuccess);
+    CHECK(cudaDeviceSynchronize() == cudaSuccess);
+    return memory;
+}
+
+static void copy_logits(float *logits, const whet_result *result, size_t count)
+{
+    whet_tensor tensor;
+    OK(whet_result_get(result, "logits", &tensor));
+    CHECK(cudaMemcpy(logits, tensor.data, count * sizeof *logits, cudaMemcpyDefault) ==
+          cudaSuccess);
+}
+
+static void a_hosts_own_stream_and_memory_give_the_same_logits(void **state)
+{
+    enum { SIZE = 2 * 3 * 16 * 16 };
+    whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_model *model = small_model(4);
+    float *values = random_floats(SIZE, 1);
+    whet_tensor input = wh_tensor_over(values, WHET_F32, &WH_SHAPE(2, 3, 16, 16));
+    whet_image image = {
+        .data = values, .width = 20, .height = 18, .row_stride = 64, .dtype = WHET_U8};
+    whet_predictor_options options;
+    whet_predictor_options_init(&options, sizeof options);
+    float logits[2][12];
+    for (int on_device = 0; on_device < 2; on_device++) {
+        whet_predictor *predictor;
+        const whet_result *result;
+        if (on_device) {
+            CHECK(cudaStreamCreate((cudaStream_t *)&options.stream) == cudaSuccess);
+            options.output_memory = input.memory = image.memory = WHET_MEMORY_DEVICE;
+        }
+        OK(whet_predictor_create(&predictor, model, device, &options));
+        if (on_device) {
+            FAILS(whet_predictor_run(predictor, &input, 1, &result), WHET_INVALID_ARGUMENT,
+                  "not memory that the GPU knows");
+            input.data = image.data = to_device(values, SIZE * sizeof *values);
+        }
+        OK(whet_predictor_prepare(predictor, &input, 1));
+        OK(whet_predictor_run(predictor, &input, 1, &result));
+        copy_logits(logits[on_device], result, 8);
+        OK(whet_predictor_run_images(predictor, &image, 1, &result));
+        copy_logits(logits[on_device] + 8, result, 4);
+        whet_predictor_free(predictor);
+    }
+    assert_memory_equal(logits[0], logits[1], sizeof logits[0]);
+    CHECK(logits[0][0] != logits[0][4]);
+    CHECK(cudaStreamDestroy(options.stream) == cudaSuccess &&
+          cudaFree((void *)input.data) == cudaSuccess);
+    free(values);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+static void count_tuning(void *count, whet_log_level level, const char *message)
+{
+    *(int *)count += strncmp(message, "tuned ", 6) == 0;
+}
+
+static int convolutions_tuned(const char *cache, bool deterministic)
+{
+    int tuned = 0;
+    whet_device_options options = test_device_options();
+    options.cache_directory = cache;
+    options.deterministic = deterministic;
+    options.log = count_tuning;
+    options.log_user = &tuned;
+    whet_device *device;
+    whet_predictor *predictor;
+    whet_model *model = small_model(4);
+    whet_tensor input = wh_tensor_over(NULL, WHET_F32, &WH_SHAPE(64, 3, 64, 64));
+    OK(whet_device_open(&device, "auto", &options));
+    assert_string_equal(whet_device_name(device), "cuda:0");
+    OK(whet_predictor_create(&predictor, model, device, NULL));
+    OK(whet_predictor_prepare(predictor, &input, 1));
+    whet_predictor_free(predictor);
+    whet_model_free(model);
+    whet_device_free(device);
+    return tuned;
+}
+
+static void tuning_is_cached_and_a_damaged_cache_is_ignored(void **state)
+{
+    whet_device_free(open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO));
+    path cache = scratch_path("cache");
+    assert_int_equal(convolutions_tuned(cache.text, true), 0);
+    int cold = convolutions_tuned(cache.text, false);
+    CHECK(cold > 0);
+    assert_int_equal(convolutions_tuned(cache.text, false), 0);
+    DIR *directory = opendir(cache.text);
+    CHECK(directory);
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_name[0] != '.')
+            write_file(scratch_path("cache/%s", entry->d_name).text, "twelve bytes", 12);
+    closedir(directory);
+    assert_int_equal(convolutions_tuned(cache.text, false), cold);
+}
+
+static void a_full_gpu_is_a_status_and_then_works_again(void **state)
+{
+    whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_model *model = small_model(4);
+    whet_predictor *predictor;
+    whet_tensor small = wh_tensor_over(NULL, WHET_F32, &WH_SHAPE(2, 3, 16, 16));
+    whet_tensor large = wh_tensor_over(NULL, WHET_F32, &WH_SHAPE(1500, 3, 256, 256));
+    OK(whet_predictor_create(&predictor, model, device, NULL));
+    OK(whet_predictor_prepare(predictor, &small, 1));
+    size_t free_bytes;
+    size_t total_bytes;
+    void *ballast;
+    CHECK(cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess &&
+          cudaMalloc(&ballast, free_bytes - ((size_t)2 << 30)) == cudaSuccess);
+    FAILS(whet_predictor_prepare(predictor, &large, 1), WHET_OUT_OF_MEMORY, "are free");
+    OK(whet_predictor_prepare(predictor, &small, 1));
+    CHECK(cudaFree(ballast) == cudaSuccess);
+    whet_predictor_free(predictor);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+TEST_MAIN(cmocka_unit_test(every_formula_type_and_reduction_compiles),
+          cmocka_unit_test(a_hosts_own_stream_and_memory_give_the_same_logits),
+          cmocka_unit_test(tuning_is_cached_and_a_damaged_cache_is_ignored),
+          cmocka_unit_test(a_full_gpu_is_a_status_and_then_works_again))
