@@ -90,6 +90,37 @@ void wh_dnnl_layout_free(wh_dnnl_layout layout)
     free(layout);
 }
 
+/* oneDNN 2.6's bf16 kernel for 1x1 convolutions gives wrong sums at some image sizes when it has
+ * an odd number of channels to add up. */
+static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv)
+{
+    const char *name = "";
+    const dnnl_dim_t *channels = &conv->weight->dims[conv->weight->ndims - 4];
+    dnnl_primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
+    return strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2);
+}
+
+static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,
+                                 const dnnl_convolution_desc_t *operation, const wh_dnnl_conv *conv,
+                                 const_dnnl_primitive_attr_t attributes, dnnl_engine_t engine,
+                                 const_dnnl_primitive_desc_t hint)
+{
+    dnnl_primitive_desc_iterator_t candidates = NULL;
+    dnnl_status_t status =
+        dnnl_primitive_desc_iterator_create(&candidates, operation, attributes, engine, hint);
+    while (status == dnnl_success) {
+        *out = dnnl_primitive_desc_iterator_fetch(candidates);
+        if (!*out)
+            status = dnnl_out_of_memory;
+        if (!*out || !is_faulty(*out, conv))
+            break;
+        dnnl_primitive_desc_destroy(*out);
+        status = dnnl_primitive_desc_iterator_next(candidates);
+    }
+    dnnl_primitive_desc_iterator_destroy(candidates);
+    return status == dnnl_iterator_ends ? dnnl_unimplemented : status;
+}
+
 dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
                                        const wh_dnnl_conv *conv,
                                        const_dnnl_primitive_attr_t attributes)
@@ -98,9 +129,8 @@ dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t
     dnnl_status_t status = dnnl_dilated_convolution_forward_desc_init(
         &operation, dnnl_forward_training, DIRECT, conv->x, conv->weight, conv->bias, conv->y,
         GEOMETRY(conv));
-    return status == dnnl_success
-               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, NULL)
-               : status;
+    return status == dnnl_success ? first_sound(out, &operation, conv, attributes, engine, NULL)
+                                  : status;
 }
 
 dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
@@ -114,9 +144,8 @@ dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_
                         &operation, DIRECT, conv->x, conv->weight, NULL, conv->y, GEOMETRY(conv))
                   : dnnl_dilated_convolution_backward_data_desc_init(
                         &operation, DIRECT, conv->x, conv->weight, conv->y, GEOMETRY(conv));
-    return status == dnnl_success
-               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, hint)
-               : status;
+    return status == dnnl_success ? first_sound(out, &operation, conv, attributes, engine, hint)
+                                  : status;
 }
 
 dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
