@@ -6,11 +6,10 @@ AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include -I$(srcdir)/li
 # The two -fno flags let loops with square roots and comparisons vectorise. They change no result.
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -fvisibility=hidden \
 	-fno-math-errno -fno-trapping-math -pthread $(OPENMP_CFLAGS)
-AM_CXXFLAGS = -std=c++17 $(WARNING_FLAGS)
 
 pkgconfig_DATA = whet.pc
 dist_doc_DATA = README.md LICENSE
-EXTRA_DIST = bootstrap docs bench models/imagenet_classes.txt
+EXTRA_DIST = bootstrap docs bench examples models/imagenet_classes.txt
 BUILT_SOURCES = generated/imagenet_classes.inc generated/build_id.h
 CLEANFILES = $(BUILT_SOURCES)
 
@@ -229,3 +228,16 @@ cli_whet_SOURCES = \
 	cli/terminal.c
 
 include tests/Makefile.am
+
+# ---- clang-tidy, on every C and C++ file that this configuration can build ----
+
+tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
+	examples/finetune.c examples/graph.c
+
+.PHONY: tidy
+tidy: $(tidy_sources:.c=.tidy)
+	clang-tidy --quiet $(srcdir)/examples/steps.cpp -- -std=c++17 -I$(srcdir)/include
+
+.c.tidy:
+	clang-tidy --quiet $< -- $(DEFS) -I. $(AM_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) \
+		-fno-caret-diagnostics

@@ -1,4 +1,4 @@
-# The tests and the examples. Included by the top Makefile.am.
+# The tests. Included by the top Makefile.am.
 
 AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODULE_DIR; \
 	WHET_TEST_DATA="$${WHET_TEST_DATA:-$(abs_srcdir)/../shared/data}"; export WHET_TEST_DATA; \
@@ -6,8 +6,9 @@ AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODU
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 
+shell_tests = tests/test_command.sh tests/test_install.sh
 check_PROGRAMS = $(c_tests)
-TESTS = $(c_tests)
+TESTS = $(c_tests) $(shell_tests)
 
 # The C tests reach inside the library, so they link its objects through a convenience copy.
 c_tests =
@@ -18,7 +19,17 @@ tests_libsupport_la_SOURCES = $(libwhet_la_SOURCES) tests/support.c tests/suppor
 tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
 LDADD = tests/libsupport.la
 
-c_tests += tests/test_operators
+c_tests += \
+	tests/test_check \
+	tests/test_data \
+	tests/test_finetune \
+	tests/test_formats \
+	tests/test_graph \
+	tests/test_model \
+	tests/test_operators \
+	tests/test_passes \
+	tests/test_predictor \
+	tests/test_trainer
 
 if HAVE_CUDA
 c_tests += tests/test_cuda
@@ -26,3 +37,9 @@ tests_test_cuda_SOURCES = tests/test_cuda.c
 tests_test_cuda_LDADD = lib/backend_cuda/region_source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
 endif
 endif
+
+EXTRA_DIST += $(shell_tests) tests/support.sh tests/parity
+
+.PHONY: check-parity
+check-parity: all
+	$(AM_TESTS_ENVIRONMENT) WHET_BUILD_DIR='$(abs_builddir)' $(PYTHON) -m pytest -rsP $(srcdir)/tests/parity

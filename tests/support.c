@@ -148,6 +148,34 @@ whet_model *small_model(int64_t classes)
     return model;
 }
 
+void fill_small_batch(small_batch *made, int first, int count)
+{
+    const int size = 3 * 16 * 16;
+    for (int i = 0; i < count * size; i++)
+        made->values[i] = wh_normal(5, (uint64_t)first * size + (uint64_t)i);
+    for (int i = 0; i < count; i++)
+        made->labels[i] = (first + i) % 3;
+    made->input = wh_tensor_over(made->values, WHET_F32, &WH_SHAPE(count, 3, 16, 16));
+    made->targets = wh_tensor_over(made->labels, WHET_I32, &WH_SHAPE(count));
+    whet_batch_init(&made->batch, sizeof made->batch);
+    made->batch.inputs = &made->input;
+    made->batch.input_count = 1;
+    made->batch.targets = &made->targets;
+}
+
+void predict_logits(float *logits, whet_model *model, whet_device *device, const whet_tensor *input)
+{
+    whet_predictor *predictor;
+    const whet_result *result;
+    whet_tensor output;
+    OK(whet_predictor_create(&predictor, model, device, NULL));
+    OK(whet_predictor_run(predictor, input, 1, &result));
+    OK(whet_result_get(result, "logits", &output));
+    wh_shape shape = wh_tensor_shape(&output);
+    memcpy(logits, output.data, wh_bytes(WHET_F32, &shape));
+    whet_predictor_free(predictor);
+}
+
 static int remove_entry(const char *name, const struct stat *about, int kind, struct FTW *walk)
 {
     return remove(name);

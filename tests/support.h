@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "core/json.h"
+#include "core/random.h"
 #include "core/tensor.h"
 
 #include <limits.h>
@@ -64,6 +65,20 @@ json_t *parse_report(char *text);
 /* Conv, BatchNorm, ReLU, max pool, a residual block, mean and "fc", for images of 16x16. */
 whet_graph *small_graph(int64_t classes);
 whet_model *small_model(int64_t classes);
+
+/* A batch of `count` random 16x16 inputs for those, with the labels 0, 1, 2... modulo 3. */
+typedef struct small_batch {
+    float values[8 * 3 * 16 * 16];
+    int32_t labels[8];
+    whet_tensor input;
+    whet_tensor targets;
+    whet_batch batch;
+} small_batch;
+void fill_small_batch(small_batch *made, int first, int count);
+
+/* Copies the logits for a tensor, through a predictor of its own. */
+void predict_logits(float *logits, whet_model *model, whet_device *device,
+                    const whet_tensor *input);
 
 /* Runs the tests, or those whose names match argv[1], and removes the scratch directory. */
 int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv);

@@ -1,9 +1,12 @@
-/* Antialiased resizing: across, then down, with the filter widened by the reduction. 8-bit images
- * are rounded after each direction, as in Pillow, which the pretrained models were trained with.
- * Only the part that the output shows is computed. */
+/* Antialiased resizing: across, then down, with the filter widened by the reduction. The pretrained
+ * models were trained with Pillow, so 8-bit images get its very bytes: weights have 22 binary
+ * places, sums are exact, and each direction rounds. Only the part that the output shows is
+ * computed. */
 #include "data/preprocess.h"
 
 typedef float pixel __attribute__((vector_size(4 * sizeof(float))));
+
+typedef double wide_pixel __attribute__((vector_size(4 * sizeof(double))));
 
 /* For each output along an axis, the source pixels that it draws on and their weights. */
 typedef struct axis_filter {
@@ -43,7 +46,7 @@ static void fill_filter(axis_filter *axis, const wh_span *span, whet_filter filt
     axis->end = span->start;
     for (int i = 0; i < axis->outputs; i++) {
         int64_t position = i + span->shift;
-        double centre = ((double)position + 0.5) * span->length / (double)span->scaled;
+        double centre = ((double)position + 0.5) * (span->length / (double)span->scaled);
         axis->count[i] = 0;
         axis->first[i] = 0;
         if (position < 0 || position >= span->scaled)
@@ -52,12 +55,12 @@ static void fill_filter(axis_filter *axis, const wh_span *span, whet_filter filt
         int count = WH_MIN((int)floor(centre + radius + 0.5), span->length) - first;
         float *weights = axis->weights + (ptrdiff_t)i * axis->width;
         double sum = 0;
-        for (int tap = 0; tap < count; tap++) {
-            weights[tap] = (float)filter_weight(filter, (first + tap + 0.5 - centre) * narrowing);
-            sum += weights[tap];
-        }
         for (int tap = 0; tap < count; tap++)
-            weights[tap] = (float)(weights[tap] / sum);
+            sum += filter_weight(filter, (first + tap - centre + 0.5) * narrowing);
+        for (int tap = 0; tap < count; tap++) {
+            double weight = filter_weight(filter, (first + tap - centre + 0.5) * narrowing) / sum;
+            weights[tap] = (float)(round(weight * 0x1p22) * 0x1p-22);
+        }
         axis->first[i] = span->start + first;
         axis->count[i] = count;
         axis->begin = WH_MIN(axis->begin, axis->first[i]);
@@ -89,6 +92,7 @@ typedef struct resizer {
     float *samples; /* one source row, as stored */
     pixel *source;  /* the same, in the output's channel order */
     pixel *ring;    /* the latest down.width rows, already resized across */
+    wide_pixel *sums;
     pixel *line;
     float *packed;
 } resizer;
@@ -105,6 +109,7 @@ static size_t lay_out(resizer *work, const wh_placement *placement,
     work->samples = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
     work->source = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
     work->ring = take(block, &used, (size_t)work->down.width * line);
+    work->sums = take(block, &used, 2 * line);
     work->line = take(block, &used, line);
     work->packed = take(block, &used, line);
     return used;
@@ -159,29 +164,42 @@ static pixel *ring_row(const resizer *work, int row)
     return work->ring + (ptrdiff_t)(row % work->down.width) * work->across.outputs;
 }
 
-static void resize_across(const resizer *work, pixel *out)
+/* With `whole`, a half rounds up before narrowing could turn a near miss into one. */
+static inline pixel narrow(const wide_pixel *sum, bool whole)
+{
+    typedef int32_t integers __attribute__((vector_size(4 * sizeof(int32_t))));
+    if (!whole)
+        return __builtin_convertvector(*sum, pixel);
+    integers rounded = __builtin_convertvector(*sum + 0.5, integers);
+    rounded &= rounded > 0;
+    return __builtin_convertvector((rounded | (rounded > 255)) & 255, pixel);
+}
+
+WH_VECTORISED static void resize_across(const resizer *work, pixel *out, bool whole)
 {
     const axis_filter *axis = &work->across;
     for (int x = 0; x < axis->outputs; x++) {
-        pixel sum = {0};
+        const pixel *source = work->source + (axis->first[x] - axis->begin);
+        wide_pixel sum = {0};
         for (int tap = 0; tap < axis->count[x]; tap++)
-            sum += work->source[axis->first[x] - axis->begin + tap] *
-                   axis->weights[x * axis->width + tap];
-        out[x] = sum;
+            sum += __builtin_convertvector(source[tap], wide_pixel) *
+                   (double)axis->weights[x * axis->width + tap];
+        out[x] = narrow(&sum, whole);
     }
 }
 
-WH_VECTORISED static void resize_down(const resizer *work, int y)
+WH_VECTORISED static void resize_down(const resizer *work, int y, bool whole)
 {
-    float *line = (float *)work->line;
-    int count = 4 * work->across.outputs;
-    memset(line, 0, (size_t)count * sizeof *line);
+    int count = work->across.outputs;
+    memset(work->sums, 0, (size_t)count * sizeof *work->sums);
     for (int tap = 0; tap < work->down.count[y]; tap++) {
-        const float *row = (const float *)ring_row(work, work->down.first[y] + tap);
-        float weight = work->down.weights[y * work->down.width + tap];
-        for (int i = 0; i < count; i++)
-            line[i] += row[i] * weight;
+        const pixel *row = ring_row(work, work->down.first[y] + tap);
+        double weight = work->down.weights[y * work->down.width + tap];
+        for (int x = 0; x < count; x++)
+            work->sums[x] += __builtin_convertvector(row[x], wide_pixel) * weight;
     }
+    for (int x = 0; x < count; x++)
+        work->line[x] = narrow(&work->sums[x], whole);
 }
 
 static void write_line(const resizer *work, void *out, whet_dtype dtype, int y, bool flip,
@@ -214,13 +232,9 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
     for (int y = 0; y < preprocessing->height; y++) {
         for (; next_row < work.down.first[y] + work.down.count[y]; next_row++) {
             read_row(&work, image, next_row, preprocessing->channels);
-            resize_across(&work, ring_row(&work, next_row));
-            if (is_plain_bytes(image))
-                round_to_bytes(ring_row(&work, next_row), preprocessing->width);
+            resize_across(&work, ring_row(&work, next_row), is_plain_bytes(image));
         }
-        resize_down(&work, y);
-        if (dtype != WHET_U8 && is_plain_bytes(image))
-            round_to_bytes(work.line, preprocessing->width);
+        resize_down(&work, y, is_plain_bytes(image));
         write_line(&work, out, dtype, y, placement->flip, preprocessing);
     }
     return WHET_OK;

@@ -1,0 +1,217 @@
+"""As much of libwhet's public API as the parity tests need, through ctypes."""
+
+import ctypes as c
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+BUILD = Path(os.environ.get("WHET_BUILD_DIR", Path(__file__).parents[2]))
+DEVICE = os.environ.get("WHET_TEST_DEVICE", "cpu")
+library = c.CDLL(str(BUILD / ".libs/libwhet.so"))
+library.whet_last_error.restype = c.c_char_p
+
+NONE, CLASSIFY, MULTI_LABEL, SEGMENT = range(4)
+DTYPES = {np.dtype("float32"): 0, np.dtype("int32"): 3, np.dtype("int64"): 4, np.dtype("uint8"): 5}
+TYPES = {
+    "size": c.c_size_t,
+    "int": c.c_int,
+    "i64": c.c_int64,
+    "bool": c.c_bool,
+    "float": c.c_float,
+    "double": c.c_double,
+    "pointer": c.c_void_p,
+    "text": c.c_char_p,
+    "pair": c.c_int * 2,
+    "triple": c.c_double * 3,
+    "shape": c.c_int64 * 8,
+}
+
+
+def struct(fields):
+    pairs = [field.split(":") for field in fields.split()]
+    return type("Struct", (c.Structure,), {"_fields_": [(n, TYPES[t]) for n, t in pairs]})
+
+
+Tensor = struct("data:pointer dtype:int memory:int layout:int rank:int shape:shape")
+Image = struct(
+    "data:pointer width:int height:int row_stride:size format:int dtype:int memory:int"
+    " black:float white:float"
+)
+SIZED = {
+    "device_options": "precision:int layout:int",
+    "preprocessing": "width:int height:int fit:int filter:int crop_fraction:double channels:int"
+    " mean:triple std:triple",
+    "window": "size:pair stride:pair dilation:pair pad_before:pair pad_after:pair groups:int"
+    " ceil_mode:bool count_padding:bool",
+    "trainer_options": "optimizer:int rate:double head_rate_factor:double weight_decay:double"
+    " decay_vectors:bool momentum:double beta2:double epsilon:double loss_scale:double freeze:text",
+    "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
+    " ignore_label:i64",
+    "step": "loss:double gradient_norm:double",
+}
+
+
+def sized(name, *arguments, **fields):
+    """A struct with whet's defaults, then these fields."""
+    value = struct("struct_size:size " + SIZED[name])()
+    getattr(library, f"whet_{name}_init")(c.byref(value), c.c_size_t(c.sizeof(value)), *arguments)
+    for field, setting in fields.items():
+        assert hasattr(value, field), field
+        setattr(value, field, setting)
+    return value
+
+
+def to_c(value):
+    if isinstance(value, (str, Path)):
+        return os.fsencode(value)
+    if isinstance(value, c.Structure):
+        return c.byref(value)
+    if isinstance(value, np.ndarray):
+        return c.c_void_p(value.ctypes.data)
+    if isinstance(value, int):
+        return c.c_int64(value)
+    return c.c_float(value) if isinstance(value, float) else value
+
+
+def call(name, *arguments):
+    if getattr(library, "whet_" + name)(*map(to_c, arguments)) != 0:
+        raise RuntimeError(library.whet_last_error().decode())
+
+
+def create(name, *arguments):
+    handle = c.c_void_p()
+    call(name, c.byref(handle), *arguments)
+    return handle
+
+
+def tensor_of(array):
+    assert array.flags.c_contiguous
+    return Tensor(array.ctypes.data, DTYPES[array.dtype], 0, 0, array.ndim, array.shape)
+
+
+def array_of(tensor):
+    dtype = next(dtype for dtype, code in DTYPES.items() if code == tensor.dtype)
+    shape = tuple(tensor.shape[: tensor.rank])
+    data = c.string_at(tensor.data, int(np.prod(shape)) * dtype.itemsize)
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def open_device(name):
+    return create("device_open", name, sized("device_options", precision=1))
+
+
+def load_image(path):
+    handle = create("image_load", path)
+    image = c.cast(handle, c.POINTER(Image)).contents
+    rows = np.frombuffer(c.string_at(image.data, image.height * image.row_stride), np.uint8)
+    pixels = rows.reshape(image.height, -1)[:, : 3 * image.width].reshape(image.height, -1, 3)
+    library.whet_image_free(handle)
+    return pixels
+
+
+def command(*arguments):
+    """Runs `whet ... --json`, and returns its lines."""
+    line = [BUILD / "cli/whet", *map(str, arguments), "--json", "--device", DEVICE]
+    output = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+class Graph:
+    """`graph.relu(x)` is whet_op_relu. Weights get their values when the model is made."""
+
+    def __init__(self):
+        self.handle = create("graph_create")
+        self.values = {}
+
+    def add_value(self, name, *arguments):
+        function = getattr(library, "whet_" + name)
+        function.restype = c.c_void_p
+        return c.c_void_p(function(self.handle, *map(to_c, arguments)))
+
+    def __getattr__(self, name):
+        return lambda *arguments: self.add_value("op_" + name, *arguments)
+
+    def input(self, shape, name="x"):
+        return self.add_value("graph_input", name, 0, len(shape), np.array(shape, np.int64))
+
+    def weight(self, name, tensor, kind="parameter"):
+        self.values[name] = tensor.detach().float().numpy().copy()
+        shape = np.array(tensor.shape, np.int64)
+        return self.add_value("graph_" + kind, name, 0, len(shape), shape)
+
+    def model(self, output, task=NONE):
+        library.whet_graph_output(self.handle, b"logits", output)
+        model = Model(create("model_create", self.handle, task, 0))
+        library.whet_graph_free(self.handle)
+        for name, values in self.values.items():
+            call("model_write", model.handle, name, values, values.size)
+        return model
+
+
+class Model:
+    def __init__(self, handle):
+        self.handle = handle
+
+    def __del__(self):
+        library.whet_model_free(self.handle)
+
+    @staticmethod
+    def open(source):
+        return Model(create("model_open", source, None))
+
+    def run(self, array, device=DEVICE, output="logits"):
+        """Takes a tensor, or the u8 pixels of one RGB image."""
+        opened = open_device(device)
+        predictor = create("predictor_create", self.handle, opened, None)
+        result, tensor = c.c_void_p(), Tensor()
+        if array.dtype == np.uint8:
+            image = Image(array.ctypes.data, array.shape[1], array.shape[0], dtype=5)
+            call("predictor_run_images", predictor, image, 1, c.byref(result))
+        else:
+            call("predictor_run", predictor, tensor_of(array), 1, c.byref(result))
+        call("result_get", result, output, tensor)
+        values = array_of(tensor)
+        library.whet_predictor_free(predictor)
+        library.whet_device_free(opened)
+        return values
+
+
+class Trainer:
+    def __init__(self, model, device=DEVICE, **options):
+        opened = open_device(device)
+        settings = sized("trainer_options", **options)
+        self.handle = create("trainer_create", model.handle, opened, settings)
+        library.whet_device_free(opened)
+
+    def __del__(self):
+        library.whet_trainer_free(self.handle)
+
+    def accumulate(self, inputs, targets, ignore_label=-1):
+        tensors = tensor_of(inputs.numpy()), tensor_of(targets.numpy())
+        batch = sized("batch", input_count=1, ignore_label=ignore_label)
+        batch.inputs, batch.targets = map(c.addressof, tensors)
+        step = sized("step")
+        call("trainer_accumulate", self.handle, batch, step)
+        return step.loss
+
+    def update(self):
+        step = sized("step")
+        call("trainer_update", self.handle, step)
+        return step
+
+    def read(self, name, like, gradient=False):
+        values = np.empty(tuple(like.shape), np.float32)
+        function = "trainer_read_gradient" if gradient else "trainer_read"
+        call(function, self.handle, name, values, values.size)
+        return values
+
+
+def relative_error(got, expected):
+    got, expected = (
+        np.asarray(x.detach() if hasattr(x, "detach") else x, np.float64) for x in (got, expected)
+    )
+    assert got.shape == expected.shape
+    return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))

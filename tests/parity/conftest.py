@@ -1,0 +1,26 @@
+"""Where the parity tests find their data and pretrained models."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from binding import command
+
+
+@pytest.fixture(scope="session")
+def data():
+    root = Path(os.environ.get("WHET_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
+    if not root.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{root} is missing")
+    return root
+
+
+@pytest.fixture(scope="session")
+def download():
+    return lambda name: Path(command("download", "hf:" + name)[0]["directory"])
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)

@@ -1,0 +1,175 @@
+/* whet_check must be able to fail: faults are planted in the CPU backend's kernels. */
+#include "backend_cpu/backends.h"
+#include "layers.h"
+#include "runtime/device.h"
+#include "support.h"
+
+typedef struct planted {
+    wh_kernel base;
+    wh_kernel *inner;
+    const wh_group *group;
+} planted;
+
+typedef struct fault {
+    const char *op; /* of the launches that have it */
+    whet_status (*run)(wh_kernel *base, const wh_launch_context *context);
+    uint64_t in_place;
+    bool train;
+    const char *blamed;
+} fault;
+
+static const fault *current;
+
+static whet_status run_inner(wh_kernel *base, const wh_launch_context *context)
+{
+    wh_kernel *inner = ((planted *)base)->inner;
+    return inner->run(inner, context);
+}
+
+static whet_status divide_variance_by_one_less(wh_kernel *base, const wh_launch_context *context)
+{
+    const wh_group *group = ((planted *)base)->group;
+    WH_TRY(run_inner(base, context));
+    int64_t channels = wh_shape_count(&group->out[1]->shape);
+    float count = (float)wh_shape_count(&group->in[0]->shape) / (float)channels;
+    for (int64_t i = 0; i < channels; i++)
+        ((float *)context->addresses[group->in_count + 1])[i] *= count / (count - 1);
+    return WHET_OK;
+}
+
+static whet_status drop_the_last_pixel(wh_kernel *base, const wh_launch_context *context)
+{
+    const wh_shape *dy = &((planted *)base)->group->in[0]->shape;
+    float *pixel = (float *)context->addresses[0] + wh_shape_count(dy) - dy->dim[1];
+    float kept[16];
+    memcpy(kept, pixel, sizeof kept);
+    memset(pixel, 0, sizeof kept);
+    whet_status status = run_inner(base, context);
+    memcpy(pixel, kept, sizeof kept);
+    return status;
+}
+
+static whet_status leave_one_element(wh_kernel *base, const wh_launch_context *context)
+{
+    float *first = context->addresses[((planted *)base)->group->in_count];
+    float before = *first;
+    whet_status status = run_inner(base, context);
+    *first = before;
+    return status;
+}
+
+static void release(wh_kernel *base)
+{
+    wh_kernel *inner = ((planted *)base)->inner;
+    inner->release(inner);
+    free(base);
+}
+
+static whet_status prepare_with_fault(void *device, const wh_prepare_request *request,
+                                      wh_kernel **kernel)
+{
+    WH_TRY(wh_cpu_backend.prepare(device, request, kernel));
+    if (strcmp(request->group->nodes[0]->op->name, current->op) != 0)
+        return WHET_OK;
+    planted *wrapper = malloc(sizeof *wrapper);
+    CHECK(wrapper);
+    *wrapper = (planted){**kernel, *kernel, request->group};
+    wrapper->base.run = current->run;
+    wrapper->base.release = release;
+    wrapper->base.in_place |= current->in_place;
+    *kernel = &wrapper->base;
+    return WHET_OK;
+}
+
+static whet_model *model_with_a_same_size_pool(void)
+{
+    whet_graph *graph;
+    whet_model *model;
+    whet_window pool;
+    whet_window_init(&pool, sizeof pool, 3, 1, 1);
+    OK(whet_graph_create(&graph));
+    whet_value *x =
+        whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 16, 16});
+    x = wh_norm_layer(graph, "norm", wh_conv_layer(graph, "conv", x, 16, 3, 1));
+    x = whet_op_average_pool(graph, whet_op_relu(graph, x), &pool);
+    x = whet_op_reshape(graph, x, 2, (int64_t[]){0, -1});
+    whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, 3));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+    return model;
+}
+
+static json_t *check(whet_device *device, bool train)
+{
+    whet_model *model = model_with_a_same_size_pool();
+    whet_check_options options;
+    whet_check_options_init(&options, sizeof options);
+    options.train = train;
+    char *text;
+    OK(whet_check(&text, model, device, NULL, &options));
+    whet_model_free(model);
+    return parse_report(text);
+}
+
+static void a_planted_fault_is_found_and_named(void **state)
+{
+    current = *state;
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_CHANNELS_LAST);
+    json_t *sound = check(device, current->train);
+    CHECK(json_is_true(json_object_get(sound, "ok")));
+
+    wh_backend faulty = wh_cpu_backend;
+    faulty.prepare = prepare_with_fault;
+    device->backend = &faulty;
+    json_t *report = check(device, current->train);
+    CHECK(json_is_false(json_object_get(report, "ok")));
+    const json_t *first = json_array_get(json_object_get(report, "failures"), 0);
+    const char *node = json_string_value(json_object_get(first, "node"));
+    if (!strstr(node, current->blamed))
+        FAIL("%s was blamed, not %s", node, current->blamed);
+    json_decref(sound);
+    json_decref(report);
+    whet_device_free(device);
+}
+
+static void a_users_own_images_are_checked(void **state)
+{
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_model *model = small_model(3);
+    float *noise = random_floats(1024, 1);
+    whet_image images[] = {{.data = noise, .width = 30, .height = 20, .dtype = WHET_U8},
+                           {.data = noise + 512, .width = 17, .height = 33, .dtype = WHET_U8}};
+    whet_check_options options;
+    whet_check_options_init(&options, sizeof options);
+    options.images = images;
+    options.image_count = WH_COUNT(images);
+    for (int train = 0; train < 2; train++) {
+        char *text;
+        options.train = train;
+        OK(whet_check(&text, model, device, NULL, &options));
+        if (!strstr(text, "\"ok\": true"))
+            FAIL("%s", text);
+        whet_text_free(text);
+    }
+    free(noise);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+#define PLANT(name, ...) \
+    { \
+        name " is found", a_planted_fault_is_found_and_named, NULL, NULL, &(fault) \
+        { \
+            __VA_ARGS__ \
+        } \
+    }
+
+TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one_less, 0, true,
+                "norm (statistics)"),
+          PLANT("a weight gradient that drops one pixel", "conv_weight_gradient",
+                drop_the_last_pixel, 0, true, "conv (conv_weight_gradient)"),
+          PLANT("an element left unwritten", "average_pool", leave_one_element, 0, false,
+                "(average_pool)"),
+          PLANT("a bad memory plan", "average_pool", run_inner, 1, false,
+                "planned against launch by launch"),
+          ON_CPU_AND_CUDA(a_users_own_images_are_checked))

@@ -1,0 +1,39 @@
+# The whet command: its main job, its messages and its exit statuses.
+# shellcheck shell=bash source=tests/support.sh
+. "$(dirname "$0")/support.sh"
+
+make_images data
+tune=(finetune resnet18 data --size 16 --epochs 12 --device cpu)
+expect 0 '^\{"epoch": 12, "loss": [0-9.e-]+, "top1": 1.0' whet "${tune[@]}" -o tuned --json
+expect 1 'already exists.*--overwrite' whet "${tune[@]}" -o tuned
+expect 0 '"file": "data/light/1.pgm", "top": \[\{"index": 1, "label": "light"' \
+    whet predict tuned data/light/1.pgm --json
+expect 0 '"count": 12, .*"top1": 1.0' whet eval tuned/model.safetensors data --json
+expect 0 '2 classes: dark; light' whet info tuned
+expect 0 '"ok": true' whet check tuned data/dark/1.pgm data/light/2.pgm --device cpu --json
+expect 0 '"ms_per_step": [0-9].*"peak_bytes": [1-9]' whet bench tuned --train --batch 2 --seconds 0 --json
+expect 0 '^cpu ' whet devices
+
+# A file that cannot be read does not cost the others their answers.
+echo text >'not "an" image.jpg'
+expect 1 'not "an" image.jpg: this is not a JPEG' whet predict tuned 'not "an" image.jpg' data/dark/1.pgm
+grep -q '  dark$' output || fail "the second image got no answer"
+
+expect 2 "there is no command 'train'" whet train
+expect 2 'must be a whole number' whet finetune resnet18 data -o x --epochs ten
+expect 2 'does not take --epochs' whet predict tuned x.jpg --epochs 1
+expect 2 "there is no device 'tpu'" whet bench resnet18 --device tpu
+expect 1 "cannot freeze 'layer9'" whet "${tune[@]}" -o other --freeze layer9
+CUDA_VISIBLE_DEVICES='' expect 1 'CUDA is not available.*--device cpu' whet bench resnet18 --device cuda
+
+# A directory of files serves as the hub.
+mkdir -p hub/me/net/resolve
+cp -r tuned hub/me/net/resolve/main
+unset HF_HUB_CACHE HF_HUB_OFFLINE HF_TOKEN
+export HF_ENDPOINT=file://$scratch/hub HF_HOME=$scratch/home
+HF_HUB_OFFLINE=1 expect 1 'not in the cache' whet info hf:me/net
+expect 0 'downloading me/net' whet info hf:me/net
+rm -r hub
+expect 0 '2 classes: dark; light' whet info hf:me/net
+expect 1 'cannot download' whet info hf:me/other
+expect 2 'not of the form' whet info hf:../net

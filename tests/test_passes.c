@@ -1,0 +1,122 @@
+/* What the passes make of a small network: its launches, lanes and arena. */
+#include "model/predictor.h"
+#include "support.h"
+#include "train/trainer.h"
+
+/* How many of a program's launches hold every one of the operators, which end with NULL. */
+static int launches_with(const wh_program *program, const char *const *ops)
+{
+    int count = 0;
+    for (int i = 0; i < program->launch_count; i++) {
+        const wh_group *group = program->launches[i].group;
+        bool all = true;
+        for (const char *const *op = ops; *op; op++) {
+            bool found = false;
+            for (int j = 0; j < group->node_count; j++)
+                found |= strcmp(group->nodes[j]->op->name, *op) == 0;
+            all &= found;
+        }
+        count += all;
+    }
+    return count;
+}
+
+#define LAUNCHES_WITH(program, ...) launches_with(program, (const char *[]){__VA_ARGS__, NULL})
+
+static whet_trainer *accumulated(whet_device *device, const char *freeze, bool isolate)
+{
+    whet_model *model = small_model(3);
+    whet_trainer_options options;
+    whet_trainer_options_init(&options, sizeof options);
+    options.freeze = freeze;
+    whet_trainer *trainer;
+    small_batch data;
+    fill_small_batch(&data, 0, 8);
+    OK(whet_trainer_create(&trainer, model, device, &options));
+    trainer->executor.isolate = isolate;
+    OK(whet_trainer_accumulate(trainer, &data.batch, NULL));
+    whet_model_free(model);
+    return trainer;
+}
+
+static void inference_folds_batch_norm_away(void **state)
+{
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_model *model = small_model(3);
+    whet_predictor *predictor;
+    whet_tensor input = wh_tensor_over(NULL, WHET_F32, &WH_SHAPE(2, 3, 16, 16));
+    OK(whet_predictor_create(&predictor, model, device, NULL));
+    OK(whet_predictor_prepare(predictor, &input, 1));
+    const wh_program *program = predictor->executor.programs[0];
+    assert_int_equal(LAUNCHES_WITH(program, "conv_forward"), 2);
+    assert_int_equal(LAUNCHES_WITH(program, "normalise") + LAUNCHES_WITH(program, "sqrt"), 0);
+    whet_predictor_free(predictor);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+static void training_fuses_batch_norm_with_its_neighbours(void **state)
+{
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_trainer *trainer = accumulated(device, NULL, false);
+    assert_int_equal(LAUNCHES_WITH(trainer->latest, "normalise_batch", "add", "relu"), 1);
+    assert_int_equal(
+        LAUNCHES_WITH(trainer->latest, "where_positive", "centred_product", "reduce_sum"), 2);
+    whet_trainer_free(trainer);
+    whet_device_free(device);
+}
+
+static void frozen_layers_cost_no_backward_work(void **state)
+{
+    static const struct {
+        const char *freeze;
+        int weight_gradients;
+        int input_gradients;
+        int statistics;
+    } rows[] = {{NULL, 2, 1, 2}, {"stem", 1, 0, 1}, {"backbone", 0, 0, 0}};
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    for (size_t i = 0; i < WH_COUNT(rows); i++) {
+        whet_trainer *trainer = accumulated(device, rows[i].freeze, false);
+        assert_int_equal(LAUNCHES_WITH(trainer->latest, "conv_weight_gradient"),
+                         rows[i].weight_gradients);
+        assert_int_equal(LAUNCHES_WITH(trainer->latest, "conv_input_gradient"),
+                         rows[i].input_gradients);
+        assert_int_equal(LAUNCHES_WITH(trainer->latest, "statistics"), rows[i].statistics);
+        whet_trainer_free(trainer);
+    }
+    whet_device_free(device);
+}
+
+static void the_arena_is_reused(void **state)
+{
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    whet_trainer *planned = accumulated(device, NULL, false);
+    whet_trainer *apart = accumulated(device, NULL, true);
+    CHECK(planned->latest->plan.arena_size < apart->latest->plan.arena_size * 3 / 4);
+    whet_trainer_free(planned);
+    whet_trainer_free(apart);
+    whet_device_free(device);
+}
+
+static void a_step_on_a_gpu_is_one_recording_with_two_lanes(void **state)
+{
+    whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_trainer *trainer = accumulated(device, NULL, false);
+    small_batch data;
+    fill_small_batch(&data, 0, 8);
+    OK(whet_trainer_step(trainer, &data.batch, NULL));
+    const wh_replay *replay = &trainer->latest->replays[1];
+    CHECK(replay->ready && replay->segments.count == 1 && replay->segments.items[0].recording);
+    int side_launches = 0;
+    for (int i = 0; i < trainer->latest->launch_count; i++)
+        side_launches += trainer->latest->launches[i].lane;
+    CHECK(side_launches >= 2);
+    whet_trainer_free(trainer);
+    whet_device_free(device);
+}
+
+TEST_MAIN(ON_CPU_AND_CUDA(inference_folds_batch_norm_away),
+          ON_CPU_AND_CUDA(training_fuses_batch_norm_with_its_neighbours),
+          cmocka_unit_test(frozen_layers_cost_no_backward_work),
+          cmocka_unit_test(the_arena_is_reused),
+          cmocka_unit_test(a_step_on_a_gpu_is_one_recording_with_two_lanes))
