@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -74,7 +75,7 @@ def main() -> None:
 
     train, validation, classes = make_loaders(arguments.model, arguments.data, 32)
     architecture = json.loads((arguments.model / "config.json").read_text())["architecture"]
-    network = timm.create_model(architecture)
+    network: Any = timm.create_model(architecture)
     network.load_state_dict(load_file(arguments.model / "model.safetensors"))
     network.reset_classifier(classes)
     network.to(device)

@@ -33,7 +33,6 @@ struct wh_lowering {
 struct wh_op {
     const char *name; /* backends find their kernel by it */
     size_t attribute_size;
-    int output_count;
 
     /* Sets each output's shape, and its type unless that is f32. Dimensions may be unknown. */
     whet_status (*infer)(wh_node *node);
@@ -57,6 +56,7 @@ struct wh_op {
     const char *formula;
     int function;
 
+    int output_count;
     wh_reduction reduction; /* over the axes in its attributes, which it keeps with size 1 */
     bool writes_state;      /* output 0 overwrites input 0 */
     bool side_work;         /* heavy, and nothing in the backward chain waits for it */

@@ -48,7 +48,8 @@ static whet_status resize_head(whet_model **out, const whet_model *model, const 
         wh_blob *blob = wh_initial_blob(weight, seed);
         if (blob)
             memcpy(blob->data, wh_model_blob(adapted, weight)->data,
-                   kept * (wh_bytes(WHET_F32, &weight->shape) / count));
+                   kept * (size_t)wh_shape_span(&weight->shape, 1, weight->shape.rank) *
+                       sizeof(float));
         status = wh_model_replace(adapted, weight, blob);
     }
     adapted->untrained = untrained;

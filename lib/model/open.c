@@ -29,7 +29,7 @@ static const wh_architecture *find_architecture(const char *name)
     return NULL;
 }
 
-static whet_status unknown_architecture(whet_status status, const char *problem, const char *name)
+static void list_architectures(const char *problem, const char *name)
 {
     char known[WH_MESSAGE_SIZE] = "";
     size_t used = 0;
@@ -37,8 +37,10 @@ static whet_status unknown_architecture(whet_status status, const char *problem,
          architecture->name && used < sizeof known; architecture++)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
                                  architecture->name);
-    return WH_FAIL(status, "%s '%s'; the architectures are %s", problem, name, known);
+    wh_set_error("%s '%s'; the architectures are %s", problem, name, known);
 }
+
+#define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
 
 static whet_status build(whet_model **out, const wh_architecture *architecture,
                          const wh_variant *variant)
@@ -97,7 +99,7 @@ static whet_status recognise(const wh_blob_list *tensors, const wh_architecture 
         }
     }
     if (!*architecture)
-        return unknown_architecture(WHET_UNSUPPORTED, "no architecture has tensors such as",
+        return UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "no architecture has tensors such as",
                                     tensors->items[0].name);
     return WHET_OK;
 }
@@ -120,7 +122,7 @@ static whet_status begin_model(whet_model **out, const sources *read,
                "these weights belong to a graph of your own; pass it in whet_model_options");
     const wh_architecture *architecture = name ? find_architecture(name) : NULL;
     if (name && !architecture)
-        return unknown_architecture(WHET_UNSUPPORTED, "whet has no architecture", name);
+        return UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "whet has no architecture", name);
     wh_variant variant = {wh_channel_count(config->preprocessing.channels),
                           (int64_t)config->class_count, WH_NAMING_TIMM};
     WH_TRY(recognise(&read->tensors, &architecture, &variant));
@@ -239,7 +241,7 @@ static whet_status open_untrained(whet_model **out, const char *name, uint64_t s
             "the library does not download; 'whet download %s' prints a directory to open", name);
     const wh_architecture *architecture = find_architecture(name);
     if (!architecture)
-        return unknown_architecture(WHET_IO_ERROR, "there is no file, directory or architecture",
+        return UNKNOWN_ARCHITECTURE(WHET_IO_ERROR, "there is no file, directory or architecture",
                                     name);
     whet_model *model;
     WH_TRY(build(&model, architecture, &(wh_variant){3, WH_IMAGENET_CLASS_COUNT, WH_NAMING_TIMM}));

@@ -166,6 +166,7 @@ static whet_value *on_floats(whet_graph *graph, whet_value *result)
     return wh_graph_ok(graph) ? result : NULL;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these define functions */
 #define UNARY(name) \
     whet_value *whet_op_##name(whet_graph *graph, whet_value *x) \
     { \
@@ -177,6 +178,8 @@ static whet_value *on_floats(whet_graph *graph, whet_value *result)
     { \
         return on_floats(graph, WH_MAP(graph, name, a, b)); \
     }
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 BINARY(add)
 BINARY(subtract)

@@ -69,9 +69,8 @@ def test_a_training_step_matches_f64(name, download, labelled):
         # Rounding flips ReLUs, so PyTorch's own f32 error sets the scale.
         assert error < max(1e-2, 5 * errors[-1][1]), key
     ours, theirs = np.max(errors, axis=0)
-    print(
-        f"{name}: loss {loss_error:.1e}, statistics {worst:.1e}, gradients {ours:.1e} ({theirs:.1e})"
-    )
+    print(f"{name}: loss {loss_error:.1e}, statistics {worst:.1e}")
+    print(f"worst gradient {ours:.1e}, and in PyTorch's f32 {theirs:.1e}")
     assert loss_error < 1e-4
     assert worst < 1e-4
 
