@@ -46,6 +46,7 @@ libwhet_la_SOURCES = \
 	lib/core/json.h \
 	lib/core/memory.c \
 	lib/core/memory.h \
+	lib/core/portable.h \
 	lib/core/random.h \
 	lib/core/shape.c \
 	lib/core/shape.h \
@@ -58,7 +59,9 @@ libwhet_la_SOURCES = \
 	lib/graph/op.h \
 	lib/ops/attributes.h \
 	lib/ops/batch_norm.c \
+	lib/ops/concat.c \
 	lib/ops/conv.c \
+	lib/ops/dropout.c \
 	lib/ops/linear.c \
 	lib/ops/loss.c \
 	lib/ops/ops.h \
@@ -67,6 +70,7 @@ libwhet_la_SOURCES = \
 	lib/ops/pointwise.h \
 	lib/ops/pool.c \
 	lib/ops/reduce.c \
+	lib/ops/resize.c \
 	lib/ops/top_k.c \
 	lib/ops/view.c \
 	lib/ops/window.c \
@@ -85,10 +89,12 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
 	lib/backend_cpu/kernels.h \
+	lib/backend_cpu/move.c \
 	lib/backend_cpu/pool.c \
 	lib/backend_cpu/ref.c \
 	lib/backend_cpu/ref.h \
 	lib/backend_cpu/ref_elementwise.c \
+	lib/backend_cpu/ref_move.c \
 	lib/backend_cpu/ref_pool.c \
 	lib/backend_cpu/ref_product.c \
 	lib/backend_cpu/region.c \
@@ -122,22 +128,28 @@ libwhet_la_SOURCES = \
 	lib/data/preprocess.h \
 	lib/data/resample.c \
 	lib/model/adapt.c \
+	lib/model/architecture.c \
 	lib/model/config.c \
 	lib/model/config.h \
 	lib/model/describe.c \
 	lib/model/feed.c \
 	lib/model/feed.h \
+	lib/model/head.c \
 	lib/model/model.c \
 	lib/model/model.h \
 	lib/model/open.c \
 	lib/model/predictor.c \
 	lib/model/predictor.h \
+	lib/model/result.c \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
 	lib/train/bench.c \
 	lib/train/buckets.c \
 	lib/train/check.c \
+	lib/train/checkpoint.c \
+	lib/train/checkpoint.h \
+	lib/train/divergence.c \
 	lib/train/evaluate.c \
 	lib/train/evaluate.h \
 	lib/train/finetune.c \
@@ -146,11 +158,15 @@ libwhet_la_SOURCES = \
 	lib/train/synthetic.h \
 	lib/train/trainer.c \
 	lib/train/trainer.h \
+	lib/train/weights.c \
+	models/densenet.c \
 	models/layers.c \
 	models/layers.h \
+	models/mobile.c \
 	models/models.c \
 	models/models.h \
-	models/resnet.c
+	models/resnet.c \
+	models/segmenters.c
 
 if HAVE_DNNL
 libwhet_la_SOURCES += \
@@ -201,7 +217,7 @@ whet_cuda_la_SOURCES = \
 BUILT_SOURCES += generated/region_kernel.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
-generated/kernels.fatbin: lib/backend_cuda/kernels.cu lib/backend_cuda/kernels.h lib/backend_cuda/elements.cuh lib/ops/window.h
+generated/kernels.fatbin: lib/backend_cuda/kernels.cu lib/backend_cuda/kernels.h lib/backend_cuda/elements.cuh lib/ops/window.h lib/core/random.h
 	$(AM_V_GEN)$(MKDIR_P) generated && \
 		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
 

@@ -117,6 +117,20 @@ static inline whet_value *wh_group_operand(const wh_group *group, int place)
     return place < group->in_count ? group->in[place] : group->out[place - group->in_count];
 }
 
+/* A dense image is [images, height, width, this]: a plain one is N * C images of one channel. */
+static inline int64_t wh_interleaved(const whet_value *image)
+{
+    return image->layout == WHET_LAYOUT_CHANNELS_LAST ? image->shape.dim[1] : 1;
+}
+
+/* A concatenation takes this many elements from one dense input, then some from the other, in turn.
+ */
+static inline int64_t wh_concat_run(const wh_group *group, int input)
+{
+    int axis = ((const wh_axis *)group->nodes[0]->attributes)->axis;
+    return group->in[input]->shape.dim[axis] * group->out[0]->strides[axis];
+}
+
 /* ---- Kernels ---- */
 
 /* What a node's kernel accepts. For an input that it does not, the layout pass inserts a copy. */

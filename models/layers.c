@@ -14,37 +14,68 @@ wh_name wh_make_name(const char *format, ...)
     return name;
 }
 
-whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, int64_t channels,
-                          int size, int stride)
+whet_value *wh_image_input(whet_graph *graph, int64_t channels)
+{
+    int64_t shape[] = {WHET_UNKNOWN, channels, WHET_UNKNOWN, WHET_UNKNOWN};
+    return whet_graph_input(graph, "image", WHET_F32, 4, shape);
+}
+
+whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, wh_conv conv)
 {
     whet_window window;
-    whet_window_init(&window, sizeof window, size, stride, size / 2);
-    int64_t shape[] = {channels, whet_value_size(x, 1), size, size};
+    int dilation = conv.dilation ? conv.dilation : 1;
+    whet_window_init(&window, sizeof window, conv.size, conv.stride ? conv.stride : 1,
+                     conv.size / 2 * dilation);
+    window.dilation[0] = window.dilation[1] = dilation;
+    window.groups = conv.groups ? conv.groups : 1;
+    int64_t shape[] = {conv.channels, whet_value_size(x, 1) / window.groups, conv.size, conv.size};
     whet_value *weight =
-        whet_graph_parameter(graph, wh_make_name("%s.weight", name).text, WHET_INIT_HE, 4, shape);
-    return whet_op_conv(graph, x, weight, NULL, &window);
+        whet_graph_parameter(graph, WH_NAME("%s.weight", name),
+                             conv.in_head ? WHET_INIT_UNIFORM : WHET_INIT_HE, 4, shape);
+    whet_value *bias =
+        conv.bias ? whet_graph_parameter(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, shape)
+                  : NULL;
+    return whet_op_conv(graph, x, weight, bias, &window);
 }
 
 whet_value *wh_norm_layer(whet_graph *graph, const char *name, whet_value *x)
 {
+    return wh_tuned_norm_layer(graph, name, x, 1e-5F, 0.1F);
+}
+
+whet_value *wh_tuned_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon,
+                                float momentum)
+{
     int64_t channels = whet_value_size(x, 1);
-    whet_value *scale = whet_graph_parameter(graph, wh_make_name("%s.weight", name).text,
-                                             WHET_INIT_ONES, 1, &channels);
-    whet_value *bias = whet_graph_parameter(graph, wh_make_name("%s.bias", name).text,
-                                            WHET_INIT_ZEROS, 1, &channels);
-    whet_value *mean = whet_graph_buffer(graph, wh_make_name("%s.running_mean", name).text,
-                                         WHET_INIT_ZEROS, 1, &channels);
-    whet_value *variance = whet_graph_buffer(graph, wh_make_name("%s.running_var", name).text,
-                                             WHET_INIT_ONES, 1, &channels);
-    return whet_op_batch_norm(graph, x, scale, bias, mean, variance, 1e-5F, 0.1F);
+    whet_value *scale =
+        whet_graph_parameter(graph, WH_NAME("%s.weight", name), WHET_INIT_ONES, 1, &channels);
+    whet_value *bias =
+        whet_graph_parameter(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, &channels);
+    whet_value *mean =
+        whet_graph_buffer(graph, WH_NAME("%s.running_mean", name), WHET_INIT_ZEROS, 1, &channels);
+    whet_value *variance =
+        whet_graph_buffer(graph, WH_NAME("%s.running_var", name), WHET_INIT_ONES, 1, &channels);
+    return whet_op_batch_norm(graph, x, scale, bias, mean, variance, epsilon, momentum);
 }
 
 whet_value *wh_linear_layer(whet_graph *graph, const char *name, whet_value *x, int64_t outputs)
 {
     int64_t shape[] = {outputs, whet_value_size(x, -1)};
-    whet_value *weight = whet_graph_parameter(graph, wh_make_name("%s.weight", name).text,
-                                              WHET_INIT_UNIFORM, 2, shape);
+    whet_value *weight =
+        whet_graph_parameter(graph, WH_NAME("%s.weight", name), WHET_INIT_UNIFORM, 2, shape);
     whet_value *bias =
-        whet_graph_parameter(graph, wh_make_name("%s.bias", name).text, WHET_INIT_ZEROS, 1, shape);
+        whet_graph_parameter(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, shape);
     return whet_op_linear(graph, x, weight, bias);
+}
+
+whet_value *wh_global_pool(whet_graph *graph, whet_value *x, bool keep_axes)
+{
+    return whet_op_mean(graph, x, 2, (int[]){2, 3}, keep_axes);
+}
+
+whet_value *wh_stem_pool(whet_graph *graph, whet_value *x)
+{
+    whet_window pool;
+    whet_window_init(&pool, sizeof pool, 3, 2, 1);
+    return whet_op_max_pool(graph, x, &pool);
 }

@@ -2,7 +2,7 @@
 #ifndef WH_MODELS_LAYERS_H
 #define WH_MODELS_LAYERS_H
 
-#include <whet/ops.h>
+#include <whet/whet.h>
 
 /* Returned by value, so that a name can be made inside an argument list. */
 typedef struct wh_name {
@@ -11,10 +11,27 @@ typedef struct wh_name {
 
 wh_name wh_make_name(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* A square convolution without bias, padded by half its size. */
-whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, int64_t channels,
-                          int size, int stride);
+#define WH_NAME(...) (wh_make_name(__VA_ARGS__).text)
+
+/* A square convolution, padded to keep the size. Stride, dilation and groups may be left at 0. */
+typedef struct wh_conv {
+    int64_t channels;
+    int size;
+    int stride;
+    int dilation;
+    int groups;
+    bool bias;
+    bool in_head; /* starts with the smaller weights that PyTorch gives a new layer */
+} wh_conv;
+
+whet_value *wh_image_input(whet_graph *graph, int64_t channels);
+whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, wh_conv conv);
 whet_value *wh_norm_layer(whet_graph *graph, const char *name, whet_value *x);
+whet_value *wh_tuned_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon,
+                                float momentum);
 whet_value *wh_linear_layer(whet_graph *graph, const char *name, whet_value *x, int64_t outputs);
+whet_value *wh_global_pool(whet_graph *graph, whet_value *x, bool keep_axes);
+/* The 3x3 maximum that halves a stem's output. */
+whet_value *wh_stem_pool(whet_graph *graph, whet_value *x);
 
 #endif

@@ -1,15 +1,149 @@
-/* The table of built-in architectures, and ImageNet's class names. */
+/* The table of built-in architectures, the names that vary them, and ImageNet's classes. */
 #include "models.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    TIMM = 1U << WH_NAMING_TIMM,
+    TORCHVISION = 1U << WH_NAMING_TORCHVISION,
+    TRANSFORMERS = 1U << WH_NAMING_TRANSFORMERS
+};
+
+#define RESNET(name, namings, ...) \
+    { \
+        name, wh_build_resnet, namings, .plan = {.depths = __VA_ARGS__ } \
+    }
+#define DENSENET(name, ...) \
+    { \
+        name, wh_build_densenet, TIMM, .plan = {.depths = __VA_ARGS__ } \
+    }
+#define MOBILE(name, namings, ...) \
+    { \
+        name, wh_build_mobile, namings, .plan = {.mobile = __VA_ARGS__ } \
+    }
+#define V1D .deep_stem = 32, .pooled_shortcut = true
+
 const wh_architecture wh_architectures[] = {
-    {"resnet18", wh_build_resnet, &(const wh_resnet_plan){false, {2, 2, 2, 2}}},
-    {"resnet34", wh_build_resnet, &(const wh_resnet_plan){false, {3, 4, 6, 3}}},
-    {"resnet50", wh_build_resnet, &(const wh_resnet_plan){true, {3, 4, 6, 3}}},
-    {"resnet101", wh_build_resnet, &(const wh_resnet_plan){true, {3, 4, 23, 3}}},
-    {"resnet152", wh_build_resnet, &(const wh_resnet_plan){true, {3, 8, 36, 3}}},
-    {NULL, NULL, NULL},
+    RESNET("resnet18", TIMM | TRANSFORMERS, {2, 2, 2, 2}),
+    RESNET("resnet34", TIMM | TRANSFORMERS, {3, 4, 6, 3}),
+    RESNET("resnet26", TIMM | TRANSFORMERS, {2, 2, 2, 2}, .inner_width = 64),
+    RESNET("resnet50", TIMM | TRANSFORMERS, {3, 4, 6, 3}, .inner_width = 64),
+    RESNET("resnet101", TIMM | TRANSFORMERS, {3, 4, 23, 3}, .inner_width = 64),
+    RESNET("resnet152", TIMM | TRANSFORMERS, {3, 8, 36, 3}, .inner_width = 64),
+    RESNET("resnet18d", TIMM, {2, 2, 2, 2}, V1D),
+    RESNET("resnet34d", TIMM, {3, 4, 6, 3}, V1D),
+    RESNET("resnet50d", TIMM, {3, 4, 6, 3}, .inner_width = 64, V1D),
+    RESNET("resnet101d", TIMM, {3, 4, 23, 3}, .inner_width = 64, V1D),
+    RESNET("resnet152d", TIMM, {3, 8, 36, 3}, .inner_width = 64, V1D),
+    RESNET("resnet50s", TIMM, {3, 4, 6, 3}, .inner_width = 64, .deep_stem = 64),
+    RESNET("resnet101s", TIMM, {3, 4, 23, 3}, .inner_width = 64, .deep_stem = 64),
+    RESNET("resnet152s", TIMM, {3, 8, 36, 3}, .inner_width = 64, .deep_stem = 64),
+    RESNET("resnext50_32x4d", TIMM, {3, 4, 6, 3}, .inner_width = 4, .groups = 32),
+    RESNET("resnext101_32x4d", TIMM, {3, 4, 23, 3}, .inner_width = 4, .groups = 32),
+    RESNET("resnext101_32x8d", TIMM, {3, 4, 23, 3}, .inner_width = 8, .groups = 32),
+    RESNET("resnext101_64x4d", TIMM, {3, 4, 23, 3}, .inner_width = 4, .groups = 64),
+    RESNET("wide_resnet50_2", TIMM, {3, 4, 6, 3}, .inner_width = 128),
+    DENSENET("densenet121", {6, 12, 24, 16}, .growth = 32),
+    DENSENET("densenet161", {6, 12, 36, 24}, .growth = 48),
+    DENSENET("densenet169", {6, 12, 32, 32}, .growth = 32),
+    DENSENET("densenet201", {6, 12, 48, 32}, .growth = 32),
+    MOBILE("mobilenet_v2", TORCHVISION, &wh_mobilenet_v2),
+    MOBILE("mobilenet_v3_large", TORCHVISION, &wh_mobilenet_v3_large),
+    MOBILE("mobilenet_v3_small", TORCHVISION, &wh_mobilenet_v3_small),
+    MOBILE("mobilenetv2_100", TIMM, &wh_mobilenet_v2),
+    MOBILE("mobilenetv3_large_100", TIMM, &wh_mobilenet_v3_large),
+    MOBILE("mobilenetv3_small_100", TIMM, &wh_mobilenet_v3_small),
+    MOBILE("efficientnet_b0", TIMM | TORCHVISION, &wh_efficientnet),
+    {.name = ""},
 };
 
 const char *const wh_imagenet_classes[WH_IMAGENET_CLASS_COUNT] = {
 #include "imagenet_classes.inc"
 };
+
+static const char *const segmenter_prefixes[] = {"", "fcn_", "deeplabv3_"};
+
+wh_segmenter wh_find_segmenter(const char *name)
+{
+    size_t length = strcspn(name, "_");
+    for (int i = WH_FCN; i < WH_SEGMENTER_COUNT; i++)
+        if (strncmp(name, segmenter_prefixes[i], length) == 0 &&
+            segmenter_prefixes[i][length] == '_')
+            return (wh_segmenter)i;
+    return WH_NO_SEGMENTER;
+}
+
+bool wh_set_segmenter(wh_architecture *architecture, wh_segmenter segmenter)
+{
+    wh_architecture changed = *architecture;
+    const char *backbone = architecture->name + strlen(segmenter_prefixes[architecture->segmenter]);
+    int length = snprintf(changed.name, sizeof changed.name, "%s%s", segmenter_prefixes[segmenter],
+                          backbone);
+    if (length >= (int)sizeof changed.name || (segmenter && architecture->build != wh_build_resnet))
+        return false;
+    changed.segmenter = segmenter;
+    changed.namings &= segmenter ? TIMM : ~0U;
+    *architecture = changed;
+    return true;
+}
+
+/* Reads a whole number from 1 to 999. Returns what follows it, or NULL. */
+static const char *read_count(const char *text, int *count)
+{
+    size_t digits = strspn(text, "0123456789");
+    *count = digits <= 3 ? (int)strtol(text, NULL, 10) : 0;
+    return digits && *count ? text + digits : NULL;
+}
+
+static const char *read_percentage(const char *text, double *factor)
+{
+    int percent;
+    text = read_count(text, &percent);
+    *factor = percent / 100.0;
+    return text && *text == '%' ? text + 1 : NULL;
+}
+
+/* Reads one setting that the family has. Returns what follows it, or NULL. */
+static const char *read_setting(const char *text, wh_plan *plan)
+{
+    if (strncmp(text, "width=", 6) == 0 && !plan->growth)
+        return read_percentage(text + 6, &plan->width);
+    if (strncmp(text, "depth=", 6) == 0 && plan->mobile)
+        return read_percentage(text + 6, &plan->depth);
+    if (strncmp(text, "growth=", 7) == 0 && plan->growth)
+        return read_count(text + 7, &plan->growth);
+    if (strncmp(text, "depths=", 7) != 0 || plan->mobile)
+        return NULL;
+    text += 6;
+    for (int i = 0; text && i < 4; i++)
+        text = *text == (i ? '-' : '=') ? read_count(text + 1, &plan->depths[i]) : NULL;
+    return text;
+}
+
+bool wh_find_architecture(const char *name, wh_architecture *found)
+{
+    wh_segmenter segmenter = strchr(name, '_') ? wh_find_segmenter(name) : WH_NO_SEGMENTER;
+    name += strlen(segmenter_prefixes[segmenter]);
+    size_t length = strcspn(name, ":");
+    const wh_architecture *known = wh_architectures;
+    while (known->name[0] && (strncmp(known->name, name, length) != 0 || known->name[length]))
+        known++;
+    *found = *known;
+    const char *rest = name + length;
+    while (rest && (*rest == ':' || *rest == ','))
+        rest = read_setting(rest + 1, &found->plan);
+    return known->name[0] && rest && !*rest &&
+           snprintf(found->name, sizeof found->name, "%s", name) < (int)sizeof found->name &&
+           wh_set_segmenter(found, segmenter);
+}
+
+void wh_build_architecture(whet_graph *graph, const wh_architecture *architecture,
+                           const wh_variant *variant)
+{
+    if (architecture->segmenter)
+        wh_build_segmenter(graph, architecture, variant);
+    else
+        architecture->build(graph, &architecture->plan, variant);
+}

@@ -1,4 +1,5 @@
-/* ResNet (He et al., 2015). As in torchvision, a bottleneck strides in its 3x3 convolution. */
+/* ResNet (He et al., 2015), with ResNeXt's groups (Xie et al., 2016) and the deep stem and pooled
+ * shortcut of He et al., 2018. As in torchvision, a bottleneck strides in its 3x3 convolution. */
 #include "layers.h"
 #include "models.h"
 
@@ -7,71 +8,127 @@ enum { STEM = -2, SHORTCUT = -1 };
 
 typedef struct place {
     whet_graph *graph;
+    const wh_plan *plan;
     wh_naming naming;
+    const char *prefix;
     int stage;
     int block;
+    int dilation;
 } place;
+
+static wh_name transformers_name(const place *at, int unit, bool norm)
+{
+    const char *kind = norm ? "normalization" : "convolution";
+    wh_name block = wh_make_name("resnet.encoder.stages.%d.layers.%d", at->stage, at->block);
+    if (unit == STEM)
+        return wh_make_name("resnet.embedder.embedder.%s", kind);
+    return unit == SHORTCUT ? wh_make_name("%s.shortcut.%s", block.text, kind)
+                            : wh_make_name("%s.layer.%d.%s", block.text, unit, kind);
+}
 
 static wh_name layer_name(const place *at, int unit, bool norm)
 {
-    if (at->naming == WH_NAMING_TRANSFORMERS) {
-        const char *kind = norm ? "normalization" : "convolution";
-        wh_name block = wh_make_name("resnet.encoder.stages.%d.layers.%d", at->stage, at->block);
-        if (unit == STEM)
-            return wh_make_name("resnet.embedder.embedder.%s", kind);
-        return unit == SHORTCUT ? wh_make_name("%s.shortcut.%s", block.text, kind)
-                                : wh_make_name("%s.layer.%d.%s", block.text, unit, kind);
-    }
+    if (at->naming == WH_NAMING_TRANSFORMERS)
+        return transformers_name(at, unit, norm);
     const char *kind = norm ? "bn" : "conv";
-    wh_name block = wh_make_name("layer%d.%d", at->stage + 1, at->block);
+    wh_name block = wh_make_name("%slayer%d.%d", at->prefix, at->stage + 1, at->block);
     if (unit == STEM)
-        return wh_make_name("%s1", kind);
-    return unit == SHORTCUT ? wh_make_name("%s.downsample.%d", block.text, norm)
-                            : wh_make_name("%s.%s%d", block.text, kind, unit + 1);
+        return wh_make_name("%s%s1%s", at->prefix, kind, at->plan->deep_stem && !norm ? ".6" : "");
+    return unit == SHORTCUT
+               ? wh_make_name("%s.downsample.%d", block.text, norm + at->plan->pooled_shortcut)
+               : wh_make_name("%s.%s%d", block.text, kind, unit + 1);
 }
 
-static whet_value *conv_norm(const place *at, int unit, whet_value *x, int64_t channels, int size,
-                             int stride)
+static whet_value *conv_norm(const place *at, int unit, whet_value *x, wh_conv conv)
 {
-    x = wh_conv_layer(at->graph, layer_name(at, unit, false).text, x, channels, size, stride);
+    x = wh_conv_layer(at->graph, layer_name(at, unit, false).text, x, conv);
     return wh_norm_layer(at->graph, layer_name(at, unit, true).text, x);
 }
 
-static whet_value *residual_block(const place *at, bool bottleneck, whet_value *x, int64_t width,
-                                  int stride)
+static int64_t widened(const place *at, int channels)
+{
+    return at->plan->width ? (int64_t)(channels * at->plan->width + 0.999) : channels;
+}
+
+static whet_value *stem(const place *at, whet_value *x)
+{
+    int deep = at->plan->deep_stem;
+    for (int i = 0; deep && i < 2; i++) {
+        x = wh_conv_layer(at->graph, WH_NAME("%sconv1.%d", at->prefix, 3 * i), x,
+                          (wh_conv){widened(at, deep), 3, .stride = 2 - i});
+        x = whet_op_relu(at->graph,
+                         wh_norm_layer(at->graph, WH_NAME("%sconv1.%d", at->prefix, 3 * i + 1), x));
+    }
+    x = conv_norm(
+        at, STEM, x,
+        (wh_conv){widened(at, deep ? 2 * deep : 64), deep ? 3 : 7, .stride = deep ? 1 : 2});
+    return wh_stem_pool(at->graph, whet_op_relu(at->graph, x));
+}
+
+static whet_value *shortcut(const place *at, whet_value *x, int64_t channels, int stride)
+{
+    if (at->plan->pooled_shortcut && at->stage > 0) {
+        whet_window pool;
+        whet_window_init(&pool, sizeof pool, 2, stride, 0);
+        pool.ceil_mode = true;
+        /* A dilated stage keeps its size by pooling over zeros at the far edges, as in timm. */
+        pool.pad_after[0] = pool.pad_after[1] = pool.count_padding = stride == 1;
+        x = whet_op_average_pool(at->graph, x, &pool);
+        stride = 1;
+    }
+    return conv_norm(at, SHORTCUT, x, (wh_conv){channels, 1, .stride = stride});
+}
+
+/* The block's first 3x3 convolution still has the dilation from before it. */
+static whet_value *residual_block(const place *at, whet_value *x, int stride, int first_dilation)
 {
     whet_graph *graph = at->graph;
+    int groups = at->plan->groups ? at->plan->groups : 1;
+    int64_t width = widened(at, 64 << at->stage);
+    int64_t inner = widened(at, at->plan->inner_width << at->stage) * groups;
     whet_value *y;
-    if (bottleneck) {
-        y = whet_op_relu(graph, conv_norm(at, 0, x, width, 1, 1));
-        y = whet_op_relu(graph, conv_norm(at, 1, y, width, 3, stride));
-        y = conv_norm(at, 2, y, 4 * width, 1, 1);
+    if (inner) {
+        y = whet_op_relu(graph, conv_norm(at, 0, x, (wh_conv){inner, .size = 1}));
+        y = whet_op_relu(
+            graph,
+            conv_norm(at, 1, y, (wh_conv){inner, 3, stride, first_dilation, .groups = groups}));
+        y = conv_norm(at, 2, y, (wh_conv){4 * width, .size = 1});
     } else {
-        y = whet_op_relu(graph, conv_norm(at, 0, x, width, 3, stride));
-        y = conv_norm(at, 1, y, width, 3, 1);
+        y = whet_op_relu(
+            graph, conv_norm(at, 0, x, (wh_conv){width, 3, stride, .dilation = first_dilation}));
+        y = conv_norm(at, 1, y, (wh_conv){width, 3, .dilation = at->dilation});
     }
-    if (stride != 1 || whet_value_size(x, 1) != whet_value_size(y, 1))
-        x = conv_norm(at, SHORTCUT, x, whet_value_size(y, 1), 1, stride);
+    if ((at->stage > 0 && at->block == 0) || whet_value_size(x, 1) != whet_value_size(y, 1))
+        x = shortcut(at, x, whet_value_size(y, 1), stride);
     return whet_op_relu(graph, whet_op_add(graph, y, x));
 }
 
-void wh_build_resnet(whet_graph *graph, const void *plan, const wh_variant *variant)
+static void trunk(place at, whet_value *x, int strided_stages, whet_value **stages)
 {
-    const wh_resnet_plan *resnet = plan;
-    place at = {graph, variant->naming, 0, 0};
-    whet_window pool;
-    whet_window_init(&pool, sizeof pool, 3, 2, 1);
+    x = stem(&at, x);
+    for (at.stage = 0; at.stage < 4; at.stage++) {
+        int before = at.dilation;
+        int stride = at.stage > 0 && at.stage < strided_stages ? 2 : 1;
+        at.dilation *= at.stage < strided_stages ? 1 : 2;
+        for (at.block = 0; at.block < at.plan->depths[at.stage]; at.block++)
+            x = residual_block(&at, x, at.block ? 1 : stride, at.block ? at.dilation : before);
+        stages[at.stage] = x;
+    }
+}
 
-    int64_t image[] = {WHET_UNKNOWN, variant->channels, WHET_UNKNOWN, WHET_UNKNOWN};
-    whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4, image);
-    x = whet_op_relu(graph, conv_norm(&at, STEM, x, 64, 7, 2));
-    x = whet_op_max_pool(graph, x, &pool);
-    for (at.stage = 0; at.stage < 4; at.stage++)
-        for (at.block = 0; at.block < resnet->depths[at.stage]; at.block++)
-            x = residual_block(&at, resnet->bottleneck, x, 64 << at.stage,
-                               at.stage > 0 && at.block == 0 ? 2 : 1);
-    x = whet_op_mean(graph, x, 2, (int[]){2, 3}, false);
-    x = wh_linear_layer(graph, variant->naming == WH_NAMING_TIMM ? "fc" : "classifier.1", x,
-                        variant->classes);
-    whet_graph_output(graph, "logits", x);
+void wh_build_resnet(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
+{
+    whet_value *stages[4];
+    trunk((place){graph, plan, variant->naming, "", .dilation = 1},
+          wh_image_input(graph, variant->channels), 4, stages);
+    const char *head = variant->naming == WH_NAMING_TIMM ? "fc" : "classifier.1";
+    whet_graph_output(
+        graph, "logits",
+        wh_linear_layer(graph, head, wh_global_pool(graph, stages[3], false), variant->classes));
+}
+
+void wh_dilated_resnet(whet_graph *graph, const wh_plan *plan, whet_value *image,
+                       whet_value **stages)
+{
+    trunk((place){graph, plan, WH_NAMING_TIMM, "backbone.", .dilation = 1}, image, 2, stages);
 }

@@ -3,6 +3,7 @@
 
 #include "core/random.h"
 #include "model/model.h"
+#include "ops/ops.h"
 
 struct probe {
     const operator_case *row;
@@ -302,6 +303,90 @@ static whet_value *residual_block(probe *test)
     return test->row->unary(test->graph, whet_op_add(test->graph, y, x));
 }
 
+static whet_value *clamp(whet_graph *graph, whet_value *x)
+{
+    return whet_op_clamp(graph, x, -0.3F, 0.6F);
+}
+
+/* Wide enough to pass the hard activations' corners at -3 and 3. */
+static whet_value *wide_unary(probe *test)
+{
+    whet_value *x = operand(test, draw_shape(test));
+    return test->row->unary(test->graph,
+                            whet_op_multiply(test->graph, x, whet_graph_scalar(test->graph, 4)));
+}
+
+static whet_value *dropout(whet_graph *graph, whet_value *x)
+{
+    return whet_op_dropout(graph, x, 0.3F);
+}
+
+static whet_value *stochastic_depth(whet_graph *graph, whet_value *x)
+{
+    return whet_op_stochastic_depth(graph, x, 0.3F);
+}
+
+/* Parts differ in type and layout where some pass through a layer and some do not. */
+static whet_value *concatenation(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    int axis = draw(test, 0, 1) ? WH_MIN(1, shape.rank - 1) : draw(test, 0, shape.rank - 1);
+    int count = draw(test, 1, 5);
+    whet_value *parts[5];
+    for (int i = 0; i < count; i++) {
+        shape.dim[axis] = draw(test, 0, 1) ? 8 : draw(test, 1, 3);
+        parts[i] = i == 1 ? weight(test, "x", false, shape) : operand(test, shape);
+    }
+    return whet_op_concat(test->graph, count, parts, axis);
+}
+
+/* Each layer reads all that came before it, so gradients meet in slices of slices. */
+static whet_value *dense_block(probe *test)
+{
+    whet_value *x = operand(test, draw_image(test, 3));
+    for (int i = 0; i < 2; i++) {
+        whet_value *filters =
+            weight(test, "weight", false, WH_SHAPE(8, whet_value_size(x, 1), 1, 1));
+        whet_value *grown = whet_op_conv(
+            test->graph, whet_op_tanh(test->graph, normalise(test, x, true)), filters, NULL, NULL);
+        x = whet_op_concat(test->graph, 2, (whet_value *[]){x, grown}, 1);
+    }
+    return x;
+}
+
+static whet_value *squeeze_and_excite(probe *test)
+{
+    wh_shape shape = draw_image(test, 1);
+    whet_value *x = operand(test, shape);
+    whet_value *gate = whet_op_mean(test->graph, x, 2, (int[]){2, 3}, true);
+    whet_value *filters = weight(test, "weight", false, WH_SHAPE(shape.dim[1], shape.dim[1], 1, 1));
+    gate = whet_op_conv(test->graph, gate, filters,
+                        weight(test, "bias", false, WH_SHAPE(shape.dim[1])), NULL);
+    return whet_op_multiply(test->graph, x, whet_op_hard_sigmoid(test->graph, gate));
+}
+
+static whet_value *resizing(probe *test)
+{
+    whet_resizing how;
+    whet_resizing_init(&how, sizeof how);
+    how.mode = (whet_resize_mode)test->row->variant;
+    how.align_corners = draw(test, 0, 1);
+    how.size[0] = draw(test, 1, 20);
+    how.scale[1] = draw(test, 1, 3) + 0.4;
+    return whet_op_resize(test->graph, operand(test, draw_image(test, 1)), &how);
+}
+
+/* Metrics alone use it. It has no gradient, so the result also takes one from elsewhere. */
+static whet_value *histogram(probe *test)
+{
+    whet_graph *graph = test->graph;
+    whet_value *x = operand(test, draw_image(test, 4));
+    whet_value *fixed = weight(test, "x", true, WH_SHAPE(3, 5, 17, 9));
+    whet_value *counts = wh_histogram(graph, whet_op_argmax(graph, fixed, 1), 4);
+    return whet_op_add(graph, whet_op_multiply(graph, counts, whet_graph_scalar(graph, 0.01F)),
+                       whet_op_mean(graph, x, 0, NULL, false));
+}
+
 /* More nodes than one region has registers for. */
 static whet_value *long_chain(probe *test)
 {
@@ -330,6 +415,18 @@ const operator_case operator_cases[] = {
     {"relu", unary, .unary = whet_op_relu},
     {"sigmoid", unary, .unary = whet_op_sigmoid},
     {"tanh", unary, .unary = whet_op_tanh},
+    {"clamp", unary, .unary = clamp},
+    {"hard sigmoid", wide_unary, .unary = whet_op_hard_sigmoid},
+    {"hard swish", wide_unary, .unary = whet_op_hard_swish},
+    {"silu", wide_unary, .unary = whet_op_silu},
+    {"dropout", unary, .unary = dropout},
+    {"stochastic depth", unary, .unary = stochastic_depth},
+    {"concatenation", concatenation, .variant = PLAIN},
+    {"dense block", dense_block, .variant = PLAIN},
+    {"squeeze and excite", squeeze_and_excite, .variant = PLAIN},
+    {"bilinear resize", resizing, .variant = WHET_RESIZE_BILINEAR},
+    {"nearest resize", resizing, .variant = WHET_RESIZE_NEAREST},
+    {"histogram", histogram, .variant = PLAIN},
     {"a long chain", long_chain, .variant = PLAIN},
     {"sum", reduction, .reduce = whet_op_sum},
     {"mean", reduction, .reduce = whet_op_mean},

@@ -124,11 +124,12 @@ whet_graph *small_graph(int64_t classes)
     whet_window_init(&pool, sizeof pool, 2, 2, 0);
     whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
                                      (int64_t[]){WHET_UNKNOWN, 3, WHET_UNKNOWN, WHET_UNKNOWN});
-    x = whet_op_relu(
-        graph, wh_norm_layer(graph, "stem.norm", wh_conv_layer(graph, "stem.conv", x, 16, 3, 1)));
+    x = whet_op_relu(graph,
+                     wh_norm_layer(graph, "stem.norm",
+                                   wh_conv_layer(graph, "stem.conv", x, (wh_conv){16, .size = 3})));
     x = whet_op_max_pool(graph, x, &pool);
-    whet_value *y =
-        wh_norm_layer(graph, "block.norm", wh_conv_layer(graph, "block.conv", x, 16, 3, 1));
+    whet_value *y = wh_norm_layer(graph, "block.norm",
+                                  wh_conv_layer(graph, "block.conv", x, (wh_conv){16, .size = 3}));
     x = whet_op_mean(graph, whet_op_relu(graph, whet_op_add(graph, y, x)), 2, (int[]){2, 3}, false);
     whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, classes));
     return graph;

@@ -90,7 +90,7 @@ static whet_model *model_with_a_same_size_pool(void)
     OK(whet_graph_create(&graph));
     whet_value *x =
         whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 16, 16});
-    x = wh_norm_layer(graph, "norm", wh_conv_layer(graph, "conv", x, 16, 3, 1));
+    x = wh_norm_layer(graph, "norm", wh_conv_layer(graph, "conv", x, (wh_conv){16, .size = 3}));
     x = whet_op_average_pool(graph, whet_op_relu(graph, x), &pool);
     x = whet_op_reshape(graph, x, 2, (int64_t[]){0, -1});
     whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, 3));

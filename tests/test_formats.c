@@ -10,7 +10,8 @@ static whet_status read_tensors(wh_blob_list *tensors, const char *header, const
     memcpy(bytes, &length, sizeof length);
     memcpy(bytes + sizeof length, header, length + 1);
     memcpy(bytes + sizeof length + length, data, size);
-    return wh_safetensors_read(tensors, bytes, sizeof length + length + size);
+    char *note;
+    return wh_safetensors_read(tensors, &note, bytes, sizeof length + length + size);
 }
 
 #define ENTRY(name, dtype, shape, offsets) \

@@ -1,7 +1,7 @@
 /* Runs the operator table: each backend against `ref`, and `ref` against finite differences. */
 #include "core/random.h"
-#include "model/model.h"
 #include "operator_cases.h"
+#include "train/trainer.h"
 
 enum { DEFAULT_SEEDS = 6, SAMPLES_PER_TENSOR = 8 };
 
@@ -56,6 +56,7 @@ static double loss_of(whet_trainer *trainer)
     batch.inputs = &(whet_tensor){.data = &(float){0}};
     batch.input_count = 1;
     whet_tensor result;
+    trainer->samples = 0; /* the same masks every time */
     OK(whet_trainer_accumulate(trainer, &batch, NULL));
     OK(whet_trainer_logits(trainer, &result));
     wh_shape shape = wh_tensor_shape(&result);

@@ -47,7 +47,9 @@ WHET_API whet_value *whet_graph_constant(whet_graph *graph, const whet_tensor *t
 WHET_API whet_value *whet_graph_scalar(whet_graph *graph, float number);
 
 /* Names an output. The first holds a task's logits. A scalar output named "loss" replaces the
- * task's loss in training; it should be a mean over the batch. */
+ * task's loss in training; it should be a mean over the batch. If the graph's last input is named
+ * "targets", a batch's targets go there, and prediction leaves out all that reads it. An output
+ * named "aux_logits" is for training only, and adds its own share of the task's loss. */
 WHET_API void whet_graph_output(whet_graph *graph, const char *name, whet_value *value);
 
 /* The size of an axis (negative counts from the end). 0 for a NULL value or a missing axis. */

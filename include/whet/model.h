@@ -18,14 +18,17 @@ typedef enum whet_task {
 
 typedef struct whet_model_options {
     size_t struct_size;
-    const char *architecture; /* such as "resnet50"; overrides what the files say */
-    const whet_graph *graph;  /* for the saved weights of a graph of your own */
-    uint64_t seed;            /* for random weights */
+    /* Such as "resnet50"; overrides what the files say. "fcn" or "deeplabv3" puts a new head of
+     * that kind on a ResNet. */
+    const char *architecture;
+    const whet_graph *graph; /* for the saved weights of a graph of your own */
+    uint64_t seed;           /* for random weights */
 } whet_model_options;
 
 WHET_API void whet_model_options_init(whet_model_options *options, size_t size);
 
-/* Opens a model directory, a .safetensors file, or an architecture's name (random weights). */
+/* Opens a model directory, a .safetensors file or checkpoint, or an architecture's name (random
+ * weights). */
 WHET_API whet_status whet_model_open(whet_model **out, const char *source,
                                      const whet_model_options *options);
 
@@ -49,6 +52,12 @@ typedef enum whet_head {
 WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
                                       const char *const *classes, size_t count, whet_head head,
                                       uint64_t seed);
+
+/* Makes a model for another task. A classifier can take several labels, or one, with the weights
+ * that it has. A ResNet becomes an FCN segmenter with a new head; until its preprocessing is set,
+ * whet_finetune takes its input size from the data. */
+WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
+                                       uint64_t seed);
 
 /* Writes model.safetensors and config.json into a directory, which is made if need be. */
 WHET_API whet_status whet_model_save(const whet_model *model, const char *directory);

@@ -21,6 +21,15 @@ WHET_API whet_value *whet_op_sqrt(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_relu(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_sigmoid(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_tanh(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_hard_sigmoid(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_hard_swish(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_silu(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high);
+
+/* In training, these zero elements, or whole samples, and scale the rest up. The draws depend on
+ * the trainer's seed, the step and the sample's place in it, and are the same on every device. */
+WHET_API whet_value *whet_op_dropout(whet_graph *graph, whet_value *x, float probability);
+WHET_API whet_value *whet_op_stochastic_depth(whet_graph *graph, whet_value *x, float probability);
 
 /* In `shape`, 0 keeps the size of the same axis of x, and one -1 takes what remains. */
 WHET_API whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank,
@@ -29,6 +38,30 @@ WHET_API whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank,
 /* Axis i of the result is axis order[i] of x. */
 WHET_API whet_value *whet_op_transpose(whet_graph *graph, whet_value *x, int rank,
                                        const int *order);
+
+WHET_API whet_value *whet_op_concat(whet_graph *graph, int count, whet_value *const *parts,
+                                    int axis);
+
+typedef enum whet_resize_mode {
+    WHET_RESIZE_BILINEAR = 0,
+    WHET_RESIZE_NEAREST = 1
+} whet_resize_mode;
+
+/* The new height and width are those of `like`, or else `size`, or else the old ones times `scale`.
+ */
+typedef struct whet_resizing {
+    size_t struct_size;
+    whet_resize_mode mode;
+    bool align_corners; /* bilinear only: the centres of the corner pixels stay where they are */
+    whet_value *like;
+    int size[2];
+    double scale[2];
+} whet_resizing;
+
+WHET_API void whet_resizing_init(whet_resizing *how, size_t size);
+
+/* As PyTorch's interpolate, without antialiasing. */
+WHET_API whet_value *whet_op_resize(whet_graph *graph, whet_value *x, const whet_resizing *how);
 
 /* A sliding window over N, C, H, W. Each pair is height, then width. */
 typedef struct whet_window {

@@ -42,8 +42,9 @@ WHET_API whet_status whet_predictor_prepare_images(whet_predictor *predictor,
 WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whet_tensor *inputs,
                                             size_t count);
 
-/* The graph's outputs come first, in order. A task adds "scores" (probabilities), "embedding" (the
- * head's input) or, for segmentation, "mask". whet_result_name is NULL past the last. */
+/* The graph's outputs come first, in order. A task adds "scores" (probabilities) and, for
+ * segmentation, "mask". "embedding" is [N, features]: the head's input, averaged over any pixels.
+ * whet_result_name is NULL past the last. */
 WHET_API const char *whet_result_name(const whet_result *result, size_t index);
 WHET_API whet_status whet_result_get(const whet_result *result, const char *name,
                                      whet_tensor *tensor);
@@ -57,6 +58,10 @@ typedef struct whet_prediction {
 /* The k likeliest classes of one sample, best first. k is at most the number of classes. */
 WHET_API whet_status whet_result_top(const whet_result *result, size_t sample,
                                      whet_prediction *predictions, size_t k);
+
+/* A segmenter's class for each pixel, row by row, of a sample whose image had this size. */
+WHET_API whet_status whet_result_mask(const whet_result *result, size_t sample, int width,
+                                      int height, int32_t *classes);
 
 WHET_END
 

@@ -15,17 +15,29 @@ typedef struct whet_trainer_options {
     size_t struct_size;
     whet_optimizer optimizer;
     double rate;             /* negative (the default): one that suits the optimizer */
-    double head_rate_factor; /* the last layer learns this many times faster */
+    double head_rate_factor; /* the head learns this many times faster */
     double weight_decay;     /* negative (the default): one that suits the optimizer */
     bool decay_vectors;      /* decay biases and normalisation scales too */
     double momentum;         /* SGD's momentum, or AdamW's first beta */
     double beta2;            /* AdamW only */
     double epsilon;          /* AdamW only */
     double loss_scale;       /* where fp16's dynamic loss scale starts */
-    /* What not to train: "backbone" (all but the last layer), or a comma list of layers or
+    /* What not to train: "backbone" (all but the head), or a comma list of layers or
      * parameters such as "conv1,bn1,layer1". NULL trains everything. */
     const char *freeze;
-    void *stream; /* a cudaStream_t that orders the work; NULL: a stream of the trainer's own */
+    void *stream;     /* a cudaStream_t that orders the work; NULL: a stream of the trainer's own */
+    bool nesterov;    /* SGD only */
+    double clip_norm; /* a gradient with a larger norm is scaled down to it; 0: none is */
+    double label_smoothing;
+    /* What each of the model's classes counts for in the loss; with several labels, what its
+     * positives do. NULL: all alike. */
+    const float *class_weights;
+    size_t class_weight_count;
+    double aux_weight; /* of the loss on an output named "aux_logits" */
+    /* Above 0, snapshots hold a moving average of the weights. Its decay at update t, from 1, is
+     * the smaller of this and t / (t + 9). */
+    double ema_decay;
+    uint64_t seed; /* for dropout and stochastic depth */
 } whet_trainer_options;
 
 WHET_API void whet_trainer_options_init(whet_trainer_options *options, size_t size);
@@ -38,7 +50,7 @@ typedef struct whet_batch {
     size_t image_count;
     const whet_tensor *inputs;
     size_t input_count;
-    const whet_tensor *targets; /* as whet_task says; NULL when the graph has its own loss */
+    const whet_tensor *targets; /* as whet_task says; NULL when the graph's own loss takes none */
     int64_t ignore_label;       /* a target with this value does not count; -1 by default */
 } whet_batch;
 
@@ -59,7 +71,9 @@ WHET_API whet_status whet_trainer_create(whet_trainer **out, const whet_model *m
                                          whet_device *device, const whet_trainer_options *options);
 WHET_API void whet_trainer_free(whet_trainer *trainer);
 
-/* Forward, backward and update. With a NULL `step`, it may return before a GPU has finished. */
+/* Forward, backward and update. With a NULL `step`, it may return before a GPU has finished.
+ * Otherwise it gives WHET_DIVERGED, and names the first node whose result is not finite, once three
+ * updates in a row were skipped and a lower loss scale cannot help. */
 WHET_API whet_status whet_trainer_step(whet_trainer *trainer, const whet_batch *batch,
                                        whet_step *step);
 
@@ -86,6 +100,12 @@ WHET_API whet_status whet_trainer_read_gradient(whet_trainer *trainer, const cha
 
 /* A new model with the current weights. */
 WHET_API whet_status whet_trainer_snapshot(whet_model **out, whet_trainer *trainer);
+
+/* A checkpoint: one file with all of a trainer's state, which replaces any older one whole or not
+ * at all. whet_model_open reads the model in it. It loads, on any device, into a trainer of the
+ * same model, optimizer and frozen layers. */
+WHET_API whet_status whet_trainer_save(whet_trainer *trainer, const char *path);
+WHET_API whet_status whet_trainer_load(whet_trainer *trainer, const char *path);
 
 WHET_END
 

@@ -18,6 +18,8 @@ static const struct {
     {"conv_weight_gradient", wh_dnnl_prepare_conv},
     {"matmul", wh_dnnl_prepare_matmul},
 #endif
+    {"concat", wh_cpu_prepare_concat},
+    {"resample", wh_cpu_prepare_resample},
     {"max_pool", wh_cpu_prepare_pool},
     {"max_pool_gradient", wh_cpu_prepare_pool},
     {"average_pool", wh_cpu_prepare_pool},

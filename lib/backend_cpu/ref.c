@@ -43,6 +43,10 @@ static const ref_entry *find_entry(const wh_op *op)
         {"average_pool_gradient", wh_ref_average_pool_gradient, NULL},
         {"pad", wh_ref_pad, NULL},
         {"top_k", wh_ref_top_k, NULL},
+        {"concat", wh_ref_concat, NULL},
+        {"resample", wh_ref_resample, NULL},
+        {"random_mask", wh_ref_random_mask, NULL},
+        {"histogram", wh_ref_histogram, NULL},
     };
     if (wh_fits_region(op))
         return op->formula ? &pointwise : &reduce;

@@ -209,6 +209,10 @@ static preparer find_preparer(const wh_op *op)
         {"average_pool_gradient", wh_gpu_prepare_window},
         {"pad", wh_gpu_prepare_window},
         {"top_k", wh_gpu_prepare_top_k},
+        {"concat", wh_gpu_prepare_concat},
+        {"resample", wh_gpu_prepare_resample},
+        {"random_mask", wh_gpu_prepare_random_mask},
+        {"histogram", wh_gpu_prepare_histogram},
     };
     for (size_t i = 0; i < WH_COUNT(kernels); i++)
         if (strcmp(kernels[i].op, op->name) == 0)

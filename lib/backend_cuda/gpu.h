@@ -65,6 +65,13 @@ whet_status wh_gpu_prepare_matmul(wh_gpu *gpu, const wh_prepare_request *request
 whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 
+whet_status wh_gpu_prepare_concat(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *request,
+                                    wh_kernel **out);
+whet_status wh_gpu_prepare_random_mask(wh_gpu *gpu, const wh_prepare_request *request,
+                                       wh_kernel **out);
+whet_status wh_gpu_prepare_histogram(wh_gpu *gpu, const wh_prepare_request *request,
+                                     wh_kernel **out);
 void wh_conv_plan_free(struct wh_conv_plan *plan);
 
 /* In queue.c: the backend's functions of the same names. */

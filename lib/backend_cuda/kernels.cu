@@ -1,8 +1,9 @@
-// The kernels that are built ahead of time: pooling, padding, top-k, and noise to tune on.
-// One thread writes one pack of channels and gathers all that it needs, so there are no atomics
-// and results are the same on every run.
+// The kernels that are built ahead of time: all but convolutions, products and regions.
+// One thread writes one pack of channels and gathers all that it needs, so results are the
+// same on every run.
 #include "backend_cuda/elements.cuh"
 #include "backend_cuda/kernels.h"
+#include "core/random.h"
 
 struct Place {
     unsigned index;
@@ -128,6 +129,71 @@ __device__ void pad(const wh_window_arguments &arguments, const Pack<T, N> *x, P
     y[at.index] = source < 0 ? Pack<T, N>{} : x[source];
 }
 
+template <typename T, int N>
+__device__ void resample(const wh_window_arguments &arguments, const Pack<T, N> *x,
+                         const float *down, const float *across, Pack<T, N> *y)
+{
+    const Place at(arguments);
+    const int *taps = arguments.window.size;
+    if (at.index >= arguments.count)
+        return;
+    down += at.row * (1 + taps[0]);
+    across += at.column * (1 + taps[1]);
+    x += at.input_at(arguments, (int)down[0], (int)across[0]);
+    float result[N] = {};
+    for (int row = 0; row < taps[0]; row++) {
+        for (int column = 0; column < taps[1]; column++) {
+            const float weight = down[1 + row] * across[1 + column];
+            if (weight == 0)
+                continue;
+            const Pack<T, N> values = x[(row * arguments.read[1] + column) * arguments.packs];
+#pragma unroll
+            for (int lane = 0; lane < N; lane++)
+                result[lane] += widen(values.lane[lane]) * weight;
+        }
+    }
+    y[at.index] = narrow_pack<T>(result);
+}
+
+template <typename P>
+__device__ void concat(const wh_concat_arguments &parts, const P *a, const P *b, P *y)
+{
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    unsigned row = index / parts.row;
+    unsigned place = index % parts.row;
+    if (index < parts.count)
+        y[index] =
+            place < parts.first ? a[row * parts.first + place] : b[index - (row + 1) * parts.first];
+}
+
+extern "C" __global__ void random_mask_u8_1(const wh_mask_arguments mask, const float *draws,
+                                            u8 *keeps)
+{
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    unsigned place = index % mask.size;
+    unsigned element =
+        place % mask.interleaved * (mask.size / mask.interleaved) + place / mask.interleaved;
+    if (index < mask.count)
+        keeps[index] =
+            wh_mix(wh_sample_key(draws, mask.key, index / mask.size), element) >= mask.threshold;
+}
+
+// Whole numbers add up exactly in any order. Neighbouring pixels mostly share a bin, so a thread
+// counts each run before it adds it.
+extern "C" __global__ void histogram_f32_1(const wh_histogram_arguments sizes, const float *x,
+                                           float *counts)
+{
+    unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) * WH_HISTOGRAM_RUN;
+    unsigned end = min(first + WH_HISTOGRAM_RUN, sizes.count);
+    for (unsigned i = first, start = first; i < end; i++) {
+        if (i + 1 < end && x[i + 1] == x[i])
+            continue;
+        if (x[i] >= 0 && x[i] < sizes.bins)
+            atomicAdd(&counts[(unsigned)x[i]], i + 1 - start);
+        start = i + 1;
+    }
+}
+
 // A thread per line: an insertion sort that keeps only the best k. A NaN ranks above every number.
 template <typename T>
 __device__ void top_k(const wh_top_k_arguments &top, const T *x, float *values, int *indices)
@@ -174,13 +240,25 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         name(arguments, in, out, taps); \
     }
 
+#define PACKED_KERNELS(T, N) \
+    WINDOW_KERNEL(pool, T, N) \
+    WINDOW_KERNEL(pool_gradient, T, N) \
+    WINDOW_KERNEL(pad, T, N) \
+    extern "C" __global__ void resample_##T##_##N( \
+        const __grid_constant__ wh_window_arguments arguments, const Pack<T, N> *x, \
+        const float *down, const float *across, Pack<T, N> *y) \
+    { \
+        resample(arguments, x, down, across, y); \
+    } \
+    extern "C" __global__ void concat_##T##_##N( \
+        const wh_concat_arguments parts, const Pack<T, N> *a, const Pack<T, N> *b, Pack<T, N> *y) \
+    { \
+        concat(parts, a, b, y); \
+    }
+
 #define KERNELS(T) \
-    WINDOW_KERNEL(pool, T, 1) \
-    WINDOW_KERNEL(pool, T, 8) \
-    WINDOW_KERNEL(pool_gradient, T, 1) \
-    WINDOW_KERNEL(pool_gradient, T, 8) \
-    WINDOW_KERNEL(pad, T, 1) \
-    WINDOW_KERNEL(pad, T, 8) \
+    PACKED_KERNELS(T, 1) \
+    PACKED_KERNELS(T, 8) \
     extern "C" __global__ void top_k_##T##_1(const wh_top_k_arguments top, const T *x, \
                                              float *values, int *indices) \
     { \

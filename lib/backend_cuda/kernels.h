@@ -7,8 +7,8 @@
 /* Images are always [images, height, width, packs] here: a plain tensor is N * C images of one
  * channel. "Read" is the kernel's first input, and "written" its first output. */
 typedef struct wh_window_arguments {
-    wh_window window;
-    int maximum; /* pooling: otherwise the average */
+    wh_window window; /* resampling: only `size`, for the taps of its tables */
+    int maximum;      /* pooling: otherwise the average */
     int packs;
     int read[2];
     int written[2];
@@ -22,5 +22,28 @@ typedef struct wh_top_k_arguments {
     int inner;
     int k;
 } wh_top_k_arguments;
+
+/* In packs: `first` of one input, then the rest of a `row` from the other, in turn. */
+typedef struct wh_concat_arguments {
+    unsigned count;
+    unsigned row;
+    unsigned first;
+} wh_concat_arguments;
+
+/* A sample is [size / interleaved, interleaved] in memory, and drawn in the transposed order. */
+typedef struct wh_mask_arguments {
+    unsigned long long key;
+    unsigned long long threshold;
+    unsigned count;
+    unsigned size;
+    unsigned interleaved;
+} wh_mask_arguments;
+
+enum { WH_HISTOGRAM_RUN = 16 }; /* elements per thread */
+
+typedef struct wh_histogram_arguments {
+    unsigned count;
+    unsigned bins;
+} wh_histogram_arguments;
 
 #endif

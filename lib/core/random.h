@@ -3,18 +3,30 @@
 #ifndef WH_CORE_RANDOM_H
 #define WH_CORE_RANDOM_H
 
+#include "core/portable.h"
+
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
 /* Derives a key from a key and a number, through SplitMix64's finaliser. */
-static inline uint64_t wh_mix(uint64_t key, uint64_t number)
+WH_PORTABLE uint64_t wh_mix(uint64_t key, uint64_t number)
 {
     uint64_t bits = key * 0xd1342543de82ef95U + (number + 1) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
     return bits ^ bits >> 31;
+}
+
+/* What a step's draws depend on, as f32 state on the device: 48 bits of the step's key, and the
+ * place of the batch's first sample among all of the step's. */
+enum { WH_DRAW_KEY_LOW, WH_DRAW_KEY_HIGH, WH_DRAW_FIRST_SAMPLE, WH_DRAW_FLOATS };
+
+WH_PORTABLE uint64_t wh_sample_key(const float *draws, uint64_t node_key, uint64_t sample)
+{
+    uint64_t step_key = (uint64_t)draws[WH_DRAW_KEY_HIGH] << 24 | (uint64_t)draws[WH_DRAW_KEY_LOW];
+    return wh_mix(wh_mix(node_key, step_key), (uint64_t)draws[WH_DRAW_FIRST_SAMPLE] + sample);
 }
 
 static inline uint64_t wh_hash(uint64_t key, const void *data, size_t size)

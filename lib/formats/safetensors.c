@@ -6,7 +6,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "tensor files are read without swapping bytes");
 
-enum { MAX_HEADER_SIZE = 8 << 20 };
+enum { MAX_HEADER_SIZE = 16 << 20 };
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
@@ -125,10 +125,11 @@ static whet_status read_entries(wh_blob_list *tensors, json_t *header, const cha
     return WHET_OK;
 }
 
-whet_status wh_safetensors_read(wh_blob_list *tensors, const void *bytes, size_t size)
+whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *bytes, size_t size)
 {
     const char *text = bytes;
     uint64_t length;
+    *note = NULL;
     if (size > 20 && memcmp(text, "version https://git-", 20) == 0)
         return BAD("this is a Git LFS pointer, not the weights; fetch them with 'git lfs pull'");
     if (size > 8 && text[8] != '{' &&
@@ -149,14 +150,20 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, const void *bytes, size_t
         return BAD("the header is not valid JSON: %s", error.text);
     whet_status status =
         read_entries(tensors, header, text + sizeof length + length, size - sizeof length - length);
+    const char *own =
+        json_string_value(json_object_get(json_object_get(header, "__metadata__"), "whet"));
+    if (status == WHET_OK && own) {
+        *note = wh_format("%s", own);
+        status = *note ? WHET_OK : WHET_OUT_OF_MEMORY;
+    }
     json_decref(header);
     return status;
 }
 
-static char *header_text(const wh_blob_list *tensors)
+static char *header_text(const wh_blob_list *tensors, const char *note)
 {
     /* transformers refuses a file that does not say which framework's order it has. */
-    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+    json_t *header = json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "whet", note);
     json_int_t offset = 0;
     bool complete = true;
     for (size_t i = 0; complete && i < tensors->count; i++) {
@@ -172,15 +179,19 @@ static char *header_text(const wh_blob_list *tensors)
     return text;
 }
 
-whet_status wh_safetensors_write(wh_output *output, const wh_blob_list *tensors)
+whet_status wh_safetensors_write(wh_output *output, const wh_blob_list *tensors, const char *note)
 {
-    char *header = header_text(tensors);
+    char *header = header_text(tensors, note);
     if (!header)
         return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the header of %s",
                        output->path);
     size_t used = strlen(header);
     uint64_t length = (used + 7) / 8 * 8;
-    whet_status status = wh_output_write(output, &length, sizeof length);
+    whet_status status =
+        length <= MAX_HEADER_SIZE
+            ? wh_output_write(output, &length, sizeof length)
+            : WH_FAIL(WHET_UNSUPPORTED, "the header of %s would be over the limit of %d bytes",
+                      output->path, MAX_HEADER_SIZE);
     if (status == WHET_OK)
         status = wh_output_write(output, header, used);
     if (status == WHET_OK)

@@ -6,6 +6,7 @@
 
 typedef enum wh_precision_class {
     WH_PRECISION_FOLLOW, /* gives 16 bits when a full-size input has them */
+    WH_PRECISION_COMMON, /* likewise, and takes only the type that it gives */
     WH_PRECISION_LOW,    /* takes and gives the program's compute type */
     WH_PRECISION_F32,    /* takes any type and gives f32 */
     WH_PRECISION_KEEP    /* the type that its output was given stands */
@@ -45,7 +46,8 @@ struct wh_op {
      * are pruned. NULL: no gradient flows through. */
     void (*gradient)(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx);
 
-    /* Views: the output's strides over its input's buffer, or false if it needs a plain input. */
+    /* Views: the output's strides over its input's buffer, or false if it needs a plain input. One
+     * that starts later than its input sets its output's offset to how much. */
     bool (*view)(const wh_node *node, int64_t *strides);
 
     wh_precision_class precision;

@@ -77,7 +77,7 @@ static void place_view(layout_pass *pass, wh_node *node)
         node->op->view(node, out->strides);
     }
     out->base = node->in[0]->base;
-    out->offset = node->in[0]->offset;
+    out->offset += node->in[0]->offset;
 }
 
 static void place_state_write(const wh_node *node)
@@ -90,6 +90,15 @@ static void place_state_write(const wh_node *node)
     memcpy(out->strides, state->strides, sizeof out->strides);
 }
 
+/* A view has no layout, but a slice of channels is still fastest to read with them innermost. */
+static bool leans_channels_last(const layout_pass *pass, const whet_value *value)
+{
+    if (value->layout != WHET_LAYOUT_AUTO)
+        return value->layout == WHET_LAYOUT_CHANNELS_LAST;
+    return pass->images == WHET_LAYOUT_CHANNELS_LAST && value->shape.rank == 4 &&
+           value->shape.dim[1] > 1 && value->strides[1] == 1;
+}
+
 static whet_layout chosen_layout(const layout_pass *pass, const wh_node *node)
 {
     if (node->out[0]->layout != WHET_LAYOUT_AUTO)
@@ -99,8 +108,9 @@ static whet_layout chosen_layout(const layout_pass *pass, const wh_node *node)
     const wh_shape *out = &node->out[0]->shape;
     for (int i = 0; i < node->in_count; i++) {
         const whet_value *in = node->in[i];
-        if (in->layout == WHET_LAYOUT_CHANNELS_LAST && in->shape.rank == out->rank &&
-            wh_shape_count(&in->shape) >= wh_shape_count(out))
+        bool is_large =
+            !wh_fits_region(node->op) || wh_shape_count(&in->shape) >= wh_shape_count(out);
+        if (is_large && in->shape.rank == out->rank && leans_channels_last(pass, in))
             return WHET_LAYOUT_CHANNELS_LAST;
     }
     return WHET_LAYOUT_PLAIN;

@@ -25,7 +25,7 @@ static bool should_extend(const whet_model *model, const char *const *classes, s
 {
     if (model->fine_tuned)
         return true;
-    if (model->untrained || model->class_count == WH_IMAGENET_CLASS_COUNT)
+    if (model->untrained || model->size_is_open || model->class_count == WH_IMAGENET_CLASS_COUNT)
         return false;
     for (size_t i = 0; i < count; i++)
         if (wh_model_find_class(model, classes[i]) < model->class_count)
@@ -37,7 +37,7 @@ static bool should_extend(const whet_model *model, const char *const *classes, s
 static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
                                size_t count, size_t kept, uint64_t seed)
 {
-    wh_resize resizes[2];
+    wh_resize resizes[WH_MAX_HEAD_WEIGHTS];
     size_t parts = wh_head_resizes(model->graph, count, resizes);
     whet_model *adapted;
     WH_TRY(wh_model_copy(&adapted, model, resizes, parts));
@@ -84,4 +84,21 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     whet_status status = resize_head(out, model, names, total, kept, seed);
     free(names);
     return status;
+}
+
+whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
+                              uint64_t seed)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(model);
+    WH_REQUIRE(task != WHET_TASK_NONE && (unsigned)task <= WHET_TASK_SEGMENT,
+               "%d is not a task that a model can be given", (int)task);
+    if (task == WHET_TASK_SEGMENT && model->task != task)
+        return wh_attach_segmenter(out, model, WH_FCN, seed);
+    WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
+    WH_REQUIRE(model->task != WHET_TASK_SEGMENT || task == model->task,
+               "a segmenter needs data with masks; to label whole images, start from a classifier");
+    WH_TRY(wh_model_copy(out, model, NULL, 0));
+    (*out)->task = task;
+    return WHET_OK;
 }

@@ -12,8 +12,8 @@ whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_t
                             size_t count, bool with_data)
 {
     const wh_value_list *inputs = &model->graph->inputs;
-    WH_REQUIRE(count == inputs->count && (tensors || count == 0),
-               "the model has %zu input(s), and %zu were given", inputs->count,
+    WH_REQUIRE(count == wh_model_input_count(model) && (tensors || count == 0),
+               "the model has %zu input(s), and %zu were given", wh_model_input_count(model),
                tensors ? count : 0);
     for (size_t i = 0; i < count; i++) {
         WH_TRY(wh_tensor_validate(&tensors[i], inputs->items[i]->name));
@@ -32,7 +32,7 @@ whet_status wh_feed_pixels(wh_feed *feed, const whet_model *model, const void *p
                            whet_dtype dtype, size_t count)
 {
     const wh_value_list *inputs = &model->graph->inputs;
-    WH_REQUIRE(inputs->count == 1 && inputs->items[0]->shape.rank == 4,
+    WH_REQUIRE(wh_model_input_count(model) == 1 && inputs->items[0]->shape.rank == 4,
                "images need a model whose only input is [N, C, H, W]; give this one tensors");
     wh_shape shape = wh_pixels_shape(&model->preprocessing, count);
     feed->tensors[0] = wh_tensor_over(pixels, dtype, &shape);
@@ -115,12 +115,12 @@ whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_mo
 {
     if (!graph)
         return NULL;
-    whet_value *inputs[WH_MAX_INPUTS];
-    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+    whet_value *inputs[WH_MAX_INPUTS] = {NULL};
+    for (size_t i = 0; i < WH_MIN(feed->count, model->graph->inputs.count); i++) {
         const whet_value *declared = model->graph->inputs.items[i];
         wh_graph_set_origin(graph, declared->name);
         inputs[i] = wh_input_like(graph, &feed->tensors[i]);
-        if (feed->is_pixels)
+        if (feed->is_pixels && i == 0)
             inputs[i] = normalise(graph, inputs[i], &model->preprocessing);
         else if (declared->dtype == WHET_F32 && feed->tensors[i].dtype != WHET_F32)
             inputs[i] = wh_convert(graph, inputs[i], WHET_F32, WHET_LAYOUT_AUTO);

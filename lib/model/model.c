@@ -20,24 +20,11 @@ static void unlock(const whet_model *model)
     pthread_mutex_unlock((pthread_mutex_t *)&model->lock);
 }
 
-const wh_node *wh_find_head(const whet_graph *graph)
+size_t wh_model_input_count(const whet_model *model)
 {
-    const wh_node *last = graph->outputs.count ? graph->outputs.items[0].value->producer : NULL;
-    bool is_layer = last && (last->op == &wh_op_linear || last->op == &wh_op_conv);
-    for (int i = 1; is_layer && i < last->in_count; i++)
-        is_layer = last->in[i]->kind == WH_PARAMETER;
-    return is_layer ? last : NULL;
-}
-
-size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes)
-{
-    const wh_node *head = wh_find_head(graph);
-    size_t count = head ? (size_t)head->in_count - 1 : 0;
-    for (size_t i = 0; i < count; i++) {
-        resizes[i] = (wh_resize){head->in[i + 1], head->in[i + 1]->shape};
-        resizes[i].shape.dim[0] = (int64_t)classes;
-    }
-    return count;
+    const wh_value_list *inputs = &model->graph->inputs;
+    return inputs->count - (inputs->count > 0 && wh_find_output(model->graph, "loss") &&
+                            strcmp(inputs->items[inputs->count - 1]->name, "targets") == 0);
 }
 
 size_t wh_output_classes(const whet_graph *graph)
@@ -218,16 +205,22 @@ whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_re
     *out = NULL;
     WH_TRY(wh_graph_clone(&graph, model->graph, resizes, count));
     WH_TRY(wh_model_begin(&copy, graph, model->task));
-    copy->architecture = model->architecture;
+    copy->architecture = model->architecture ? wh_pool_copy(&graph->pool, model->architecture,
+                                                            sizeof *model->architecture)
+                                             : NULL;
     copy->naming = model->naming;
     copy->fine_tuned = model->fine_tuned;
     copy->source_config = json_incref(model->source_config);
     memcpy(copy->places, model->places, graph->weights.count * sizeof *copy->places);
-    whet_status status = wh_model_set_classes(copy, model->classes, model->class_count);
+    whet_status status = model->architecture && !copy->architecture
+                             ? WHET_OUT_OF_MEMORY
+                             : wh_model_set_classes(copy, model->classes, model->class_count);
     lock(model);
     atomic_store(&copy->version, atomic_load(&model->version));
     copy->untrained = model->untrained;
     copy->preprocessing = model->preprocessing;
+    copy->preprocessing_chosen = model->preprocessing_chosen;
+    copy->size_is_open = model->size_is_open;
     for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
         status = wh_blob_list_add(&copy->tensors, model->tensors.items[i].name,
                                   model->tensors.items[i].blob);
@@ -318,6 +311,8 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     WH_TRY(wh_preprocessing_validate(&known));
     lock(model);
     model->preprocessing = known;
+    model->preprocessing_chosen = true;
+    model->size_is_open = false;
     atomic_fetch_add(&model->version, 1);
     unlock(model);
     return WHET_OK;
@@ -335,6 +330,9 @@ whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int6
         for (int axis = 0; axis < input->shape.rank; axis++)
             if (input->shape.dim[axis] == WHET_UNKNOWN && (axis == 0 || input->shape.rank == 4))
                 resizes[i].shape.dim[axis] = image.dim[axis];
+            else if (input->shape.dim[axis] == WHET_UNKNOWN && i == wh_model_input_count(model) &&
+                     input->shape.rank == 3)
+                resizes[i].shape.dim[axis] = image.dim[axis + 1];
     }
     return wh_graph_clone(out, model->graph, resizes, model->graph->inputs.count);
 }

@@ -30,6 +30,8 @@ struct whet_model {
     pthread_mutex_t lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
     whet_preprocessing preprocessing;
+    bool preprocessing_chosen; /* by the caller */
+    bool size_is_open;         /* a new segmenter's, which fine-tuning takes from its data */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
 
@@ -69,17 +71,54 @@ whet_status wh_model_replace(whet_model *model, const whet_value *weight, wh_blo
 whet_status wh_model_find_sized(const whet_model *model, const char *name, const void *values,
                                 size_t count, const whet_value **weight);
 
-/* The linear or convolution node that gives the graph's first output, or NULL. */
+/* The graph's inputs, less a last one named "targets", which only its own loss reads. */
+size_t wh_model_input_count(const whet_model *model);
+
+/* ---- In head.c ---- */
+
+/* The linear or convolution node that gives the graph's first output, perhaps resized; or NULL. */
 const wh_node *wh_find_head(const whet_graph *graph);
 
-/* Lists the head's weight and bias, as far as it has them, with their shapes for this many classes.
- */
+/* Lists the weights and biases of the head and of any auxiliary head, with their shapes for this
+ * many classes. */
+#define WH_MAX_HEAD_WEIGHTS 4
 size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes);
+
+/* Whether a weight is outside the backbone. */
+bool wh_is_in_head(const whet_graph *graph, const whet_value *weight);
 
 /* The size of the first output's axis 1, or 0 where that is not known. */
 size_t wh_output_classes(const whet_graph *graph);
 
 /* The graph with its inputs' unknown batch and image sizes filled in. */
 whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size);
+
+/* ---- In architecture.c ---- */
+
+/* A model of a built-in architecture, with no tensors and no classes yet. */
+whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
+                           const wh_variant *variant);
+
+/* The same with random weights, from a name. */
+whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed);
+
+/* Picks the architecture, unless one is named, and the naming that agree best with the tensors.
+ * It takes the class count from them too, unless that is set. */
+whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
+                         wh_architecture *architecture, wh_variant *variant);
+
+/* A segmenter with a new head, on the backbone of a ResNet classifier or of another segmenter. */
+whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
+                                uint64_t seed);
+
+/* ---- In open.c ---- */
+
+/* A checkpoint is a model's tensors, more whose names start with this, and a JSON note that holds
+ * the model's config. */
+#define WH_STATE_PREFIX "whet/"
+
+/* Reads a whole safetensors file. `note` is NULL unless it is a checkpoint. The caller releases
+ * both, even after a failure. */
+whet_status wh_read_weights(const char *path, wh_blob_list *tensors, json_t **note);
 
 #endif

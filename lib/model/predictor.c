@@ -4,7 +4,7 @@
 #include "model/task.h"
 
 /* How many outputs a task can add to the graph's own. */
-enum { TASK_OUTPUTS = 3 };
+enum { TASK_OUTPUTS = 4 };
 
 void whet_predictor_options_init(whet_predictor_options *options, size_t size)
 {
@@ -68,22 +68,19 @@ static whet_status refresh(whet_predictor *predictor)
     return WHET_OK;
 }
 
-static whet_value *bind_constant(void *model, whet_graph *graph, const whet_value *weight)
-{
-    return wh_constant(graph, wh_model_blob(model, weight));
-}
-
 static whet_graph *build_graph(whet_predictor *predictor)
 {
     const whet_graph *source = predictor->model->graph;
     whet_graph *graph = wh_executor_graph(&predictor->executor);
     whet_value **map = wh_feed_model(graph, &predictor->feed, predictor->model,
-                                     &predictor->executor, bind_constant, predictor->model);
+                                     &predictor->executor, wh_bind_constant, predictor->model);
     if (!map)
         return graph;
-    for (size_t i = 0; i < source->outputs.count; i++)
-        whet_graph_output(graph, source->outputs.items[i].name,
-                          map[source->outputs.items[i].value->id]);
+    for (size_t i = 0; i < source->outputs.count; i++) {
+        const wh_named_value *output = &source->outputs.items[i];
+        if (i == 0 || (map[output->value->id] && strcmp(output->name, "aux_logits") != 0))
+            whet_graph_output(graph, output->name, map[output->value->id]);
+    }
     wh_add_task_outputs(graph, predictor->model, map);
     return graph;
 }
@@ -105,6 +102,7 @@ whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result *
         WH_TRY(wh_executor_wait(executor));
     if (result) {
         predictor->result.graph = program->graph;
+        predictor->result.preprocessing = predictor->model->preprocessing;
         *result = &predictor->result;
     }
     return WHET_OK;
@@ -154,57 +152,4 @@ whet_status whet_predictor_prepare(whet_predictor *predictor, const whet_tensor 
                                    size_t count)
 {
     return run_tensors(predictor, inputs, count, NULL);
-}
-
-const char *whet_result_name(const whet_result *result, size_t index)
-{
-    return result && result->graph && index < result->graph->outputs.count
-               ? result->graph->outputs.items[index].name
-               : NULL;
-}
-
-whet_status whet_result_get(const whet_result *result, const char *name, whet_tensor *tensor)
-{
-    WH_NOT_NULL(result);
-    WH_NOT_NULL(name);
-    WH_NOT_NULL(tensor);
-    for (size_t i = 0; whet_result_name(result, i); i++) {
-        if (strcmp(whet_result_name(result, i), name) == 0) {
-            *tensor = result->tensors[i];
-            return WHET_OK;
-        }
-    }
-    return WH_FAIL(WHET_INVALID_ARGUMENT,
-                   "the result has no output '%s'; whet_result_name lists them", name);
-}
-
-whet_status whet_result_top(const whet_result *result, size_t sample, whet_prediction *predictions,
-                            size_t k)
-{
-    WH_NOT_NULL(predictions);
-    whet_tensor scores;
-    WH_TRY(whet_result_get(result, "scores", &scores));
-    size_t classes = result->model->class_count;
-    WH_REQUIRE(scores.rank == 2 && scores.shape[1] == (int64_t)classes &&
-                   scores.dtype == WHET_F32 && scores.memory == WHET_MEMORY_HOST,
-               "ranking classes needs a classifier's scores in host memory");
-    WH_REQUIRE(sample < (size_t)scores.shape[0],
-               "the batch has %lld samples, so there is no sample %zu", (long long)scores.shape[0],
-               sample);
-    WH_REQUIRE(k >= 1 && k <= classes, "k is %zu; it must be from 1 to the model's %zu classes", k,
-               classes);
-    const float *row = (const float *)scores.data + sample * classes;
-    for (size_t i = 0; i < classes; i++) {
-        if (isnan(row[i]))
-            return WH_FAIL(WHET_DIVERGED,
-                           "the scores are not numbers: the weights or the input hold one that is "
-                           "not finite, or fp16 overflowed; try bf16 or f32");
-        size_t place = WH_MIN(i, k);
-        for (; place > 0 && row[i] > predictions[place - 1].score; place--)
-            if (place < k)
-                predictions[place] = predictions[place - 1];
-        if (place < k)
-            predictions[place] = (whet_prediction){i, result->model->classes[i], row[i]};
-    }
-    return WHET_OK;
 }

@@ -10,6 +10,7 @@ struct whet_result {
     const whet_model *model;
     const whet_graph *graph; /* for the outputs' names; NULL when there is no result */
     whet_tensor *tensors;
+    whet_preprocessing preprocessing;
 };
 
 struct whet_predictor {

@@ -5,41 +5,62 @@
 
 static void add_if_free(whet_graph *graph, const char *name, whet_value *value)
 {
-    if (!wh_find_output(graph, name))
+    if (value && !wh_find_output(graph, name))
         whet_graph_output(graph, name, value);
+}
+
+/* What the head reads, or without one the first output, as a row per sample. */
+static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_value *const *map)
+{
+    const wh_node *head = wh_find_head(model->graph);
+    whet_value *x = map[(head ? head->in[0] : model->graph->outputs.items[0].value)->id];
+    if (!x || !wh_is_float(x->dtype) || x->shape.rank < 2)
+        return NULL;
+    if (x->shape.rank == 4)
+        x = whet_op_mean(graph, x, 2, (int[]){2, 3}, false);
+    return whet_op_reshape(graph, x, 2, (int64_t[]){0, -1});
 }
 
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
-    if (model->task == WHET_TASK_NONE)
-        return;
     whet_value *logits = map[model->graph->outputs.items[0].value->id];
-    const wh_node *head = wh_find_head(model->graph);
     graph->origin = "scores";
     graph->keep_f32 = true;
-    add_if_free(graph, "logits", logits);
-    add_if_free(graph, "scores",
-                model->task == WHET_TASK_MULTI_LABEL ? whet_op_sigmoid(graph, logits)
-                                                     : whet_op_softmax(graph, logits, 1));
+    if (model->task != WHET_TASK_NONE) {
+        add_if_free(graph, "logits", logits);
+        add_if_free(graph, "scores",
+                    model->task == WHET_TASK_MULTI_LABEL ? whet_op_sigmoid(graph, logits)
+                                                         : whet_op_softmax(graph, logits, 1));
+    }
     if (model->task == WHET_TASK_SEGMENT)
         add_if_free(graph, "mask", whet_op_argmax(graph, logits, 1));
-    else if (head)
-        add_if_free(graph, "embedding", map[head->in[0]->id]);
+    add_if_free(graph, "embedding", embedding(graph, model, map));
     graph->keep_f32 = false;
 }
 
-whet_value *wh_add_task_loss(whet_graph *graph, whet_task task, whet_value *logits,
-                             whet_value *targets, int64_t ignore_label, whet_value **weight)
+whet_value *wh_counted_labels(whet_graph *graph, whet_value *targets, int64_t ignore_label)
 {
-    if (task == WHET_TASK_MULTI_LABEL) {
-        *weight = wh_number(graph, (double)whet_value_size(logits, 0));
-        return wh_binary_cross_entropy(graph, logits, targets);
-    }
+    if (ignore_label == -1)
+        return targets;
     whet_value *ignored = WH_MAP(graph, equal, targets, wh_number(graph, (double)ignore_label));
-    whet_value *labels = WH_MAP(graph, select, ignored, wh_number(graph, -1), targets);
-    const wh_node *loss = WH_EMIT(graph, &wh_op_cross_entropy, NULL, logits, labels);
-    *weight = loss ? loss->out[1] : NULL;
-    return wh_first_output(loss);
+    return WH_MAP(graph, select, ignored, wh_number(graph, -1), targets);
+}
+
+wh_losses wh_task_losses(whet_graph *graph, const whet_model *model, whet_value *logits,
+                         whet_value *targets, const wh_loss_recipe *recipe)
+{
+    whet_tensor listed =
+        wh_tensor_over(recipe->class_weights, WHET_F32, &WH_SHAPE((int64_t)model->class_count));
+    whet_value *weights = recipe->class_weights ? whet_graph_constant(graph, &listed) : NULL;
+    if (model->task == WHET_TASK_MULTI_LABEL)
+        return wh_sigmoid_losses(graph, logits, targets, recipe->smoothing, weights);
+    return wh_softmax_losses(graph, logits, wh_counted_labels(graph, targets, recipe->ignore_label),
+                             recipe->smoothing, weights);
+}
+
+whet_value *wh_bind_constant(void *model, whet_graph *graph, const whet_value *weight)
+{
+    return wh_constant(graph, wh_model_blob(model, weight));
 }
 
 whet_status wh_check_targets(const whet_model *model, const whet_tensor *targets,

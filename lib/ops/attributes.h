@@ -5,6 +5,8 @@
 
 #include "ops/window.h"
 
+#include "core/shape.h"
+
 /* Reductions. */
 typedef struct wh_axes {
     unsigned mask; /* bit i: axis i is reduced */
@@ -20,5 +22,24 @@ typedef struct wh_top_k {
     int axis;
     int k;
 } wh_top_k;
+
+/* Concatenation. */
+typedef struct wh_axis {
+    int axis;
+} wh_axis;
+
+/* The input is the graph's draws. Element i of a sample, in row-major order, is 1 when
+ * wh_mix(wh_sample_key(...), i) reaches the threshold. */
+typedef struct wh_random_mask {
+    uint64_t key;
+    uint64_t threshold;
+    wh_shape shape;
+} wh_random_mask;
+
+/* "resample" has no attributes. After the image come an f32 table for its height and one for its
+ * width. Each has a row per output: the first input that it draws on, then a weight per tap. Taps
+ * stay inside the image, and one of weight 0 is not read.
+ *
+ * "histogram" counts how many of its f32 input's elements fall in each of its output's places. */
 
 #endif

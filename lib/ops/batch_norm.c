@@ -34,7 +34,10 @@ static void move_towards(whet_graph *graph, whet_value *running, whet_value *bat
 {
     whet_value *kept = WH_MAP(graph, multiply, running, wh_number(graph, 1 - momentum));
     whet_value *added = WH_MAP(graph, multiply, batch, wh_number(graph, momentum * correction));
-    WH_MAP(graph, assign, running, WH_MAP(graph, add, kept, added));
+    whet_value *moved = WH_MAP(graph, add, kept, added);
+    /* A batch that overflowed is skipped, and must not spoil the statistics for good. */
+    WH_MAP(graph, assign, running,
+           WH_MAP(graph, select, WH_MAP(graph, is_finite, moved), moved, running));
 }
 
 static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value **out)

@@ -12,8 +12,8 @@ extern const wh_op wh_op_conv;         /* composite: x, weight and an optional b
 extern const wh_op wh_op_conv_forward; /* x, weight */
 extern const wh_op wh_op_linear;       /* composite: x, weight and an optional bias */
 extern const wh_op wh_op_batch_norm;   /* composite: x, scale, bias, mean, variance */
-extern const wh_op
-    wh_op_cross_entropy; /* composite: gives the mean loss, and how many labels counted */
+extern const wh_op wh_op_resize;       /* composite: x, and perhaps a value that lends its size */
+extern const wh_op wh_op_dropout;      /* composite */
 
 typedef struct wh_batch_norm {
     float epsilon;
@@ -41,6 +41,7 @@ whet_status wh_infer_window(wh_node *node, int64_t channels, const int64_t *size
 whet_value *wh_reshape(whet_graph *graph, whet_value *x, wh_shape shape);
 whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape);
 
+whet_value *wh_slice(whet_graph *graph, whet_value *x, int axis, int64_t start, int64_t count);
 /* A vector as [1, C, 1...] of the given rank. */
 whet_value *wh_per_channel(whet_graph *graph, whet_value *vector, int rank);
 
@@ -52,6 +53,8 @@ whet_value *wh_sum(whet_graph *graph, whet_value *x, unsigned axes);
 whet_value *wh_max(whet_graph *graph, whet_value *x, unsigned axes);
 wh_node *wh_statistics(whet_graph *graph, whet_value *x, unsigned axes);
 
+/* How many elements equal each whole number below `bins`. Counts are exact to 2^24. */
+whet_value *wh_histogram(whet_graph *graph, whet_value *x, int64_t bins);
 /* Undoes a broadcast from `shape` by summing. */
 whet_value *wh_sum_to(whet_graph *graph, whet_value *x, const wh_shape *shape);
 
@@ -60,8 +63,20 @@ static inline unsigned wh_all_axes(const whet_value *x)
     return (1U << x->shape.rank) - 1;
 }
 
-/* The mean sigmoid cross-entropy of logits against targets from 0 to 1. */
-whet_value *wh_binary_cross_entropy(whet_graph *graph, whet_value *logits, whet_value *targets);
+/* Losses, each per sample or pixel: [N, 1, ...]. */
+typedef struct wh_losses {
+    whet_value *losses; /* already weighted */
+    whet_value *weights;
+} wh_losses;
+
+/* Both follow PyTorch's definitions. `class_weights` is [C] or NULL; for the sigmoid loss, which is
+ * a mean over classes, it weighs the positive targets. A label outside 0 to C - 1 has no weight. */
+wh_losses wh_softmax_losses(whet_graph *graph, whet_value *logits, whet_value *labels,
+                            double smoothing, whet_value *class_weights);
+wh_losses wh_sigmoid_losses(whet_graph *graph, whet_value *logits, whet_value *targets,
+                            double smoothing, whet_value *class_weights);
+/* The weighted mean, and the total weight. With no weight, the mean is 0. */
+whet_value *wh_mean_loss(whet_graph *graph, wh_losses parts, whet_value **weight);
 
 /* Optimizers: nodes that update one bucket of weights in place, or leave it when `apply` is 0. */
 typedef struct wh_update {
@@ -75,9 +90,11 @@ typedef struct wh_update {
     double momentum;
     double beta2;
     double epsilon;
+    bool nesterov;
 } wh_update;
 
-void wh_sgd_update(whet_graph *graph, const wh_update *update);
-void wh_adamw_update(whet_graph *graph, const wh_update *update);
+/* Each returns what the weights become if the update is applied. */
+whet_value *wh_sgd_update(whet_graph *graph, const wh_update *update);
+whet_value *wh_adamw_update(whet_graph *graph, const wh_update *update);
 
 #endif

@@ -12,15 +12,20 @@ static void commit(whet_graph *graph, const wh_update *update, whet_value *state
     WH_MAP(graph, assign, state, WH_MAP(graph, select, update->apply, next, state));
 }
 
-void wh_sgd_update(whet_graph *graph, const wh_update *update)
+whet_value *wh_sgd_update(whet_graph *graph, const wh_update *update)
 {
     whet_value *decayed =
         WH_MAP(graph, add, update->gradient, times(graph, update->weights, update->weight_decay));
     whet_value *velocity =
         WH_MAP(graph, add, times(graph, update->moments[0], update->momentum), decayed);
-    whet_value *change = WH_MAP(graph, multiply, velocity, update->rate);
-    commit(graph, update, update->weights, WH_MAP(graph, subtract, update->weights, change));
+    whet_value *direction =
+        update->nesterov ? WH_MAP(graph, add, decayed, times(graph, velocity, update->momentum))
+                         : velocity;
+    whet_value *change = WH_MAP(graph, multiply, direction, update->rate);
+    whet_value *next = WH_MAP(graph, subtract, update->weights, change);
+    commit(graph, update, update->weights, next);
     commit(graph, update, update->moments[0], velocity);
+    return next;
 }
 
 /* 1 - beta^step, through expm1, since subtracting from 1 in f32 would lose four digits. */
@@ -35,7 +40,7 @@ static whet_value *blend(whet_graph *graph, whet_value *average, whet_value *sam
     return WH_MAP(graph, add, kept, times(graph, sample, 1 - beta));
 }
 
-void wh_adamw_update(whet_graph *graph, const wh_update *update)
+whet_value *wh_adamw_update(whet_graph *graph, const wh_update *update)
 {
     whet_value *step_size =
         WH_MAP(graph, divide, update->rate, bias_correction(graph, update->step, update->momentum));
@@ -51,7 +56,9 @@ void wh_adamw_update(whet_graph *graph, const wh_update *update)
         WH_MAP(graph, divide, first, WH_MAP(graph, add, spread, wh_number(graph, update->epsilon)));
     whet_value *decayed = WH_MAP(graph, multiply, update->weights, kept);
     whet_value *change = WH_MAP(graph, multiply, direction, step_size);
-    commit(graph, update, update->weights, WH_MAP(graph, subtract, decayed, change));
+    whet_value *next = WH_MAP(graph, subtract, decayed, change);
+    commit(graph, update, update->weights, next);
     commit(graph, update, update->moments[0], first);
     commit(graph, update, update->moments[1], second);
+    return next;
 }

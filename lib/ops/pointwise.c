@@ -118,6 +118,31 @@ static void softplus_gradient(whet_graph *graph, const wh_node *node, whet_value
     dx[0] = WH_MAP(graph, multiply, dy, WH_MAP(graph, sigmoid, node->in[0]));
 }
 
+/* From the input: a bound that 16 bits cannot hold would never equal the stored result. */
+static void clamp_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, where_between, dy, node->in[0], node->in[1], node->in[2]);
+}
+
+static void hard_sigmoid_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                                  whet_value **dx)
+{
+    whet_value *sloped = WH_MAP(graph, multiply, dy, wh_number(graph, 1.0 / 6));
+    dx[0] = WH_MAP(graph, where_between, sloped, node->in[0], wh_number(graph, -3),
+                   wh_number(graph, 3));
+}
+
+static void hard_swish_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                                whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, hard_swish_backward, dy, node->in[0]);
+}
+
+static void silu_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, silu_backward, dy, node->in[0], WH_MAP(graph, sigmoid, node->in[0]));
+}
+
 static void select_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {
     whet_value *zero = wh_number(graph, 0);
@@ -195,3 +220,14 @@ UNARY(sqrt)
 UNARY(relu)
 UNARY(sigmoid)
 UNARY(tanh)
+UNARY(hard_sigmoid)
+UNARY(hard_swish)
+UNARY(silu)
+
+whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high)
+{
+    if (!(low <= high))
+        return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
+                             "clamp: the bounds %g and %g are out of order", low, high);
+    return on_floats(graph, WH_MAP(graph, clamp, x, wh_number(graph, low), wh_number(graph, high)));
+}

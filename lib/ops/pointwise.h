@@ -29,6 +29,13 @@
     X(sigmoid,         sigmoid_gradient,  1 / (1 + expf(-a))) \
     X(tanh,            tanh_gradient,     tanhf(a)) \
     X(softplus,        softplus_gradient, (a < 0 ? 0.0F : a) + log1pf(expf(-fabsf(a)))) \
+    X(clamp,           clamp_gradient,    a < b ? b : a > c ? c : a) \
+    X(hard_sigmoid,    hard_sigmoid_gradient, a <= -3 ? 0.0F : a >= 3 ? 1.0F : a * (1.0F / 6) + 0.5F) \
+    X(hard_swish,      hard_swish_gradient, a <= -3 ? 0.0F : a >= 3 ? a : a * (a * (1.0F / 6) + 0.5F)) \
+    X(silu,            silu_gradient,     a / (1 + expf(-a))) \
+    X(where_between,   NULL,              b <= c || b >= d ? 0.0F : a) \
+    X(hard_swish_backward, NULL,          b <= -3 ? 0.0F : b >= 3 ? a : a * (b * (1.0F / 3) + 0.5F)) \
+    X(silu_backward,   NULL,              a * c * (1 + b * (1 - c))) \
     X(equal,           NULL,              a == b ? 1.0F : 0.0F) \
     X(less,            NULL,              a < b ? 1.0F : 0.0F) \
     X(is_finite,       NULL,              fabsf(a) <= 3.40282347e38F ? 1.0F : 0.0F) \

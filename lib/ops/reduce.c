@@ -81,6 +81,25 @@ whet_value *wh_sum_to(whet_graph *graph, whet_value *x, const wh_shape *shape)
     return wh_reshape(graph, axes ? wh_sum(graph, x, axes) : x, *shape);
 }
 
+static whet_status infer_histogram(wh_node *node)
+{
+    node->out[0]->shape = WH_SHAPE(*(const int64_t *)node->attributes);
+    return WHET_OK;
+}
+
+static const wh_op histogram = {
+    .name = "histogram",
+    .attribute_size = sizeof(int64_t),
+    .output_count = 1,
+    .infer = infer_histogram,
+    .precision = WH_PRECISION_F32,
+};
+
+whet_value *wh_histogram(whet_graph *graph, whet_value *x, int64_t bins)
+{
+    return WH_APPLY(graph, &histogram, &bins, wh_convert(graph, x, WHET_F32, WHET_LAYOUT_AUTO));
+}
+
 /* ---- The public forms, which may drop their axes ---- */
 
 static whet_status infer_public(wh_node *node)

@@ -1,4 +1,4 @@
-/* Operators that move no data: reshape, transpose and broadcast. */
+/* Operators that move no data: reshape, transpose, broadcast and slice. */
 #include "ops/ops.h"
 
 typedef struct axis_order {
@@ -206,4 +206,42 @@ static const wh_op broadcast = {
 whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape)
 {
     return WH_APPLY(graph, &broadcast, &shape, x);
+}
+
+/* ---- Slice. Only gradient rules use it. ---- */
+
+typedef struct span {
+    int64_t axis;
+    int64_t start;
+    int64_t count;
+} span;
+
+static whet_status infer_slice(wh_node *node)
+{
+    const span *kept = node->attributes;
+    node->out[0]->shape = node->in[0]->shape;
+    node->out[0]->shape.dim[kept->axis] = kept->count;
+    node->out[0]->dtype = node->in[0]->dtype;
+    return WHET_OK;
+}
+
+static bool view_slice(const wh_node *node, int64_t *strides)
+{
+    const span *kept = node->attributes;
+    memcpy(strides, node->in[0]->strides, sizeof node->in[0]->strides);
+    node->out[0]->offset = kept->start * strides[kept->axis];
+    return true;
+}
+
+static const wh_op slice = {
+    .name = "slice",
+    .attribute_size = sizeof(span),
+    .output_count = 1,
+    .infer = infer_slice,
+    .view = view_slice,
+};
+
+whet_value *wh_slice(whet_graph *graph, whet_value *x, int axis, int64_t start, int64_t count)
+{
+    return WH_APPLY(graph, &slice, (&(span){axis, start, count}), x);
 }

@@ -2,6 +2,8 @@
 #ifndef WH_OPS_WINDOW_H
 #define WH_OPS_WINDOW_H
 
+#include "core/portable.h"
+
 /* Each pair is height, then width. */
 typedef struct wh_window {
     int size[2];
@@ -14,12 +16,6 @@ typedef struct wh_window {
     int ceil_mode;
     int count_padding;
 } wh_window;
-
-#ifdef __CUDACC__
-#define WH_PORTABLE __device__ inline
-#else
-#define WH_PORTABLE static inline
-#endif
 
 /* Where a window's tap falls in the input; outside it, in the padding. */
 WH_PORTABLE int wh_tap_position(const wh_window *window, int axis, int output, int tap)

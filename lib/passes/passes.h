@@ -18,7 +18,7 @@ typedef struct wh_specialisation {
 } wh_specialisation;
 
 /* Adds a lowered copy of a source graph. Returns the new value for each of the source's ids (NULL
- * for one that was folded away), or NULL on failure. */
+ * for one that was folded away, or that needs an input which is NULL), or NULL on failure. */
 whet_value **wh_specialise(whet_graph *graph, const wh_specialisation *how);
 
 /* Receives a leaf's gradient as soon as that is complete, so that it need not be kept for long. */

@@ -1,5 +1,5 @@
-/* Gives every value its type. Only convolutions and matrix products need their inputs cast: every
- * other kernel reads any type and computes in f32. */
+/* Gives every value its type. Only convolutions, matrix products and concatenation need their
+ * inputs cast: every other kernel reads any type and computes in f32. */
 #include "passes/passes.h"
 
 static whet_dtype compute_type(whet_precision precision)
@@ -7,6 +7,14 @@ static whet_dtype compute_type(whet_precision precision)
     if (precision == WHET_PRECISION_FP16)
         return WHET_F16;
     return precision == WHET_PRECISION_BF16 ? WHET_BF16 : WHET_F32;
+}
+
+static whet_dtype common_type(const wh_node *node, whet_dtype low)
+{
+    for (int i = 0; i < node->in_count && !node->keep_f32; i++)
+        if (node->in[i]->dtype == low)
+            return low;
+    return WHET_F32;
 }
 
 static whet_dtype followed_type(const wh_node *node, whet_dtype low)
@@ -22,16 +30,17 @@ static whet_dtype followed_type(const wh_node *node, whet_dtype low)
 }
 
 /* `casts` holds each value's cast by id, so that forward and backward share it. */
-static void cast_inputs(whet_graph *graph, wh_node *node, whet_dtype low, whet_value **casts)
+static void compute_in(whet_graph *graph, wh_node *node, whet_dtype dtype, whet_value **casts)
 {
     for (int i = 0; i < node->in_count; i++) {
         whet_value *in = node->in[i];
-        if (in->dtype == low)
+        if (in->dtype == dtype)
             continue;
-        if (!casts[in->id])
-            casts[in->id] = wh_convert(graph, in, low, WHET_LAYOUT_AUTO);
+        if (!casts[in->id] || casts[in->id]->dtype != dtype)
+            casts[in->id] = wh_convert(graph, in, dtype, WHET_LAYOUT_AUTO);
         node->in[i] = casts[in->id];
     }
+    node->out[0]->dtype = dtype;
 }
 
 void wh_assign_precision(whet_graph *graph, whet_precision precision)
@@ -42,12 +51,12 @@ void wh_assign_precision(whet_graph *graph, whet_precision precision)
     for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
         wh_node *node = nodes.items[i];
         graph->origin = node->name;
-        if (node->op->precision == WH_PRECISION_LOW) {
-            cast_inputs(graph, node, low, casts);
-            node->out[0]->dtype = low;
-        } else if (node->op->precision == WH_PRECISION_FOLLOW) {
+        if (node->op->precision == WH_PRECISION_LOW)
+            compute_in(graph, node, low, casts);
+        else if (node->op->precision == WH_PRECISION_COMMON)
+            compute_in(graph, node, common_type(node, low), casts);
+        else if (node->op->precision == WH_PRECISION_FOLLOW)
             node->out[0]->dtype = followed_type(node, low);
-        }
         wh_graph_append(graph, node);
     }
     free(nodes.items);

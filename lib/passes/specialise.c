@@ -68,6 +68,14 @@ static void emit_folded(whet_graph *graph, const wh_node *conv, const wh_node *n
         WH_APPLY(graph, &wh_op_conv, conv->attributes, map[conv->in[0]->id], weight, bias);
 }
 
+static bool has_operands(const wh_node *node, whet_value *const *map)
+{
+    for (int i = 0; i < node->in_count; i++)
+        if (!map[node->in[i]->id])
+            return false;
+    return true;
+}
+
 whet_value **wh_specialise(whet_graph *graph, const wh_specialisation *how)
 {
     const whet_graph *source = how->source;
@@ -80,9 +88,9 @@ whet_value **wh_specialise(whet_graph *graph, const wh_specialisation *how)
     const wh_node **folds = find_folds(graph, how, map);
     for (size_t i = 0; wh_graph_ok(graph) && i < source->nodes.count; i++) {
         const wh_node *node = source->nodes.items[i];
-        if (folds[node->out[0]->id])
+        if (folds[node->out[0]->id] && has_operands(node, map))
             emit_folded(graph, node, folds[node->out[0]->id], map);
-        else if (!map[node->out[0]->id])
+        else if (!map[node->out[0]->id] && has_operands(node, map))
             wh_emit_copy(graph, node, map);
     }
     return wh_graph_ok(graph) ? map : NULL;

@@ -1,18 +1,12 @@
 /* Decides which weights are frozen, and lays the others out in flat buckets. */
 #include "train/trainer.h"
 
-static bool is_in_head(const whet_graph *graph, const whet_value *weight)
-{
-    const wh_node *head = wh_find_head(graph);
-    return head && (head->in[1] == weight || head->in[head->in_count - 1] == weight);
-}
-
 static bool is_named_by(const whet_graph *graph, const whet_value *weight, const char *pattern,
                         size_t length)
 {
     if (length == strlen("backbone") && strncmp(pattern, "backbone", length) == 0 &&
         wh_find_head(graph))
-        return !is_in_head(graph, weight);
+        return !wh_is_in_head(graph, weight);
     return strncmp(weight->name, pattern, length) == 0 &&
            (weight->name[length] == '\0' || weight->name[length] == '.');
 }
@@ -59,7 +53,7 @@ static int bucket_for(const whet_trainer *trainer, const whet_value *weight)
         return WH_BUFFER_BUCKET;
     bool decays = weight->shape.rank > 1 || trainer->options.decay_vectors;
     return (decays ? WH_BUCKET_DECAYS : 0) |
-           (is_in_head(trainer->model->graph, weight) ? WH_BUCKET_HEAD : 0);
+           (wh_is_in_head(trainer->model->graph, weight) ? WH_BUCKET_HEAD : 0);
 }
 
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze)

@@ -99,8 +99,10 @@ static whet_status train(checker *check, whet_trainer *trainer, const manner *ho
     whet_step step = {.struct_size = sizeof step};
     whet_tensor logits;
     configure(check, &trainer->executor, how);
-    for (int i = 0; i < how->repeats; i++)
+    for (int i = 0; i < how->repeats; i++) {
+        trainer->samples = 0; /* so that dropout draws the same masks */
         WH_TRY(whet_trainer_accumulate(trainer, &check->data.batch, &step));
+    }
     WH_TRY(whet_trainer_logits(trainer, &logits));
     WH_TRY(add_tensor(check, results, check->model->graph->outputs.items[0].name, &logits));
     WH_TRY(add_tensor(check, results, "loss", &(whet_tensor){.data = &(float){(float)step.loss}}));

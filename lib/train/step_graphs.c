@@ -50,17 +50,33 @@ static void take_gradient(void *user, whet_graph *graph, whet_value *weight, whe
            WH_MAP(graph, multiply, gradient, into->factor));
 }
 
+static whet_value *add_task_loss(whet_graph *graph, const whet_trainer *trainer,
+                                 whet_value *const *map, int64_t ignore_label, whet_value **weight)
+{
+    const whet_model *model = trainer->model;
+    const whet_trainer_options *options = &trainer->options;
+    wh_loss_recipe recipe = {ignore_label, options->label_smoothing, options->class_weights};
+    whet_value *targets = wh_input_like(graph, &trainer->feed.tensors[model->graph->inputs.count]);
+    whet_value *logits = map[model->graph->outputs.items[0].value->id];
+    whet_value *loss =
+        wh_mean_loss(graph, wh_task_losses(graph, model, logits, targets, &recipe), weight);
+    const whet_value *auxiliary = wh_find_output(model->graph, "aux_logits");
+    if (!auxiliary || options->aux_weight == 0)
+        return loss;
+    whet_value *same;
+    whet_value *more = wh_mean_loss(
+        graph, wh_task_losses(graph, model, map[auxiliary->id], targets, &recipe), &same);
+    return WH_MAP(graph, add, loss,
+                  WH_MAP(graph, multiply, more, wh_number(graph, options->aux_weight)));
+}
+
 static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet_value *const *map,
                             int64_t ignore_label, whet_value **weight)
 {
     const whet_graph *source = trainer->model->graph;
     const whet_value *own = wh_find_output(source, "loss");
-    if (!own) {
-        whet_value *targets = wh_input_like(graph, &trainer->feed.tensors[source->inputs.count]);
-        return wh_add_task_loss(graph, trainer->model->task,
-                                map[source->outputs.items[0].value->id], targets, ignore_label,
-                                weight);
-    }
+    if (!own)
+        return add_task_loss(graph, trainer, map, ignore_label, weight);
     whet_value *loss = map[own->id];
     if (wh_shape_count(&loss->shape) != 1)
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
@@ -75,6 +91,9 @@ static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet
 whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label)
 {
     whet_graph *graph = wh_executor_graph(&trainer->executor);
+    if (graph)
+        graph->draws = wh_state(graph, WH_SCALAR_ADDRESS(trainer, draws), &WH_SHAPE(WH_DRAW_FLOATS),
+                                WHET_LAYOUT_PLAIN);
     whet_value **map = wh_feed_model(graph, &trainer->feed, trainer->model, &trainer->executor,
                                      bind_weight, trainer);
     if (!map)
@@ -148,7 +167,28 @@ static whet_value *decide(whet_graph *graph, const whet_trainer *trainer, whet_v
     WH_MAP(graph, assign, loss_sum, zero);
     if (scales_loss(trainer))
         adjust_loss_scale(graph, trainer, finite);
+    if (trainer->options.clip_norm > 0) {
+        /* PyTorch adds the same small term. */
+        whet_value *excess = WH_MAP(graph, divide, WH_MAP(graph, add, norm, wh_number(graph, 1e-6)),
+                                    wh_number(graph, trainer->options.clip_norm));
+        *divisor = WH_MAP(graph, multiply, *divisor, WH_MAP(graph, maximum, excess, one));
+    }
     return apply;
+}
+
+static void update_average(whet_graph *graph, const whet_trainer *trainer, int bucket,
+                           const wh_update *update, whet_value *weights)
+{
+    if (trainer->options.ema_decay == 0 || !weights)
+        return;
+    whet_value *average = bucket_state(graph, trainer, wh_average_plane(trainer), bucket);
+    whet_value *nine = wh_number(graph, 9);
+    whet_value *early = WH_MAP(graph, divide, nine, WH_MAP(graph, add, update->step, nine));
+    whet_value *share =
+        WH_MAP(graph, maximum, early, wh_number(graph, 1 - trainer->options.ema_decay));
+    whet_value *moved =
+        WH_MAP(graph, add, average, WH_MAP(graph, centred_product, share, weights, average));
+    WH_MAP(graph, assign, average, WH_MAP(graph, select, update->apply, moved, average));
 }
 
 static void update_bucket(whet_graph *graph, const whet_trainer *trainer, int bucket,
@@ -161,12 +201,11 @@ static void update_bucket(whet_graph *graph, const whet_trainer *trainer, int bu
     if (bucket & WH_BUCKET_HEAD)
         update.rate =
             WH_MAP(graph, multiply, update.rate, wh_number(graph, options->head_rate_factor));
-    if (options->optimizer == WHET_OPTIMIZER_SGD) {
-        wh_sgd_update(graph, &update);
-    } else {
+    bool sgd = options->optimizer == WHET_OPTIMIZER_SGD;
+    if (!sgd)
         update.moments[1] = bucket_state(graph, trainer, WH_PLANE_MOMENTS + 1, bucket);
-        wh_adamw_update(graph, &update);
-    }
+    update_average(graph, trainer, bucket, &update,
+                   sgd ? wh_sgd_update(graph, &update) : wh_adamw_update(graph, &update));
 }
 
 whet_graph *wh_update_graph(whet_trainer *trainer)
@@ -190,7 +229,8 @@ whet_graph *wh_update_graph(whet_trainer *trainer)
     whet_value *steps = SCALAR(graph, trainer, steps);
     wh_update update = {.momentum = trainer->options.momentum,
                         .beta2 = trainer->options.beta2,
-                        .epsilon = trainer->options.epsilon};
+                        .epsilon = trainer->options.epsilon,
+                        .nesterov = trainer->options.nesterov};
     update.apply = decide(graph, trainer, squares, &divisor);
     update.rate = SCALAR(graph, trainer, rate);
     update.step = WH_MAP(graph, add, steps, wh_number(graph, 1));
@@ -202,5 +242,7 @@ whet_graph *wh_update_graph(whet_trainer *trainer)
         update_bucket(graph, trainer, bucket, update);
         WH_MAP(graph, assign, gradients[bucket], wh_number(graph, 0));
     }
+    update_average(graph, trainer, WH_BUFFER_BUCKET, &update,
+                   bucket_state(graph, trainer, WH_PLANE_WEIGHTS, WH_BUFFER_BUCKET));
     return graph;
 }

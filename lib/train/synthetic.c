@@ -38,7 +38,9 @@ static whet_status add_tensors(wh_synthetic *synthetic, const whet_model *model,
                           seed));
     }
     synthetic->batch.inputs = synthetic->tensors;
-    synthetic->batch.input_count = synthetic->count;
+    synthetic->batch.input_count = wh_model_input_count(model);
+    if (synthetic->batch.input_count < synthetic->count)
+        synthetic->batch.targets = &synthetic->tensors[synthetic->count - 1];
     if (model->task == WHET_TASK_NONE || wh_find_output(sized, "loss"))
         return WHET_OK;
     synthetic->batch.targets = &synthetic->tensors[synthetic->count];

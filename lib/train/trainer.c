@@ -1,8 +1,9 @@
-/* The trainer's public functions: setting it up, stepping, and moving weights in and out. */
+/* Setting a trainer up, and stepping it. */
 #include "train/trainer.h"
 
 #include "core/random.h"
 #include "model/task.h"
+#include "ops/ops.h"
 
 enum { UPDATE_TAG = 0 };
 
@@ -20,7 +21,8 @@ void whet_trainer_options_init(whet_trainer_options *options, size_t size)
                                      .momentum = 0.9,
                                      .beta2 = 0.999,
                                      .epsilon = 1e-8,
-                                     .loss_scale = 1024};
+                                     .loss_scale = 1024,
+                                     .aux_weight = 0.5};
     wh_sized_write(options, size, &defaults, sizeof defaults);
 }
 
@@ -55,50 +57,48 @@ static whet_status settle_options(whet_trainer_options *options)
                "epsilon is %g; it must be from 1e-30 to 1", options->epsilon);
     WH_REQUIRE(options->loss_scale >= 1 && options->loss_scale <= 0x1p24,
                "the loss scale is %g; it must be from 1 to 2^24", options->loss_scale);
+    WH_REQUIRE(options->clip_norm >= 0 && options->aux_weight >= 0 &&
+                   isfinite(options->clip_norm + options->aux_weight),
+               "the clipping norm (%g) and auxiliary weight (%g) must be finite and at least 0",
+               options->clip_norm, options->aux_weight);
+    WH_REQUIRE(options->label_smoothing >= 0 && options->label_smoothing < 1 &&
+                   options->ema_decay >= 0 && options->ema_decay < 1,
+               "label smoothing (%g) and the average's decay (%g) must be at least 0 and below 1",
+               options->label_smoothing, options->ema_decay);
+    WH_REQUIRE(!options->nesterov || options->optimizer == WHET_OPTIMIZER_SGD,
+               "Nesterov's momentum needs the optimizer SGD");
     return WHET_OK;
 }
 
-static whet_status upload_weight(whet_trainer *trainer, const whet_value *weight,
-                                 const float *plain)
+/* Checks the caller's lists, and replaces them with copies. */
+static whet_status keep_lists(whet_trainer *trainer)
 {
-    size_t size = wh_bytes(WHET_F32, &weight->shape);
-    int64_t strides[WHET_MAX_RANK];
-    wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
-    float *ordered = wh_allocate_aligned(size);
-    if (!ordered)
-        return WHET_OUT_OF_MEMORY;
-    wh_scatter(ordered, WHET_F32, &weight->shape, strides, plain);
-    whet_status status = wh_executor_copy(
-        &trainer->executor, WH_TO_DEVICE,
-        wh_plane_address(trainer, WH_PLANE_WEIGHTS, trainer->places[weight->slot].offset), ordered,
-        size);
-    free(ordered);
-    return status;
+    whet_trainer_options *options = &trainer->options;
+    const float *weights = options->class_weights;
+    size_t count = trainer->model->class_count;
+    WH_REQUIRE(!weights || options->class_weight_count == count,
+               "there are %zu class weights for the model's %zu classes",
+               options->class_weight_count, count);
+    for (size_t i = 0; weights && i < count; i++)
+        WH_REQUIRE(weights[i] >= 0 && isfinite(weights[i]),
+                   "the weight of the class '%s' is %g; it must be finite and at least 0",
+                   trainer->model->classes[i], weights[i]);
+    wh_pool *pool = &trainer->model->graph->pool;
+    options->class_weights = weights ? wh_pool_copy(pool, weights, count * sizeof *weights) : NULL;
+    options->freeze = wh_pool_text(pool, options->freeze ? options->freeze : "");
+    return options->freeze && (!weights || options->class_weights) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-static whet_status download(whet_trainer *trainer, wh_plane plane, const whet_value *weight,
-                            float *plain)
-{
-    int64_t strides[WHET_MAX_RANK];
-    wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
-    return wh_executor_read(&trainer->executor, plain,
-                            wh_plane_address(trainer, plane, trainer->places[weight->slot].offset),
-                            WHET_F32, &weight->shape, strides);
-}
-
-static bool is_frozen(const whet_trainer *trainer, const whet_value *weight)
-{
-    return trainer->places[weight->slot].bucket == WH_FROZEN;
-}
-
-static whet_status start(whet_trainer *trainer, const whet_model *model, whet_device *device,
-                         const char *freeze)
+static whet_status start(whet_trainer *trainer, const whet_model *model, whet_device *device)
 {
     wh_executor *executor = &trainer->executor;
     WH_TRY(wh_model_copy(&trainer->model, model, NULL, 0));
-    WH_TRY(wh_place_weights(trainer, freeze));
+    WH_TRY(keep_lists(trainer));
+    WH_TRY(wh_place_weights(trainer, trainer->options.freeze));
+    for (size_t i = 0; i < model->graph->nodes.count; i++)
+        trainer->draws |= model->graph->nodes.items[i]->op == &wh_op_dropout;
     WH_TRY(wh_executor_open(executor, device, true, trainer->options.stream));
-    size_t planes = WH_PLANE_MOMENTS + (trainer->options.optimizer == WHET_OPTIMIZER_SGD ? 1 : 2);
+    size_t planes = (size_t)wh_plane_count(trainer);
     trainer->state_size =
         wh_align(sizeof(wh_scalars)) + planes * trainer->bucket_starts[WH_BUCKETS] * sizeof(float);
     WH_TRY(wh_device_allocate(device, trainer->state_size, &trainer->state));
@@ -107,10 +107,13 @@ static whet_status start(whet_trainer *trainer, const whet_model *model, whet_de
                           .loss_scale = (float)trainer->options.loss_scale};
     WH_TRY(wh_executor_copy(executor, WH_TO_DEVICE, trainer->state, &scalars, sizeof scalars));
     const wh_value_list *weights = &trainer->model->graph->weights;
-    for (size_t i = 0; i < weights->count; i++)
-        if (!is_frozen(trainer, weights->items[i]))
-            WH_TRY(upload_weight(trainer, weights->items[i],
-                                 wh_model_blob(trainer->model, weights->items[i])->data));
+    for (size_t i = 0; i < weights->count; i++) {
+        const whet_value *weight = weights->items[i];
+        if (!wh_is_frozen(trainer, weight))
+            WH_TRY(whet_trainer_write(trainer, weight->name,
+                                      wh_model_blob(trainer->model, weight)->data,
+                                      (size_t)wh_shape_count(&weight->shape)));
+    }
     return WHET_OK;
 }
 
@@ -125,8 +128,8 @@ whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whe
     whet_trainer *trainer;
     WH_NEW(trainer, 1);
     trainer->options = known;
-    trainer->options.freeze = NULL;
-    whet_status status = start(trainer, model, device, known.freeze);
+
+    whet_status status = start(trainer, model, device);
     if (status == WHET_OK)
         *out = trainer;
     else
@@ -161,13 +164,36 @@ static whet_status find_update(whet_trainer *trainer, wh_program **update)
     return status;
 }
 
+static whet_status set_draws(whet_trainer *trainer)
+{
+    uint64_t key = wh_mix(trainer->options.seed, trainer->updates);
+    float draws[WH_DRAW_FLOATS] = {[WH_DRAW_KEY_LOW] = (float)(key & 0xffffff),
+                                   [WH_DRAW_KEY_HIGH] = (float)(key >> 40),
+                                   [WH_DRAW_FIRST_SAMPLE] = (float)trainer->samples};
+    return trainer->draws ? wh_executor_copy(&trainer->executor, WH_TO_DEVICE,
+                                             WH_SCALAR_ADDRESS(trainer, draws), draws, sizeof draws)
+                          : WHET_OK;
+}
+
+static void count_update(whet_trainer *trainer)
+{
+    trainer->updates++;
+    trainer->samples = 0;
+}
+
 whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
                                 int64_t ignore_label, bool update)
 {
     wh_feed *feed = &trainer->feed;
     trainer->latest = NULL;
-    if (wh_find_output(trainer->model->graph, "loss")) {
-        WH_REQUIRE(!targets, "the graph has its own loss, so targets go among its inputs");
+    if (feed->count < trainer->model->graph->inputs.count) {
+        WH_REQUIRE(targets && targets->data, "the batch has no targets");
+        WH_TRY(wh_tensor_validate(targets, "the targets"));
+        feed->tensors[feed->count++] = *targets;
+    } else if (wh_find_output(trainer->model->graph, "loss")) {
+        WH_REQUIRE(
+            !targets,
+            "the graph has its own loss, and no last input named \"targets\" to give targets to");
     } else {
         WH_TRY(wh_check_targets(trainer->model, targets, ignore_label));
         feed->tensors[feed->count++] = *targets;
@@ -183,8 +209,13 @@ whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *target
         WH_TRY(wh_executor_compile(&trainer->executor, wh_accumulate_graph(trainer, ignore_label),
                                    tag, &program));
     WH_TRY(wh_program_feed(program, feed->tensors));
+    WH_TRY(set_draws(trainer));
     WH_TRY(wh_program_run(program, then));
     trainer->latest = program;
+    trainer->samples +=
+        feed->count > 0 && feed->tensors[0].rank > 0 ? (size_t)feed->tensors[0].shape[0] : 1;
+    if (update)
+        count_update(trainer);
     return WHET_OK;
 }
 
@@ -215,7 +246,7 @@ static whet_status report_step(whet_trainer *trainer, whet_step *step)
         .skipped = now.skips > 0,
     };
     wh_sized_write(step, step->struct_size, &known, sizeof known);
-    return WHET_OK;
+    return wh_check_skips(trainer, &now);
 }
 
 static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, whet_step *step,
@@ -252,6 +283,7 @@ whet_status whet_trainer_update(whet_trainer *trainer, whet_step *step)
     wh_program *update;
     WH_TRY(find_update(trainer, &update));
     WH_TRY(wh_program_run(update, NULL));
+    count_update(trainer);
     return report_step(trainer, step);
 }
 
@@ -271,65 +303,4 @@ whet_status whet_trainer_logits(whet_trainer *trainer, whet_tensor *logits)
     WH_NOT_NULL(logits);
     WH_REQUIRE(trainer->latest, "there are no logits until a batch has run");
     return wh_program_output(trainer->latest, 0, WHET_MEMORY_HOST, logits);
-}
-
-whet_status whet_trainer_read(whet_trainer *trainer, const char *name, float *values, size_t count)
-{
-    WH_NOT_NULL(trainer);
-    const whet_value *weight;
-    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
-    return is_frozen(trainer, weight) ? whet_model_read(trainer->model, name, values, count)
-                                      : download(trainer, WH_PLANE_WEIGHTS, weight, values);
-}
-
-whet_status whet_trainer_write(whet_trainer *trainer, const char *name, const float *values,
-                               size_t count)
-{
-    WH_NOT_NULL(trainer);
-    const whet_value *weight;
-    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
-    if (!is_frozen(trainer, weight))
-        return upload_weight(trainer, weight, values);
-    /* Programs hold frozen weights as folded constants. */
-    trainer->latest = NULL;
-    wh_executor_clear(&trainer->executor);
-    return whet_model_write(trainer->model, name, values, count);
-}
-
-whet_status whet_trainer_read_gradient(whet_trainer *trainer, const char *name, float *values,
-                                       size_t count)
-{
-    WH_NOT_NULL(trainer);
-    const whet_value *weight;
-    wh_scalars now;
-    WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
-    WH_REQUIRE(weight->kind == WH_PARAMETER && !is_frozen(trainer, weight),
-               "'%s' is frozen or a buffer, so it has no gradient", name);
-    WH_TRY(wh_trainer_scalars(trainer, &now));
-    WH_TRY(download(trainer, WH_PLANE_GRADIENTS, weight, values));
-    for (size_t i = 0; i < count && now.weight > 0; i++)
-        values[i] /= now.weight;
-    return WHET_OK;
-}
-
-static whet_status fetch_weights(whet_trainer *trainer, whet_model *model)
-{
-    for (size_t i = 0; i < model->graph->weights.count; i++) {
-        const whet_value *weight = model->graph->weights.items[i];
-        if (is_frozen(trainer, weight))
-            continue;
-        WH_TRY(wh_model_replace(model, weight, wh_blob_create(WHET_F32, &weight->shape)));
-        WH_TRY(download(trainer, WH_PLANE_WEIGHTS, weight, wh_model_blob(model, weight)->data));
-    }
-    model->fine_tuned = true;
-    return WHET_OK;
-}
-
-whet_status whet_trainer_snapshot(whet_model **out, whet_trainer *trainer)
-{
-    WH_CLEAR_OUT(out);
-    WH_NOT_NULL(trainer);
-    whet_model *model;
-    WH_TRY(wh_model_copy(&model, trainer->model, NULL, 0));
-    return wh_model_finish(out, model, fetch_weights(trainer, model));
 }

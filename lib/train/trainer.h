@@ -2,6 +2,7 @@
 #ifndef WH_TRAIN_TRAINER_H
 #define WH_TRAIN_TRAINER_H
 
+#include "core/random.h"
 #include "model/feed.h"
 
 #include <whet/trainer.h>
@@ -19,6 +20,7 @@ typedef struct wh_scalars {
     float gradient_norm;
     float period_weight; /* over the applied updates since wh_trainer_start_period */
     float period_loss_sum;
+    float draws[WH_DRAW_FLOATS];
 } wh_scalars;
 
 /* Parameters that the optimizer treats alike lie together, so that one kernel updates them all. */
@@ -41,20 +43,38 @@ typedef struct wh_weight_place {
 
 struct whet_trainer {
     whet_model *model;            /* a private copy. Only its frozen weights are current */
-    whet_trainer_options options; /* with the defaults worked out, and no `freeze` */
+    whet_trainer_options options; /* with the defaults worked out, and lists in the model's pool */
     wh_executor executor;
     wh_feed feed;
     wh_weight_place *places; /* by slot */
     size_t bucket_starts[WH_BUCKETS + 1];
     void *state; /* wh_scalars, then the planes */
     size_t state_size;
+    bool draws;         /* the model has dropout */
+    uint64_t updates;   /* applied or skipped */
+    size_t samples;     /* accumulated since the last update */
     wh_program *latest; /* the accumulate program that ran last, or NULL */
 };
 
 /* In buckets.c: decides what is frozen, and fills `places` and `bucket_starts`. */
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze);
 
-/* Planes past WH_PLANE_MOMENTS are the optimizer's further moments. */
+/* The optimizer's moments start at WH_PLANE_MOMENTS. Any average of the weights comes next. */
+static inline int wh_average_plane(const whet_trainer *trainer)
+{
+    return WH_PLANE_MOMENTS + (trainer->options.optimizer == WHET_OPTIMIZER_SGD ? 1 : 2);
+}
+
+static inline int wh_plane_count(const whet_trainer *trainer)
+{
+    return wh_average_plane(trainer) + (trainer->options.ema_decay > 0);
+}
+
+static inline bool wh_is_frozen(const whet_trainer *trainer, const whet_value *weight)
+{
+    return trainer->places[weight->slot].bucket == WH_FROZEN;
+}
+
 static inline float *wh_plane_address(const whet_trainer *trainer, int plane, size_t offset)
 {
     return (float *)trainer->state + wh_align(sizeof(wh_scalars)) / sizeof(float) +
@@ -80,5 +100,19 @@ whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *target
 /* Waits for the device. */
 whet_status wh_trainer_scalars(whet_trainer *trainer, wh_scalars *scalars);
 whet_status wh_trainer_start_period(whet_trainer *trainer);
+
+/* In weights.c: one weight's part of a plane, in plain layout. */
+whet_status wh_plane_write(whet_trainer *trainer, int plane, const whet_value *weight,
+                           const float *plain);
+whet_status wh_plane_read(whet_trainer *trainer, int plane, const whet_value *weight, float *plain);
+
+/* A model with the weights of one plane. */
+whet_status wh_plane_snapshot(whet_model **out, whet_trainer *trainer, int plane);
+
+/* In divergence.c. Each gives WHET_DIVERGED, with the cause, unless training can go on. */
+whet_status wh_check_skips(whet_trainer *trainer, const wh_scalars *now);
+whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *model);
+/* For skips that the caller has found to be too many. */
+whet_status wh_explain_skips(whet_trainer *trainer);
 
 #endif

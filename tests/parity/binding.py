@@ -25,6 +25,7 @@ TYPES = {
     "pointer": c.c_void_p,
     "text": c.c_char_p,
     "pair": c.c_int * 2,
+    "doubles": c.c_double * 2,
     "triple": c.c_double * 3,
     "shape": c.c_int64 * 8,
 }
@@ -50,6 +51,7 @@ SIZED = {
     " decay_vectors:bool momentum:double beta2:double epsilon:double loss_scale:double freeze:text",
     "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
     " ignore_label:i64",
+    "resizing": "mode:int align_corners:bool like:pointer size:pair scale:doubles",
     "step": "loss:double gradient_norm:double",
 }
 

@@ -52,6 +52,26 @@ CASES = {
     "log": (lambda g, x: g.log(g.abs(x)), lambda x: x.abs().log()),
     "sqrt": (lambda g, x: g.sqrt(g.exp(g.negate(x))), lambda x: (-x).exp().sqrt()),
     "sigmoid": (lambda g, x: g.sigmoid(x), torch.sigmoid),
+    "silu": (lambda g, x: g.silu(x), F.silu),
+    "hard swish": (lambda g, x: g.hard_swish(g.add(x, x)), lambda x: F.hardswish(2 * x)),
+    "hard sigmoid": (lambda g, x: g.hard_sigmoid(g.add(x, x)), lambda x: F.hardsigmoid(2 * x)),
+    "clamp": (lambda g, x: g.clamp(x, -0.5, 1.0), lambda x: x.clamp(-0.5, 1)),
+    "concat": (
+        lambda g, x: g.concat(3, np.array([x.value, g.exp(x).value, x.value], np.uintp), -2),
+        lambda x: torch.cat([x, x.exp(), x], -2),
+    ),
+    "bilinear": (
+        lambda g, x: g.resize(x, sized("resizing", size=(23, 5))),
+        lambda x: F.interpolate(x, (23, 5), mode="bilinear"),
+    ),
+    "bilinear with corners aligned": (
+        lambda g, x: g.resize(x, sized("resizing", scale=(0.5, 2.3), align_corners=True)),
+        lambda x: F.interpolate(x, None, (0.5, 2.3), "bilinear", align_corners=True),
+    ),
+    "nearest": (
+        lambda g, x: g.resize(x, sized("resizing", mode=1, scale=(1.7, 0.6))),
+        lambda x: F.interpolate(x, None, (1.7, 0.6)),
+    ),
 }
 for binary in "add", "subtract", "multiply", "divide", "maximum", "minimum":
     CASES[binary] = (

@@ -1,0 +1,190 @@
+/* Models of the built-in architectures: by name, by their tensors, and on another's backbone. */
+#include "model/model.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Pascal VOC's classes, and the size at which FCN is usually trained. */
+enum { SEGMENTER_CLASSES = 21, SEGMENTER_SIDE = 480 };
+
+static void list_architectures(const char *problem, const char *name)
+{
+    char known[WH_MESSAGE_SIZE] = "";
+    size_t used = 0;
+    for (const wh_architecture *entry = wh_architectures; entry->name[0] && used < sizeof known;
+         entry++)
+        used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
+    wh_set_error("%s '%s'; the architectures are %sand any ResNet after fcn_ or deeplabv3_",
+                 problem, name, known);
+}
+#define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
+
+whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
+                           const wh_variant *variant)
+{
+    whet_graph *graph;
+    whet_model *model;
+    *out = NULL;
+    WH_TRY(whet_graph_create(&graph));
+    wh_build_architecture(graph, architecture, variant);
+    WH_TRY(wh_model_begin(&model, graph,
+                          architecture->segmenter ? WHET_TASK_SEGMENT : WHET_TASK_CLASSIFY));
+    model->architecture = wh_pool_copy(&graph->pool, architecture, sizeof *architecture);
+    model->naming = variant->naming;
+    if (architecture->segmenter) {
+        model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
+        model->preprocessing.fit = WHET_FIT_STRETCH;
+        model->size_is_open = true;
+    }
+    return wh_model_finish(out, model, model->architecture ? WHET_OK : WHET_OUT_OF_MEMORY);
+}
+
+whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed)
+{
+    wh_architecture architecture;
+    if (!wh_find_architecture(name, &architecture))
+        return UNKNOWN_ARCHITECTURE(WHET_IO_ERROR, "there is no file, directory or architecture",
+                                    name);
+    wh_variant variant = {3, architecture.segmenter ? SEGMENTER_CLASSES : WH_IMAGENET_CLASS_COUNT,
+                          (wh_naming)__builtin_ctz(architecture.namings), true};
+    whet_model *model;
+    WH_TRY(wh_model_build(&model, &architecture, &variant));
+    return wh_model_finish(out, model, wh_model_initialise(model, seed));
+}
+
+/* ---- Recognising ---- */
+
+typedef struct search {
+    const wh_blob_list *tensors;
+    json_t *places; /* of each tensor, by name */
+    wh_variant given;
+    long best;
+    wh_architecture *architecture;
+    wh_variant *variant;
+} search;
+
+static const wh_blob *find_blob(const search *at, const char *name)
+{
+    json_t *place = json_object_get(at->places, name);
+    return place ? at->tensors->items[json_integer_value(place)].blob : NULL;
+}
+
+/* A weight scores 2 where the file has it, 1 where that is in another shape, and -2 if not. */
+static long agreement(const search *at, const whet_graph *graph)
+{
+    long score = 0;
+    for (size_t i = 0; i < graph->weights.count; i++) {
+        const wh_blob *blob = find_blob(at, graph->weights.items[i]->name);
+        score += blob ? 1 + wh_shape_equal(&blob->shape, &graph->weights.items[i]->shape) : -2;
+    }
+    return score;
+}
+
+static whet_status consider(search *at, const wh_architecture *candidate)
+{
+    for (int naming = 0; naming < WH_NAMING_COUNT; naming++) {
+        if (!(candidate->namings >> naming & 1))
+            continue;
+        wh_variant variant = at->given;
+        variant.naming = (wh_naming)naming;
+        variant.classes = 1;
+        whet_model *model;
+        WH_TRY(wh_model_build(&model, candidate, &variant));
+        long score = agreement(at, model->graph);
+        const wh_blob *head = find_blob(at, wh_find_head(model->graph)->in[1]->name);
+        whet_model_free(model);
+        if (score <= at->best)
+            continue;
+        at->best = score;
+        *at->architecture = *candidate;
+        *at->variant = variant;
+        if (at->given.classes)
+            at->variant->classes = at->given.classes;
+        else if (head && head->shape.rank > 0)
+            at->variant->classes = WH_MIN(head->shape.dim[0], WH_MAX_CLASSES);
+    }
+    return WHET_OK;
+}
+
+static whet_status consider_all(search *at, const char *name)
+{
+    wh_architecture candidate;
+    at->given.auxiliary = find_blob(at, "aux_classifier.0.weight") != NULL;
+    if (name && !wh_find_architecture(name, &candidate))
+        return UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "whet has no architecture", name);
+    if (name)
+        return consider(at, &candidate);
+    wh_segmenter segmenter = !find_blob(at, "backbone.bn1.weight")  ? WH_NO_SEGMENTER
+                             : find_blob(at, "classifier.0.weight") ? WH_FCN
+                                                                    : WH_DEEPLAB_V3;
+    for (const wh_architecture *entry = wh_architectures; entry->name[0]; entry++) {
+        candidate = *entry;
+        if (wh_set_segmenter(&candidate, segmenter))
+            WH_TRY(consider(at, &candidate));
+    }
+    return at->best > 0
+               ? WHET_OK
+               : UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "no architecture has tensors such as",
+                                      at->tensors->items[0].name);
+}
+
+whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
+                         wh_architecture *architecture, wh_variant *variant)
+{
+    search at = {tensors, json_object(), *variant, name ? LONG_MIN : 0, architecture, variant};
+    whet_status status = WHET_OK;
+    for (size_t i = 0; status == WHET_OK && i < tensors->count; i++)
+        if (json_object_set_new(at.places, tensors->items[i].name, json_integer((json_int_t)i)) !=
+            0)
+            status = WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    if (status == WHET_OK)
+        status = consider_all(&at, name);
+    json_decref(at.places);
+    return status;
+}
+
+/* ---- Segmenters ---- */
+
+static whet_status take_backbone(whet_model *segmenter, const whet_model *source, uint64_t seed)
+{
+    WH_TRY(wh_model_initialise(segmenter, seed));
+    const wh_value_list *weights = &segmenter->graph->weights;
+    for (size_t i = 0; !wh_is_in_head(segmenter->graph, weights->items[i]); i++)
+        WH_TRY(wh_model_replace(
+            segmenter, weights->items[i],
+            wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))));
+    segmenter->untrained = source->untrained;
+    whet_preprocessing preprocessing = source->preprocessing;
+    segmenter->size_is_open = source->size_is_open ||
+                              (source->task != WHET_TASK_SEGMENT && !source->preprocessing_chosen);
+    if (segmenter->size_is_open)
+        preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
+    /* A crop would leave the edges of a photo without a mask. */
+    if (preprocessing.fit == WHET_FIT_CROP)
+        preprocessing.fit = WHET_FIT_STRETCH;
+    segmenter->preprocessing = preprocessing;
+    return WHET_OK;
+}
+
+whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
+                                uint64_t seed)
+{
+    wh_architecture architecture =
+        model->architecture ? *model->architecture : (wh_architecture){.name = "a graph"};
+    *out = NULL;
+    if (!wh_set_segmenter(&architecture, segmenter))
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "segmentation needs a segmenter or a ResNet, and the model is %s",
+                       architecture.name);
+    wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
+                          WH_NAMING_TIMM, true};
+    whet_model *source;
+    whet_model *attached;
+    WH_TRY(wh_model_copy(&source, model, NULL, 0));
+    whet_status status = wh_model_build(&attached, &architecture, &variant);
+    if (status == WHET_OK)
+        status = take_backbone(attached, source, seed);
+    whet_model_free(source);
+    return wh_model_finish(out, attached, status);
+}

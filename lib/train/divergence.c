@@ -1,0 +1,100 @@
+/* Decides when skipped updates mean that training has failed, and finds where it first goes wrong.
+ */
+#include "train/trainer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { PATIENCE = 3, NAME_SIZE = 256 };
+
+static bool all_finite(const float *values, int64_t count)
+{
+    bool finite = true;
+    for (int64_t i = 0; i < count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
+static const char *first_bad_weight(const whet_model *model)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        if (!all_finite(wh_model_blob(model, weight)->data, wh_shape_count(&weight->shape)))
+            return weight->name;
+    }
+    return NULL;
+}
+
+whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *model)
+{
+    const char *name = first_bad_weight(model);
+    return name ? WH_FAIL(WHET_DIVERGED,
+                          "the weight '%s' is not finite; if it was at the start, lower the rate "
+                          "from %g",
+                          name, trainer->options.rate)
+                : WHET_OK;
+}
+
+/* Runs a launch, and stops the program with its name if a result is not finite. */
+static whet_status inspect(void *name, wh_executor *executor, const wh_launch *launch)
+{
+    const wh_group *group = launch->group;
+    WH_TRY(wh_launch_now(executor, launch));
+    for (int i = 0; i < group->out_count; i++) {
+        const whet_value *out = group->out[i];
+        float *values;
+        WH_NEW(values, (size_t)wh_shape_count(&out->shape));
+        whet_status status =
+            wh_executor_read(executor, values, launch->addresses[group->in_count + i], out->dtype,
+                             &out->shape, out->strides);
+        bool finite = all_finite(values, wh_shape_count(&out->shape));
+        free(values);
+        WH_TRY(status);
+        if (!finite) {
+            wh_name_group(group, name, NAME_SIZE);
+            return WHET_DIVERGED;
+        }
+    }
+    return WHET_OK;
+}
+
+/* Runs the latest batch again, then puts back the state that this changed. */
+static whet_status find_node(whet_trainer *trainer, void *saved, char *name)
+{
+    wh_executor *executor = &trainer->executor;
+    if (!trainer->latest || executor->observer)
+        return WHET_OK;
+    WH_TRY(wh_executor_copy(executor, WH_TO_HOST, saved, trainer->state, trainer->state_size));
+    executor->observer = inspect;
+    executor->observer_user = name;
+    whet_status status = wh_program_run(trainer->latest, NULL);
+    executor->observer = NULL;
+    WH_TRY(status == WHET_DIVERGED ? WHET_OK : status);
+    return wh_executor_copy(executor, WH_TO_DEVICE, trainer->state, saved, trainer->state_size);
+}
+
+whet_status wh_explain_skips(whet_trainer *trainer)
+{
+    char node[NAME_SIZE] = "the gradient's norm";
+    whet_model *now = NULL;
+    void *saved = wh_allocate_aligned(trainer->state_size);
+    whet_status status = saved ? find_node(trainer, saved, node) : WHET_OUT_OF_MEMORY;
+    free(saved);
+    WH_TRY(status);
+    WH_TRY(wh_plane_snapshot(&now, trainer, WH_PLANE_WEIGHTS));
+    if (wh_check_weights(trainer, now) == WHET_OK)
+        wh_set_error("lower the rate from %g%s", trainer->options.rate,
+                     trainer->executor.precision == WHET_PRECISION_FP16 ? ", or use bf16" : "");
+    whet_model_free(now);
+    return WH_FAIL(WHET_DIVERGED,
+                   "training diverged: the first result that is not finite is that of %s; %s", node,
+                   whet_last_error());
+}
+
+whet_status wh_check_skips(whet_trainer *trainer, const wh_scalars *now)
+{
+    /* A lower scale cures an overflow in the backward pass, and none in the forward pass. */
+    bool curable = trainer->executor.precision == WHET_PRECISION_FP16 && now->loss_scale > 1 &&
+                   isfinite(now->last_loss);
+    return now->skips < PATIENCE || curable ? WHET_OK : wh_explain_skips(trainer);
+}

@@ -1,0 +1,238 @@
+/* Networks of inverted residual blocks: MobileNetV2 (Sandler et al., 2018), MobileNetV3 (Howard et
+ * al., 2019) and EfficientNet (Tan and Le, 2019). Dropout, stochastic depth and BatchNorm's
+ * settings are those of the library whose names the weights have. */
+#include "layers.h"
+#include "models.h"
+
+#include <math.h>
+
+typedef whet_value *(*activation)(whet_graph *graph, whet_value *x);
+
+typedef struct row {
+    int stage;
+    int size;
+    double expansion;
+    int channels;
+    int repeats;
+    int stride;
+    bool excites;
+    activation activate;
+} row;
+
+typedef struct wh_mobile_family {
+    enum { V2, V3, EFFICIENT } kind;
+    int stem;
+    int features; /* of the last convolution */
+    int hidden;   /* V3: of the layer after the pool */
+    activation activate;
+    row rows[14];
+} family;
+
+static whet_value *relu6(whet_graph *graph, whet_value *x)
+{
+    return whet_op_clamp(graph, x, 0, 6);
+}
+
+#define RELU whet_op_relu
+#define HARD whet_op_hard_swish
+#define SILU whet_op_silu
+
+/* clang-format off */
+const family wh_mobilenet_v2 = {V2, 32, 1280, 0, relu6, {
+    {0, 3, 1,  16, 1, 1, false, relu6},
+    {1, 3, 6,  24, 2, 2, false, relu6},
+    {2, 3, 6,  32, 3, 2, false, relu6},
+    {3, 3, 6,  64, 4, 2, false, relu6},
+    {4, 3, 6,  96, 3, 1, false, relu6},
+    {5, 3, 6, 160, 3, 2, false, relu6},
+    {6, 3, 6, 320, 1, 1, false, relu6}}};
+
+const family wh_mobilenet_v3_large = {V3, 16, 960, 1280, HARD, {
+    {0, 3, 1,    16, 1, 1, false, RELU},
+    {1, 3, 4,    24, 1, 2, false, RELU},
+    {1, 3, 3,    24, 1, 1, false, RELU},
+    {2, 5, 3,    40, 3, 2, true,  RELU},
+    {3, 3, 6,    80, 1, 2, false, HARD},
+    {3, 3, 2.5,  80, 1, 1, false, HARD},
+    {3, 3, 2.3,  80, 2, 1, false, HARD},
+    {4, 3, 6,   112, 2, 1, true,  HARD},
+    {5, 5, 6,   160, 3, 2, true,  HARD}}};
+
+const family wh_mobilenet_v3_small = {V3, 16, 576, 1024, HARD, {
+    {0, 3, 1,    16, 1, 2, true,  RELU},
+    {1, 3, 4.5,  24, 1, 2, false, RELU},
+    {1, 3, 3.67, 24, 1, 1, false, RELU},
+    {2, 5, 4,    40, 1, 2, true,  HARD},
+    {2, 5, 6,    40, 2, 1, true,  HARD},
+    {3, 5, 3,    48, 2, 1, true,  HARD},
+    {4, 5, 6,    96, 3, 2, true,  HARD}}};
+
+const family wh_efficientnet = {EFFICIENT, 32, 1280, 0, SILU, {
+    {0, 3, 1,  16, 1, 1, true, SILU},
+    {1, 3, 6,  24, 2, 2, true, SILU},
+    {2, 5, 6,  40, 2, 2, true, SILU},
+    {3, 3, 6,  80, 3, 2, true, SILU},
+    {4, 5, 6, 112, 3, 1, true, SILU},
+    {5, 5, 6, 192, 4, 2, true, SILU},
+    {6, 3, 6, 320, 1, 1, true, SILU}}};
+/* clang-format on */
+
+typedef struct place {
+    whet_graph *graph;
+    const wh_plan *plan;
+    bool timm;
+    int stage;
+    int block; /* within its stage */
+    int index; /* among all blocks */
+    int total;
+    wh_name prefix;
+    int part;  /* torchvision numbers a block's parts, */
+    int norms; /* and timm its BatchNorms */
+} place;
+
+/* The nearest multiple of 8, unless that loses over a tenth. */
+static int64_t rounded(double channels)
+{
+    double multiple = fmax(8, floor(channels / 8 + 0.5) * 8);
+    return (int64_t)(multiple < 0.9 * channels ? multiple + 8 : multiple);
+}
+
+static int64_t widened(const place *at, int channels)
+{
+    return rounded(channels * (at->plan->width ? at->plan->width : 1));
+}
+
+static int repeats_of(const wh_plan *plan, const row *spec)
+{
+    return (int)ceil(spec->repeats * (plan->depth ? plan->depth : 1));
+}
+
+static whet_value *conv_norm(const place *at, const char *conv_name, const char *norm_name,
+                             whet_value *x, wh_conv conv)
+{
+    bool slow = !at->timm && at->plan->mobile->kind == V3;
+    x = wh_conv_layer(at->graph, conv_name, x, conv);
+    return wh_tuned_norm_layer(at->graph, norm_name, x, slow ? 1e-3F : 1e-5F, slow ? 0.01F : 0.1F);
+}
+
+/* The next part of a block. `role` is timm's name for its convolution. */
+static whet_value *unit(place *at, const char *role, whet_value *x, wh_conv conv,
+                        activation activate)
+{
+    const char *block = at->prefix.text;
+    int part = at->part++;
+    if (at->timm)
+        x = conv_norm(at, WH_NAME("%s.%s", block, role), WH_NAME("%s.bn%d", block, ++at->norms), x,
+                      conv);
+    else if (!activate && at->plan->mobile->kind == V2)
+        x = conv_norm(at, WH_NAME("%s.%d", block, part), WH_NAME("%s.%d", block, part + 1), x,
+                      conv);
+    else
+        x = conv_norm(at, WH_NAME("%s.%d.0", block, part), WH_NAME("%s.%d.1", block, part), x,
+                      conv);
+    return activate ? activate(at->graph, x) : x;
+}
+
+static whet_value *squeeze_and_excite(place *at, whet_value *x, int64_t block_inputs)
+{
+    whet_graph *graph = at->graph;
+    bool hard = at->plan->mobile->kind == V3;
+    int64_t channels = whet_value_size(x, 1);
+    wh_name name = at->timm ? wh_make_name("%s.se", at->prefix.text)
+                            : wh_make_name("%s.%d", at->prefix.text, at->part++);
+    wh_conv squeeze = {hard ? rounded((double)channels / 4) : block_inputs / 4, 1, .bias = true};
+    whet_value *gate =
+        wh_conv_layer(graph, WH_NAME("%s.%s", name.text, at->timm ? "conv_reduce" : "fc1"),
+                      wh_global_pool(graph, x, true), squeeze);
+    gate = (hard ? RELU : SILU)(graph, gate);
+    gate = wh_conv_layer(graph, WH_NAME("%s.%s", name.text, at->timm ? "conv_expand" : "fc2"), gate,
+                         (wh_conv){channels, 1, .bias = true});
+    return whet_op_multiply(graph, x, (hard ? whet_op_hard_sigmoid : whet_op_sigmoid)(graph, gate));
+}
+
+static wh_name block_name(const place *at)
+{
+    if (at->timm)
+        return wh_make_name("blocks.%d.%d", at->stage, at->block);
+    if (at->plan->mobile->kind == EFFICIENT)
+        return wh_make_name("features.%d.%d.block", at->stage + 1, at->block);
+    return wh_make_name("features.%d.%s", at->index + 1,
+                        at->plan->mobile->kind == V2 ? "conv" : "block");
+}
+
+static whet_value *inverted_residual(place at, whet_value *x, const row *spec, int stride)
+{
+    int64_t inputs = whet_value_size(x, 1);
+    bool expands = spec->expansion != 1;
+    at.prefix = block_name(&at);
+    whet_value *y = expands ? unit(&at, "conv_pw", x,
+                                   (wh_conv){rounded((double)inputs * spec->expansion), .size = 1},
+                                   spec->activate)
+                            : x;
+    int64_t inner = whet_value_size(y, 1);
+    y = unit(&at, "conv_dw", y, (wh_conv){inner, spec->size, stride, .groups = (int)inner},
+             spec->activate);
+    if (spec->excites)
+        y = squeeze_and_excite(&at, y, inputs);
+    y = unit(&at, expands ? "conv_pwl" : "conv_pw", y,
+             (wh_conv){widened(&at, spec->channels), .size = 1}, NULL);
+    if (stride != 1 || whet_value_size(y, 1) != inputs)
+        return y;
+    if (!at.timm && at.plan->mobile->kind == EFFICIENT)
+        y = whet_op_stochastic_depth(at.graph, y, 0.2F * (float)at.index / (float)at.total);
+    return whet_op_add(at.graph, y, x);
+}
+
+static whet_value *last_convolution(const place *at, whet_value *x)
+{
+    const family *net = at->plan->mobile;
+    wh_conv conv = {net->kind == V2 && at->plan->width < 1 ? net->features
+                                                           : widened(at, net->features),
+                    .size = 1};
+    int number = net->kind == EFFICIENT ? at->stage + 2 : at->total + 1;
+    if (!at->timm)
+        return conv_norm(at, WH_NAME("features.%d.0", number), WH_NAME("features.%d.1", number), x,
+                         conv);
+    if (net->kind == V3)
+        return conv_norm(at, WH_NAME("blocks.%d.0.conv", at->stage + 1),
+                         WH_NAME("blocks.%d.0.bn1", at->stage + 1), x, conv);
+    return conv_norm(at, "conv_head", "bn2", x, conv);
+}
+
+static whet_value *head(const place *at, whet_value *x, int64_t classes)
+{
+    whet_graph *graph = at->graph;
+    int hidden = at->plan->mobile->hidden;
+    x = wh_global_pool(graph, x, at->timm && hidden);
+    if (at->timm && hidden) {
+        x = wh_conv_layer(graph, "conv_head", x, (wh_conv){hidden, 1, .bias = true});
+        x = whet_op_reshape(graph, HARD(graph, x), 2, (int64_t[]){0, -1});
+    } else if (hidden) {
+        x = HARD(graph, wh_linear_layer(graph, "classifier.0", x, hidden));
+    }
+    if (at->timm)
+        return wh_linear_layer(graph, "classifier", x, classes);
+    return wh_linear_layer(graph, hidden ? "classifier.3" : "classifier.1",
+                           whet_op_dropout(graph, x, 0.2F), classes);
+}
+
+void wh_build_mobile(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
+{
+    const family *net = plan->mobile;
+    place at = {graph, plan, .timm = variant->naming == WH_NAMING_TIMM};
+    for (const row *spec = net->rows; spec->repeats; spec++)
+        at.total += repeats_of(plan, spec);
+
+    whet_value *x = wh_image_input(graph, variant->channels);
+    x = conv_norm(&at, at.timm ? "conv_stem" : "features.0.0", at.timm ? "bn1" : "features.0.1", x,
+                  (wh_conv){widened(&at, net->stem), 3, .stride = 2});
+    x = net->activate(graph, x);
+    for (const row *spec = net->rows; spec->repeats; spec++) {
+        at.block = spec->stage == at.stage ? at.block : 0;
+        at.stage = spec->stage;
+        for (int i = 0; i < repeats_of(plan, spec); i++, at.block++, at.index++)
+            x = inverted_residual(at, x, spec, i ? 1 : spec->stride);
+    }
+    x = net->activate(graph, last_convolution(&at, x));
+    whet_graph_output(graph, "logits", head(&at, x, variant->classes));
+}
