@@ -85,6 +85,7 @@ typedef struct place {
     int block; /* within its stage */
     int index; /* among all blocks */
     int total;
+    int nominal; /* the block's input channels, at the full width */
     wh_name prefix;
     int part;  /* torchvision numbers a block's parts, */
     int norms; /* and timm its BatchNorms */
@@ -97,9 +98,21 @@ static int64_t rounded(double channels)
     return (int64_t)(multiple < 0.9 * channels ? multiple + 8 : multiple);
 }
 
-static int64_t widened(const place *at, int channels)
+static int64_t widened(const place *at, int64_t channels)
 {
-    return rounded(channels * (at->plan->width ? at->plan->width : 1));
+    return rounded((double)channels * (at->plan->width ? at->plan->width : 1));
+}
+
+static bool is_torchvision_v3(const place *at)
+{
+    return !at->timm && at->plan->mobile->kind == V3;
+}
+
+/* torchvision's V3 widens the paper's expanded channels. The others expand the widened input. */
+static int64_t expanded(const place *at, int64_t inputs, double expansion)
+{
+    return is_torchvision_v3(at) ? widened(at, rounded(at->nominal * expansion))
+                                 : rounded((double)inputs * expansion);
 }
 
 static int repeats_of(const wh_plan *plan, const row *spec)
@@ -110,7 +123,7 @@ static int repeats_of(const wh_plan *plan, const row *spec)
 static whet_value *conv_norm(const place *at, const char *conv_name, const char *norm_name,
                              whet_value *x, wh_conv conv)
 {
-    bool slow = !at->timm && at->plan->mobile->kind == V3;
+    bool slow = is_torchvision_v3(at);
     x = wh_conv_layer(at->graph, conv_name, x, conv);
     return wh_tuned_norm_layer(at->graph, norm_name, x, slow ? 1e-3F : 1e-5F, slow ? 0.01F : 0.1F);
 }
@@ -163,13 +176,11 @@ static wh_name block_name(const place *at)
 static whet_value *inverted_residual(place at, whet_value *x, const row *spec, int stride)
 {
     int64_t inputs = whet_value_size(x, 1);
-    bool expands = spec->expansion != 1;
+    int64_t inner = expanded(&at, inputs, spec->expansion);
+    bool expands = inner != inputs;
     at.prefix = block_name(&at);
-    whet_value *y = expands ? unit(&at, "conv_pw", x,
-                                   (wh_conv){rounded((double)inputs * spec->expansion), .size = 1},
-                                   spec->activate)
-                            : x;
-    int64_t inner = whet_value_size(y, 1);
+    whet_value *y =
+        expands ? unit(&at, "conv_pw", x, (wh_conv){inner, .size = 1}, spec->activate) : x;
     y = unit(&at, "conv_dw", y, (wh_conv){inner, spec->size, stride, .groups = (int)inner},
              spec->activate);
     if (spec->excites)
@@ -186,9 +197,11 @@ static whet_value *inverted_residual(place at, whet_value *x, const row *spec, i
 static whet_value *last_convolution(const place *at, whet_value *x)
 {
     const family *net = at->plan->mobile;
-    wh_conv conv = {net->kind == V2 && at->plan->width < 1 ? net->features
-                                                           : widened(at, net->features),
-                    .size = 1};
+    wh_conv conv = {widened(at, net->features), .size = 1};
+    if (net->kind == V2 && at->plan->width < 1)
+        conv.channels = net->features;
+    else if (is_torchvision_v3(at))
+        conv.channels = 6 * whet_value_size(x, 1);
     int number = net->kind == EFFICIENT ? at->stage + 2 : at->total + 1;
     if (!at->timm)
         return conv_norm(at, WH_NAME("features.%d.0", number), WH_NAME("features.%d.1", number), x,
@@ -208,7 +221,7 @@ static whet_value *head(const place *at, whet_value *x, int64_t classes)
         x = wh_conv_layer(graph, "conv_head", x, (wh_conv){hidden, 1, .bias = true});
         x = whet_op_reshape(graph, HARD(graph, x), 2, (int64_t[]){0, -1});
     } else if (hidden) {
-        x = HARD(graph, wh_linear_layer(graph, "classifier.0", x, hidden));
+        x = HARD(graph, wh_linear_layer(graph, "classifier.0", x, widened(at, hidden)));
     }
     if (at->timm)
         return wh_linear_layer(graph, "classifier", x, classes);
@@ -219,19 +232,23 @@ static whet_value *head(const place *at, whet_value *x, int64_t classes)
 void wh_build_mobile(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
 {
     const family *net = plan->mobile;
-    place at = {graph, plan, .timm = variant->naming == WH_NAMING_TIMM};
+    place at = {graph, plan, .timm = variant->naming == WH_NAMING_TIMM, .nominal = net->stem};
     for (const row *spec = net->rows; spec->repeats; spec++)
         at.total += repeats_of(plan, spec);
 
+    /* timm does not narrow the stem of a V3 that is already very narrow. */
+    bool keeps_stem = at.timm && net->kind == V3 && plan->width < 0.75;
     whet_value *x = wh_image_input(graph, variant->channels);
     x = conv_norm(&at, at.timm ? "conv_stem" : "features.0.0", at.timm ? "bn1" : "features.0.1", x,
-                  (wh_conv){widened(&at, net->stem), 3, .stride = 2});
+                  (wh_conv){keeps_stem ? net->stem : widened(&at, net->stem), 3, .stride = 2});
     x = net->activate(graph, x);
     for (const row *spec = net->rows; spec->repeats; spec++) {
         at.block = spec->stage == at.stage ? at.block : 0;
         at.stage = spec->stage;
-        for (int i = 0; i < repeats_of(plan, spec); i++, at.block++, at.index++)
+        for (int i = 0; i < repeats_of(plan, spec); i++, at.block++, at.index++) {
             x = inverted_residual(at, x, spec, i ? 1 : spec->stride);
+            at.nominal = spec->channels;
+        }
     }
     x = net->activate(graph, last_convolution(&at, x));
     whet_graph_output(graph, "logits", head(&at, x, variant->classes));

@@ -71,8 +71,8 @@ static whet_value *shortcut(const place *at, whet_value *x, int64_t channels, in
         whet_window pool;
         whet_window_init(&pool, sizeof pool, 2, stride, 0);
         pool.ceil_mode = true;
-        /* A dilated stage keeps its size by pooling over zeros at the far edges, as in timm. */
-        pool.pad_after[0] = pool.pad_after[1] = pool.count_padding = stride == 1;
+        /* A dilated stage keeps its size with windows that overhang the far edges, as in timm. */
+        pool.pad_after[0] = pool.pad_after[1] = stride == 1;
         x = whet_op_average_pool(at->graph, x, &pool);
         stride = 1;
     }
