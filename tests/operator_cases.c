@@ -203,7 +203,8 @@ enum {
     DEPTHWISE = 16,
     POINTWISE = 32,
     CEIL = 64,
-    COUNT_PADDING = 128
+    COUNT_PADDING = 128,
+    WIDE = 256
 };
 
 static whet_window draw_window(probe *test)
@@ -212,7 +213,7 @@ static whet_window draw_window(probe *test)
     whet_window window;
     whet_window_init(&window, sizeof window, 1, 1, 0);
     for (int axis = 0; axis < 2; axis++) {
-        window.size[axis] = variant & POINTWISE ? 1 : draw(test, 2, 3);
+        window.size[axis] = variant & POINTWISE ? 1 : variant & WIDE ? 5 : draw(test, 2, 3);
         window.stride[axis] = variant & STRIDED ? draw(test, 2 - axis, 3) : 1;
         window.dilation[axis] = variant & DILATED ? draw(test, 1 + axis, 2) : 1;
         window.pad_before[axis] = draw(test, 0, window.size[axis] / 2);
@@ -448,6 +449,7 @@ const operator_case operator_cases[] = {
     {"conv with uneven padding", convolution, .variant = LOPSIDED | STRIDED},
     {"conv grouped", convolution, .variant = GROUPED},
     {"conv depthwise", convolution, .variant = DEPTHWISE | STRIDED},
+    {"conv depthwise 5x5", convolution, .variant = DEPTHWISE | WIDE},
     {"conv with everything", convolution, .variant = STRIDED | DILATED | LOPSIDED | GROUPED},
     {"max pool", pooling, .pool = whet_op_max_pool, .variant = STRIDED},
     {"max pool with everything", pooling, .pool = whet_op_max_pool,

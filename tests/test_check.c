@@ -1,4 +1,4 @@
-/* whet_check must be able to fail: faults are planted in the CPU backend's kernels. */
+/* whet_check must fail on faults planted in the CPU backend's kernels, and pass on every family. */
 #include "backend_cpu/backends.h"
 #include "layers.h"
 #include "runtime/device.h"
@@ -156,6 +156,82 @@ static void a_users_own_images_are_checked(void **state)
     whet_device_free(device);
 }
 
+/* ---- Networks that must pass ---- */
+
+static bool trains_like_ref(const whet_model *model, whet_device *device, int batch_size,
+                            const char *name)
+{
+    whet_check_options options;
+    whet_check_options_init(&options, sizeof options);
+    options.train = true;
+    options.batch_size = batch_size;
+    char *text;
+    whet_status status = whet_check(&text, model, device, NULL, &options);
+    bool passed = status == WHET_OK && strstr(text, "\"ok\": true");
+    if (!passed)
+        print_error("%s: %.900s\n", name, text ? text : whet_last_error());
+    whet_text_free(text);
+    return passed;
+}
+
+static whet_model *open_at_size(const char *name, int width, int height)
+{
+    whet_model *model;
+    whet_preprocessing preprocessing;
+    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
+    preprocessing.width = width;
+    preprocessing.height = height;
+    OK(whet_model_open(&model, name, NULL));
+    OK(whet_model_set_preprocessing(model, &preprocessing));
+    return model;
+}
+
+static void every_family_trains_like_ref(const char *device_name, whet_precision precision)
+{
+    static const char *const members[] = {
+        "resnext50_32x4d:width=25%,depths=1-1-1-1",  "resnet50s:width=25%,depths=1-1-1-1",
+        "resnet18d:width=25%,depths=1-1-1-1",        "densenet121:growth=12,depths=2-2-2-2",
+        "mobilenet_v2:width=35%,depth=50%",          "mobilenet_v3_small:width=50%",
+        "mobilenetv3_small_100:width=50%,depth=50%", "efficientnet_b0:width=25%,depth=50%",
+        "fcn_resnet50:width=25%,depths=1-1-1-1",     "deeplabv3_resnet18d:width=25%,depths=1-1-1-1",
+    };
+    whet_device *device = open_or_skip(device_name, precision, WHET_LAYOUT_AUTO);
+    int failures = 0;
+    for (size_t i = 0; i < WH_COUNT(members); i++) {
+        whet_model *model = open_at_size(members[i], 67, 64);
+        failures += !trains_like_ref(model, device, 4, members[i]);
+        whet_model_free(model);
+    }
+    whet_device_free(device);
+    assert_int_equal(failures, 0);
+}
+
+static void every_family_passes_in_f32(void **state)
+{
+    every_family_trains_like_ref(*state, WHET_PRECISION_F32);
+}
+
+static void every_family_passes_in_fp16(void **state)
+{
+    every_family_trains_like_ref(*state, WHET_PRECISION_FP16);
+}
+
+static void every_family_passes_in_bf16(void **state)
+{
+    every_family_trains_like_ref(*state, WHET_PRECISION_BF16);
+}
+
+/* The last of 5 images in batches of 4 leaves DeepLab's pooled branch one value per channel. */
+static void a_batch_of_one_trains_batch_norm_after_a_global_pool(void **state)
+{
+    const char *name = "deeplabv3_resnet18:width=25%,depths=1-1-1-1";
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    whet_model *model = open_at_size(name, 32, 32);
+    CHECK(trains_like_ref(model, device, 1, name));
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
 #define PLANT(name, ...) \
     { \
         name " is found", a_planted_fault_is_found_and_named, NULL, NULL, &(fault) \
@@ -172,4 +248,9 @@ TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one
                 "(average_pool)"),
           PLANT("a bad memory plan", "average_pool", run_inner, 1, false,
                 "planned against launch by launch"),
-          ON_CPU_AND_CUDA(a_users_own_images_are_checked))
+          ON_CPU_AND_CUDA(a_users_own_images_are_checked),
+          ON_CPU_AND_CUDA(every_family_passes_in_f32),
+          ON_DEVICE(every_family_passes_in_fp16, "cuda"),
+          ON_CPU_AND_CUDA(every_family_passes_in_bf16),
+          ON_DEVICE(every_family_passes_in_bf16, "ref"),
+          ON_CPU_AND_CUDA(a_batch_of_one_trains_batch_norm_after_a_global_pool))
