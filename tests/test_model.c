@@ -172,7 +172,36 @@ static void a_place_that_cannot_be_written_is_an_error(void **state)
     FAILS(whet_model_open(&model, "resnet19", NULL), WHET_IO_ERROR, "resnet18, resnet34");
 }
 
-TEST_MAIN(cmocka_unit_test(a_saved_model_opens_whole),
+static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
+{
+    static const char *const names[] = {"resnet18:",
+                                        "resnet18:growth=12",
+                                        "resnet18:depth=50%",
+                                        "resnet18:width=50",
+                                        "resnet18:width=0%",
+                                        "resnet18:depths=1-1-1",
+                                        "resnet18:depths=1-1-1-1-1",
+                                        "densenet121:width=50%",
+                                        "densenet121:growth=1000",
+                                        "mobilenet_v2:depths=1-1-1-1",
+                                        "fcn_",
+                                        "fcn_densenet121",
+                                        "fcn_fcn_resnet18"};
+    whet_model *model;
+    for (size_t i = 0; i < WH_COUNT(names); i++)
+        FAILS(whet_model_open(&model, names[i], NULL), WHET_IO_ERROR, names[i]);
+
+    whet_model_options options;
+    whet_model_options_init(&options, sizeof options);
+    options.architecture = "fcn";
+    FAILS(whet_model_open(&model, "mobilenet_v3_small", &options), WHET_UNSUPPORTED, "ResNet");
+    options.architecture = "fcn_resnet34";
+    FAILS(whet_model_open(&model, "resnet18:width=25%", &options), WHET_INVALID_ARGUMENT,
+          "not fcn_resnet34");
+}
+
+TEST_MAIN(cmocka_unit_test(a_setting_or_head_that_does_not_fit_is_refused),
+          cmocka_unit_test(a_saved_model_opens_whole),
           cmocka_unit_test(a_missing_misshapen_or_extra_tensor_is_named),
           cmocka_unit_test(configs_are_followed_or_refused),
           cmocka_unit_test(extending_a_head_keeps_known_classes_by_name),
