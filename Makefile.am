@@ -112,8 +112,11 @@ libwhet_la_SOURCES = \
 	lib/runtime/run.c \
 	lib/runtime/self_test.c \
 	lib/formats/npy.c \
+	lib/formats/recordio.c \
+	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
 	lib/formats/safetensors.h \
+	lib/data/dataset.c \
 	lib/data/dataset.h \
 	lib/data/decode.c \
 	lib/data/decode.h \
@@ -121,11 +124,16 @@ libwhet_la_SOURCES = \
 	lib/data/decode_other.c \
 	lib/data/decode_png.c \
 	lib/data/folder.c \
+	lib/data/listing.c \
+	lib/data/lists.c \
 	lib/data/loader.c \
 	lib/data/loader.h \
+	lib/data/made_up.c \
+	lib/data/masks.c \
 	lib/data/orientation.c \
 	lib/data/preprocess.c \
 	lib/data/preprocess.h \
+	lib/data/records.c \
 	lib/data/resample.c \
 	lib/model/adapt.c \
 	lib/model/architecture.c \
@@ -149,10 +157,19 @@ libwhet_la_SOURCES = \
 	lib/train/check.c \
 	lib/train/checkpoint.c \
 	lib/train/checkpoint.h \
+	lib/train/counting.c \
+	lib/train/directory.c \
 	lib/train/divergence.c \
 	lib/train/evaluate.c \
 	lib/train/evaluate.h \
 	lib/train/finetune.c \
+	lib/train/metrics.c \
+	lib/train/metrics.h \
+	lib/train/mistakes.c \
+	lib/train/recipe.c \
+	lib/train/recipe.h \
+	lib/train/report.c \
+	lib/train/run.h \
 	lib/train/step_graphs.c \
 	lib/train/synthetic.c \
 	lib/train/synthetic.h \
@@ -231,12 +248,13 @@ endif
 # ---- The command ----
 
 bin_PROGRAMS = cli/whet
-cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(JANSSON_LIBS) -lm
+cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -lm
 cli_whet_SOURCES = \
 	cli/cli.h \
 	cli/finetune.c \
 	cli/hub.c \
 	cli/main.c \
+	cli/masks.c \
 	cli/options.c \
 	cli/predict.c \
 	cli/reports.c \

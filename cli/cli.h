@@ -31,6 +31,11 @@ typedef struct text_list {
     size_t count;
 } text_list;
 
+typedef struct number_list {
+    size_t count;
+    float items[4096];
+} number_list;
+
 /* The command line. A number that was not given is 0, or negative where 0 has a meaning. */
 typedef struct arguments {
     char **operands;
@@ -39,38 +44,36 @@ typedef struct arguments {
     const char *against;
     const char *architecture;
     const char *output;
-    const char *freeze;
     const char *cache_directory;
     text_list inputs;
     int precision;
     int layout;
-    int optimizer;
-    int schedule;
-    int head;
     int fit;
     int threads;
-    int epochs;
     int batch;
     int top;
+    int ignore_label;
     int size[2]; /* width, height */
     uint64_t seed;
-    double rate;
-    double weight_decay;
-    double head_rate_factor;
     double seconds;
     double mean[4]; /* three values, then 1 if they were given */
     double std[4];
     bool bgr;
     bool deterministic;
-    bool no_crop;
-    bool no_flip;
-    bool overwrite;
+    bool multi_label;
+    bool embed;
     bool train;
     bool profile;
     bool json;
     bool quiet;
     bool verbose;
     bool help;
+
+    /* These start at the library's defaults. */
+    whet_finetune_options finetune;
+    whet_trainer_options trainer;
+    number_list milestones;
+    number_list class_weights;
 } arguments;
 
 /* A command's arguments, and the handles that main frees after it. */
@@ -124,7 +127,8 @@ static inline int exit_for(whet_status status)
 /* In setup.c. */
 whet_device_options device_options(const arguments *given);
 int open_device(job *work);
-int open_model(job *work);
+/* For the task of the job's data, if `retask` is set. */
+int open_model(job *work, bool retask);
 int make_directories(const char *path);
 
 /* Frees the text of a report, and keeps it parsed in the job. */
@@ -136,6 +140,16 @@ const char *text_in(const json_t *object, const char *key);
 
 /* In hub.c: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
 int fetch_from_hub(const char *name, char **directory);
+
+/* In predict.c: prints, and releases, an image's [{index, label, score}]. The files may be NULL. */
+void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
+                   const char *overlay);
+
+/* In masks.c: writes one image's mask and overlay, and prints what it holds. */
+int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,
+               const whet_image *image);
+/* Refuses images whose masks would have the same name. */
+int check_mask_names(const arguments *given);
 
 int command_finetune(job *work);
 int command_eval(job *work);

@@ -1,31 +1,58 @@
 /* The commands that read a data set: finetune and eval. */
 #include "cli.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <math.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum { SYNTHETIC_IMAGES = 256, SYNTHETIC_CLASSES = 10 };
+
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int number)
+{
+    interrupted = 1;
+}
+
+/* The first signal lets the step end and saves a checkpoint. A second ends the process. */
+static void catch_signals(void)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
 
 static json_t *number_or_null(double number)
 {
     return isfinite(number) ? json_real(number) : json_null();
 }
 
-static void print_epoch(const whet_progress *progress, bool as_json)
+static const char *score_name(const job *work)
 {
-    if (as_json) {
-        print_json(json_pack("{si so so so sf}", "epoch", progress->epoch, "loss",
-                             number_or_null(progress->loss), "top1", number_or_null(progress->top1),
-                             "val_loss", number_or_null(progress->validation_loss), "images_per_s",
-                             progress->images_per_s));
+    static const char *const names[] = {"", "top1", "map", "miou"};
+    return names[whet_dataset_task(work->data)];
+}
+
+static void print_epoch(const job *work, const whet_progress *progress)
+{
+    double score = fmax(progress->top1, fmax(progress->map, progress->miou));
+    if (work->given.json) {
+        print_json(json_pack(
+            "{si so so so so so}", "epoch", progress->epoch, "loss", number_or_null(progress->loss),
+            score_name(work), number_or_null(score), "val_loss",
+            number_or_null(progress->validation_loss), "images_per_s",
+            number_or_null(progress->images_per_s), "lr", number_or_null(progress->rate)));
         return;
     }
     clear_progress();
     printf("epoch %2d/%d  loss %.4f", progress->epoch, progress->epochs, progress->loss);
-    if (!isnan(progress->top1))
-        printf("  val loss %.4f  top1 %.4f", progress->validation_loss, progress->top1);
-    printf("  %.1f images/s\n", progress->images_per_s);
+    if (!isnan(score))
+        printf("  val loss %.4f  %s %.4f", progress->validation_loss, score_name(work), score);
+    if (!isnan(progress->images_per_s))
+        printf("  %.1f images/s", progress->images_per_s);
+    putchar('\n');
     fflush(stdout);
 }
 
@@ -34,14 +61,38 @@ static bool on_progress(void *user, const whet_progress *progress)
     char label[40] = "validating";
     char detail[64];
     if (progress->stage == WHET_STAGE_EPOCH_END) {
-        print_epoch(progress, ((const arguments *)user)->json);
-        return true;
+        print_epoch(user, progress);
+        return !interrupted;
     }
     if (progress->stage == WHET_STAGE_TRAINING)
         snprintf(label, sizeof label, "epoch %d/%d", progress->epoch, progress->epochs);
-    snprintf(detail, sizeof detail, "%.1f images/s", progress->images_per_s);
+    double left = isnan(progress->seconds_left)
+                      ? (double)(progress->total - progress->done) / progress->images_per_s
+                      : progress->seconds_left;
+    long seconds = lround(fmin(left, 1e9));
+    snprintf(detail, sizeof detail, "%.1f images/s, %ld:%02ld:%02ld left", progress->images_per_s,
+             seconds / 3600, seconds / 60 % 60, seconds % 60);
     show_progress(label, (double)progress->done, (double)progress->total, detail);
-    return true;
+    return !interrupted;
+}
+
+static bool is_synthetic(const char *name)
+{
+    return (strcmp(name, "synthetic") == 0 || strncmp(name, "synthetic:", 10) == 0) &&
+           access(name, F_OK) != 0;
+}
+
+/* It is for the model's task, so the model must be open. */
+static int make_up_data(job *work)
+{
+    char *rest = work->given.operands[1] + strlen("synthetic");
+    size_t count = *rest == ':' ? strtoul(rest + 1, &rest, 10) : SYNTHETIC_IMAGES;
+    size_t classes = *rest == ',' ? strtoul(rest + 1, &rest, 10) : SYNTHETIC_CLASSES;
+    if (*rest)
+        return usage_error("'%s' is not of the form synthetic:IMAGES,CLASSES",
+                           work->given.operands[1]);
+    whet_task task = work->given.multi_label ? WHET_TASK_MULTI_LABEL : whet_model_task(work->model);
+    return exit_for(whet_dataset_synthetic(&work->data, task, count, classes, work->given.seed));
 }
 
 static int open_data(job *work, bool all_for_validation)
@@ -49,101 +100,107 @@ static int open_data(job *work, bool all_for_validation)
     whet_dataset_options options;
     whet_dataset_options_init(&options, sizeof options);
     options.seed = work->given.seed;
+    options.ignore_label = work->given.ignore_label;
+    options.multi_label =
+        work->given.multi_label || whet_model_task(work->model) == WHET_TASK_MULTI_LABEL;
     if (all_for_validation)
         options.validation_fraction = 1;
     return exit_for(whet_dataset_open(&work->data, work->given.operands[1], &options));
 }
 
-/* Finds out before training, not after it, whether the result can be saved. */
-static int prepare_output(const arguments *given)
-{
-    static const char *const files[] = {"model.safetensors", "config.json"};
-    for (size_t i = 0; i < COUNT(files) && !given->overwrite; i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", given->output, files[i]);
-        if (access(path, F_OK) == 0)
-            return failure("%s already exists; choose another directory, or pass --overwrite",
-                           path);
-    }
-    TRY_EXIT(make_directories(given->output));
-    return access(given->output, W_OK) == 0
-               ? EXIT_DONE
-               : failure("cannot write in %s: %s", given->output, strerror(errno));
-}
-
-static whet_status finetune(whet_model **tuned, job *work)
+static int complete_options(job *work, int *milestones)
 {
     arguments *given = &work->given;
-    whet_trainer_options trainer;
-    whet_trainer_options_init(&trainer, sizeof trainer);
-    trainer.optimizer = (whet_optimizer)given->optimizer;
-    trainer.rate = given->rate;
-    trainer.weight_decay = given->weight_decay;
-    trainer.freeze = given->freeze;
-    if (given->head_rate_factor >= 0)
-        trainer.head_rate_factor = given->head_rate_factor;
-
-    whet_finetune_options options;
-    whet_finetune_options_init(&options, sizeof options);
-    options.epochs = given->epochs ? given->epochs : options.epochs;
-    options.batch_size = given->batch ? given->batch : options.batch_size;
-    options.schedule = (whet_schedule)given->schedule;
-    options.head = (whet_head)given->head;
-    options.random_crop = !given->no_crop;
-    options.random_flip = !given->no_flip;
-    options.seed = given->seed;
-    options.trainer = &trainer;
-    options.progress = on_progress;
-    options.progress_user = given;
-    return whet_finetune(tuned, work->model, work->data, work->device, &options);
+    whet_finetune_options *options = &given->finetune;
+    for (size_t i = 0; i < given->milestones.count; i++) {
+        milestones[i] = (int)fminf(given->milestones.items[i], 1e9F);
+        if ((float)milestones[i] != given->milestones.items[i])
+            return usage_error("--milestones takes whole numbers of epochs");
+        options->milestones = milestones;
+        options->milestone_count++;
+    }
+    if (options->milestones && options->schedule == WHET_SCHEDULE_COSINE)
+        options->schedule = WHET_SCHEDULE_STEP;
+    given->trainer.class_weights = given->class_weights.count ? given->class_weights.items : NULL;
+    given->trainer.class_weight_count = given->class_weights.count;
+    options->batch_size = given->batch;
+    options->seed = given->seed;
+    options->directory = given->output;
+    options->trainer = &given->trainer;
+    options->progress = on_progress;
+    options->progress_user = work;
+    return EXIT_DONE;
 }
 
 int command_finetune(job *work)
 {
-    const char *output = work->given.output;
-    if (!output || !*output)
+    int milestones[COUNT(work->given.milestones.items)];
+    if (!work->given.output || !*work->given.output)
         return usage_error("finetune needs -o DIR, to save the model in");
+    TRY_EXIT(complete_options(work, milestones));
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_data(work, false));
-    TRY_EXIT(open_model(work));
-    TRY_EXIT(prepare_output(&work->given));
+    if (!is_synthetic(work->given.operands[1]))
+        TRY_EXIT(open_data(work, false));
+    TRY_EXIT(open_model(work, true));
+    if (!work->data)
+        TRY_EXIT(make_up_data(work));
     whet_model *tuned;
-    TRY(finetune(&tuned, work));
-    whet_model_free(work->model);
-    work->model = tuned;
-    TRY(whet_model_save(tuned, output));
-    note("saved the model in %s", output);
+    catch_signals();
+    TRY(whet_finetune(&tuned, work->model, work->data, work->device, &work->given.finetune));
+    whet_model_free(tuned);
+    note("saved the model and report.html in %s", work->given.output);
     return EXIT_DONE;
+}
+
+static void print_figures(const json_t *object, const char *const *keys, size_t count, bool named)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!json_object_get(object, keys[i]))
+            continue;
+        if (named)
+            printf("  %s %.4f", keys[i], number_in(object, keys[i]));
+        else
+            printf(isnan(number_in(object, keys[i])) ? "        -  " : "%9.4f  ",
+                   number_in(object, keys[i]));
+    }
+}
+
+static void print_metrics(const json_t *report, whet_task task)
+{
+    static const char *const totals[] = {"loss", "top1", "top5", "miou", "pixel_accuracy", "map"};
+    static const char *const columns[] = {"precision", "recall", "iou", "average_precision"};
+    static const char *const headings[] = {"", "   images", "       ap     images",
+                                           "      iou     pixels"};
+    printf("%.0f images", number_in(report, "count"));
+    print_figures(report, totals, COUNT(totals), true);
+    printf("\n\nprecision     recall  %s  class\n", headings[task]);
+    size_t index;
+    const json_t *row;
+    json_array_foreach (json_object_get(report, "classes"), index, row) {
+        print_figures(row, columns, COUNT(columns), false);
+        printf("%9.0f  ", number_in(row, "count"));
+        print_plain(text_in(row, "label"));
+        putchar('\n');
+    }
 }
 
 int command_eval(job *work)
 {
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_data(work, true));
-    TRY_EXIT(open_model(work));
+    TRY_EXIT(open_model(work, false));
+    TRY_EXIT(is_synthetic(work->given.operands[1]) ? make_up_data(work) : open_data(work, true));
     whet_evaluate_options options;
     whet_evaluate_options_init(&options, sizeof options);
-    options.batch_size = work->given.batch ? work->given.batch : options.batch_size;
+    options.batch_size = work->given.batch;
     options.progress = on_progress;
-    options.progress_user = &work->given;
+    options.progress_user = work;
     char *text;
     TRY(whet_evaluate(&text, work->model, work->data, work->device, &options));
     TRY_EXIT(keep_report(work, text));
     clear_progress();
-    if (work->given.json) {
+    if (work->given.json)
         print_json(json_incref(work->report));
-        return EXIT_DONE;
-    }
-    const json_t *report = work->report;
-    printf("%.0f images  loss %.4f  top1 %.4f  top5 %.4f\n\n  top1  images  class\n",
-           number_in(report, "count"), number_in(report, "loss"), number_in(report, "top1"),
-           number_in(report, "top5"));
-    size_t index;
-    const json_t *row;
-    json_array_foreach (json_object_get(report, "classes"), index, row) {
-        printf("%.4f  %6.0f  ", number_in(row, "top1"), number_in(row, "count"));
-        print_plain(text_in(row, "label"));
-        putchar('\n');
-    }
+    else
+        print_metrics(work->report, whet_model_task(work->model));
     return EXIT_DONE;
 }

@@ -17,7 +17,8 @@ typedef struct command {
 static const command commands[] = {
     {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR",
      "fine-tune on a folder of images"},
-    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL IMAGE...", "classify images"},
+    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL IMAGE...",
+     "classify, segment or embed images"},
     {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too"},
     {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors"},
     {"check", CHECK, command_check, 1, INT_MAX, "MODEL [IMAGE...]",
@@ -31,8 +32,11 @@ static const command commands[] = {
 
 static const char operand_help[] =
     "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors file, or an architecture such as\n"
-    "resnet50 (random weights). DATA holds train/ and val/ with a folder per class, or the class\n"
-    "folders alone.\n";
+    "resnet50 (random weights). DATA holds train/ and val/ with a folder per class, the class "
+    "folders\n"
+    "alone, images/ and masks/, train.csv and val.csv, or train.rec and val.rec. It may also be "
+    "one\n"
+    "such file, or synthetic[:IMAGES[,CLASSES]].\n";
 
 static void print_overview(FILE *stream)
 {

@@ -27,6 +27,12 @@ static const char *as_flag(const char *text, const char *choices, void *field)
     return NULL;
 }
 
+static const char *as_off(const char *text, const char *choices, void *field)
+{
+    *(bool *)field = false;
+    return NULL;
+}
+
 static const char *as_text(const char *text, const char *choices, void *field)
 {
     *(const char **)field = text;
@@ -89,6 +95,29 @@ static const char *as_seed(const char *text, const char *choices, void *field)
     return isdigit((unsigned char)*text) && !*end && errno == 0 ? NULL : "a whole number from 0 up";
 }
 
+static const char *as_label(const char *text, const char *choices, void *field)
+{
+    uint64_t label;
+    if (as_seed(text, choices, &label) || label > UINT16_MAX)
+        return "a whole number from 0 to 65535";
+    *(int *)field = (int)label;
+    return NULL;
+}
+
+static const char *as_numbers(const char *text, const char *choices, void *field)
+{
+    number_list *list = field;
+    list->count = 0;
+    for (char *end; list->count < COUNT(list->items); text = end + 1) {
+        float number = list->items[list->count++] = strtof(text, &end);
+        if (end == text || !isfinite(number) || number < 0 || (*end && *end != ','))
+            break;
+        if (!*end)
+            return NULL;
+    }
+    return "up to 4096 numbers from 0 up, with commas between";
+}
+
 static const char *as_number(const char *text, const char *choices, void *field)
 {
     char *end;
@@ -122,27 +151,50 @@ static const char *as_triple(const char *text, const char *choices, void *field)
 
 /* clang-format off */
 static const option_row rows[] = {
-    {"output", 'o', FINETUNE | RUN, as_text, FIELD(output), "DIR", "where to write"},
-    {"overwrite", 0, FINETUNE, as_flag, FIELD(overwrite), NULL, "replace a model that is already in DIR"},
+    {"output", 'o', FINETUNE | PREDICT | RUN, as_text, FIELD(output), "DIR", "where to write"},
+    {"overwrite", 0, FINETUNE, as_flag, FIELD(finetune.overwrite), NULL, "replace a run that is already in DIR"},
+    {"resume", 0, FINETUNE, as_flag, FIELD(finetune.resume), NULL, "go on from the checkpoint in DIR, with its options"},
     {"input", 'i', RUN, as_list, FIELD(inputs), "[NAME=]X.npy", "an input tensor; repeat for each"},
-    {"epochs", 0, FINETUNE, as_count, FIELD(epochs), "N", "passes over the data (10)"},
-    {"batch", 0, FINETUNE | PREDICT | EVAL | CHECK | BENCH, as_count, FIELD(batch), "N", "images a step (32; check 4; bench 1)"},
-    {"optimizer", 0, FINETUNE, as_choice, FIELD(optimizer), "adamw|sgd", "SGD has momentum 0.9"},
-    {"lr", 0, FINETUNE, as_number, FIELD(rate), "RATE", "the peak rate (AdamW 0.0005, SGD 0.02)"},
-    {"head-lr-factor", 0, FINETUNE, as_number, FIELD(head_rate_factor), "X", "how much faster the last layer learns (10)"},
-    {"weight-decay", 0, FINETUNE, as_number, FIELD(weight_decay), "X", "not on biases or norms (AdamW 0.05, SGD 0.0001)"},
-    {"schedule", 0, FINETUNE, as_choice, FIELD(schedule), "cosine|constant", "after a warm-up over a tenth of the steps"},
-    {"freeze", 0, FINETUNE, as_text, FIELD(freeze), "LAYERS", "'backbone', or a list such as conv1,bn1,layer1"},
-    {"head", 0, FINETUNE, as_choice, FIELD(head), "auto|new|extend", "auto keeps the classes of a fine-tuned model"},
-    {"no-crop", 0, FINETUNE, as_flag, FIELD(no_crop), NULL, "no random crops"},
-    {"no-flip", 0, FINETUNE, as_flag, FIELD(no_flip), NULL, "no random flips"},
+    {"epochs", 0, FINETUNE, as_count, FIELD(finetune.epochs), "N", "passes over the data (10)"},
+    {"batch", 0, FINETUNE | PREDICT | EVAL | CHECK | BENCH, as_count, FIELD(batch), "N", "images at once (32; masks 8; check 4; bench 1)"},
+    {"accumulate", 0, FINETUNE, as_count, FIELD(finetune.accumulate), "N", "batches to a step (1)"},
+    {"last-batch", 0, FINETUNE, as_choice, FIELD(finetune.last_batch), "keep|drop|roll", "what becomes of a short one"},
+    {"optimizer", 0, FINETUNE, as_choice, FIELD(trainer.optimizer), "adamw|sgd", ""},
+    {"lr", 0, FINETUNE, as_number, FIELD(trainer.rate), "RATE", "the peak rate (AdamW 0.0005, SGD 0.02)"},
+    {"head-lr-factor", 0, FINETUNE, as_number, FIELD(trainer.head_rate_factor), "X", "how much faster the head learns (10)"},
+    {"momentum", 0, FINETUNE, as_number, FIELD(trainer.momentum), "X", "or AdamW's first beta (0.9)"},
+    {"nesterov", 0, FINETUNE, as_flag, FIELD(trainer.nesterov), NULL, "Nesterov's momentum, for SGD"},
+    {"weight-decay", 0, FINETUNE, as_number, FIELD(trainer.weight_decay), "X", "(AdamW 0.05, SGD 0.0001)"},
+    {"decay-all", 0, FINETUNE, as_flag, FIELD(trainer.decay_vectors), NULL, "decay biases and norms too"},
+    {"clip", 0, FINETUNE, as_number, FIELD(trainer.clip_norm), "NORM", "the largest gradient norm"},
+    {"schedule", 0, FINETUNE, as_choice, FIELD(finetune.schedule), "cosine|constant|step|poly", ""},
+    {"warmup", 0, FINETUNE, as_number, FIELD(finetune.warmup), "SHARE", "of the steps, over which the rate rises (0.1)"},
+    {"milestones", 0, FINETUNE, as_numbers, FIELD(milestones), "30,60,90", "the epochs after which 'step' lowers the rate"},
+    {"gamma", 0, FINETUNE, as_number, FIELD(finetune.gamma), "X", "what 'step' multiplies it by (0.1)"},
+    {"power", 0, FINETUNE, as_number, FIELD(finetune.power), "X", "of 'poly' (0.9)"},
+    {"label-smoothing", 0, FINETUNE, as_number, FIELD(trainer.label_smoothing), "X", "(0)"},
+    {"class-weights", 0, FINETUNE, as_numbers, FIELD(class_weights), "A,B,...", "in the order of the model's classes"},
+    {"aux-weight", 0, FINETUNE, as_number, FIELD(trainer.aux_weight), "X", "of a segmenter's auxiliary loss (0.5)"},
+    {"ema", 0, FINETUNE, as_number, FIELD(trainer.ema_decay), "DECAY", "keep a moving average of the weights"},
+    {"patience", 0, FINETUNE, as_count, FIELD(finetune.patience), "N", "stop after N epochs without a better score"},
+    {"keep-last", 0, FINETUNE, as_flag, FIELD(finetune.keep_last), NULL, "save the last epoch's model, not the best"},
+    {"checkpoint-epochs", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_epochs), "N", "between checkpoints (1, at least 30 s apart)"},
+    {"checkpoint-steps", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_steps), "N", "between checkpoints"},
+    {"freeze", 0, FINETUNE, as_text, FIELD(trainer.freeze), "LAYERS", "'backbone', or a list such as conv1,bn1,layer1"},
+    {"head", 0, FINETUNE, as_choice, FIELD(finetune.head), "auto|new|extend", "auto keeps the classes of a fine-tuned model"},
+    {"no-crop", 0, FINETUNE, as_off, FIELD(finetune.random_crop), NULL, "no random crops"},
+    {"crop-area", 0, FINETUNE, as_number, FIELD(finetune.crop_area), "SHARE", "the least of an image that a crop keeps (0.35)"},
+    {"no-flip", 0, FINETUNE, as_off, FIELD(finetune.random_flip), NULL, "no random flips"},
+    {"ignore-label", 0, FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
+    {"multi-label", 0, FINETUNE, as_flag, FIELD(multi_label), NULL, "score each class alone, though images have one"},
+    {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
     {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes to show (5)"},
     {"train", 0, CHECK | BENCH, as_flag, FIELD(train), NULL, "a training step, not inference"},
     {"against", 0, CHECK, as_text, FIELD(against), "DEVICE", "what to compare with (ref)"},
     {"seconds", 0, BENCH, as_number, FIELD(seconds), "S", "how long to measure (3)"},
     {"profile", 0, BENCH, as_flag, FIELD(profile), NULL, "time each kernel too"},
     {"seed", 0, WITH_MODEL, as_seed, FIELD(seed), "N", "for everything random (0)"},
-    {"arch", 0, WITH_MODEL, as_text, FIELD(architecture), "NAME", "the architecture of a weights file"},
+    {"arch", 0, WITH_MODEL, as_text, FIELD(architecture), "NAME", "the architecture of a weights file, or fcn or deeplabv3"},
     {"size", 0, WITH_MODEL, as_size, FIELD(size), "N|WxH", "the input size"},
     {"fit", 0, WITH_MODEL, as_choice, FIELD(fit), "crop|stretch|letterbox", "how an image takes that size"},
     {"mean", 0, WITH_MODEL, as_triple, FIELD(mean), "A,B,C", "subtracted from the channels, in 0 to 255 units"},
@@ -192,8 +244,11 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
     for (size_t i = 0; i < COUNT(rows); i++)
         options[i] = (struct option){rows[i].name, rows[i].value ? required_argument : no_argument,
                                      NULL, code_of(i)};
-    *given = (arguments){
-        .fit = -1, .rate = -1, .weight_decay = -1, .head_rate_factor = -1, .seconds = -1};
+    given->fit = -1;
+    given->ignore_label = -1;
+    given->seconds = -1;
+    whet_finetune_options_init(&given->finetune, sizeof given->finetune);
+    whet_trainer_options_init(&given->trainer, sizeof given->trainer);
     for (int code; (code = getopt_long(argc, argv, ":o:i:qvh", options, NULL)) != -1;)
         TRY_EXIT(apply(given, command, code, argv));
     given->operands = argv + optind;

@@ -2,9 +2,10 @@
 #include "cli.h"
 
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
-enum { DEFAULT_TOP = 5, DEFAULT_BATCH = 32, MAX_BATCH = 1024 };
+enum { DEFAULT_TOP = 5, DEFAULT_BATCH = 32, DEFAULT_MASK_BATCH = 4, MAX_BATCH = 1024 };
 
 /* A batch of large photos is closed early, so that memory stays bounded. */
 static const size_t max_batch_bytes = (size_t)512 << 20;
@@ -20,41 +21,90 @@ typedef struct pending {
 static int open_predictor(job *work)
 {
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_model(work));
+    TRY_EXIT(open_model(work, false));
     return exit_for(whet_predictor_create(&work->predictor, work->model, work->device, NULL));
 }
 
-static void print_prediction(const char *path, const whet_prediction *top, size_t k, bool as_json)
+void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
+                   const char *overlay)
 {
-    if (as_json) {
-        json_t *list = json_array();
-        for (size_t i = 0; i < k; i++)
-            json_array_append_new(list, json_pack("{sI ss sf}", "index", (json_int_t)top[i].index,
-                                                  "label", top[i].label, "score", top[i].score));
-        print_json(json_pack("{so so}", "file", json_path(path), "top", list));
+    if (given->json) {
+        print_json(json_pack("{so so so* so*}", "file", json_path(path), "top", top, "mask",
+                             mask ? json_path(mask) : NULL, "overlay",
+                             overlay ? json_path(overlay) : NULL));
         return;
     }
     print_plain(path);
-    for (size_t i = 0; i < k; i++) {
-        printf("\n  %.4f  ", top[i].score);
-        print_plain(top[i].label);
+    if (mask) {
+        fputs(" -> ", stdout);
+        print_plain(mask);
+    }
+    size_t index;
+    const json_t *row;
+    json_array_foreach (top, index, row) {
+        printf("\n  %.4f  ", number_in(row, "score"));
+        print_plain(text_in(row, "label"));
     }
     putchar('\n');
+    json_decref(top);
+}
+
+static int print_embedding(const job *work, const whet_result *result, size_t sample,
+                           const char *path)
+{
+    whet_tensor embedding;
+    TRY(whet_result_get(result, "embedding", &embedding));
+    const float *row = (const float *)embedding.data + sample * (size_t)embedding.shape[1];
+    for (int64_t i = 0; i < embedding.shape[1]; i++)
+        if (!isfinite(row[i]))
+            return failure("the embedding of %s is not finite; try --precision bf16 or f32", path);
+    if (work->given.json) {
+        json_t *list = json_array();
+        for (int64_t i = 0; i < embedding.shape[1]; i++)
+            json_array_append_new(list, json_real(row[i]));
+        print_json(json_pack("{so so}", "file", json_path(path), "embedding", list));
+        return EXIT_DONE;
+    }
+    print_plain(path);
+    for (int64_t i = 0; i < embedding.shape[1]; i++)
+        printf("\t%.7g", row[i]);
+    putchar('\n');
+    return EXIT_DONE;
+}
+
+static int print_classes(const job *work, const whet_result *result, size_t sample,
+                         const char *path, whet_prediction *top, size_t k)
+{
+    TRY(whet_result_top(result, sample, top, k));
+    json_t *list = json_array();
+    for (size_t i = 0; i < k; i++)
+        json_array_append_new(list, json_pack("{sI ss sf}", "index", (json_int_t)top[i].index,
+                                              "label", top[i].label, "score", top[i].score));
+    print_ranking(&work->given, path, list, NULL, NULL);
+    return EXIT_DONE;
+}
+
+static bool segments(const job *work)
+{
+    return whet_model_task(work->model) == WHET_TASK_SEGMENT;
 }
 
 static int predict_pending(const job *work, pending *batch, whet_prediction *top, size_t k)
 {
     const whet_result *result;
-    whet_status status =
-        whet_predictor_run_images(work->predictor, batch->images, batch->count, &result);
+    int status =
+        exit_for(whet_predictor_run_images(work->predictor, batch->images, batch->count, &result));
     for (size_t i = 0; i < batch->count; i++) {
-        if (status == WHET_OK && (status = whet_result_top(result, i, top, k)) == WHET_OK)
-            print_prediction(batch->paths[i], top, k, work->given.json);
+        const char *path = batch->paths[i];
+        if (status == EXIT_DONE)
+            status = work->given.embed ? print_embedding(work, result, i, path)
+                     : segments(work)  ? write_mask(work, result, i, path, &batch->images[i])
+                                       : print_classes(work, result, i, path, top, k);
         whet_image_free(batch->owned[i]);
     }
     batch->count = 0;
     batch->bytes = 0;
-    return exit_for(status);
+    return status;
 }
 
 /* An image that cannot be read is reported, and does not cost the others their answers. */
@@ -63,6 +113,7 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     const arguments *given = &work->given;
     size_t batch_size = given->batch > MAX_BATCH ? MAX_BATCH
                         : given->batch           ? (size_t)given->batch
+                        : segments(work)         ? DEFAULT_MASK_BATCH
                                                  : DEFAULT_BATCH;
     pending batch = {0};
     int status = EXIT_DONE;
@@ -86,6 +137,13 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
 int command_predict(job *work)
 {
     TRY_EXIT(open_predictor(work));
+    if (work->given.output) {
+        if (!segments(work) || work->given.embed)
+            return usage_error(
+                "-o is for a segmenter's masks; other results go to standard output");
+        TRY_EXIT(check_mask_names(&work->given));
+        TRY_EXIT(make_directories(work->given.output));
+    }
     size_t k = work->given.top ? (size_t)work->given.top : DEFAULT_TOP;
     if (k > whet_model_class_count(work->model))
         k = whet_model_class_count(work->model);

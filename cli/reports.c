@@ -67,7 +67,7 @@ int command_check(job *work)
     if (work->given.operand_count - 1 > MAX_CHECKED_IMAGES)
         return usage_error("check takes at most %d images, as one batch", MAX_CHECKED_IMAGES);
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_model(work));
+    TRY_EXIT(open_model(work, false));
     whet_device *against = NULL;
     whet_image *owned[MAX_CHECKED_IMAGES] = {NULL};
     int status = run_check(work, &against, owned);
@@ -94,7 +94,7 @@ int command_bench(job *work)
 {
     const arguments *given = &work->given;
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_model(work));
+    TRY_EXIT(open_model(work, false));
     whet_bench_options options;
     whet_bench_options_init(&options, sizeof options);
     options.train = given->train;
@@ -146,7 +146,7 @@ static void print_info(const json_t *report)
 int command_info(job *work)
 {
     char *text;
-    TRY_EXIT(open_model(work));
+    TRY_EXIT(open_model(work, false));
     TRY(whet_model_describe(&text, work->model));
     return show(work, text, print_info);
 }

@@ -49,6 +49,9 @@ static void swap_ends(double *triple)
 
 static int override_preprocessing(whet_model *model, const arguments *given)
 {
+    if (!given->size[0] && given->fit < 0 && !given->bgr && given->mean[3] == 0 &&
+        given->std[3] == 0)
+        return EXIT_DONE;
     whet_preprocessing preprocessing;
     whet_preprocessing_init(&preprocessing, sizeof preprocessing);
     TRY(whet_model_get_preprocessing(model, &preprocessing));
@@ -73,7 +76,7 @@ static int override_preprocessing(whet_model *model, const arguments *given)
                : usage_error("%s", whet_last_error());
 }
 
-int open_model(job *work)
+int open_model(job *work, bool retask)
 {
     const char *source = work->given.operands[0];
     char *downloaded = NULL;
@@ -86,6 +89,13 @@ int open_model(job *work)
     whet_status status = whet_model_open(&work->model, downloaded ? downloaded : source, &options);
     free(downloaded);
     TRY(status);
+    if (retask && work->data) {
+        whet_model *opened = work->model;
+        status = whet_model_retask(&work->model, opened, whet_dataset_task(work->data),
+                                   work->given.seed);
+        whet_model_free(opened);
+        TRY(status);
+    }
     return override_preprocessing(work->model, &work->given);
 }
 

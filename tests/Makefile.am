@@ -6,7 +6,7 @@ AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODU
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 
-shell_tests = tests/test_command.sh tests/test_install.sh
+shell_tests = tests/test_command.sh tests/test_install.sh tests/test_resume.sh
 check_PROGRAMS = $(c_tests)
 TESTS = $(c_tests) $(shell_tests)
 
@@ -17,7 +17,7 @@ check_LTLIBRARIES = tests/libsupport.la
 tests_libsupport_la_SOURCES = $(libwhet_la_SOURCES) tests/support.c tests/support.h \
 	tests/operator_cases.c tests/operator_cases.h
 tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
-LDADD = tests/libsupport.la
+LDADD = tests/libsupport.la $(DNNL_LIBS)
 
 c_tests += \
 	tests/test_check \
@@ -25,6 +25,7 @@ c_tests += \
 	tests/test_finetune \
 	tests/test_formats \
 	tests/test_graph \
+	tests/test_layouts \
 	tests/test_model \
 	tests/test_operators \
 	tests/test_passes \

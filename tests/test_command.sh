@@ -14,6 +14,22 @@ expect 0 '"ok": true' whet check tuned data/dark/1.pgm data/light/2.pgm --device
 expect 0 '"ms_per_step": [0-9].*"peak_bytes": [1-9]' whet bench tuned --train --batch 2 --seconds 0 --json
 expect 0 '^cpu ' whet devices
 
+expect 0 '"embedding": \[([0-9.e-]+, ){511}[0-9.e-]+\]' whet predict tuned data/dark/1.pgm --embed --json
+
+# Names stay text in the report. The last image is a mistake, so that it is shown.
+mkdir odd
+cp -r data/dark 'odd/<b>&"dark"'
+cp -r data/light odd/light
+cp -r odd val && mkdir both && mv odd both/train && mv val both/val
+cp data/dark/1.pgm 'both/val/light/<i>.pgm'
+expect 0 'report.html' whet finetune 'resnet18:width=12%' both --size 16 --epochs 12 -o named
+grep -q '&#60;b&#62;&#38;&#34;dark&#34;.*&#60;i&#62;.pgm' named/report.html || fail "no mistake in the report"
+[ "$(wc -l <named/metrics.jsonl)" = 12 ] || fail "metrics.jsonl lacks epochs"
+
+expect 0 '"miou": [01]' whet finetune 'resnet18:width=12%' synthetic:4,2 --arch deeplabv3 --epochs 1 -o masks --json
+expect 0 '"overlay": "out/1.overlay.png"' whet predict masks data/dark/1.pgm -o out --json
+expect 1 'would both write 1.mask.png' whet predict masks data/dark/1.pgm data/light/1.pgm -o out
+
 # A file that cannot be read does not cost the others their answers.
 echo text >'not "an" image.jpg'
 expect 1 'not "an" image.jpg: this is not a JPEG' whet predict tuned 'not "an" image.jpg' data/dark/1.pgm

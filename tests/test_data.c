@@ -59,7 +59,7 @@ static void folders_as_users_have_them_are_read(void **state)
     assert_string_equal(whet_dataset_classes(data)[2], "zèbre rayé");
     assert_int_equal(whet_dataset_count(data, WHET_SPLIT_TRAIN), 6);
     assert_int_equal(whet_dataset_count(data, WHET_SPLIT_VALIDATION), 3);
-    assert_int_equal(data->splits[WHET_SPLIT_VALIDATION].items[2].label, 2);
+    assert_int_equal(*wh_labels_of(data, &data->splits[WHET_SPLIT_VALIDATION].items[2]), 2);
     whet_dataset_free(data);
     add_images("flat", 2);
     FAILS(whet_dataset_open(&data, scratch_path("flat").text, NULL), WHET_BAD_FILE,
@@ -73,15 +73,17 @@ static void a_split_is_made_from_each_class(void **state)
     add_images("unsplit/c", 1);
     whet_dataset *data = open_folder("unsplit");
     const wh_sample_list *held = &data->splits[WHET_SPLIT_VALIDATION];
-    CHECK(held->count == 3 && held->items[1].label == 0 && held->items[2].label == 1);
+    CHECK(held->count == 3 && *wh_labels_of(data, &held->items[1]) == 0 &&
+          *wh_labels_of(data, &held->items[2]) == 1);
     assert_int_equal(whet_dataset_count(data, WHET_SPLIT_TRAIN), 13);
     whet_dataset_free(data);
 }
 
-static wh_loader *open_loader(const whet_dataset *data, int threads, uint64_t seed)
+static wh_loader_plan plan_for(const whet_dataset *data, int threads, uint64_t seed)
 {
     static const int32_t labels[] = {0, 1};
-    wh_loader_plan plan = {.samples = &data->splits[WHET_SPLIT_TRAIN],
+    wh_loader_plan plan = {.data = data,
+                           .shards = 1,
                            .labels = labels,
                            .batch_size = 4,
                            .epochs = 2,
@@ -93,6 +95,12 @@ static wh_loader *open_loader(const whet_dataset *data, int threads, uint64_t se
                            .seed = seed};
     whet_preprocessing_init(&plan.preprocessing, sizeof plan.preprocessing);
     plan.preprocessing.width = plan.preprocessing.height = 8;
+    return plan;
+}
+
+static wh_loader *open_loader(const whet_dataset *data, int threads, uint64_t seed)
+{
+    wh_loader_plan plan = plan_for(data, threads, seed);
     wh_loader *loader;
     OK(wh_loader_open(&loader, &plan));
     return loader;
@@ -109,7 +117,7 @@ static uint64_t hash_epoch(wh_loader *loader)
         assert_int_equal(batch.count, i < 2 ? 4 : 2);
         hash = wh_hash(hash, batch.pixels, batch.count * 3 * 8 * 8);
         for (size_t j = 0; j < batch.count; j++)
-            ones += batch.labels[j];
+            ones += ((const int32_t *)batch.targets.data)[j];
     }
     assert_int_equal(ones, 6);
     return hash;
@@ -132,6 +140,35 @@ static void batches_depend_on_seed_and_epoch_but_not_on_threads(void **state)
     whet_dataset_free(data);
 }
 
+static void a_short_last_batch_is_kept_dropped_or_rolled_over(void **state)
+{
+    static const size_t sizes[][7] = {{4, 3, 4, 3, 4, 3}, {4, 4, 4}, {4, 4, 4, 4, 4, 1}};
+    add_images("short/train/a", 3);
+    add_images("short/train/b", 4);
+    add_images("short/val/a", 1);
+    whet_dataset *data = open_folder("short");
+    for (int choice = 0; choice < 3; choice++) {
+        wh_loader_plan plan = plan_for(data, 2, 0);
+        wh_loader *loader;
+        plan.epochs = 3;
+        plan.last_batch = (whet_last_batch)choice;
+        OK(wh_loader_open(&loader, &plan));
+        size_t index = 0;
+        int ones = 0;
+        for (; sizes[choice][index]; index++) {
+            wh_loaded_batch batch;
+            OK(wh_loader_next(loader, &batch));
+            assert_int_equal(batch.count, sizes[choice][index]);
+            for (size_t i = 0; i < batch.count; i++)
+                ones += ((const int32_t *)batch.targets.data)[i];
+        }
+        assert_int_equal(wh_batches_until(&plan, 3), index);
+        CHECK(choice == WHET_LAST_BATCH_DROP || ones == 3 * 4);
+        wh_loader_free(loader);
+    }
+    whet_dataset_free(data);
+}
+
 static void the_loader_names_a_bad_file(void **state)
 {
     add_images("bad/train/a", 2);
@@ -150,4 +187,5 @@ TEST_MAIN(cmocka_unit_test(a_shortened_image_is_an_error),
           cmocka_unit_test(folders_as_users_have_them_are_read),
           cmocka_unit_test(a_split_is_made_from_each_class),
           cmocka_unit_test(batches_depend_on_seed_and_epoch_but_not_on_threads),
+          cmocka_unit_test(a_short_last_batch_is_kept_dropped_or_rolled_over),
           cmocka_unit_test(the_loader_names_a_bad_file))

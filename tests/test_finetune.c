@@ -1,5 +1,9 @@
-/* Whole fine-tuning runs, on folders of coloured squares. */
+/* Whole fine-tuning runs, on coloured squares and stripes. */
+#include "core/file.h"
+#include "data/dataset.h"
+#include "layers.h"
 #include "support.h"
+#include <stdlib.h>
 
 typedef struct fixture {
     whet_device *device;
@@ -96,6 +100,198 @@ static void a_rate_far_too_high_is_an_error_not_a_broken_model(void **state)
     tear_down(&test);
 }
 
-TEST_MAIN(ON_CPU_AND_CUDA(colours_are_learnt_and_evaluated),
+static void use_stripes(fixture *test, whet_task task, size_t count)
+{
+    whet_dataset_free(test->data);
+    OK(whet_dataset_synthetic(&test->data, task, count, 3, 0));
+}
+
+static void several_labels_and_masks_are_learnt(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, *state);
+    use_stripes(&test, WHET_TASK_MULTI_LABEL, 64);
+    test.options.random_crop = false;
+    OK(finetune(&tuned, &test));
+    CHECK(whet_model_task(tuned) == WHET_TASK_MULTI_LABEL && test.last.map > 0.99);
+    whet_model_free(tuned);
+
+    use_stripes(&test, WHET_TASK_SEGMENT, 32);
+    FAILS(finetune(&tuned, &test), WHET_UNSUPPORTED, "needs a segmenter or a ResNet");
+    whet_model_free(test.model);
+    OK(whet_model_open(&test.model, "resnet18:width=12%,depths=1-1-1-1", NULL));
+    OK(finetune(&tuned, &test));
+    CHECK(whet_model_task(tuned) == WHET_TASK_SEGMENT && test.last.miou > 0.9);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+/* A pool, then BatchNorm and dropout. With `own_loss`, the graph has its own. */
+static void use_pooled_model(fixture *test, bool own_loss)
+{
+    whet_graph *graph;
+    OK(whet_graph_create(&graph));
+    whet_value *x =
+        whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 16, 16});
+    x = wh_global_pool(graph, wh_conv_layer(graph, "conv", x, (wh_conv){16, .size = 3}), true);
+    x = whet_op_dropout(graph, wh_norm_layer(graph, "norm", x), 0.2F);
+    x = wh_linear_layer(graph, "fc", whet_op_reshape(graph, x, 2, (int64_t[]){0, -1}), 3);
+    whet_graph_output(graph, "logits", x);
+    if (own_loss) {
+        whet_value *targets =
+            whet_graph_input(graph, "targets", WHET_I32, 1, (int64_t[]){WHET_UNKNOWN});
+        whet_graph_output(graph, "loss",
+                          whet_op_add(graph, whet_op_cross_entropy(graph, x, targets),
+                                      whet_graph_scalar(graph, 100)));
+    }
+    whet_model_free(test->model);
+    OK(whet_model_create(&test->model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+}
+
+static void a_graph_trains_by_its_own_loss(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, *state);
+    use_pooled_model(&test, true);
+    OK(finetune(&tuned, &test));
+    CHECK(test.last.top1 == 1 && test.last.loss > 100 && test.last.loss < 100.5);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+/* FAILURES.md, row 8. */
+static void five_images_in_fours_train_with_batch_norm_after_a_pool(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, *state);
+    use_pooled_model(&test, false);
+    use_stripes(&test, WHET_TASK_CLASSIFY, 5);
+    test.options.batch_size = 4;
+    test.options.epochs = 30;
+    OK(finetune(&tuned, &test));
+    CHECK(test.last.done == 5 && test.last.loss < 0.5);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+static uint64_t hash_file(const char *directory, const char *name)
+{
+    char *bytes;
+    size_t size;
+    OK(wh_file_read(scratch_path("%s/%s", directory, name).text, SIZE_MAX, &bytes, &size));
+    uint64_t hash = wh_hash(0, bytes, size);
+    free(bytes);
+    return hash;
+}
+
+static void open_again(fixture *test, const char *name, whet_precision precision)
+{
+    whet_device_options options = test_device_options();
+    options.precision = precision;
+    options.deterministic = true;
+    whet_device_free(test->device);
+    OK(whet_device_open(&test->device, name, &options));
+}
+
+/* The callback cancels after every step, every validation batch and every epoch. The first steps
+ * overflow wherever there is fp16. */
+static void a_run_that_is_interrupted_everywhere_gives_the_same_bits(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, *state);
+    open_again(&test, *state, strcmp(*state, "cpu") ? WHET_PRECISION_FP16 : WHET_PRECISION_AUTO);
+    use_pooled_model(&test, false);
+    test.options.epochs = 5;
+    test.options.batch_size = 4;
+    test.options.accumulate = 2;
+    test.options.last_batch = WHET_LAST_BATCH_ROLL;
+    test.options.overwrite = true;
+    test.training.ema_decay = 0.9;
+    test.training.loss_scale = 0x1p22;
+    path whole = scratch_path("whole");
+    path pieces = scratch_path("pieces");
+    test.options.directory = whole.text;
+    OK(finetune(&tuned, &test));
+    whet_model_free(tuned);
+
+    test.options.directory = pieces.text;
+    int interruptions = 0;
+    for (test.calls_left = 1; finetune(&tuned, &test) == WHET_CANCELLED; interruptions++) {
+        /* A validation that is cancelled starts again, so some calls must let one end. */
+        test.calls_left = 1 + interruptions % 4;
+        whet_finetune_options_init(&test.options, sizeof test.options);
+        test.options.directory = pieces.text;
+        test.options.resume = true;
+        test.options.progress = on_progress;
+        test.options.progress_user = &test;
+    }
+    OK(tuned ? WHET_OK : WHET_INTERNAL_ERROR);
+    CHECK(interruptions >= 10 &&
+          hash_file("whole", "model.safetensors") == hash_file("pieces", "model.safetensors"));
+    whet_model_free(tuned);
+    test.options.batch_size = 5;
+    FAILS(finetune(&tuned, &test), WHET_INVALID_ARGUMENT, "has batch_size 4, not 5");
+    tear_down(&test);
+}
+
+static void a_run_goes_on_for_more_epochs_on_another_device(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, *state);
+    path directory = scratch_path("moved from %s", (const char *)*state);
+    test.options.directory = directory.text;
+    test.options.epochs = 1;
+    OK(finetune(&tuned, &test));
+    whet_model_free(tuned);
+    FAILS(finetune(&tuned, &test), WHET_INVALID_ARGUMENT, "already exists");
+    open_again(&test, "ref", WHET_PRECISION_F32);
+    test.options.resume = true;
+    test.options.epochs = 12;
+    test.calls_left = 1;
+    FAILS(finetune(&tuned, &test), WHET_CANCELLED, "after 4 steps");
+    OK(finetune(&tuned, &test));
+    CHECK(test.last.epoch == 12 && test.last.top1 == 1);
+    whet_model_free(tuned);
+    use_stripes(&test, WHET_TASK_CLASSIFY, 21);
+    FAILS(finetune(&tuned, &test), WHET_INVALID_ARGUMENT, "other training images");
+    tear_down(&test);
+}
+
+/* The validation labels are all wrong, so learning makes the score worse. */
+static void training_stops_early_and_keeps_the_best_model(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    char *text;
+    set_up(&test, *state);
+    for (size_t i = 0; i < test.data->splits[WHET_SPLIT_VALIDATION].count; i++)
+        test.data->labels.items[test.data->splits[WHET_SPLIT_VALIDATION].items[i].first_label] =
+            (int32_t)(i / 3 + 1) % 3;
+    test.options.epochs = 50;
+    test.options.patience = 4;
+    OK(finetune(&tuned, &test));
+    OK(whet_evaluate(&text, tuned, test.data, test.device, NULL));
+    json_t *report = parse_report(text);
+    CHECK(test.last.epoch >= 5 && test.last.epoch < 10 && test.last.top1 == 0);
+    CHECK(json_number_value(json_object_get(report, "loss")) < 0.9 * test.last.validation_loss);
+    json_decref(report);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+TEST_MAIN(ON_CPU_AND_CUDA(several_labels_and_masks_are_learnt),
+          ON_CPU_AND_CUDA(a_graph_trains_by_its_own_loss),
+          ON_CPU_AND_CUDA(five_images_in_fours_train_with_batch_norm_after_a_pool),
+          ON_CPU_AND_CUDA(a_run_that_is_interrupted_everywhere_gives_the_same_bits),
+          ON_DEVICE(a_run_that_is_interrupted_everywhere_gives_the_same_bits, "ref"),
+          ON_CPU_AND_CUDA(a_run_goes_on_for_more_epochs_on_another_device),
+          ON_DEVICE(training_stops_early_and_keeps_the_best_model, "cpu"),
+          ON_CPU_AND_CUDA(colours_are_learnt_and_evaluated),
           ON_DEVICE(the_callback_can_cancel, "cpu"),
           ON_CPU_AND_CUDA(a_rate_far_too_high_is_an_error_not_a_broken_model))

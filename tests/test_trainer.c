@@ -1,5 +1,6 @@
 /* Training a step at a time. The parity tests compare its numbers with PyTorch's. */
 #include "runtime/compare.h"
+#include "runtime/device.h"
 #include "support.h"
 
 enum { HEAD_SIZE = 3 * 16, STEM_SIZE = 16 * 3 * 3 * 3 };
@@ -22,6 +23,7 @@ static fixture defaults(void)
 static void start(fixture *test, const char *name, whet_precision precision)
 {
     whet_device *device = open_or_skip(name, precision, WHET_LAYOUT_AUTO);
+    device->host.deterministic = true;
     whet_model *model = small_model(3);
     OK(whet_trainer_create(&test->trainer, model, device, &test->options));
     whet_model_free(model);
@@ -128,7 +130,67 @@ static void a_label_is_valid_or_ignored_or_an_error(void **state)
     whet_trainer_free(test.trainer);
 }
 
-TEST_MAIN(ON_CPU_AND_CUDA(one_batch_is_learnt_by_heart),
+/* FAILURES.md, row 6. */
+static void an_infinite_weight_stops_training_at_its_node(void **state)
+{
+    fixture test = defaults();
+    path checkpoint = scratch_path("before the fault");
+    float stem[STEM_SIZE];
+    float weights[16 * 16 * 3 * 3];
+    start(&test, *state, WHET_PRECISION_FP16);
+    OK(whet_trainer_step(test.trainer, &test.data.batch, &test.step));
+    OK(whet_trainer_save(test.trainer, checkpoint.text));
+    OK(whet_trainer_read(test.trainer, "block.conv.weight", weights, WH_COUNT(weights)));
+    weights[77] = INFINITY;
+    OK(whet_trainer_write(test.trainer, "block.conv.weight", weights, WH_COUNT(weights)));
+    OK(whet_trainer_step(test.trainer, &test.data.batch, &test.step));
+    OK(whet_trainer_step(test.trainer, &test.data.batch, &test.step));
+    FAILS(whet_trainer_step(test.trainer, &test.data.batch, &test.step), WHET_DIVERGED,
+          "is that of block.conv (");
+    CHECK(test.step.loss_scale == 128 &&
+          strstr(whet_last_error(), "'block.conv.weight' is not finite"));
+    FAILS(whet_trainer_save(test.trainer, checkpoint.text), WHET_DIVERGED, "not finite");
+    OK(whet_trainer_load(test.trainer, checkpoint.text));
+    OK(whet_trainer_step(test.trainer, &test.data.batch, &test.step));
+    OK(whet_trainer_read(test.trainer, "stem.norm.running_var", stem, 16));
+    CHECK(!test.step.skipped && test.step.loss_scale == 1024 && isfinite(stem[0]));
+    whet_trainer_free(test.trainer);
+}
+
+/* FAILURES.md, row 10. The checkpoint falls between two batches of the sixth step. */
+static void ten_steps_equal_five_and_five_with_an_overflow_among_them(void **state)
+{
+    float weights[2][STEM_SIZE];
+    for (int resumes = 0; resumes < 2; resumes++) {
+        fixture test = defaults();
+        int skipped = 0;
+        test.options.loss_scale = 0x1p20;
+        start(&test, *state, WHET_PRECISION_FP16);
+        for (int i = 0; i < 10; i++) {
+            fill_small_batch(&test.data, i, 4);
+            OK(whet_trainer_accumulate(test.trainer, &test.data.batch, NULL));
+            if (resumes && i == 5) {
+                OK(whet_trainer_save(test.trainer, scratch_path("halfway").text));
+                whet_trainer_free(test.trainer);
+                start(&test, *state, WHET_PRECISION_FP16);
+                OK(whet_trainer_load(test.trainer, scratch_path("halfway").text));
+            }
+            fill_small_batch(&test.data, 20 + i, 3);
+            OK(whet_trainer_step(test.trainer, &test.data.batch, &test.step));
+            skipped += test.step.skipped;
+        }
+        CHECK(skipped > 0 && skipped < 5);
+        OK(whet_trainer_read(test.trainer, "stem.conv.weight", weights[resumes], STEM_SIZE));
+        whet_trainer_free(test.trainer);
+    }
+    assert_memory_equal(weights[0], weights[1], sizeof weights[0]);
+}
+
+TEST_MAIN(ON_DEVICE(an_infinite_weight_stops_training_at_its_node, "ref"),
+          ON_DEVICE(an_infinite_weight_stops_training_at_its_node, "cuda"),
+          ON_DEVICE(ten_steps_equal_five_and_five_with_an_overflow_among_them, "ref"),
+          ON_DEVICE(ten_steps_equal_five_and_five_with_an_overflow_among_them, "cuda"),
+          ON_CPU_AND_CUDA(one_batch_is_learnt_by_heart),
           ON_CPU_AND_CUDA(uneven_batches_accumulate_to_the_whole),
           ON_DEVICE(an_fp16_overflow_skips_the_step_and_halves_the_scale, "ref"),
           ON_DEVICE(an_fp16_overflow_skips_the_step_and_halves_the_scale, "cuda"),

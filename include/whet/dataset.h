@@ -2,6 +2,7 @@
 #ifndef WHET_DATASET_H
 #define WHET_DATASET_H
 
+#include <whet/model.h>
 #include <whet/status.h>
 
 WHET_BEGIN
@@ -16,16 +17,28 @@ typedef struct whet_dataset_options {
      * 1 for all. */
     double validation_fraction;
     uint64_t seed; /* chooses which */
+    /* The value in a mask that marks pixels to leave out. Negative (the default): 255, unless the
+     * masks hold nothing but 0 and 255, which are then two classes. */
+    int ignore_label;
+    bool multi_label; /* even where every image has exactly one label */
 } whet_dataset_options;
 
 WHET_API void whet_dataset_options_init(whet_dataset_options *options, size_t size);
 
-/* Opens a directory that holds train/ and val/, each with a folder per class, or the class folders
- * alone. Classes are sorted by name. Images are read only when they are used. */
-WHET_API whet_status whet_dataset_open(whet_dataset **out, const char *directory,
+/* Opens one of these. Images are read only when they are used.
+ *  - train/ and val/, each with a folder per class, or the class folders alone;
+ *  - images/ and masks/, for segmentation;
+ *  - train.csv and val.csv (or .tsv), or one such file: a path and any number of labels a row;
+ *  - train.rec and val.rec, or one such file, in MXNet's RecordIO. */
+WHET_API whet_status whet_dataset_open(whet_dataset **out, const char *path,
                                        const whet_dataset_options *options);
+/* Made-up images that a network can learn, for smoke tests: `count` to train on, and a quarter as
+ * many for validation. */
+WHET_API whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t count,
+                                            size_t classes, uint64_t seed);
 WHET_API void whet_dataset_free(whet_dataset *dataset);
 
+WHET_API whet_task whet_dataset_task(const whet_dataset *dataset);
 WHET_API size_t whet_dataset_count(const whet_dataset *dataset, whet_split split);
 WHET_API size_t whet_dataset_class_count(const whet_dataset *dataset);
 

@@ -24,17 +24,34 @@ typedef struct whet_progress {
     double images_per_s; /* of this stage; of training at an epoch's end */
     double top1;         /* on the validation split, at an epoch's end */
     double validation_loss;
+    double miou;         /* in place of top1, for segmentation */
+    double map;          /* likewise for several labels: the mean average precision */
+    double rate;         /* of the latest step */
+    double seconds_left; /* of the whole call */
 } whet_progress;
 
-/* Called on the caller's thread. Return false to end the call with WHET_CANCELLED. */
+/* Called on the caller's thread. Return false to end the call with WHET_CANCELLED; fine-tuning with
+ * a directory saves a checkpoint first. */
 typedef bool (*whet_progress_callback)(void *user, const whet_progress *progress);
 
-typedef enum whet_schedule { WHET_SCHEDULE_COSINE = 0, WHET_SCHEDULE_CONSTANT = 1 } whet_schedule;
+typedef enum whet_schedule {
+    WHET_SCHEDULE_COSINE = 0,
+    WHET_SCHEDULE_CONSTANT = 1,
+    WHET_SCHEDULE_STEP = 2,      /* times `gamma` after each of the `milestones` */
+    WHET_SCHEDULE_POLYNOMIAL = 3 /* the share of steps left, to the `power` */
+} whet_schedule;
+
+/* What becomes of the images that do not fill an epoch's last batch. */
+typedef enum whet_last_batch {
+    WHET_LAST_BATCH_KEEP = 0,
+    WHET_LAST_BATCH_DROP = 1,
+    WHET_LAST_BATCH_ROLL = 2 /* they start the next epoch's first batch */
+} whet_last_batch;
 
 typedef struct whet_finetune_options {
     size_t struct_size;
     int epochs;
-    int batch_size;
+    int batch_size; /* 0 (the default): 32, or 8 for segmentation */
     whet_schedule schedule;
     double warmup; /* the share of all steps over which the rate rises linearly */
     whet_head head;
@@ -45,11 +62,31 @@ typedef struct whet_finetune_options {
     const whet_trainer_options *trainer;
     whet_progress_callback progress;
     void *progress_user;
+
+    const int *milestones; /* in epochs. NULL: after a half and after three quarters of them */
+    size_t milestone_count;
+    double gamma;
+    double power;
+    whet_last_batch last_batch;
+    int accumulate; /* batches to a step */
+    int patience;   /* stop after this many epochs without a better validation score; 0: never */
+    bool keep_last; /* give the last epoch's model, not the one that validated best */
+
+    /* Where the model, checkpoint.safetensors, metrics.jsonl and report.html go. NULL: nowhere.
+     * One that already holds any of them is an error, unless `overwrite` or `resume` is set. */
+    const char *directory;
+    bool overwrite;
+    /* Go on from the directory's checkpoint. Options that are left at their defaults take its
+     * values; of the others, only those that change no step, and `epochs`, may differ. */
+    bool resume;
+    /* With both 0, a checkpoint follows an epoch once 30 seconds have passed since the last. */
+    int checkpoint_epochs;
+    int checkpoint_steps;
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
 
-/* Adapts the model's head to the data's classes, trains, and returns a new model. */
+/* Adapts the model to the data's task and classes, trains, and returns a new model. */
 WHET_API whet_status whet_finetune(whet_model **out, const whet_model *model,
                                    const whet_dataset *data, whet_device *device,
                                    const whet_finetune_options *options);
@@ -57,15 +94,17 @@ WHET_API whet_status whet_finetune(whet_model **out, const whet_model *model,
 typedef struct whet_evaluate_options {
     size_t struct_size;
     whet_split split; /* validation by default */
-    int batch_size;
+    int batch_size;   /* 0 (the default): 32, or 8 for segmentation */
     whet_progress_callback progress;
     void *progress_user;
 } whet_evaluate_options;
 
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
-/* JSON: count, loss, top1, top5, and classes: [{label, count, top1}]. The data's classes are found
- * in the model by name. Free with whet_text_free. */
+/* JSON: count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map; classes:
+ * [{label, count, precision, recall}], with iou or average_precision; and confusion: a row per true
+ * class, in the order of `classes`. The data's classes are found in the model by name. Free with
+ * whet_text_free. */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);
 

@@ -39,6 +39,9 @@ WHET_API whet_status whet_image_decode(whet_image **out, const void *bytes, size
 /* Frees an image from whet_image_load or whet_image_decode, and no other. */
 WHET_API void whet_image_free(whet_image *image);
 
+/* The colour, as 0xRRGGBB, that masks show a class in: Pascal VOC's palette. */
+WHET_API uint32_t whet_class_colour(size_t index);
+
 typedef enum whet_fit {
     WHET_FIT_CROP = 0,     /* scale to cover the size divided by crop_fraction; keep the centre */
     WHET_FIT_STRETCH = 1,  /* scale each side on its own */

@@ -8,15 +8,35 @@ json_t *wh_json_number(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
+static void drop_on_failure(json_t **container, int result)
+{
+    if (result != 0) {
+        json_decref(*container);
+        *container = NULL;
+    }
+}
+
+void wh_json_append(json_t **array, json_t *value)
+{
+    drop_on_failure(array, json_array_append_new(*array, value));
+}
+
+void wh_json_set(json_t **object, const char *key, json_t *value)
+{
+    drop_on_failure(object, json_object_set_new(*object, key, value));
+}
+
+double wh_json_get(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
 json_t *wh_json_shape(const wh_shape *shape)
 {
     json_t *dims = json_array();
-    for (int axis = 0; axis < shape->rank; axis++) {
-        if (json_array_append_new(dims, json_integer(shape->dim[axis])) != 0) {
-            json_decref(dims);
-            return NULL;
-        }
-    }
+    for (int axis = 0; axis < shape->rank; axis++)
+        wh_json_append(&dims, json_integer(shape->dim[axis]));
     return dims;
 }
 

@@ -11,6 +11,14 @@
 json_t *wh_json_number(double number);
 json_t *wh_json_shape(const wh_shape *shape);
 
+/* Each takes the value. If that fails, or the value is NULL, the container is released and becomes
+ * NULL, so that one check at the end covers a whole report. */
+void wh_json_append(json_t **array, json_t *value);
+void wh_json_set(json_t **object, const char *key, json_t *value);
+
+/* A number in an object, or NaN. */
+double wh_json_get(const json_t *object, const char *key);
+
 /* Whether text is UTF-8, and so can be written as JSON. */
 bool wh_json_can_hold(const char *text);
 

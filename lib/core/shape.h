@@ -42,6 +42,13 @@ static inline int64_t wh_divide_up(int64_t a, int64_t b)
     return (a + b - 1) / b;
 }
 
+/* Where a part starts when `count` things are shared out. The first parts get any that are over. */
+static inline size_t wh_shard_start(size_t count, int shard, int shards)
+{
+    size_t over = count % (size_t)shards;
+    return count / (size_t)shards * (size_t)shard + ((size_t)shard < over ? (size_t)shard : over);
+}
+
 wh_shape wh_shape_make(int rank, const int64_t *dims);
 bool wh_shape_equal(const wh_shape *a, const wh_shape *b);
 

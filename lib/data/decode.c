@@ -90,3 +90,19 @@ whet_status whet_image_load(whet_image **out, const char *path)
     free(bytes);
     return status;
 }
+
+whet_status wh_mask_load(whet_image **out, const char *path)
+{
+    char *bytes;
+    size_t size;
+    wh_decoded decoded = {0};
+    *out = NULL;
+    WH_TRY(wh_file_read(path, MAX_FILE_SIZE, &bytes, &size));
+    whet_status status = wh_in_context(wh_decode_mask(&decoded, (uint8_t *)bytes, size), path);
+    free(bytes);
+    if (status == WHET_OK)
+        *out = decoded.image;
+    else
+        whet_image_free(decoded.image);
+    return status;
+}

@@ -27,6 +27,15 @@ whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t siz
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 
+/* Reads a grey or palette PNG's values, as they are stored, into a u16 image. */
+whet_status wh_mask_load(whet_image **out, const char *path);
+whet_status wh_decode_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size);
+
+static inline uint16_t *wh_mask_row(const whet_image *mask, int64_t row)
+{
+    return (uint16_t *)mask->data + (size_t)row * (size_t)mask->width;
+}
+
 /* The orientation in an EXIF block that starts at its TIFF header, or 0. */
 int wh_exif_orientation(const uint8_t *tiff, size_t size);
 

@@ -7,37 +7,41 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { RING = 3, MAX_WORKERS = 32 };
 enum { DRAW_ORDER, DRAW_CROP, DRAW_FLIP };
 
 typedef struct slot {
     uint8_t *pixels;
-    int32_t *labels;
+    char *targets;
     size_t finished;
     whet_status status;
     size_t failed_at; /* of several bad files the first is reported, whichever thread met it */
     char message[WH_MESSAGE_SIZE];
 } slot;
 
-/* One sample's work. Batches are counted through all epochs. */
+/* One sample's work. */
 typedef struct task {
     size_t batch;
     size_t place;
     size_t sample;
+    size_t epoch;
 } task;
 
 struct wh_loader {
     wh_loader_plan plan;
     size_t image_size;
-    size_t batches_per_epoch;
+    size_t target_size;
+    size_t end; /* the batch after the last */
     int worker_count;
     pthread_t workers[MAX_WORKERS];
 
     pthread_mutex_t lock; /* over everything below */
     pthread_cond_t room;
     pthread_cond_t filled;
-    size_t *order; /* of the epoch that is being claimed */
+    size_t *order;
+    size_t order_epoch;
     task next;
     size_t handed;   /* batches that the consumer has been given */
     size_t returned; /* and has finished with */
@@ -45,58 +49,131 @@ struct wh_loader {
     slot slots[RING];
 };
 
-static size_t size_of_batch(const wh_loader *loader, size_t batch)
+static size_t sample_count(const wh_loader_plan *plan)
 {
-    size_t start = batch % loader->batches_per_epoch * loader->plan.batch_size;
-    return WH_MIN(loader->plan.batch_size, loader->plan.samples->count - start);
+    return plan->data->splits[plan->split].count;
 }
 
-static uint64_t epoch_key(const wh_loader *loader, size_t batch, int purpose)
+/* A set that is smaller than a batch is one batch, whatever becomes of short ones. */
+static size_t full_size(const wh_loader_plan *plan)
 {
-    return wh_mix(wh_mix(loader->plan.seed, (uint64_t)purpose), batch / loader->batches_per_epoch);
+    return WH_MIN(plan->batch_size, sample_count(plan));
+}
+
+size_t wh_batches_until(const wh_loader_plan *plan, int epochs)
+{
+    size_t count = sample_count(plan);
+    size_t size = full_size(plan);
+    if (plan->last_batch == WHET_LAST_BATCH_ROLL)
+        return ((size_t)epochs * count + (epochs == plan->epochs ? size - 1 : 0)) / size;
+    return (size_t)epochs *
+           ((count + (plan->last_batch == WHET_LAST_BATCH_KEEP ? size - 1 : 0)) / size);
+}
+
+/* Gives a batch's sizes, and where it starts in the run of all epochs' samples. */
+static size_t measure(const wh_loader_plan *plan, size_t index, wh_loaded_batch *batch)
+{
+    size_t count = sample_count(plan);
+    size_t start = index * full_size(plan);
+    size_t limit = (size_t)plan->epochs * count;
+    if (plan->last_batch != WHET_LAST_BATCH_ROLL) {
+        size_t per_epoch = wh_batches_until(plan, 1);
+        start = index / per_epoch * count + index % per_epoch * full_size(plan);
+        limit = (index / per_epoch + 1) * count;
+    }
+    batch->whole = WH_MIN(full_size(plan), limit - start);
+    batch->first = wh_shard_start(batch->whole, plan->shard, plan->shards);
+    batch->count = wh_shard_start(batch->whole, plan->shard + 1, plan->shards) - batch->first;
+    return start;
+}
+
+static size_t size_of_batch(const wh_loader *loader, size_t index)
+{
+    wh_loaded_batch batch;
+    measure(&loader->plan, index, &batch);
+    return batch.count;
+}
+
+static uint64_t epoch_key(const wh_loader *loader, size_t epoch, int purpose)
+{
+    return wh_mix(wh_mix(loader->plan.seed, (uint64_t)purpose), epoch);
 }
 
 /* Returns false when there is no more to do. The lock must be held. */
 static bool claim(wh_loader *loader, task *claimed)
 {
-    while (!loader->stopping && loader->next.batch >= loader->returned + RING)
+    for (;;) {
+        while (loader->next.batch < loader->end &&
+               loader->next.place == size_of_batch(loader, loader->next.batch))
+            loader->next = (task){.batch = loader->next.batch + 1};
+        if (loader->stopping || loader->next.batch >= loader->end)
+            return false;
+        if (loader->next.batch < loader->returned + RING)
+            break;
         pthread_cond_wait(&loader->room, &loader->lock);
-    if (loader->stopping ||
-        loader->next.batch >= loader->batches_per_epoch * (size_t)loader->plan.epochs)
-        return false;
+    }
     *claimed = loader->next;
-    size_t position =
-        claimed->batch % loader->batches_per_epoch * loader->plan.batch_size + claimed->place;
-    if (loader->plan.shuffle && position == 0)
-        wh_shuffle(epoch_key(loader, claimed->batch, DRAW_ORDER), loader->order,
-                   loader->plan.samples->count);
-    claimed->sample = loader->plan.shuffle ? loader->order[position] : position;
-    if (++loader->next.place == size_of_batch(loader, claimed->batch))
-        loader->next = (task){.batch = claimed->batch + 1};
+    wh_loaded_batch batch;
+    size_t position = measure(&loader->plan, claimed->batch, &batch);
+    position += batch.first + loader->next.place++;
+    claimed->epoch = position / sample_count(&loader->plan);
+    claimed->sample = position % sample_count(&loader->plan);
+    if (!loader->plan.shuffle)
+        return true;
+    if (loader->order_epoch != claimed->epoch)
+        wh_shuffle(epoch_key(loader, claimed->epoch, DRAW_ORDER), loader->order,
+                   sample_count(&loader->plan));
+    loader->order_epoch = claimed->epoch;
+    claimed->sample = loader->order[claimed->sample];
     return true;
 }
 
-static whet_status load_sample(const wh_loader *loader, const task *work, wh_scratch *scratch)
+static whet_tensor describe_targets(const wh_loader_plan *plan, const void *data, size_t count)
+{
+    int64_t samples = (int64_t)count;
+    if (plan->data->task == WHET_TASK_MULTI_LABEL)
+        return wh_tensor_over(data, WHET_F32, &WH_SHAPE(samples, (int64_t)plan->class_count));
+    if (plan->data->task == WHET_TASK_SEGMENT)
+        return wh_tensor_over(
+            data, WHET_I32,
+            &WH_SHAPE(samples, plan->preprocessing.height, plan->preprocessing.width));
+    return wh_tensor_over(data, WHET_I32, &WH_SHAPE(samples));
+}
+
+static void write_targets(const wh_loader_plan *plan, const wh_sample *sample,
+                          const wh_example *example, const wh_placement *placement, void *targets)
+{
+    if (example->mask) {
+        wh_resample_mask(targets, example->mask, placement, &plan->preprocessing, plan->labels);
+    } else if (plan->data->task == WHET_TASK_CLASSIFY) {
+        *(int32_t *)targets = plan->labels[wh_labels_of(plan->data, sample)[0]];
+    } else {
+        memset(targets, 0, plan->class_count * sizeof(float));
+        for (uint32_t i = 0; i < sample->label_count; i++)
+            ((float *)targets)[plan->labels[wh_labels_of(plan->data, sample)[i]]] = 1;
+    }
+}
+
+static whet_status prepare(const wh_loader *loader, const task *work, wh_example *example,
+                           wh_scratch *scratch)
 {
     const wh_loader_plan *plan = &loader->plan;
-    const wh_sample *sample = &plan->samples->items[work->sample];
-    const slot *target = &loader->slots[work->batch % RING];
-    target->labels[work->place] = plan->labels[sample->label];
-    whet_image *image;
-    WH_TRY(whet_image_load(&image, sample->path));
-    uint64_t crop_key = wh_mix(epoch_key(loader, work->batch, DRAW_CROP), work->sample);
+    const wh_sample *sample = &plan->data->splits[plan->split].items[work->sample];
+    WH_TRY(plan->data->read(plan->data, sample, example));
+    whet_image *image = example->image;
+    WH_TRY(wh_image_complete(image));
+    uint64_t crop_key = wh_mix(epoch_key(loader, work->epoch, DRAW_CROP), work->sample);
     wh_placement placement = plan->random_crop
                                  ? wh_random_crop(&plan->preprocessing, image->width, image->height,
                                                   plan->crop_area, crop_key)
                                  : wh_fit(&plan->preprocessing, image->width, image->height);
     placement.flip = plan->random_flip &&
-                     wh_uniform(epoch_key(loader, work->batch, DRAW_FLIP), work->sample) < 0.5;
-    whet_status status = wh_image_complete(image);
-    if (status == WHET_OK)
-        status = wh_resample(target->pixels + work->place * loader->image_size, WHET_U8, image,
-                             &placement, &plan->preprocessing, scratch);
-    whet_image_free(image);
-    return status;
+                     wh_uniform(epoch_key(loader, work->epoch, DRAW_FLIP), work->sample) < 0.5;
+    const slot *target = &loader->slots[work->batch % RING];
+    write_targets(plan, sample, example, &placement,
+                  target->targets + work->place * loader->target_size);
+    return wh_resample(target->pixels + work->place * loader->image_size, WHET_U8, image,
+                       &placement, &plan->preprocessing, scratch);
 }
 
 static void *run_worker(void *argument)
@@ -107,7 +184,9 @@ static void *run_worker(void *argument)
     pthread_mutex_lock(&loader->lock);
     while (claim(loader, &work)) {
         pthread_mutex_unlock(&loader->lock);
-        whet_status status = load_sample(loader, &work, &scratch);
+        wh_example example = {0};
+        whet_status status = prepare(loader, &work, &example, &scratch);
+        wh_example_release(&example);
         pthread_mutex_lock(&loader->lock);
         slot *target = &loader->slots[work.batch % RING];
         if (status != WHET_OK && (target->status == WHET_OK || work.place < target->failed_at)) {
@@ -126,10 +205,10 @@ static void *run_worker(void *argument)
 static whet_status start(wh_loader *loader)
 {
     const wh_loader_plan *plan = &loader->plan;
-    WH_NEW(loader->order, plan->samples->count);
+    WH_NEW(loader->order, sample_count(plan));
     for (int i = 0; i < RING; i++) {
         WH_NEW(loader->slots[i].pixels, size_of_batch(loader, 0) * loader->image_size);
-        WH_NEW(loader->slots[i].labels, size_of_batch(loader, 0));
+        WH_NEW(loader->slots[i].targets, size_of_batch(loader, 0) * loader->target_size);
     }
     /* Workers inherit a full mask, so that the host's signals go to the host's own threads. */
     sigset_t all;
@@ -153,7 +232,12 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
     wh_shape image = wh_pixels_shape(&plan->preprocessing, 1);
     loader->plan = *plan;
     loader->image_size = wh_bytes(WHET_U8, &image);
-    loader->batches_per_epoch = (plan->samples->count + plan->batch_size - 1) / plan->batch_size;
+    whet_tensor targets = describe_targets(plan, NULL, 1);
+    wh_shape target = wh_tensor_shape(&targets);
+    loader->target_size = wh_bytes(targets.dtype, &target);
+    loader->end = wh_batches_until(plan, plan->epochs);
+    loader->order_epoch = SIZE_MAX;
+    loader->next.batch = loader->handed = loader->returned = plan->first_batch;
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->room, NULL);
     pthread_cond_init(&loader->filled, NULL);
@@ -173,8 +257,9 @@ whet_status wh_loader_next(wh_loader *loader, wh_loaded_batch *batch)
         pthread_cond_broadcast(&loader->room);
     }
     const slot *ready = &loader->slots[loader->handed % RING];
-    *batch =
-        (wh_loaded_batch){size_of_batch(loader, loader->handed++), ready->pixels, ready->labels};
+    measure(&loader->plan, loader->handed++, batch);
+    batch->pixels = ready->pixels;
+    batch->targets = describe_targets(&loader->plan, ready->targets, batch->count);
     while (ready->finished < batch->count)
         pthread_cond_wait(&loader->filled, &loader->lock);
     pthread_mutex_unlock(&loader->lock);
@@ -193,7 +278,7 @@ void wh_loader_free(wh_loader *loader)
         pthread_join(loader->workers[i], NULL);
     for (int i = 0; i < RING; i++) {
         free(loader->slots[i].pixels);
-        free(loader->slots[i].labels);
+        free(loader->slots[i].targets);
     }
     free(loader->order);
     pthread_cond_destroy(&loader->filled);

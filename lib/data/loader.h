@@ -5,15 +5,22 @@
 
 #include "data/dataset.h"
 #include "data/preprocess.h"
+#include <whet/finetune.h>
 
 typedef struct wh_loader wh_loader;
 
 typedef struct wh_loader_plan {
-    const wh_sample_list *samples;
-    const int32_t *labels; /* the model's index for each of the data set's */
+    const whet_dataset *data;
+    whet_split split;
+    const int32_t *labels; /* the model's index for each of the data set's classes */
+    size_t class_count;    /* the model's */
     whet_preprocessing preprocessing;
     size_t batch_size;
+    whet_last_batch last_batch;
     int epochs;
+    size_t first_batch; /* batches are counted through all epochs */
+    int shard;          /* which part of each batch to load, */
+    int shards;         /* and of how many */
     int threads;
     bool shuffle;
     bool random_crop;
@@ -22,10 +29,15 @@ typedef struct wh_loader_plan {
     uint64_t seed;
 } wh_loader_plan;
 
+/* How many batches the first `epochs` epochs have. */
+size_t wh_batches_until(const wh_loader_plan *plan, int epochs);
+
 typedef struct wh_loaded_batch {
-    size_t count;          /* the last of an epoch may be short */
+    size_t whole;          /* samples in all shards */
+    size_t first;          /* this shard's place among them */
+    size_t count;          /* may be 0 */
     const uint8_t *pixels; /* channels-last */
-    const int32_t *labels;
+    whet_tensor targets;   /* as the task says, with -1 for what is ignored */
 } wh_loaded_batch;
 
 /* What the plan points to must outlive the loader. */

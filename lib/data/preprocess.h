@@ -53,4 +53,8 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
                         const wh_placement *placement, const whet_preprocessing *preprocessing,
                         wh_scratch *scratch);
 
+/* Takes the nearest pixel of a mask, through `labels`. What is ignored or outside becomes -1. */
+void wh_resample_mask(int32_t *out, const whet_image *mask, const wh_placement *placement,
+                      const whet_preprocessing *preprocessing, const int32_t *labels);
+
 #endif

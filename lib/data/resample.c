@@ -2,6 +2,8 @@
  * models were trained with Pillow, so 8-bit images get its very bytes: weights have 22 binary
  * places, sums are exact, and each direction rounds. Only the part that the output shows is
  * computed. */
+#include "data/dataset.h"
+#include "data/decode.h"
 #include "data/preprocess.h"
 
 typedef float pixel __attribute__((vector_size(4 * sizeof(float))));
@@ -238,4 +240,31 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
         write_line(&work, out, dtype, y, placement->flip, preprocessing);
     }
     return WHET_OK;
+}
+
+/* The source pixel under the centre of an output, or -1. */
+static int64_t nearest(const wh_span *span, int output)
+{
+    int64_t position = output + span->shift;
+    return position < 0 || position >= span->scaled
+               ? -1
+               : span->start + (2 * position + 1) * span->length / (2 * span->scaled);
+}
+
+void wh_resample_mask(int32_t *out, const whet_image *mask, const wh_placement *placement,
+                      const whet_preprocessing *preprocessing, const int32_t *labels)
+{
+    int width = preprocessing->width;
+    /* The last row holds each output's source column until it is itself written. */
+    int32_t *columns = out + (ptrdiff_t)(preprocessing->height - 1) * width;
+    for (int x = 0; x < width; x++)
+        columns[x] = (int32_t)nearest(&placement->x, placement->flip ? width - 1 - x : x);
+    for (int y = 0; y < preprocessing->height; y++) {
+        int64_t row = nearest(&placement->y, y);
+        for (int x = 0; x < width; x++) {
+            uint16_t value =
+                row < 0 || columns[x] < 0 ? WH_IGNORED : wh_mask_row(mask, row)[columns[x]];
+            *out++ = value == WH_IGNORED ? -1 : labels[value];
+        }
+    }
 }

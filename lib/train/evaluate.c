@@ -1,13 +1,49 @@
-/* Measuring a classifier on one split of a data set. */
+/* Measuring a model on one split of a data set. */
 #include "train/evaluate.h"
 
 #include "core/clock.h"
+#include "core/json.h"
+#include "model/config.h"
+#include "model/feed.h"
+#include "model/task.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The device counts in f32, so its counts move to the host before any could pass this. */
+enum { EXACT_COUNT = 1 << 24 };
+
+typedef struct evaluator {
+    whet_model *model;
+    const wh_tally *tally;
+    wh_executor executor;
+    wh_feed feed;
+    wh_loader *loader;
+    void *counts;
+    size_t counts_size;
+    float *fetched;
+    size_t pending; /* labels counted since the last move */
+} evaluator;
 
 void whet_evaluate_options_init(whet_evaluate_options *options, size_t size)
 {
-    wh_sized_write(options, size,
-                   &(whet_evaluate_options){.split = WHET_SPLIT_VALIDATION, .batch_size = 32},
+    wh_sized_write(options, size, &(whet_evaluate_options){.split = WHET_SPLIT_VALIDATION},
                    sizeof *options);
+}
+
+whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
+{
+    return (whet_progress){stage,
+                           epoch,
+                           epochs,
+                           .loss = NAN,
+                           .images_per_s = NAN,
+                           .top1 = NAN,
+                           .validation_loss = NAN,
+                           .miou = NAN,
+                           .map = NAN,
+                           .rate = NAN,
+                           .seconds_left = NAN};
 }
 
 whet_status wh_report(const wh_reporter *reporter)
@@ -17,123 +53,172 @@ whet_status wh_report(const wh_reporter *reporter)
     return WHET_OK;
 }
 
-whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,
-                          whet_split split, const whet_device *device, int batch_size)
+int wh_default_batch_size(whet_task task)
 {
-    *plan = (wh_loader_plan){.samples = &data->splits[split],
-                             .preprocessing.struct_size = sizeof plan->preprocessing,
-                             .batch_size = (size_t)batch_size,
-                             .epochs = 1,
-                             .threads = device->host.threads};
-    WH_REQUIRE(batch_size > 0, "the batch size is %d; it must be at least 1", batch_size);
-    WH_REQUIRE(plan->samples->count > 0, "the data set has no %s images",
-               split == WHET_SPLIT_TRAIN ? "training" : "validation");
-    if (model->task != WHET_TASK_CLASSIFY)
-        return WH_FAIL(
-            WHET_UNSUPPORTED,
-            "a folder per class gives one label an image, and this model is for another task");
-    WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
+    return task == WHET_TASK_SEGMENT ? 8 : 32;
+}
+
+static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
+{
+    const whet_dataset *data = plan->data;
+    const wh_sample_list *samples = &data->splits[plan->split];
     int32_t *labels;
     WH_NEW(labels, data->classes.count);
     plan->labels = labels;
-    for (size_t i = 0; i < data->classes.count; i++)
+    size_t missing = SIZE_MAX;
+    for (size_t i = 0; i < data->classes.count; i++) {
         labels[i] = (int32_t)wh_model_find_class(model, data->classes.items[i]);
-    for (size_t i = 0; i < plan->samples->count; i++) {
-        int32_t label = plan->samples->items[i].label;
-        WH_REQUIRE((size_t)labels[label] < model->class_count,
-                   "the model has no class '%s'; fine-tune it on this data, or name the folders as "
-                   "'whet info' lists its classes",
-                   data->classes.items[label]);
+        if (data->task == WHET_TASK_SEGMENT && (size_t)labels[i] == model->class_count)
+            missing = WH_MIN(missing, i);
+    }
+    for (size_t i = 0; i < samples->count; i++) {
+        for (uint32_t j = 0; j < samples->items[i].label_count; j++) {
+            size_t label = (size_t)wh_labels_of(data, &samples->items[i])[j];
+            if ((size_t)labels[label] == model->class_count)
+                missing = WH_MIN(missing, label);
+        }
+    }
+    WH_REQUIRE(missing == SIZE_MAX,
+               "the model has no class '%s'; fine-tune it on this data, or name the data's classes "
+               "as 'whet info' lists the model's",
+               data->classes.items[missing]);
+    return WHET_OK;
+}
+
+whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,
+                          whet_split split, const whet_device *device, int batch_size)
+{
+    *plan = (wh_loader_plan){
+        data,
+        split,
+        .class_count = model->class_count,
+        .preprocessing.struct_size = sizeof plan->preprocessing,
+        .batch_size = (size_t)(batch_size ? batch_size : wh_default_batch_size(model->task)),
+        .epochs = 1,
+        .shards = 1,
+        .threads = device->host.threads};
+    WH_REQUIRE(batch_size >= 0, "the batch size is %d; it must be at least 1", batch_size);
+    WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
+               split == WHET_SPLIT_TRAIN ? "training" : "validation");
+    WH_REQUIRE(model->task == data->task,
+               "the model's task is '%s', and the data's is '%s'; fine-tune the model on this data",
+               wh_task_name(model->task), wh_task_name(data->task));
+    WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
+    return match_classes(plan, model);
+}
+
+static whet_graph *build_graph(evaluator *job, const whet_tensor *targets)
+{
+    whet_graph *graph = wh_executor_graph(&job->executor);
+    whet_value **map =
+        wh_feed_model(graph, &job->feed, job->model, &job->executor, wh_bind_constant, job->model);
+    if (map)
+        wh_add_counting(graph, job->tally, job->counts, job->model,
+                        map[job->model->graph->outputs.items[0].value->id],
+                        wh_input_like(graph, targets));
+    return graph;
+}
+
+static whet_status move_counts(evaluator *job)
+{
+    WH_TRY(
+        wh_executor_copy(&job->executor, WH_TO_HOST, job->fetched, job->counts, job->counts_size));
+    for (size_t i = 0; i < job->counts_size / sizeof(float); i++)
+        job->tally->values[i] += job->fetched[i];
+    job->pending = 0;
+    return wh_executor_fill(&job->executor, job->counts, 0, job->counts_size);
+}
+
+/* `first` is the place of the batch's first sample in the split. */
+static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_t first)
+{
+    const wh_tally *tally = job->tally;
+    wh_shape shape = wh_tensor_shape(&batch->targets);
+    if (job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
+        WH_TRY(move_counts(job));
+    job->pending += (size_t)wh_shape_count(&shape);
+    WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, WHET_U8, batch->count));
+    whet_tensor inputs[] = {job->feed.tensors[0], batch->targets};
+    wh_program *program = wh_executor_find(&job->executor, 0, inputs, WH_COUNT(inputs));
+    if (!program)
+        WH_TRY(wh_executor_compile(&job->executor, build_graph(job, &batch->targets), 0, &program));
+    WH_TRY(wh_program_feed(program, inputs));
+    WH_TRY(wh_program_run(program, NULL));
+    for (size_t i = 0; i < program->graph->outputs.count; i++) {
+        whet_tensor output;
+        wh_tally_part part = (wh_tally_part)(WH_SAMPLE_LOSSES + i);
+        size_t width = tally->sizes[part] / tally->samples;
+        WH_TRY(wh_program_output(program, i, WHET_MEMORY_HOST, &output));
+        for (size_t j = 0; j < batch->count * width; j++)
+            wh_tally_of(tally, part)[first * width + j] = ((const float *)output.data)[j];
     }
     return WHET_OK;
 }
 
-static void add_sample(wh_tally *tally, const float *logits, size_t classes, size_t label)
+static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_device *device,
+                               wh_reporter *reporter)
 {
-    double largest = logits[0];
-    size_t rank = 0;
-    for (size_t i = 0; i < classes; i++) {
-        largest = fmax(largest, logits[i]);
-        /* The first of equal logits wins, and a NaN never does. */
-        rank += i < label ? !(logits[i] < logits[label]) : !(logits[i] <= logits[label]);
-    }
-    double partition = 0;
-    for (size_t i = 0; i < classes; i++)
-        partition += exp(logits[i] - largest);
-    tally->count++;
-    tally->top1 += rank == 0;
-    tally->top5 += rank < 5;
-    tally->loss_sum += log(partition) + largest - logits[label];
-}
-
-static whet_status add_batch(whet_predictor *predictor, wh_loader *loader, wh_tally *total,
-                             wh_tally *per_class)
-{
-    wh_loaded_batch batch;
-    const whet_result *result;
-    WH_TRY(wh_loader_next(loader, &batch));
-    WH_TRY(wh_feed_pixels(&predictor->feed, predictor->model, batch.pixels, WHET_U8, batch.count));
-    WH_TRY(wh_predictor_run_feed(predictor, &result));
-    WH_REQUIRE(result->tensors[0].shape[0] == (int64_t)batch.count,
-               "the model gave %lld rows of logits for %zu images",
-               (long long)result->tensors[0].shape[0], batch.count);
-    size_t classes = predictor->model->class_count;
-    for (size_t i = 0; i < batch.count; i++) {
-        const float *logits = (const float *)result->tensors[0].data + i * classes;
-        add_sample(total, logits, classes, (size_t)batch.labels[i]);
-        if (per_class)
-            add_sample(&per_class[batch.labels[i]], logits, classes, (size_t)batch.labels[i]);
-    }
-    return WHET_OK;
-}
-
-whet_status wh_evaluate(whet_model *model, const whet_dataset *data, whet_split split,
-                        whet_device *device, int batch_size, wh_reporter *reporter, wh_tally *total,
-                        wh_tally *per_class)
-{
-    wh_loader_plan plan = {0};
-    wh_loader *loader = NULL;
-    whet_predictor *predictor;
     double start = wh_seconds();
-    *total = (wh_tally){0};
-    WH_TRY(whet_predictor_create(&predictor, model, device, NULL));
-    whet_status status = wh_plan_split(&plan, predictor->model, data, split, device, batch_size);
-    if (status == WHET_OK)
-        status = wh_loader_open(&loader, &plan);
-    reporter->progress.stage = WHET_STAGE_EVALUATING;
-    reporter->progress.total = plan.samples->count;
-    while (status == WHET_OK && total->count < plan.samples->count) {
-        status = add_batch(predictor, loader, total, per_class);
-        reporter->progress.done = total->count;
-        reporter->progress.images_per_s = (double)total->count / (wh_seconds() - start);
-        if (status == WHET_OK)
-            status = wh_report(reporter);
+    job->counts_size = job->tally->starts[WH_SAMPLE_LOSSES] * sizeof(float);
+    WH_NEW(job->fetched, job->tally->starts[WH_SAMPLE_LOSSES]);
+    WH_TRY(wh_loader_open(&job->loader, plan));
+    WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
+    WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
+    WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
+    whet_progress *progress = &reporter->progress;
+    progress->stage = WHET_STAGE_EVALUATING;
+    progress->total = job->tally->samples;
+    for (progress->done = 0; progress->done < progress->total;) {
+        wh_loaded_batch batch;
+        WH_TRY(wh_loader_next(job->loader, &batch));
+        if (batch.count > 0)
+            WH_TRY(add_batch(job, &batch, progress->done + batch.first));
+        progress->done += batch.whole;
+        progress->images_per_s = (double)progress->done / (wh_seconds() - start);
+        WH_TRY(wh_report(reporter));
     }
-    wh_loader_free(loader);
-    whet_predictor_free(predictor);
-    free((void *)plan.labels);
+    return move_counts(job);
+}
+
+static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *device,
+                           wh_reporter *reporter)
+{
+    wh_loader_plan *plan = &result->plan;
+    size_t pixels = (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
+    if (plan->data->task == WHET_TASK_SEGMENT)
+        plan->batch_size = WH_MAX(WH_MIN(plan->batch_size, EXACT_COUNT / pixels), 1);
+    WH_TRY(wh_tally_create(&result->tally, job->model, plan->data->splits[plan->split].count));
+    WH_TRY(count_split(job, plan, device, reporter));
+    result->report = wh_metrics_json(&result->tally, job->model, plan);
+    return result->report
+               ? WHET_OK
+               : WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
+}
+
+whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
+                        whet_split split, whet_device *device, int batch_size,
+                        wh_reporter *reporter)
+{
+    evaluator job = {.tally = &result->tally};
+    WH_TRY(wh_model_copy(&job.model, model, NULL, 0));
+    whet_status status = wh_plan_split(&result->plan, job.model, data, split, device, batch_size);
+    if (status == WHET_OK)
+        status = measure(&job, result, device, reporter);
+    wh_loader_free(job.loader);
+    wh_executor_close(&job.executor);
+    wh_device_release(device, job.counts, job.counts_size);
+    wh_feed_release(&job.feed);
+    whet_model_free(job.model);
+    free(job.fetched);
     return status;
 }
 
-static json_t *report_json(const whet_model *model, const wh_tally *total,
-                           const wh_tally *per_class)
+void wh_evaluation_release(wh_evaluation *result)
 {
-    json_t *classes = json_array();
-    for (size_t i = 0; classes && i < model->class_count; i++) {
-        const wh_tally *tally = &per_class[i];
-        if (tally->count &&
-            json_array_append_new(classes, json_pack("{ss sI sf}", "label", model->classes[i],
-                                                     "count", (json_int_t)tally->count, "top1",
-                                                     (double)tally->top1 / (double)tally->count)) !=
-                0) {
-            json_decref(classes);
-            return NULL;
-        }
-    }
-    double count = (double)total->count;
-    return json_pack("{sI so sf sf so}", "count", (json_int_t)total->count, "loss",
-                     wh_json_number(total->loss_sum / count), "top1", (double)total->top1 / count,
-                     "top5", (double)total->top5 / count, "classes", classes);
+    free((void *)result->plan.labels);
+    free(result->tally.values);
+    json_decref(result->report);
+    *result = (wh_evaluation){0};
 }
 
 whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
@@ -146,17 +231,13 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     WH_READ_OPTIONS(whet_evaluate_options, known, options);
     WH_REQUIRE((unsigned)known.split <= WHET_SPLIT_VALIDATION, "the split %d is unknown",
                (int)known.split);
-    wh_reporter reporter = {
-        known.progress,
-        known.progress_user,
-        {.epoch = 1, .epochs = 1, .loss = NAN, .top1 = NAN, .validation_loss = NAN}};
-    wh_tally total;
-    wh_tally *per_class;
-    WH_NEW(per_class, model->class_count);
-    whet_status status = wh_evaluate(model, data, known.split, device, known.batch_size, &reporter,
-                                     &total, per_class);
+    wh_reporter reporter = {known.progress, known.progress_user,
+                            wh_blank_progress(WHET_STAGE_EVALUATING, 1, 1)};
+    wh_evaluation result = {0};
+    whet_status status =
+        wh_evaluate(&result, model, data, known.split, device, known.batch_size, &reporter);
     if (status == WHET_OK)
-        status = wh_json_finish(json, report_json(model, &total, per_class));
-    free(per_class);
+        status = wh_json_finish(json, json_incref(result.report));
+    wh_evaluation_release(&result);
     return status;
 }

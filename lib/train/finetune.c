@@ -1,176 +1,299 @@
-/* Fine-tuning on a data set: a new head, the loader, the rate's schedule, and validation. */
+/* The loop of fine-tuning: steps, validation, early stopping, and when to save a checkpoint. */
 #include "core/clock.h"
-#include "train/evaluate.h"
-#include "train/trainer.h"
+#include "core/json.h"
+#include "train/run.h"
+
+#include <math.h>
+#include <stdlib.h>
 
 /* Reading the loss makes the host wait for the device, so it is done at most this often. */
 static const double seconds_between_reads = 0.25;
+static const double seconds_between_checkpoints = 30;
 
-/* Enough halvings to bring any fp16 loss scale down to 1. */
-enum { MAX_SKIPS_IN_A_ROW = 25 };
+/* A new segmenter takes its data's size, scaled down to at most this. */
+enum { LONGEST_SIDE = 512 };
 
-typedef struct run {
-    whet_finetune_options options;
-    const whet_dataset *data;
-    whet_device *device;
-    whet_model *model; /* as of the end of the last epoch */
-    whet_trainer *trainer;
-    wh_loader_plan plan;
-    wh_loader *loader;
-    wh_reporter reporter;
-    size_t step;
-    size_t steps;
-    wh_scalars scalars;
-} run;
-
-void whet_finetune_options_init(whet_finetune_options *options, size_t size)
+static whet_status read_loss(wh_run *run)
 {
-    whet_finetune_options defaults = {.epochs = 10,
-                                      .batch_size = 32,
-                                      .warmup = 0.1,
-                                      .random_crop = true,
-                                      .crop_area = 0.35,
-                                      .random_flip = true};
-    wh_sized_write(options, size, &defaults, sizeof defaults);
+    wh_scalars now;
+    WH_TRY(wh_trainer_scalars(run->trainer, &now));
+    run->reporter.progress.loss =
+        now.period_weight > 0 ? now.period_loss_sum / now.period_weight : NAN;
+    bool never_applied = run->batch == wh_batches_until(&run->plan, run->plan.epochs) &&
+                         now.steps == 0 && now.skips > 0;
+    return never_applied ? wh_explain_skips(run->trainer) : wh_check_skips(run->trainer, &now);
 }
 
-static double scheduled_rate(const run *job)
+static whet_status save_checkpoint(wh_run *run)
 {
-    double base = job->trainer->options.rate;
-    double warmup = floor(job->options.warmup * (double)job->steps);
-    double step = (double)job->step;
-    if (step < warmup)
-        return base * (step + 1) / warmup;
-    if (job->options.schedule == WHET_SCHEDULE_CONSTANT)
-        return base;
-    return base * 0.5 * (1 + cos(M_PI * (step - warmup) / ((double)job->steps - warmup)));
+    WH_TRY(read_loss(run));
+    return wh_run_save_checkpoint(run);
 }
 
-static whet_status diverged(const run *job, const char *sign)
+/* Takes the batches of one update, none from past `end`. */
+static whet_status train_step(wh_run *run, size_t end)
 {
-    return WH_FAIL(WHET_DIVERGED, "training diverged in epoch %d: %s; lower the rate from %g%s",
-                   job->reporter.progress.epoch, sign, job->trainer->options.rate,
-                   job->trainer->executor.precision == WHET_PRECISION_FP16 ? ", or use bf16" : "");
-}
-
-static whet_status read_loss(run *job)
-{
-    WH_TRY(wh_trainer_scalars(job->trainer, &job->scalars));
-    job->reporter.progress.loss = job->scalars.period_weight > 0
-                                      ? job->scalars.period_loss_sum / job->scalars.period_weight
-                                      : NAN;
-    /* Without a loss scale to adapt, a gradient that stays infinite has no cure. */
-    float allowed =
-        job->trainer->executor.precision == WHET_PRECISION_FP16 ? MAX_SKIPS_IN_A_ROW : 2;
-    bool never_applied = job->step == job->steps && job->scalars.steps == 0;
-    return job->scalars.skips > allowed || never_applied
-               ? diverged(job, "the gradients are not finite")
-               : WHET_OK;
-}
-
-static whet_status train_step(run *job)
-{
-    wh_loaded_batch batch;
-    WH_TRY(wh_loader_next(job->loader, &batch));
-    whet_tensor labels = wh_tensor_over(batch.labels, WHET_I32, &WH_SHAPE((int64_t)batch.count));
-    WH_TRY(whet_trainer_set_rate(job->trainer, scheduled_rate(job)));
-    WH_TRY(wh_feed_pixels(&job->trainer->feed, job->trainer->model, batch.pixels, WHET_U8,
-                          batch.count));
-    WH_TRY(wh_trainer_run_feed(job->trainer, &labels, -1, true));
-    job->step++;
-    job->reporter.progress.done += batch.count;
+    whet_trainer *trainer = run->trainer;
+    end = WH_MIN(end, run->batch + (size_t)run->recipe.run.accumulate);
+    WH_TRY(whet_trainer_set_rate(trainer, run->reporter.progress.rate));
+    while (run->batch < end) {
+        wh_loaded_batch batch;
+        WH_TRY(wh_loader_next(run->loader, &batch));
+        WH_TRY(wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
+        bool reads_targets = trainer->model->graph->inputs.count > 1 ||
+                             !wh_find_output(trainer->model->graph, "loss");
+        WH_TRY(wh_trainer_run_feed(trainer, reads_targets ? &batch.targets : NULL, -1,
+                                   ++run->batch == end));
+        run->images += batch.whole;
+    }
     return WHET_OK;
 }
 
-static whet_status train_epoch(run *job, int epoch)
+static double scheduled_rate(const wh_run *run, size_t step)
 {
-    whet_progress *progress = &job->reporter.progress;
-    *progress = (whet_progress){.stage = WHET_STAGE_TRAINING,
-                                .epoch = epoch,
-                                .epochs = job->options.epochs,
-                                .total = job->plan.samples->count,
-                                .loss = NAN,
-                                .top1 = NAN,
-                                .validation_loss = NAN};
+    return run->trainer->options.rate *
+           wh_schedule_factor(&run->recipe.run, step, run->steps, wh_epochs_done(run));
+}
+
+static whet_status train_epoch(wh_run *run)
+{
+    int epoch = wh_epochs_done(run);
+    int every = run->recipe.run.checkpoint_steps;
+    size_t count = run->data->splits[WHET_SPLIT_TRAIN].count;
+    size_t end = wh_batches_until(&run->plan, epoch + 1);
+    size_t images_before = run->images;
     double start = wh_seconds();
     double last_read = start;
-    WH_TRY(wh_trainer_start_period(job->trainer));
-    while (progress->done < progress->total) {
-        WH_TRY(train_step(job));
-        if (progress->done == progress->total || wh_seconds() - last_read > seconds_between_reads) {
-            WH_TRY(read_loss(job));
+    whet_progress *progress = &run->reporter.progress;
+    *progress = wh_blank_progress(WHET_STAGE_TRAINING, epoch + 1, run->plan.epochs);
+    while (run->batch < end) {
+        progress->rate = scheduled_rate(run, run->trainer->updates);
+        WH_TRY(train_step(run, end));
+        if (run->batch == end || wh_seconds() - last_read > seconds_between_reads) {
+            WH_TRY(read_loss(run));
             last_read = wh_seconds();
         }
-        progress->images_per_s = (double)progress->done / (wh_seconds() - start);
-        WH_TRY(wh_report(&job->reporter));
+        if (every && run->trainer->updates % (uint64_t)every == 0)
+            WH_TRY(save_checkpoint(run));
+        progress->done = run->images;
+        progress->total = run->batch == end ? run->images : WH_MAX(count, run->images);
+        progress->images_per_s = (double)(run->images - images_before) / (wh_seconds() - start);
+        progress->seconds_left =
+            (wh_seconds() - run->started) / (double)(run->batch - run->first_batch) *
+            (double)(wh_batches_until(&run->plan, run->plan.epochs) - run->batch);
+        WH_TRY(wh_report(&run->reporter));
     }
-    return WHET_OK;
+    /* A run that resumes between an epoch's last step and its validation has taken no step. */
+    progress->rate = scheduled_rate(run, run->trainer->updates - 1);
+    return read_loss(run);
 }
 
-static whet_status take_snapshot(run *job)
+static double figure_of(const wh_run *run, int epoch, const char *name)
 {
-    whet_model_free(job->model);
-    WH_TRY(whet_trainer_snapshot(&job->model, job->trainer));
-    for (size_t i = 0; i < job->model->graph->weights.count; i++) {
-        const whet_value *weight = job->model->graph->weights.items[i];
-        const float *values = wh_model_blob(job->model, weight)->data;
-        bool finite = true;
-        for (int64_t j = 0, count = wh_shape_count(&weight->shape); j < count; j++)
-            finite &= isfinite(values[j]) != 0;
-        if (!finite) {
-            wh_set_error("'%s' is not finite", weight->name);
-            return diverged(job, whet_last_error());
-        }
-    }
-    return WHET_OK;
+    return wh_json_get(json_array_get(run->history, (size_t)epoch - 1), name);
 }
 
-static whet_status end_epoch(run *job)
+/* Equal scores are told apart by the validation loss. */
+static bool is_best(const wh_run *run, double score, double loss)
 {
-    whet_progress trained = job->reporter.progress;
-    bool validates = job->data->splits[WHET_SPLIT_VALIDATION].count > 0;
-    if (validates || trained.epoch == trained.epochs)
-        WH_TRY(take_snapshot(job));
-    if (validates) {
-        wh_tally tally;
-        WH_TRY(wh_evaluate(job->model, job->data, WHET_SPLIT_VALIDATION, job->device,
-                           job->options.batch_size, &job->reporter, &tally, NULL));
-        trained.top1 = (double)tally.top1 / (double)tally.count;
-        trained.validation_loss = tally.loss_sum / (double)tally.count;
-        if (!isfinite(trained.validation_loss) && trained.epoch == trained.epochs)
-            return diverged(job, "the validation loss is not finite");
-    }
-    job->reporter.progress = trained;
-    job->reporter.progress.stage = WHET_STAGE_EPOCH_END;
-    return wh_report(&job->reporter);
+    double best = figure_of(run, run->best_epoch, wh_score_name(run->data->task));
+    return isfinite(loss) &&
+           (!run->best || score > best ||
+            (score == best && loss < figure_of(run, run->best_epoch, "val_loss")));
 }
 
-static whet_status start(run *job, const whet_model *model)
+static whet_status validate(wh_run *run, whet_progress *ended, double *score)
 {
-    const whet_finetune_options *options = &job->options;
-    const whet_dataset *data = job->data;
-    WH_TRY(whet_model_adapt(&job->model, model, data->classes.items, data->classes.count,
-                            options->head, options->seed));
-    WH_REQUIRE(job->model->class_count > 1,
-               "the data has the one class '%s'; a classifier needs at least two",
+    whet_model *model;
+    wh_evaluation evaluation = {0};
+    WH_TRY(whet_trainer_snapshot(&model, run->trainer));
+    whet_status status = wh_check_weights(run->trainer, model);
+    if (status == WHET_OK)
+        status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
+                             run->recipe.run.batch_size, &run->reporter);
+    ended->validation_loss = wh_json_get(evaluation.report, "loss");
+    ended->top1 = wh_json_get(evaluation.report, "top1");
+    ended->miou = wh_json_get(evaluation.report, "miou");
+    ended->map = wh_json_get(evaluation.report, "map");
+    *score = wh_json_get(evaluation.report, wh_score_name(run->data->task));
+    wh_evaluation_release(&evaluation);
+    bool improved = status == WHET_OK && is_best(run, *score, ended->validation_loss);
+    whet_model_free(improved ? run->best : model);
+    if (improved) {
+        run->best = model;
+        run->best_epoch = ended->epoch;
+    }
+    return status;
+}
+
+static bool is_finished(const wh_run *run)
+{
+    int patience = run->recipe.run.patience;
+    return wh_epochs_done(run) >= run->plan.epochs ||
+           (patience && run->best && wh_epochs_done(run) - run->best_epoch >= patience);
+}
+
+static bool is_checkpoint_due(const wh_run *run)
+{
+    const whet_finetune_options *options = &run->recipe.run;
+    if (options->checkpoint_epochs)
+        return wh_epochs_done(run) % options->checkpoint_epochs == 0;
+    return !options->checkpoint_steps &&
+           wh_seconds() - run->last_checkpoint >= seconds_between_checkpoints;
+}
+
+static whet_status end_epoch(wh_run *run)
+{
+    whet_progress ended = run->reporter.progress;
+    double score = NAN;
+    if (run->data->splits[WHET_SPLIT_VALIDATION].count > 0)
+        WH_TRY(validate(run, &ended, &score));
+    wh_json_append(&run->history,
+                   json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
+                             wh_json_number(ended.loss), wh_score_name(run->data->task),
+                             wh_json_number(score), "val_loss",
+                             wh_json_number(ended.validation_loss), "images_per_s",
+                             wh_json_number(ended.images_per_s), "lr", wh_json_number(ended.rate)));
+    if (!run->history)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
+    run->images = 0;
+    WH_TRY(wh_trainer_start_period(run->trainer));
+    WH_TRY(wh_run_save_metrics(run));
+    if (is_finished(run) || is_checkpoint_due(run))
+        WH_TRY(wh_run_save_checkpoint(run));
+    ended.stage = WHET_STAGE_EPOCH_END;
+    run->reporter.progress = ended;
+    return wh_report(&run->reporter);
+}
+
+/* ---- Starting and ending ---- */
+
+static whet_status take_size_from_data(whet_model *model, const whet_dataset *data)
+{
+    double scale = fmin(1, LONGEST_SIDE / (double)WH_MAX(data->mask_size[0], data->mask_size[1]));
+    whet_preprocessing preprocessing = model->preprocessing;
+    preprocessing.width = (int)ceil(scale * data->mask_size[0]);
+    preprocessing.height = (int)ceil(scale * data->mask_size[1]);
+    return whet_model_set_preprocessing(model, &preprocessing);
+}
+
+static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *model,
+                         const wh_checkpoint *checkpoint)
+{
+    const whet_dataset *data = run->data;
+    whet_model *retasked;
+    WH_TRY(whet_model_retask(&retasked, model, data->task, run->recipe.run.seed));
+    whet_status status = whet_model_adapt(out, retasked, data->classes.items, data->classes.count,
+                                          run->recipe.run.head, run->recipe.run.seed);
+    whet_model_free(retasked);
+    WH_TRY(status);
+    WH_REQUIRE((*out)->class_count > 1 || data->task == WHET_TASK_MULTI_LABEL,
+               "the data has the one class '%s'; telling classes apart needs at least two",
                data->classes.items[0]);
-    WH_TRY(wh_plan_split(&job->plan, job->model, data, WHET_SPLIT_TRAIN, job->device,
+    if (checkpoint->note)
+        return wh_run_recall_preprocessing(checkpoint, *out);
+    return (*out)->size_is_open ? take_size_from_data(*out, data) : WHET_OK;
+}
+
+static whet_status plan_training(wh_run *run)
+{
+    whet_finetune_options *options = &run->recipe.run;
+    wh_loader_plan *plan = &run->plan;
+    WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
                          options->batch_size));
-    job->plan.epochs = options->epochs;
-    job->plan.shuffle = true;
-    job->plan.random_crop = options->random_crop;
-    job->plan.crop_area = options->crop_area;
-    job->plan.random_flip = options->random_flip;
-    job->plan.seed = options->seed;
-    job->steps = (size_t)options->epochs *
-                 (size_t)wh_divide_up((int64_t)job->plan.samples->count, options->batch_size);
-    WH_TRY(whet_trainer_create(&job->trainer, job->model, job->device, options->trainer));
-    wh_log(
-        job->device, WHET_LOG_INFO,
-        "%zu training and %zu validation images of %zu classes; the head has %zu; training in %s",
-        job->plan.samples->count, data->splits[WHET_SPLIT_VALIDATION].count, data->classes.count,
-        job->model->class_count, wh_precision_name(job->trainer->executor.precision));
-    return wh_loader_open(&job->loader, &job->plan);
+    options->batch_size = (int)plan->batch_size;
+    plan->epochs = options->epochs;
+    plan->last_batch = options->last_batch;
+    plan->shuffle = true;
+    plan->random_crop = options->random_crop;
+    plan->crop_area = options->crop_area;
+    plan->random_flip = options->random_flip;
+    plan->seed = options->seed;
+    for (int epoch = 0; epoch < plan->epochs; epoch++)
+        run->steps += (size_t)wh_divide_up(
+            (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),
+            options->accumulate);
+    return WHET_OK;
+}
+
+static whet_status create_trainer(wh_run *run, const whet_model *model,
+                                  const wh_checkpoint *checkpoint)
+{
+    whet_model *adapted = NULL;
+    whet_trainer_options options = run->recipe.trainer;
+    options.seed = wh_mix(options.seed, run->recipe.run.seed);
+    whet_status status = adapt(&adapted, run, model, checkpoint);
+    if (status == WHET_OK)
+        status = whet_trainer_create(&run->trainer, adapted, run->device, &options);
+    whet_model_free(adapted);
+    WH_TRY(status);
+    run->recipe.trainer.rate = run->trainer->options.rate;
+    run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
+    return WHET_OK;
+}
+
+static whet_status start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint)
+{
+    WH_TRY(wh_recipe_check(&run->recipe));
+    WH_TRY(wh_run_claim(run, checkpoint));
+    WH_TRY(wh_recipe_check(&run->recipe));
+    WH_TRY(create_trainer(run, model, checkpoint));
+    WH_TRY(plan_training(run));
+    const whet_model *adapted = run->trainer->model;
+    wh_log(run->device, WHET_LOG_INFO,
+           "%zu training and %zu validation images of %zu classes; the head has %zu; training %s "
+           "at %dx%d in %s",
+           run->data->splits[WHET_SPLIT_TRAIN].count,
+           run->data->splits[WHET_SPLIT_VALIDATION].count, run->data->classes.count,
+           adapted->class_count, adapted->architecture ? adapted->architecture->name : "the graph",
+           adapted->preprocessing.width, adapted->preprocessing.height,
+           wh_precision_name(run->trainer->executor.precision));
+    if (checkpoint->note) {
+        WH_TRY(wh_run_resume(run, checkpoint));
+        wh_log(run->device, WHET_LOG_INFO, "resuming after %d epochs and %llu steps",
+               wh_epochs_done(run), (unsigned long long)run->trainer->updates);
+    }
+    run->plan.first_batch = run->first_batch = run->batch;
+    run->started = run->last_checkpoint = wh_seconds();
+    return wh_loader_open(&run->loader, &run->plan);
+}
+
+static whet_status train(wh_run *run)
+{
+    whet_status status = WHET_OK;
+    while (status == WHET_OK && !is_finished(run)) {
+        status = train_epoch(run);
+        if (status == WHET_OK)
+            status = end_epoch(run);
+    }
+    if (status != WHET_CANCELLED || !run->recipe.run.directory)
+        return status;
+    WH_TRY(save_checkpoint(run));
+    return WH_FAIL(WHET_CANCELLED,
+                   "training was cancelled after %llu steps; the checkpoint in %s goes on from "
+                   "there with --resume",
+                   (unsigned long long)run->trainer->updates, run->recipe.run.directory);
+}
+
+static whet_status choose_result(wh_run *run, whet_model **model)
+{
+    int epochs = wh_epochs_done(run);
+    bool last = run->recipe.run.keep_last || !run->best;
+    if (last && run->data->splits[WHET_SPLIT_VALIDATION].count > 0 &&
+        isnan(figure_of(run, epochs, "val_loss")))
+        return WH_FAIL(
+            WHET_DIVERGED,
+            "training diverged: the validation loss is not finite; lower the rate from %g",
+            run->trainer->options.rate);
+    if (epochs < run->plan.epochs)
+        wh_log(run->device, WHET_LOG_INFO, "stopped early: nothing has been better since epoch %d",
+               run->best_epoch);
+    if (!last && run->best_epoch < epochs)
+        wh_log(run->device, WHET_LOG_INFO, "keeping the model of epoch %d, which validated best",
+               run->best_epoch);
+    WH_TRY(last ? whet_trainer_snapshot(model, run->trainer)
+                : wh_model_copy(model, run->best, NULL, 0));
+    return wh_check_weights(run->trainer, *model);
 }
 
 whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_dataset *data,
@@ -180,26 +303,26 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     WH_NOT_NULL(model);
     WH_NOT_NULL(data);
     WH_NOT_NULL(device);
-    WH_READ_OPTIONS(whet_finetune_options, known, options);
-    WH_REQUIRE(known.epochs > 0, "the number of epochs is %d; it must be at least 1", known.epochs);
-    WH_REQUIRE((unsigned)known.schedule <= WHET_SCHEDULE_CONSTANT, "the schedule %d is unknown",
-               (int)known.schedule);
-    WH_REQUIRE(known.warmup >= 0 && known.warmup <= 1,
-               "the warm-up is %g; it must be a share from 0 to 1", known.warmup);
-    WH_REQUIRE(known.crop_area > 0 && known.crop_area <= 1,
-               "the crop area is %g; it must be above 0 and at most 1", known.crop_area);
-    run job = {.options = known,
-               .data = data,
-               .device = device,
-               .reporter = {.callback = known.progress, .user = known.progress_user}};
-    whet_status status = start(&job, model);
-    for (int epoch = 1; status == WHET_OK && epoch <= known.epochs; epoch++) {
-        status = train_epoch(&job, epoch);
-        if (status == WHET_OK)
-            status = end_epoch(&job);
-    }
-    wh_loader_free(job.loader);
-    whet_trainer_free(job.trainer);
-    free((void *)job.plan.labels);
-    return wh_model_finish(out, job.model, status);
+    wh_run run = {.data = data, .device = device};
+    WH_TRY(wh_recipe_read(&run.recipe, options));
+    run.reporter =
+        (wh_reporter){.callback = run.recipe.run.progress, .user = run.recipe.run.progress_user};
+    run.history = json_array();
+    wh_checkpoint checkpoint = {0};
+    whet_model *result = NULL;
+    whet_status status = start(&run, model, &checkpoint);
+    wh_checkpoint_release(&checkpoint);
+    if (status == WHET_OK)
+        status = train(&run);
+    if (status == WHET_OK)
+        status = choose_result(&run, &result);
+    wh_loader_free(run.loader);
+    whet_trainer_free(run.trainer);
+    if (status == WHET_OK)
+        status = wh_run_save_result(&run, result);
+    whet_model_free(run.best);
+    json_decref(run.history);
+    free((void *)run.plan.labels);
+    wh_pool_release(&run.pool);
+    return wh_model_finish(out, result, status);
 }

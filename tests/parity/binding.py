@@ -48,7 +48,9 @@ SIZED = {
     "window": "size:pair stride:pair dilation:pair pad_before:pair pad_after:pair groups:int"
     " ceil_mode:bool count_padding:bool",
     "trainer_options": "optimizer:int rate:double head_rate_factor:double weight_decay:double"
-    " decay_vectors:bool momentum:double beta2:double epsilon:double loss_scale:double freeze:text",
+    " decay_vectors:bool momentum:double beta2:double epsilon:double loss_scale:double freeze:text"
+    " stream:pointer nesterov:bool clip_norm:double label_smoothing:double class_weights:pointer"
+    " class_weight_count:size aux_weight:double ema_decay:double",
     "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
     " ignore_label:i64",
     "resizing": "mode:int align_corners:bool like:pointer size:pair scale:doubles",

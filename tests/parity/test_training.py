@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 from binding import DEVICE, Graph, Trainer, relative_error, sized
+from timm.utils import ModelEmaV3
 from torch import nn
+from torch.optim import lr_scheduler as schedulers
 
 
 class Small(nn.Module):
@@ -35,21 +37,32 @@ class Small(nn.Module):
         return graph.model(graph.linear(pooled, *head), task)
 
 
-TASKS = {
-    binding.CLASSIFY: (lambda: torch.randint(5, (4,)), nn.CrossEntropyLoss()),
-    binding.MULTI_LABEL: (lambda: torch.rand(4, 5).round(), nn.BCEWithLogitsLoss()),
-    binding.SEGMENT: (lambda: torch.randint(6, (4, 5, 4)), nn.CrossEntropyLoss(ignore_index=5)),
+TARGETS = {
+    binding.CLASSIFY: lambda: torch.randint(5, (4,)),
+    binding.MULTI_LABEL: lambda: torch.rand(4, 5).round(),
+    binding.SEGMENT: lambda: torch.randint(6, (4, 5, 4)),
 }
 
 
+def pytorch_loss(logits, targets, smoothing, weights):
+    if targets.is_floating_point():
+        softened = targets.double() * (1 - smoothing) + smoothing / 2
+        return nn.functional.binary_cross_entropy_with_logits(logits, softened, pos_weight=weights)
+    return nn.functional.cross_entropy(
+        logits, targets, weights, ignore_index=5, label_smoothing=smoothing
+    )
+
+
 @pytest.mark.parametrize("device", ["ref", DEVICE])
-@pytest.mark.parametrize("task", TASKS)
-def test_loss_gradients_and_statistics_match(task, device):
-    make_targets, criterion = TASKS[task]
+@pytest.mark.parametrize(("smoothing", "weighted"), [(0, False), (0.1, False), (0.2, True)])
+@pytest.mark.parametrize("task", TARGETS)
+def test_loss_gradients_and_statistics_match(task, smoothing, weighted, device):
     network = Small(per_pixel=task == binding.SEGMENT)
-    trainer = Trainer(network.in_whet(task), device)
-    inputs, targets = torch.randn(4, 3, 9, 7), make_targets()
-    loss = criterion(network(inputs), targets.double() if targets.is_floating_point() else targets)
+    weights = torch.rand(5) + 0.2
+    options = {"class_weights": weights.data_ptr(), "class_weight_count": 5} if weighted else {}
+    trainer = Trainer(network.in_whet(task), device, label_smoothing=smoothing, **options)
+    inputs, targets = torch.randn(4, 3, 9, 7), TARGETS[task]()
+    loss = pytorch_loss(network(inputs), targets, smoothing, weights.double() if weighted else None)
     loss.backward()
     assert relative_error(trainer.accumulate(inputs, targets, ignore_label=5), loss) < 1e-4
     for name, parameter in network.named_parameters():
@@ -61,29 +74,81 @@ def test_loss_gradients_and_statistics_match(task, device):
 OPTIMIZERS = {
     "adamw": ({"optimizer": 0}, torch.optim.AdamW),
     "sgd": ({"optimizer": 1}, lambda groups: torch.optim.SGD(groups, momentum=0.9)),
+    "nesterov": (
+        {"optimizer": 1, "nesterov": True},
+        lambda groups: torch.optim.SGD(groups, momentum=0.9, nesterov=True),
+    ),
 }
 
 
+@pytest.mark.parametrize("extras", [False, True])
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_twenty_steps_follow_pytorch(name):
+def test_twenty_steps_follow_pytorch(name, extras):
+    """The extras are clipping, decay on every tensor, and two batches to a step."""
     options, make_optimizer = OPTIMIZERS[name]
     network = Small()
     start = {key: value.detach().clone() for key, value in network.named_parameters()}
+    options = options | {"clip_norm": 0.4 * extras, "decay_vectors": extras, "ema_decay": 0.6}
     trainer = Trainer(network.in_whet(), rate=0.01, weight_decay=0.1, head_rate_factor=3, **options)
+    average = ModelEmaV3(network)
     optimizer = make_optimizer(
         [
-            {"params": x, "lr": 0.03 if "head" in key else 0.01, "weight_decay": 0.1 * (x.ndim > 1)}
+            {
+                "params": x,
+                "lr": 0.03 if "head" in key else 0.01,
+                "weight_decay": 0.1 * (extras or x.ndim > 1),
+            }
             for key, x in network.named_parameters()
         ]
     )
-    for _ in range(20):
-        inputs, labels = torch.randn(6, 3, 8, 8), torch.randint(5, (6,))
+    for step in range(1, 21):
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(inputs), labels).backward()
-        norm = nn.utils.get_total_norm([x.grad for x in network.parameters()])
+        sizes = (4, 2) if extras else (6,)
+        for size in sizes:
+            inputs, labels = torch.randn(size, 3, 8, 8), torch.randint(5, (size,))
+            (nn.functional.cross_entropy(network(inputs), labels) * size / 6).backward()
+            trainer.accumulate(inputs, labels)
+        norm = nn.utils.clip_grad_norm_(network.parameters(), 0.4 if extras else np.inf)
         optimizer.step()
-        trainer.accumulate(inputs, labels)
+        average.decay = min(0.6, step / (step + 9))
+        average.update(network)
         assert relative_error(trainer.update().gradient_norm, norm) < 1e-4
     for key, parameter in network.named_parameters():
         moved = trainer.read(key, parameter) - start[key].numpy()
         assert relative_error(moved, parameter - start[key]) < 1e-4, key
+    snapshot = binding.Model(binding.create("trainer_snapshot", trainer.handle))
+    for key, expected in list(average.module.state_dict().items()):
+        if expected.is_floating_point():
+            values, first = (
+                np.empty(tuple(expected.shape), np.float32),
+                start.get(key, 0 * expected),
+            )
+            binding.call("model_read", snapshot.handle, key, values, values.size)
+            assert relative_error(values - first.numpy(), expected - first) < 1e-4, key
+
+
+SCHEDULES = {
+    "constant": lambda optimizer, steps: schedulers.ConstantLR(optimizer, 1),
+    "cosine": schedulers.CosineAnnealingLR,
+    "poly": lambda optimizer, steps: schedulers.PolynomialLR(optimizer, steps, 0.9),
+    "step": lambda optimizer, steps: schedulers.MultiStepLR(optimizer, [steps - 12, steps - 5]),
+}
+
+
+@pytest.mark.parametrize("warmup", [0, 4])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_twenty_rates_follow_pytorch(name, warmup, tmp_path):
+    """Each epoch is one step."""
+    line = "finetune resnet18:width=6% synthetic:2,2 --size 8 --epochs 20 --lr 0.01 --schedule"
+    more = ["--milestones", "8,15"] if name == "step" else []
+    epochs = binding.command(*line.split(), name, "--warmup", warmup / 20, "-o", tmp_path, *more)
+    optimizer = torch.optim.SGD([nn.Parameter(torch.zeros(1))], 0.01)
+    schedule = SCHEDULES[name](optimizer, 20 - warmup)
+    if warmup:
+        rising = schedulers.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
+        schedule = schedulers.SequentialLR(optimizer, [rising, schedule], [warmup])
+    assert len(epochs) == 20
+    for epoch in epochs:
+        assert epoch["lr"] == pytest.approx(schedule.get_last_lr()[0], rel=1e-6)
+        optimizer.step()
+        schedule.step()

@@ -1,0 +1,265 @@
+/* The options of a fine-tuning run. One table drives saving them and taking them up again. */
+#include "train/recipe.h"
+
+#include "core/json.h"
+
+#include <math.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_EPOCHS = 1000000, MAX_MILESTONES = 1000 };
+
+typedef enum field_type { INT, BOOL, DOUBLE, SEED, TEXT, INTS, FLOATS } field_type;
+
+typedef struct field {
+    const char *name;
+    size_t offset;
+    field_type type;
+    bool may_change;
+} field;
+
+#define RUN(name, type) \
+    { \
+#name, offsetof(wh_recipe, run.name), type, false \
+    }
+#define FREE(name, type) \
+    { \
+#name, offsetof(wh_recipe, run.name), type, true \
+    }
+#define TRAINER(name, type) \
+    { \
+#name, offsetof(wh_recipe, trainer.name), type, false \
+    }
+
+/* A list's count is the size_t that follows its pointer. */
+static const field fields[] = {FREE(epochs, INT),
+                               FREE(patience, INT),
+                               FREE(keep_last, BOOL),
+                               FREE(checkpoint_epochs, INT),
+                               FREE(checkpoint_steps, INT),
+                               RUN(batch_size, INT),
+                               RUN(schedule, INT),
+                               RUN(warmup, DOUBLE),
+                               RUN(head, INT),
+                               RUN(random_crop, BOOL),
+                               RUN(crop_area, DOUBLE),
+                               RUN(random_flip, BOOL),
+                               RUN(seed, SEED),
+                               RUN(milestones, INTS),
+                               RUN(gamma, DOUBLE),
+                               RUN(power, DOUBLE),
+                               RUN(last_batch, INT),
+                               RUN(accumulate, INT),
+                               TRAINER(optimizer, INT),
+                               TRAINER(rate, DOUBLE),
+                               TRAINER(head_rate_factor, DOUBLE),
+                               TRAINER(weight_decay, DOUBLE),
+                               TRAINER(decay_vectors, BOOL),
+                               TRAINER(momentum, DOUBLE),
+                               TRAINER(beta2, DOUBLE),
+                               TRAINER(epsilon, DOUBLE),
+                               TRAINER(loss_scale, DOUBLE),
+                               TRAINER(freeze, TEXT),
+                               TRAINER(nesterov, BOOL),
+                               TRAINER(clip_norm, DOUBLE),
+                               TRAINER(label_smoothing, DOUBLE),
+                               TRAINER(class_weights, FLOATS),
+                               TRAINER(aux_weight, DOUBLE),
+                               TRAINER(ema_decay, DOUBLE),
+                               {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false}};
+
+typedef struct list {
+    void *items;
+    size_t count;
+} list;
+
+void whet_finetune_options_init(whet_finetune_options *options, size_t size)
+{
+    whet_finetune_options defaults = {.epochs = 10,
+                                      .warmup = 0.1,
+                                      .random_crop = true,
+                                      .crop_area = 0.35,
+                                      .random_flip = true,
+                                      .gamma = 0.1,
+                                      .power = 0.9,
+                                      .accumulate = 1};
+    wh_sized_write(options, size, &defaults, sizeof defaults);
+}
+
+whet_status wh_recipe_read(wh_recipe *recipe, const whet_finetune_options *callers)
+{
+    WH_READ_OPTIONS(whet_finetune_options, run, callers);
+    WH_READ_OPTIONS(whet_trainer_options, trainer, run.trainer);
+    *recipe = (wh_recipe){run, trainer};
+    return WHET_OK;
+}
+
+whet_status wh_recipe_check(const wh_recipe *recipe)
+{
+    const whet_finetune_options *run = &recipe->run;
+    WH_REQUIRE(run->epochs > 0 && run->epochs <= MAX_EPOCHS,
+               "the number of epochs is %d; it must be from 1 to %d", run->epochs, MAX_EPOCHS);
+    WH_REQUIRE((unsigned)run->schedule <= WHET_SCHEDULE_POLYNOMIAL &&
+                   (unsigned)run->last_batch <= WHET_LAST_BATCH_ROLL,
+               "the schedule (%d) or the choice for the last batch (%d) is unknown",
+               (int)run->schedule, (int)run->last_batch);
+    WH_REQUIRE(run->warmup >= 0 && run->warmup <= 1,
+               "the warm-up is %g; it must be a share from 0 to 1", run->warmup);
+    WH_REQUIRE(run->crop_area > 0 && run->crop_area <= 1,
+               "the crop area is %g; it must be above 0 and at most 1", run->crop_area);
+    WH_REQUIRE(run->gamma >= 0 && run->gamma <= 1 && run->power >= 0 && isfinite(run->power),
+               "gamma is %g and the power %g; they must be from 0 to 1, and from 0 up", run->gamma,
+               run->power);
+    WH_REQUIRE(run->accumulate >= 1, "a step accumulates %d batches; it needs at least 1",
+               run->accumulate);
+    WH_REQUIRE(run->patience >= 0 && run->checkpoint_epochs >= 0 && run->checkpoint_steps >= 0,
+               "the patience and the intervals between checkpoints must be at least 0");
+    WH_REQUIRE(!run->milestones || run->milestone_count <= MAX_MILESTONES,
+               "%zu milestones are over the limit of %d", run->milestone_count, MAX_MILESTONES);
+    for (size_t i = 0; run->milestones && i < run->milestone_count; i++)
+        WH_REQUIRE(run->milestones[i] > 0,
+                   "a milestone is %d; each must be a number of epochs from 1 up",
+                   run->milestones[i]);
+    WH_REQUIRE(run->directory ? *run->directory : !run->resume,
+               "the directory is empty text, or there is none to resume from");
+    WH_REQUIRE(!(run->resume && run->overwrite), "a run can resume or overwrite, not both");
+    return WHET_OK;
+}
+
+static json_t *list_json(field_type type, const void *at)
+{
+    list given;
+    memcpy(&given, at, sizeof given);
+    json_t *items = json_array();
+    for (size_t i = 0; given.items && i < given.count; i++)
+        wh_json_append(&items, type == INTS ? json_integer(((int *)given.items)[i])
+                                            : wh_json_number(((float *)given.items)[i]));
+    return items;
+}
+
+static json_t *field_json(const wh_recipe *recipe, const field *which)
+{
+    const void *at = (const char *)recipe + which->offset;
+    switch (which->type) {
+    case INT:
+        return json_integer(*(const int *)at);
+    case BOOL:
+        return json_boolean(*(const bool *)at);
+    case DOUBLE:
+        return wh_json_number(*(const double *)at);
+    case SEED:
+        return json_sprintf("%llu", (unsigned long long)*(const uint64_t *)at);
+    case TEXT:
+        return json_string(*(const char *const *)at ? *(const char *const *)at : "");
+    default:
+        return list_json(which->type, at);
+    }
+}
+
+json_t *wh_recipe_json(const wh_recipe *recipe)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < WH_COUNT(fields); i++)
+        wh_json_set(&object, fields[i].name, field_json(recipe, &fields[i]));
+    return object;
+}
+
+static whet_status set_list(field_type type, void *at, const json_t *saved, wh_pool *pool)
+{
+    list kept = {NULL, json_array_size(saved)};
+    if (kept.count && !(kept.items = wh_pool_allocate(pool, kept.count, sizeof(int))))
+        return WHET_OUT_OF_MEMORY;
+    for (size_t i = 0; i < kept.count; i++) {
+        if (type == INTS)
+            ((int *)kept.items)[i] = (int)json_integer_value(json_array_get(saved, i));
+        else
+            ((float *)kept.items)[i] = (float)json_number_value(json_array_get(saved, i));
+    }
+    memcpy(at, &kept, sizeof kept);
+    return WHET_OK;
+}
+
+static whet_status set_field(wh_recipe *recipe, const field *which, const json_t *saved,
+                             wh_pool *pool)
+{
+    void *at = (char *)recipe + which->offset;
+    const char *text = json_is_string(saved) ? json_string_value(saved) : "";
+    if (which->type == INT)
+        *(int *)at = (int)json_integer_value(saved);
+    else if (which->type == BOOL)
+        *(bool *)at = json_is_true(saved);
+    else if (which->type == DOUBLE)
+        *(double *)at = json_number_value(saved);
+    else if (which->type == SEED)
+        *(uint64_t *)at = strtoull(text, NULL, 10);
+    else if (which->type == TEXT)
+        return (*(const char **)at = wh_pool_text(pool, text)) ? WHET_OK : WHET_OUT_OF_MEMORY;
+    else
+        return set_list(which->type, at, saved, pool);
+    return WHET_OK;
+}
+
+static whet_status refuse_change(const char *name, const json_t *saved, const json_t *given)
+{
+    char texts[2][80] = {"", ""};
+    json_dumpb(saved, texts[0], sizeof texts[0] - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_dumpb(given, texts[1], sizeof texts[1] - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    return WH_FAIL(WHET_INVALID_ARGUMENT,
+                   "the checkpoint's run has %s %s, not %s; leave that option out to resume, or "
+                   "fine-tune the checkpoint into a new directory",
+                   name, texts[0], texts[1]);
+}
+
+whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool)
+{
+    wh_recipe untouched;
+    WH_TRY(wh_recipe_read(&untouched, NULL));
+    json_t *defaults = wh_recipe_json(&untouched);
+    json_t *given = wh_recipe_json(recipe);
+    whet_status status =
+        defaults && given ? WHET_OK : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    for (size_t i = 0; status == WHET_OK && i < WH_COUNT(fields); i++) {
+        const char *name = fields[i].name;
+        const json_t *now = json_object_get(given, name);
+        /* An option that the checkpoint's release did not have was at its default. */
+        const json_t *before =
+            json_object_get(json_object_get(saved, name) ? saved : defaults, name);
+        if (json_equal(now, json_object_get(defaults, name)))
+            status = set_field(recipe, &fields[i], before, pool);
+        else if (!fields[i].may_change && !json_equal(now, before))
+            status = refuse_change(name, before, now);
+    }
+    json_decref(defaults);
+    json_decref(given);
+    return status;
+}
+
+static int milestones_passed(const whet_finetune_options *options, int epoch)
+{
+    if (!options->milestones)
+        return (2 * epoch >= options->epochs) + (4 * epoch >= 3 * options->epochs);
+    int passed = 0;
+    for (size_t i = 0; i < options->milestone_count; i++)
+        passed += epoch >= options->milestones[i];
+    return passed;
+}
+
+double wh_schedule_factor(const whet_finetune_options *options, size_t step, size_t steps,
+                          int epoch)
+{
+    double warmup = floor(options->warmup * (double)steps);
+    if ((double)step < warmup)
+        return (double)(step + 1) / warmup;
+    double done = fmin(((double)step - warmup) / ((double)steps - warmup), 1);
+    switch (options->schedule) {
+    case WHET_SCHEDULE_COSINE:
+        return 0.5 * (1 + cos(M_PI * done));
+    case WHET_SCHEDULE_STEP:
+        return pow(options->gamma, milestones_passed(options, epoch));
+    case WHET_SCHEDULE_POLYNOMIAL:
+        return pow(1 - done, options->power);
+    default:
+        return 1;
+    }
+}

@@ -1,0 +1,185 @@
+/* report.html: one page, with no script and no other file, of a run's curves and its validation. */
+#include "core/json.h"
+#include "train/run.h"
+
+#include <math.h>
+
+enum { WIDTH = 340, HEIGHT = 200, LEFT = 56, MARGIN = 26, MAX_ROWS = 1000, MAX_CONFUSED = 60 };
+
+static const char head[] =
+    "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>whet report</title>\n"
+    "<meta name=\"viewport\" content=\"width=device-width\">\n<style>\n"
+    "body{font:15px/1.4 "
+    "system-ui,sans-serif;color:#222;background:#fff;max-width:1100px;margin:2em auto;padding:0 "
+    "1em}\n"
+    "svg{font-size:12px;margin-right:16px}table{border-collapse:collapse}\n"
+    "td,th{padding:3px 10px;text-align:right;border-bottom:1px solid #ddd}\n"
+    "th:first-child{text-align:left}tbody th{font-weight:normal}\n"
+    ".wide{overflow-x:auto}.wide td{text-align:center;padding:3px 6px}\n"
+    ".wide span{writing-mode:vertical-rl;transform:rotate(180deg);font-weight:normal}\n"
+    "figure{display:inline-block;vertical-align:top;margin:0 12px 12px 0;font-size:13px}\n"
+    "figcaption{width:0;min-width:100%;overflow-wrap:anywhere}small{color:#666}\n"
+    "</style>\n";
+
+void wh_put_escaped(FILE *page, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("<>&\"'", *text))
+            fprintf(page, "&#%d;", *text);
+        else
+            putc(*text, page);
+    }
+}
+
+typedef struct series {
+    const char *key;
+    const char *title;
+} series;
+
+static void draw_series(FILE *page, const json_t *history, const series *line, int index,
+                        double low, double high)
+{
+    const char *colour = index ? "#d95f02" : "#1b6ca8";
+    size_t count = json_array_size(history);
+    fprintf(page, "<text x=\"%d\" y=\"14\" fill=\"%s\">%s</text>", LEFT + 110 * index, colour,
+            line->title);
+    fprintf(page,
+            "<path fill=\"none\" stroke=\"%s\" stroke-width=\"%d\" stroke-linecap=\"round\" d=\"",
+            colour, count > 1 ? 2 : 6);
+    for (size_t i = 0, drawn = 0; i < count; i++) {
+        double value = wh_json_get(json_array_get(history, i), line->key);
+        if (!isnan(value))
+            fprintf(page, "%c%.1f %.1fh0", drawn++ ? 'L' : 'M',
+                    LEFT + (WIDTH - LEFT - 6) * (double)i / fmax((double)count - 1, 1),
+                    HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * (value - low) / (high - low));
+    }
+    fputs("\"/>", page);
+}
+
+static void draw_chart(FILE *page, const json_t *history, const series *lines, int count)
+{
+    double high = 0;
+    for (size_t i = 0; i < json_array_size(history); i++)
+        for (int j = 0; j < count; j++)
+            high = fmax(high, wh_json_get(json_array_get(history, i), lines[j].key));
+    if (high == 0)
+        return;
+    /* Four even steps of a round size. */
+    double unit = pow(10, floor(log10(high / 4))) / 2;
+    high = 4 * unit * ceil(high / 4 / unit - 1e-9);
+    fprintf(page, "<svg width=\"%d\" height=\"%d\" role=\"img\" aria-label=\"%s\">", WIDTH, HEIGHT,
+            lines[0].title);
+    for (int i = 0; i <= 4; i++) {
+        int y = HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * i / 4;
+        fprintf(page,
+                "<path stroke=\"#ddd\" d=\"M%d %dH%d\"/><text x=\"%d\" y=\"%d\" "
+                "text-anchor=\"end\">%.3g</text>",
+                LEFT, y, WIDTH - 6, LEFT - 6, y + 4, high * i / 4);
+    }
+    fprintf(page,
+            "<text x=\"%d\" y=\"%d\">epoch 1</text><text x=\"%d\" y=\"%d\" "
+            "text-anchor=\"end\">%zu</text>",
+            LEFT, HEIGHT - 8, WIDTH - 6, HEIGHT - 8, json_array_size(history));
+    for (int i = 0; i < count; i++)
+        draw_series(page, history, &lines[i], i, 0, high);
+    fputs("</svg>\n", page);
+}
+
+static void put_label(FILE *page, const json_t *classes, size_t index)
+{
+    wh_put_escaped(page,
+                   json_string_value(json_object_get(json_array_get(classes, index), "label")));
+}
+
+static void write_classes(FILE *page, const json_t *classes, whet_task task)
+{
+    const series columns[] = {{"precision", "Precision"},
+                              {"recall", "Recall"},
+                              task == WHET_TASK_SEGMENT
+                                  ? (series){"iou", "IoU"}
+                                  : (series){"average_precision", "Average precision"}};
+    int count = task == WHET_TASK_CLASSIFY ? 2 : 3;
+    fprintf(page, "<h2>Classes</h2>\n<table><thead><tr><th>Class<th>%s",
+            task == WHET_TASK_SEGMENT ? "Pixels" : "Images");
+    for (int i = 0; i < count; i++)
+        fprintf(page, "<th>%s", columns[i].title);
+    fputs("<tbody>\n", page);
+    for (size_t row = 0; row < json_array_size(classes) && row < MAX_ROWS; row++) {
+        fputs("<tr><th>", page);
+        put_label(page, classes, row);
+        fprintf(page, "<td>%.0f", wh_json_get(json_array_get(classes, row), "count"));
+        for (int i = 0; i < count; i++) {
+            double figure = wh_json_get(json_array_get(classes, row), columns[i].key);
+            fprintf(page, isnan(figure) ? "<td>&ndash;" : "<td>%.3f", figure);
+        }
+        putc('\n', page);
+    }
+    fputs("</table>\n", page);
+}
+
+static void write_confusion(FILE *page, const json_t *matrix, const json_t *classes)
+{
+    size_t count = json_array_size(matrix);
+    fputs("<h2>Confusion</h2>\n", page);
+    if (count > MAX_CONFUSED) {
+        fprintf(page,
+                "<p>%zu classes are too many to show; <code>whet eval --json</code> gives the "
+                "matrix.\n",
+                count);
+        return;
+    }
+    fputs("<p>A row per true class, a column per predicted one, shaded by its share of the "
+          "row.\n<div class=\"wide\"><table><thead><tr><th>",
+          page);
+    for (size_t i = 0; i < count; i++) {
+        fputs("<th><span>", page);
+        put_label(page, classes, i);
+        fputs("</span>", page);
+    }
+    fputs("<tbody>\n", page);
+    for (size_t row = 0; row < count; row++) {
+        fputs("<tr><th>", page);
+        put_label(page, classes, row);
+        for (size_t column = 0; column < count; column++) {
+            double cell = json_number_value(json_array_get(json_array_get(matrix, row), column));
+            double share = cell / fmax(wh_json_get(json_array_get(classes, row), "count"), 1);
+            fprintf(page, "<td style=\"background:rgba(%s,%.2f)\">%.0f",
+                    row == column ? "27,108,168" : "217,95,2", 0.6 * sqrt(share), cell);
+        }
+        putc('\n', page);
+    }
+    fputs("</table></div>\n", page);
+}
+
+whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
+                            const wh_evaluation *evaluation)
+{
+    static const char *const titles[] = {"", "top-1 accuracy", "mean average precision",
+                                         "mean IoU"};
+    series score = {wh_score_name(model->task), titles[model->task]};
+    const json_t *report = evaluation->report;
+    fprintf(page, "%s<h1>", head);
+    wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
+    fprintf(page,
+            ", fine-tuned</h1>\n<p>%d epochs on %zu images at %d&times;%d. The saved model is that "
+            "of epoch %d.\n",
+            wh_epochs_done(run), run->data->splits[WHET_SPLIT_TRAIN].count,
+            model->preprocessing.width, model->preprocessing.height,
+            run->best && !run->recipe.run.keep_last ? run->best_epoch : wh_epochs_done(run));
+    if (report)
+        fprintf(page, "On %.0f validation images its %s is <b>%.4f</b>, and its loss %.4f.\n",
+                wh_json_get(report, "count"), score.title, wh_json_get(report, score.key),
+                wh_json_get(report, "loss"));
+    fputs("<h2>Curves</h2>\n", page);
+    draw_chart(page, run->history,
+               (series[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
+    draw_chart(page, run->history, &score, 1);
+    draw_chart(page, run->history, &(series){"lr", "rate at each epoch's end"}, 1);
+    if (!report)
+        return WHET_OK;
+    const json_t *classes = json_object_get(report, "classes");
+    write_classes(page, classes, model->task);
+    if (json_object_get(report, "confusion"))
+        write_confusion(page, json_object_get(report, "confusion"), classes);
+    return wh_write_mistakes(page, run, model, evaluation);
+}

@@ -1,0 +1,60 @@
+/* One fine-tuning run, as its loop, its directory and its report see it. */
+#ifndef WH_RUN_H
+#define WH_RUN_H
+
+#include "train/checkpoint.h"
+#include "train/evaluate.h"
+#include "train/recipe.h"
+
+typedef struct wh_run {
+    wh_recipe recipe;
+    wh_pool pool;
+    const whet_dataset *data;
+    whet_device *device;
+    whet_trainer *trainer;
+    wh_loader_plan plan;
+    wh_loader *loader;
+    wh_reporter reporter;
+    size_t steps;   /* of all epochs */
+    double started; /* these two times are wh_seconds' */
+    double last_checkpoint;
+    size_t first_batch; /* of this call */
+
+    /* Where it stands: with the trainer's state, all that a checkpoint holds. */
+    size_t batch;     /* the next, counted through all epochs */
+    size_t images;    /* of the epoch so far */
+    json_t *history;  /* an object for each epoch that has ended */
+    whet_model *best; /* NULL before the first validation */
+    int best_epoch;
+} wh_run;
+
+static inline int wh_epochs_done(const wh_run *run)
+{
+    return (int)json_array_size(run->history);
+}
+
+/* ---- In directory.c. Each does nothing for a run with no directory. ---- */
+
+/* Makes sure that the run may write there, and reads the checkpoint if it is to resume. */
+whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint);
+/* Gives a model the checkpoint's preprocessing. */
+whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_model *model);
+/* Takes up the trainer's state and the run's place. */
+whet_status wh_run_resume(wh_run *run, const wh_checkpoint *checkpoint);
+whet_status wh_run_save_checkpoint(wh_run *run);
+whet_status wh_run_save_metrics(const wh_run *run);
+/* The model and the report. */
+whet_status wh_run_save_result(wh_run *run, whet_model *model);
+
+/* In report.c. The evaluation is empty where there is no validation split. */
+whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
+                            const wh_evaluation *evaluation);
+
+/* In mistakes.c: the report's thumbnails. */
+whet_status wh_write_mistakes(FILE *page, const wh_run *run, whet_model *model,
+                              const wh_evaluation *evaluation);
+
+/* Writes text so that it stays text in HTML. */
+void wh_put_escaped(FILE *page, const char *text);
+
+#endif
