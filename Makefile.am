@@ -166,6 +166,7 @@ libwhet_la_SOURCES = \
 	lib/train/metrics.c \
 	lib/train/metrics.h \
 	lib/train/mistakes.c \
+	lib/train/options.c \
 	lib/train/recipe.c \
 	lib/train/recipe.h \
 	lib/train/report.c \
@@ -229,7 +230,8 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/queue.c \
 	lib/backend_cuda/region.c \
 	lib/backend_cuda/region_source.c \
-	lib/backend_cuda/region_source.h
+	lib/backend_cuda/region_source.h \
+	lib/backend_cuda/table.c
 
 BUILT_SOURCES += generated/region_kernel.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
@@ -251,6 +253,7 @@ bin_PROGRAMS = cli/whet
 cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -lm
 cli_whet_SOURCES = \
 	cli/cli.h \
+	cli/devices.c \
 	cli/finetune.c \
 	cli/hub.c \
 	cli/main.c \
@@ -262,6 +265,7 @@ cli_whet_SOURCES = \
 	cli/terminal.c
 
 include tests/Makefile.am
+include onnx.am
 
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 

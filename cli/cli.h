@@ -50,12 +50,14 @@ typedef struct arguments {
     int layout;
     int fit;
     int threads;
+    int reduce;
     int batch;
     int top;
     int ignore_label;
     int size[2]; /* width, height */
     uint64_t seed;
     double seconds;
+    double timeout;
     double mean[4]; /* three values, then 1 if they were given */
     double std[4];
     bool bgr;
@@ -124,9 +126,12 @@ static inline int exit_for(whet_status status)
 
 #define TRY(call) TRY_EXIT(exit_for(call))
 
-/* In setup.c. */
+/* In devices.c. Closing passes an exit status on. */
 whet_device_options device_options(const arguments *given);
 int open_device(job *work);
+int close_device(job *work, int status);
+
+/* In setup.c. */
 /* For the task of the job's data, if `retask` is set. */
 int open_model(job *work, bool retask);
 int make_directories(const char *path);

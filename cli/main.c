@@ -96,7 +96,7 @@ int main(int argc, char **argv)
     whet_predictor_free(work.predictor);
     whet_dataset_free(work.data);
     whet_model_free(work.model);
-    whet_device_free(work.device);
+    status = close_device(&work, status);
     if (fflush(stdout) != 0 || ferror(stdout))
         return failure("cannot write the results");
     return status;

@@ -25,7 +25,7 @@ static whet_dataset *open_data(const char *name, int ignore_label)
 
 static char *read_all(const char *name)
 {
-    char *text;
+    char *text = NULL;
     size_t size;
     OK(wh_file_read(name, 1 << 24, &text, &size));
     return text;
@@ -217,7 +217,9 @@ static void recordio_files_read_as_their_tables_say(void **state)
         CHECK(file >= 0);
         uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
         uint64_t next = 0;
-        for (char *row = strchr(table, '\n') + 1; *row; row = strchr(row, '\n') + 1) {
+        char *rest;
+        strtok_r(table, "\n", &rest);
+        for (char *row; (row = strtok_r(NULL, "\n", &rest));) {
             assert_int_equal(next, strtoull(row, NULL, 10));
             next = check_record(file, size, row);
         }

@@ -37,7 +37,8 @@ typedef struct whet_trainer_options {
     /* Above 0, snapshots hold a moving average of the weights. Its decay at update t, from 1, is
      * the smaller of this and t / (t + 9). */
     double ema_decay;
-    uint64_t seed; /* for dropout and stochastic depth */
+    uint64_t seed;        /* for dropout and stochastic depth */
+    bool sync_batch_norm; /* replicas share their statistics, as if the batch were on one device */
 } whet_trainer_options;
 
 WHET_API void whet_trainer_options_init(whet_trainer_options *options, size_t size);

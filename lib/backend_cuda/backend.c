@@ -1,11 +1,11 @@
-/* The CUDA module's entry point: opening a GPU, its memory, and the table of kernels. */
+/* The CUDA module's entry point: opening a GPU, and its memory. */
 #include "backend_cuda/gpu.h"
 #include "build_id.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { OLDEST_CAPABILITY = 75, FIRST_WITH_BF16 = 80, ALIGNMENT = 16 };
+enum { OLDEST_CAPABILITY = 75, FIRST_WITH_BF16 = 80 };
 
 extern const unsigned long long wh_kernels_fatbin[];
 
@@ -191,46 +191,6 @@ static void release(void *device, void *memory)
     cuMemFree((CUdeviceptr)memory);
 }
 
-typedef whet_status (*preparer)(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-
-static preparer find_preparer(const wh_op *op)
-{
-    static const struct {
-        const char *op;
-        preparer prepare;
-    } kernels[] = {
-        {"conv_forward", wh_gpu_prepare_conv},
-        {"conv_input_gradient", wh_gpu_prepare_conv},
-        {"conv_weight_gradient", wh_gpu_prepare_conv},
-        {"matmul", wh_gpu_prepare_matmul},
-        {"max_pool", wh_gpu_prepare_window},
-        {"max_pool_gradient", wh_gpu_prepare_window},
-        {"average_pool", wh_gpu_prepare_window},
-        {"average_pool_gradient", wh_gpu_prepare_window},
-        {"pad", wh_gpu_prepare_window},
-        {"top_k", wh_gpu_prepare_top_k},
-        {"concat", wh_gpu_prepare_concat},
-        {"resample", wh_gpu_prepare_resample},
-        {"random_mask", wh_gpu_prepare_random_mask},
-        {"histogram", wh_gpu_prepare_histogram},
-    };
-    for (size_t i = 0; i < WH_COUNT(kernels); i++)
-        if (strcmp(kernels[i].op, op->name) == 0)
-            return kernels[i].prepare;
-    return wh_fits_region(op) ? wh_gpu_prepare_region : NULL;
-}
-
-static bool accepts_node(const wh_node *node, wh_accepts *accepts)
-{
-    *accepts = (wh_accepts){.any_strides = wh_fits_region(node->op), .alignment = ALIGNMENT};
-    return find_preparer(node->op) != NULL;
-}
-
-static whet_status prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
-{
-    return find_preparer(request->group->nodes[0]->op)(device, request, kernel);
-}
-
 WHET_API const wh_backend whet_cuda_backend = {
     .build = WH_BUILD_ID,
     .open = open_gpu,
@@ -244,8 +204,8 @@ WHET_API const wh_backend whet_cuda_backend = {
     .copy = wh_queue_copy,
     .fill = wh_queue_fill,
     .wait = wh_queue_wait,
-    .accepts = accepts_node,
-    .prepare = prepare,
+    .accepts = wh_gpu_accepts,
+    .prepare = wh_gpu_prepare,
     .mark = wh_queue_mark,
     .await = wh_queue_await,
     .capture_begin = wh_queue_capture_begin,

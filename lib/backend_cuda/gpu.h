@@ -59,6 +59,10 @@ whet_status wh_find_function(const wh_gpu *gpu, const char *stem, whet_dtype dty
 /* Launches one thread for each of `count` items. */
 whet_status wh_launch_flat(CUfunction function, int64_t count, CUstream stream, void **arguments);
 
+/* In table.c: the backend's functions. */
+bool wh_gpu_accepts(const wh_node *node, wh_accepts *accepts);
+whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel);
+
 whet_status wh_gpu_prepare_region(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_conv(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_matmul(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);

@@ -43,6 +43,7 @@
     X(where_positive,  NULL,              b <= 0 ? 0.0F : a) \
     X(normalise,       wh_fixed_norm_gradient, (a - b) * (c * d) + e) \
     X(normalise_batch, wh_batch_norm_gradient, (a - b) * (c * d) + e) \
+    X(normalise_shared, wh_batch_norm_gradient, (a - b) * (c * d) + e) \
     X(centred_product, NULL,              a * (b - c)) \
     X(norm_backward,   NULL,              a * d + (b - c) * e + f)
 /* clang-format on */

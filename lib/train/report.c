@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { WIDTH = 340, HEIGHT = 200, LEFT = 56, MARGIN = 26, MAX_ROWS = 1000, MAX_CONFUSED = 60 };
+enum { WIDTH = 340, HEIGHT = 200, LEFT = 66, MARGIN = 26, MAX_ROWS = 1000, MAX_CONFUSED = 60 };
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>whet report</title>\n"

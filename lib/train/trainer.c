@@ -7,25 +7,6 @@
 
 enum { UPDATE_TAG = 0 };
 
-/* By whet_optimizer. They suit fine-tuning at a batch size of 32. */
-static const struct {
-    double rate;
-    double weight_decay;
-} optimizer_defaults[] = {{5e-4, 0.05}, {0.02, 1e-4}};
-
-void whet_trainer_options_init(whet_trainer_options *options, size_t size)
-{
-    whet_trainer_options defaults = {.rate = -1,
-                                     .head_rate_factor = 10,
-                                     .weight_decay = -1,
-                                     .momentum = 0.9,
-                                     .beta2 = 0.999,
-                                     .epsilon = 1e-8,
-                                     .loss_scale = 1024,
-                                     .aux_weight = 0.5};
-    wh_sized_write(options, size, &defaults, sizeof defaults);
-}
-
 void whet_batch_init(whet_batch *batch, size_t size)
 {
     wh_sized_write(batch, size, &(whet_batch){.ignore_label = -1}, sizeof *batch);
@@ -34,40 +15,6 @@ void whet_batch_init(whet_batch *batch, size_t size)
 void whet_step_init(whet_step *step, size_t size)
 {
     wh_sized_write(step, size, &(whet_step){0}, sizeof *step);
-}
-
-static whet_status settle_options(whet_trainer_options *options)
-{
-    WH_REQUIRE((size_t)options->optimizer < WH_COUNT(optimizer_defaults),
-               "the optimizer %d is unknown", (int)options->optimizer);
-    if (options->rate < 0)
-        options->rate = optimizer_defaults[options->optimizer].rate;
-    if (options->weight_decay < 0)
-        options->weight_decay = optimizer_defaults[options->optimizer].weight_decay;
-    WH_REQUIRE(
-        isfinite(options->rate + options->weight_decay + options->head_rate_factor) &&
-            options->head_rate_factor >= 0,
-        "the rate (%g), weight decay (%g) and head rate factor (%g) must be finite and at least 0",
-        options->rate, options->weight_decay, options->head_rate_factor);
-    WH_REQUIRE(options->momentum >= 0 && options->momentum < 1 && options->beta2 >= 0 &&
-                   options->beta2 < 1,
-               "momentum (%g) and beta2 (%g) must be at least 0 and below 1", options->momentum,
-               options->beta2);
-    WH_REQUIRE(options->epsilon >= 1e-30 && options->epsilon <= 1,
-               "epsilon is %g; it must be from 1e-30 to 1", options->epsilon);
-    WH_REQUIRE(options->loss_scale >= 1 && options->loss_scale <= 0x1p24,
-               "the loss scale is %g; it must be from 1 to 2^24", options->loss_scale);
-    WH_REQUIRE(options->clip_norm >= 0 && options->aux_weight >= 0 &&
-                   isfinite(options->clip_norm + options->aux_weight),
-               "the clipping norm (%g) and auxiliary weight (%g) must be finite and at least 0",
-               options->clip_norm, options->aux_weight);
-    WH_REQUIRE(options->label_smoothing >= 0 && options->label_smoothing < 1 &&
-                   options->ema_decay >= 0 && options->ema_decay < 1,
-               "label smoothing (%g) and the average's decay (%g) must be at least 0 and below 1",
-               options->label_smoothing, options->ema_decay);
-    WH_REQUIRE(!options->nesterov || options->optimizer == WHET_OPTIMIZER_SGD,
-               "Nesterov's momentum needs the optimizer SGD");
-    return WHET_OK;
 }
 
 /* Checks the caller's lists, and replaces them with copies. */
@@ -124,7 +71,7 @@ whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whe
     WH_NOT_NULL(model);
     WH_NOT_NULL(device);
     WH_READ_OPTIONS(whet_trainer_options, known, options);
-    WH_TRY(settle_options(&known));
+    WH_TRY(wh_settle_options(&known, model));
     whet_trainer *trainer;
     WH_NEW(trainer, 1);
     trainer->options = known;

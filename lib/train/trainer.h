@@ -56,6 +56,9 @@ struct whet_trainer {
     wh_program *latest; /* the accumulate program that ran last, or NULL */
 };
 
+/* In options.c: works out the defaults that suit a model, and checks the rest. */
+whet_status wh_settle_options(whet_trainer_options *options, const whet_model *model);
+
 /* In buckets.c: decides what is frozen, and fills `places` and `bucket_starts`. */
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze);
 
