@@ -24,6 +24,7 @@ pkginclude_HEADERS = \
 	include/whet/ops.h \
 	include/whet/predictor.h \
 	include/whet/status.h \
+	include/whet/team.h \
 	include/whet/tensor.h \
 	include/whet/trainer.h \
 	include/whet/whet.h
@@ -31,6 +32,7 @@ pkginclude_HEADERS = \
 # ---- The library ----
 
 lib_LTLIBRARIES = libwhet.la
+pkglib_LTLIBRARIES =
 libwhet_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^whet_'
 libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
@@ -59,6 +61,8 @@ libwhet_la_SOURCES = \
 	lib/graph/op.h \
 	lib/ops/attributes.h \
 	lib/ops/batch_norm.c \
+	lib/ops/collective.c \
+	lib/ops/collective.h \
 	lib/ops/concat.c \
 	lib/ops/conv.c \
 	lib/ops/dropout.c \
@@ -107,8 +111,12 @@ libwhet_la_SOURCES = \
 	lib/runtime/disk_cache.c \
 	lib/runtime/executor.c \
 	lib/runtime/executor.h \
+	lib/runtime/fork.c \
 	lib/runtime/module.c \
+	lib/runtime/peers.c \
+	lib/runtime/peers.h \
 	lib/runtime/program.h \
+	lib/runtime/replicas.c \
 	lib/runtime/run.c \
 	lib/runtime/self_test.c \
 	lib/formats/npy.c \
@@ -152,11 +160,21 @@ libwhet_la_SOURCES = \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
+	lib/parallel/circle.c \
+	lib/parallel/circle.h \
+	lib/parallel/link.c \
+	lib/parallel/link.h \
+	lib/parallel/path.c \
+	lib/parallel/shards.c \
+	lib/parallel/team.c \
+	lib/parallel/team.h \
 	lib/train/bench.c \
 	lib/train/buckets.c \
 	lib/train/check.c \
 	lib/train/checkpoint.c \
 	lib/train/checkpoint.h \
+	lib/train/chunks.c \
+	lib/train/chunks.h \
 	lib/train/counting.c \
 	lib/train/directory.c \
 	lib/train/divergence.c \
@@ -169,6 +187,7 @@ libwhet_la_SOURCES = \
 	lib/train/options.c \
 	lib/train/recipe.c \
 	lib/train/recipe.h \
+	lib/train/replicas.c \
 	lib/train/report.c \
 	lib/train/run.h \
 	lib/train/step_graphs.c \
@@ -200,7 +219,8 @@ generated/imagenet_classes.inc: models/imagenet_classes.txt
 
 # The library and the CUDA module share structs, so each must be built from the same headers.
 interface_headers = lib/backend.h lib/graph/graph.h lib/graph/op.h lib/ops/attributes.h \
-	lib/ops/pointwise.h lib/ops/window.h lib/core/memory.h lib/core/shape.h
+	lib/ops/pointwise.h lib/ops/window.h lib/core/memory.h lib/core/shape.h \
+	lib/runtime/peers.h include/whet/device.h
 generated/build_id.h: $(interface_headers)
 	$(AM_V_GEN)$(MKDIR_P) generated && cat $^ | cksum | \
 		$(SED) 's/\([0-9]*\).*/#define WH_BUILD_ID "$(PACKAGE_VERSION)-\1"/' >$@
@@ -211,14 +231,15 @@ cuda_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/kernels.cu lib/bac
 EXTRA_DIST += $(cuda_sources)
 
 if HAVE_CUDA
-pkglib_LTLIBRARIES = whet_cuda.la
+pkglib_LTLIBRARIES += whet_cuda.la
 whet_cuda_la_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined \
 	-export-symbols-regex '^whet_cuda_backend$$'
-whet_cuda_la_LIBADD = $(CUDA_LDFLAGS) -lcudnn -lcublasLt -lnvrtc -lcuda -lm
+whet_cuda_la_LIBADD = $(CUDA_LDFLAGS) -lcudnn -lcublasLt -lnvrtc -lcuda -ldl -lm
 nodist_whet_cuda_la_SOURCES = generated/kernels_fatbin.c
 whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
 	lib/core/shape.c \
+	lib/core/thread.h \
 	lib/backend_cuda/backend.c \
 	lib/backend_cuda/conv.c \
 	lib/backend_cuda/conv.h \
@@ -227,6 +248,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/kernels.h \
 	lib/backend_cuda/launch.c \
 	lib/backend_cuda/matmul.c \
+	lib/backend_cuda/nccl.c \
 	lib/backend_cuda/queue.c \
 	lib/backend_cuda/region.c \
 	lib/backend_cuda/region_source.c \
@@ -245,6 +267,16 @@ generated/kernels_fatbin.c: generated/kernels.fatbin
 
 generated/region_kernel.inc: lib/backend_cuda/elements.cuh lib/backend_cuda/region_kernel.cuh
 	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $^ >$@
+endif
+
+# ---- The MPI module ----
+
+if HAVE_MPI
+pkglib_LTLIBRARIES += whet_mpi.la
+whet_mpi_la_SOURCES = lib/parallel/mpi.c
+whet_mpi_la_LIBADD = $(MPI_LIBS) -lm
+whet_mpi_la_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined \
+	-export-symbols-regex '^whet_mpi_module$$'
 endif
 
 # ---- The command ----

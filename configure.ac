@@ -33,9 +33,17 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 WHET_CHECK_DNNL
 WHET_CHECK_CUDA
 
+AC_ARG_WITH([mpi], [AS_HELP_STRING([--without-mpi], [do not build the MPI module (default: if found)])])
+have_mpi=no
+AS_IF([test "x$with_mpi" != xno], [PKG_CHECK_MODULES([MPI], [mpi-c], [have_mpi=yes],
+  [PKG_CHECK_MODULES([MPI], [ompi-c], [have_mpi=yes],
+    [AS_IF([test "x$with_mpi" = xyes], [AC_MSG_ERROR([MPI was not found; set MPI_CFLAGS and MPI_LIBS])])])])])
+AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])
+AS_IF([test "$have_mpi" = yes], [mpi_summary=yes], [mpi_summary="no: install libopenmpi-dev"])
+
 # Other people's headers are not held to whet's warnings.
 AC_SUBST([DEPENDENCY_CPPFLAGS],
-         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CMOCKA_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
+         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CMOCKA_CFLAGS $MPI_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-unused-parameter"
@@ -54,5 +62,7 @@ cat <<SUMMARY
 whet $PACKAGE_VERSION, to be installed in $prefix
   oneDNN (fast CPU kernels): $dnnl_summary
   CUDA:                      $cuda_summary
+  NCCL (GPU to GPU):         $nccl_summary
+  MPI (several processes):   $mpi_summary
   tests:                     $tests_summary
 SUMMARY

@@ -27,14 +27,35 @@ whet_device_options device_options(const arguments *given)
     return options;
 }
 
+/* Open MPI, MPICH and Slurm each say in their own way how many ranks they started. */
+static bool is_one_of_several(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *count = getenv(names[i]);
+        if (count)
+            return strtol(count, NULL, 10) > 1;
+    }
+    return false;
+}
+
 int open_device(job *work)
 {
     whet_device_options options = device_options(&work->given);
+    options.reduce = (whet_reduce_path)work->given.reduce;
+    options.timeout = work->given.timeout;
+    options.mpi = is_one_of_several();
     whet_status status = whet_device_open(&work->device, work->given.device, &options);
     if (status == WHET_UNSUPPORTED && strncmp(whet_last_error(), "CUDA", 4) == 0)
         return failure("%s; use --device cpu or auto", whet_last_error());
-    return status == WHET_INVALID_ARGUMENT ? usage_error("%s", whet_last_error())
-                                           : exit_for(status);
+    if (status == WHET_INVALID_ARGUMENT)
+        return usage_error("%s", whet_last_error());
+    TRY(status);
+    /* Rank 0 speaks for all, except of errors. */
+    if (whet_device_rank(work->device) == 0)
+        return EXIT_DONE;
+    set_quiet(true);
+    return freopen("/dev/null", "w", stdout) ? EXIT_DONE : failure("cannot open /dev/null");
 }
 
 int close_device(job *work, int status)

@@ -41,15 +41,15 @@ void show_progress(const char *label, double done, double total, const char *det
     bar_is_showing = true;
 }
 
-static void put_plain(const char *text, FILE *stream)
+static char plain(char letter)
 {
-    for (; *text; text++)
-        putc((unsigned char)*text < ' ' || *text == 0x7f ? '?' : *text, stream);
+    return (char)((unsigned char)letter < ' ' || letter == 0x7f ? '?' : letter);
 }
 
 void print_plain(const char *text)
 {
-    put_plain(text, stdout);
+    for (; *text; text++)
+        putchar(plain(*text));
 }
 
 static void PRINTF(1, 0) say(const char *format, va_list values)
@@ -58,8 +58,10 @@ static void PRINTF(1, 0) say(const char *format, va_list values)
     size_t used = strlen(text);
     vsnprintf(text + used, sizeof text - used, format, values);
     clear_progress();
-    put_plain(text, stderr);
-    putc('\n', stderr);
+    for (char *at = text; *at; at++)
+        *at = plain(*at);
+    /* In one write, so that the lines of several ranks do not mingle. */
+    fprintf(stderr, "%s\n", text);
 }
 
 int usage_error(const char *format, ...)

@@ -205,6 +205,7 @@ typedef struct wh_device_info {
     whet_precision inference_precision; /* what "auto" means */
     whet_precision training_precision;
     whet_layout layout;
+    int index; /* among its backend's devices */
     int lanes; /* streams in a queue: 1 or 2 */
     bool host_memory;
     bool fuses; /* runs pointwise nodes and reductions as regions, and only so */
@@ -217,10 +218,24 @@ typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy
 /* Marks are reused in a ring of this many. */
 #define WH_MARKS 64
 
+#define WH_MEETING_ID_SIZE 128
+
+/* Sums that go from device to device. Each wait on a queue that has started one has a deadline. */
+typedef struct wh_direct_sums {
+    whet_status (*make_id)(void *id);
+    /* On failure, a communicator that was made is still handed out, to be left. */
+    whet_status (*join)(const void *id, int rank, int ranks, double timeout, void **communicator);
+    void (*leave)(void *communicator);
+    /* A sum starts after the queue's work so far. Later work waits for it only after `finish`. */
+    whet_status (*start)(void *communicator, void *queue, float *values, size_t count);
+    whet_status (*finish)(void *communicator, void *queue);
+} wh_direct_sums;
+
 /* All calls but open and close come between enter and leave. The runtime lets one thread at a time
  * prepare or release kernels of a device, and, if the backend captures, run or capture them. */
 typedef struct wh_backend {
     const char *build; /* a module's WH_BUILD_ID, which must be the library's */
+    /* An index of -1 - n asks for the device whose turn n is. */
     whet_status (*open)(const wh_host *host, int index, void **device, wh_device_info *info);
     void (*close)(void *device);
 
@@ -254,6 +269,11 @@ typedef struct wh_backend {
     whet_status (*capture_end)(void *queue, void **recording);
     whet_status (*replay)(void *queue, void *recording);
     void (*recording_free)(void *recording);
+
+    /* For a device with memory of its own: host memory that it copies fastest, and its sums. */
+    whet_status (*allocate_pinned)(size_t size, void **memory);
+    void (*release_pinned)(void *memory);
+    const wh_direct_sums *sums;
 } wh_backend;
 
 /* The one symbol that the CUDA module exports. */

@@ -55,6 +55,7 @@ AC_DEFUN([WHET_CHECK_CUDA], [
     [no], [NVCC= cuda_summary="no: --without-cuda"],
     [yes|check], [AC_PATH_PROG([NVCC], [nvcc], [], [$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])],
     [AC_PATH_PROG([NVCC], [nvcc], [], [$with_cuda/bin])])
+  nccl_summary="no: it needs CUDA, and libnccl-dev 2.14 or later"
   AS_IF([test -n "$NVCC"], [
     cuda_root=`dirname "$NVCC"`
     cuda_root=`dirname "$cuda_root"`
@@ -77,6 +78,9 @@ AC_DEFUN([WHET_CHECK_CUDA], [
 #error wrong version
 #endif]], [[return cuInit(0) + !cudnnGetVersion();]])], [test -n "$BIN2C" && have_cuda=yes])
     AC_MSG_RESULT([$have_cuda])
+    AC_CHECK_DECL([ncclCommFinalize], [nccl_summary=yes
+      AC_DEFINE([HAVE_NCCL], [1], [NCCL's header is at hand; its library is loaded when needed.])],
+      [], [[#include <nccl.h>]])
     CPPFLAGS=$whet_save_CPPFLAGS
     LIBS=$whet_save_LIBS])
   AS_IF([test $have_cuda = yes], [

@@ -6,7 +6,8 @@ AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODU
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 
-shell_tests = tests/test_command.sh tests/test_install.sh tests/test_resume.sh
+shell_tests = tests/test_command.sh tests/test_install.sh tests/test_resume.sh \
+	tests/test_failures.sh tests/test_mpi.sh
 check_PROGRAMS = $(c_tests)
 TESTS = $(c_tests) $(shell_tests)
 
@@ -28,6 +29,7 @@ c_tests += \
 	tests/test_layouts \
 	tests/test_model \
 	tests/test_operators \
+	tests/test_parallel \
 	tests/test_passes \
 	tests/test_predictor \
 	tests/test_trainer

@@ -37,3 +37,10 @@ make_images() {
         printf 'P5 8 8 255\n%64s' "$i" | sed '2y/ /~/' >"$1/light/$i.pgm"
     done
 }
+
+# Ends a test that cannot run here. In CI that is a failure.
+skip() {
+    [ -z "${CI:-}" ] || fail "$*"
+    echo "skipped: $*"
+    exit 77
+}

@@ -30,6 +30,7 @@ typedef struct whet_bench_options {
     int batch_size;
     double seconds; /* roughly how long to measure */
     bool profile;   /* add kernels: [{name, ms, bytes}], each timed alone */
+    bool sync_batch_norm;
 } whet_bench_options;
 
 WHET_API void whet_bench_options_init(whet_bench_options *options, size_t size);

@@ -31,7 +31,8 @@ typedef enum whet_status {
     WHET_TIMED_OUT = 7,
     WHET_CANCELLED = 8,
     WHET_DIVERGED = 9, /* training produces nothing but infinities or NaNs */
-    WHET_INTERNAL_ERROR = 10
+    WHET_INTERNAL_ERROR = 10,
+    WHET_PEER_FAILED = 11 /* another replica ended with an error, which the message repeats */
 } whet_status;
 
 /* Why the calling thread's latest failed call failed. Valid until that thread's next call. */

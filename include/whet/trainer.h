@@ -44,7 +44,9 @@ typedef struct whet_trainer_options {
 WHET_API void whet_trainer_options_init(whet_trainer_options *options, size_t size);
 
 /* Either images, prepared as for prediction, or one tensor per input of the graph. Host memory may
- * be reused as soon as a call returns; device memory once the trainer's stream has passed it. */
+ * be reused as soon as a call returns; device memory once the trainer's stream has passed it.
+ * A device list splits the batch. Among several processes each gives its own part, which may be
+ * empty: no images, or tensors and targets whose shape[0] is 0. */
 typedef struct whet_batch {
     size_t struct_size;
     const whet_image *images;
@@ -95,7 +97,7 @@ WHET_API whet_status whet_trainer_read(whet_trainer *trainer, const char *name, 
 WHET_API whet_status whet_trainer_write(whet_trainer *trainer, const char *name,
                                         const float *values, size_t count);
 
-/* The mean gradient accumulated since the last update. */
+/* The mean gradient that this process has accumulated since the last update. */
 WHET_API whet_status whet_trainer_read_gradient(whet_trainer *trainer, const char *name,
                                                 float *values, size_t count);
 

@@ -24,6 +24,7 @@
 #include <whet/ops.h>
 #include <whet/predictor.h>
 #include <whet/status.h>
+#include <whet/team.h>
 #include <whet/tensor.h>
 #include <whet/trainer.h>
 

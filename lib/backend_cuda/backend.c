@@ -74,7 +74,7 @@ static void leave(void *device, intptr_t pushed)
         cuCtxPopCurrent(&popped);
 }
 
-static whet_status find_gpu(wh_gpu *gpu, int index)
+static whet_status find_gpu(wh_gpu *gpu, int *index)
 {
     CUresult started = cuInit(0);
     const char *text = "unknown error";
@@ -84,7 +84,9 @@ static whet_status find_gpu(wh_gpu *gpu, int index)
     int count;
     int driver;
     WH_CUDA(cuDeviceGetCount, &count);
-    WH_REQUIRE(index < count, "there is no cuda:%d; this machine has %d GPU(s)", index, count);
+    if (*index < 0)
+        *index = (-1 - *index) % WH_MAX(count, 1);
+    WH_REQUIRE(*index < count, "there is no cuda:%d; this machine has %d GPU(s)", *index, count);
     WH_CUDA(cuDriverGetVersion, &driver);
     if (driver / 1000 < CUDA_VERSION / 1000)
         return WH_FAIL(WHET_UNSUPPORTED,
@@ -93,7 +95,7 @@ static whet_status find_gpu(wh_gpu *gpu, int index)
                        driver / 1000, CUDA_VERSION / 1000);
     int major;
     int minor;
-    WH_CUDA(cuDeviceGet, &gpu->device, index);
+    WH_CUDA(cuDeviceGet, &gpu->device, *index);
     WH_CUDA(cuDeviceGetName, gpu->name, sizeof gpu->name, gpu->device);
     WH_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             gpu->device);
@@ -116,7 +118,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
     WH_NEW(gpu, 1);
     gpu->host = host;
     *device = gpu;
-    WH_TRY(find_gpu(gpu, index));
+    WH_TRY(find_gpu(gpu, &index));
     WH_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
     intptr_t pushed = enter(gpu);
     CUresult loaded = cuModuleLoadData(&gpu->kernels, wh_kernels_fatbin);
@@ -127,6 +129,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .inference_precision = WHET_PRECISION_FP16,
         .training_precision = WHET_PRECISION_FP16,
         .layout = WHET_LAYOUT_CHANNELS_LAST,
+        .index = index,
         .lanes = WH_LANES,
         .fuses = true,
     };
@@ -191,6 +194,16 @@ static void release(void *device, void *memory)
     cuMemFree((CUdeviceptr)memory);
 }
 
+static whet_status allocate_pinned(size_t size, void **memory)
+{
+    return wh_cuda_status(cuMemAllocHost(memory, size), "cuMemAllocHost");
+}
+
+static void release_pinned(void *memory)
+{
+    cuMemFreeHost(memory);
+}
+
 WHET_API const wh_backend whet_cuda_backend = {
     .build = WH_BUILD_ID,
     .open = open_gpu,
@@ -212,4 +225,7 @@ WHET_API const wh_backend whet_cuda_backend = {
     .capture_end = wh_queue_capture_end,
     .replay = wh_queue_replay,
     .recording_free = wh_recording_free,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release_pinned,
+    .sums = &wh_nccl_sums,
 };

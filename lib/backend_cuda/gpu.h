@@ -39,6 +39,7 @@ typedef struct wh_queue {
     char *staging;
     CUevent staged[WH_STAGING_SLOTS];
     int next_slot;
+    struct wh_communicator *communicator; /* once a sum has been started from here */
 } wh_queue;
 
 whet_status wh_cuda_status(CUresult result, const char *call);
@@ -77,6 +78,10 @@ whet_status wh_gpu_prepare_random_mask(wh_gpu *gpu, const wh_prepare_request *re
 whet_status wh_gpu_prepare_histogram(wh_gpu *gpu, const wh_prepare_request *request,
                                      wh_kernel **out);
 void wh_conv_plan_free(struct wh_conv_plan *plan);
+
+/* In nccl.c. Awaiting is for an event, or else for a stream and every sum that has started. */
+extern const wh_direct_sums wh_nccl_sums;
+whet_status wh_nccl_await(struct wh_communicator *communicator, CUevent event, CUstream stream);
 
 /* In queue.c: the backend's functions of the same names. */
 whet_status wh_queue_create(void *device, void *stream, void **out);

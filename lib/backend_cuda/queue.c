@@ -48,6 +48,8 @@ static whet_status upload(wh_queue *queue, char *to, const char *from, size_t si
         int slot = queue->next_slot;
         char *pinned = queue->staging + (size_t)slot * WH_STAGING_SIZE;
         queue->next_slot = (slot + 1) % WH_STAGING_SLOTS;
+        if (queue->communicator)
+            WH_TRY(wh_nccl_await(queue->communicator, queue->staged[slot], NULL));
         WH_CUDA(cuEventSynchronize, queue->staged[slot]);
         memcpy(pinned, from + done, part);
         WH_CUDA(cuMemcpyHtoDAsync, (CUdeviceptr)(to + done), pinned, part, queue->lanes[0]);
@@ -71,6 +73,9 @@ whet_status wh_queue_copy(void *opaque, wh_copy_kind kind, void *to, const void 
         return wh_cuda_status(
             cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, queue->lanes[0]),
             "cuMemcpyAsync");
+    /* A copy to pageable memory waits with no deadline. */
+    if (queue->communicator)
+        WH_TRY(wh_queue_wait(queue));
     WH_CUDA(cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size, queue->lanes[0]);
     return wh_queue_wait(queue);
 }
@@ -84,9 +89,12 @@ whet_status wh_queue_fill(void *opaque, void *memory, int byte, size_t size)
 
 whet_status wh_queue_wait(void *opaque)
 {
+    const wh_queue *queue = opaque;
+    if (queue->communicator)
+        WH_TRY(wh_nccl_await(queue->communicator, NULL, queue->lanes[0]));
     /* The side lane is normally joined by now, but not after a run that failed half-way. */
     for (int lane = 0; lane < WH_LANES; lane++)
-        WH_CUDA(cuStreamSynchronize, ((wh_queue *)opaque)->lanes[lane]);
+        WH_CUDA(cuStreamSynchronize, queue->lanes[lane]);
     return WHET_OK;
 }
 

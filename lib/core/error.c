@@ -25,9 +25,9 @@ const char *whet_last_error(void)
 const char *whet_status_name(whet_status status)
 {
     static const char *const names[] = {
-        "ok",        "invalid argument", "unsupported",   "out of memory",
-        "I/O error", "bad file",         "device lost",   "timed out",
-        "cancelled", "diverged",         "internal error"};
+        "ok",        "invalid argument", "unsupported",    "out of memory",
+        "I/O error", "bad file",         "device lost",    "timed out",
+        "cancelled", "diverged",         "internal error", "peer failed"};
     return (size_t)status < WH_COUNT(names) ? names[status] : "unknown status";
 }
 

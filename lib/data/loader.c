@@ -3,9 +3,10 @@
 #include "data/loader.h"
 
 #include "core/random.h"
+#include "core/thread.h"
 
 #include <pthread.h>
-#include <signal.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -210,15 +211,9 @@ static whet_status start(wh_loader *loader)
         WH_NEW(loader->slots[i].pixels, size_of_batch(loader, 0) * loader->image_size);
         WH_NEW(loader->slots[i].targets, size_of_batch(loader, 0) * loader->target_size);
     }
-    /* Workers inherit a full mask, so that the host's signals go to the host's own threads. */
-    sigset_t all;
-    sigset_t hosts;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &hosts);
     while (loader->worker_count < WH_MIN(plan->threads, MAX_WORKERS) &&
-           pthread_create(&loader->workers[loader->worker_count], NULL, run_worker, loader) == 0)
+           wh_thread_start(&loader->workers[loader->worker_count], run_worker, loader))
         loader->worker_count++;
-    pthread_sigmask(SIG_SETMASK, &hosts, NULL);
     return loader->worker_count > 0
                ? WHET_OK
                : WH_FAIL(WHET_OUT_OF_MEMORY, "cannot start a thread to load images");

@@ -128,7 +128,7 @@ static const char *name_node(whet_graph *graph, const wh_node *node)
 
 static bool add_outputs(whet_graph *graph, wh_node *node)
 {
-    bool constant = !node->op->writes_state;
+    bool constant = !node->op->writes_state && !node->op->collective;
     bool needs_gradient = false;
     for (int i = 0; i < node->in_count; i++) {
         constant &= node->in[i]->constant;

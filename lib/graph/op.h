@@ -29,6 +29,13 @@ typedef enum wh_reduction {
 struct wh_lowering {
     bool asymmetric_padding; /* the backend's convolutions take it as it is */
     bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
+
+    /* A replica's place among all. */
+    int rank;
+    int ranks;
+    bool sync_batch_norm;
+    bool absent;      /* its shard is empty: it adds nothing, and keeps only its collectives */
+    bool lone_sample; /* all shards together hold one sample */
 };
 
 struct wh_op {
@@ -61,6 +68,7 @@ struct wh_op {
     int output_count;
     wh_reduction reduction; /* over the axes in its attributes, which it keeps with size 1 */
     bool writes_state;      /* output 0 overwrites input 0 */
+    bool collective;        /* every replica runs it, in the same order, needed or not */
     bool side_work;         /* heavy, and nothing in the backward chain waits for it */
 };
 

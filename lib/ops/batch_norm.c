@@ -1,9 +1,11 @@
 /* BatchNorm, lowered in both directions to a reduction, per-channel arithmetic and a pointwise
  * step, so that fusion can move each part into its neighbours. */
+#include "ops/collective.h"
 #include "ops/ops.h"
 
-/* The operands of the normalise operators. All but X are [1, C, 1...]. */
-enum { X, MEAN, INVERSE_DEVIATION, SCALE, BIAS };
+/* The operands of the normalise operators. All but X are [1, C, 1...]. Only normalise_shared has
+ * COUNT, the values per channel on all replicas. */
+enum { X, MEAN, INVERSE_DEVIATION, SCALE, BIAS, COUNT };
 
 static unsigned all_but_channels(const whet_value *x)
 {
@@ -30,14 +32,55 @@ static whet_status infer_batch_norm(wh_node *node)
 }
 
 static void move_towards(whet_graph *graph, whet_value *running, whet_value *batch, double momentum,
-                         double correction)
+                         whet_value *correction)
 {
     whet_value *kept = WH_MAP(graph, multiply, running, wh_number(graph, 1 - momentum));
-    whet_value *added = WH_MAP(graph, multiply, batch, wh_number(graph, momentum * correction));
+    whet_value *added = WH_MAP(graph, multiply, batch,
+                               WH_MAP(graph, multiply, wh_number(graph, momentum), correction));
     whet_value *moved = WH_MAP(graph, add, kept, added);
     /* A batch that overflowed is skipped, and must not spoil the statistics for good. */
     WH_MAP(graph, assign, running,
            WH_MAP(graph, select, WH_MAP(graph, is_finite, moved), moved, running));
+}
+
+typedef struct statistics {
+    whet_value *mean;
+    whet_value *variance;
+    whet_value *count;
+} statistics;
+
+/* Every replica gets every other's figures, each in a row of its own, and merges them about the
+ * common mean. Sums of squares would cancel where the mean is large. */
+static statistics share(whet_graph *graph, statistics own, wh_shape shape)
+{
+    const wh_lowering *place = graph->lowering;
+    whet_value *rows =
+        wh_stack(graph, 3, (whet_value *[]){own.mean, own.variance, own.count}, shape.dim[1]);
+    whet_value *is_own = WH_MAP(graph, equal, wh_positions(graph, place->ranks, 0, 3),
+                                wh_number(graph, place->rank));
+    whet_value *sent = WH_MAP(graph, select, is_own, rows, wh_number(graph, 0));
+    whet_value *all =
+        wh_all_reduce(graph, place->absent ? NULL : sent, WH_SHAPE(place->ranks, 3, shape.dim[1]));
+    whet_value *means = wh_slice(graph, all, 1, 0, 1);
+    whet_value *counts = wh_slice(graph, all, 1, 2, 1);
+    whet_value *count = wh_sum(graph, counts, 1);
+    whet_value *shares = WH_MAP(graph, divide, counts, count);
+    whet_value *mean = wh_sum(graph, WH_MAP(graph, multiply, shares, means), 1);
+    whet_value *apart = WH_MAP(graph, subtract, means, mean);
+    whet_value *spread =
+        WH_MAP(graph, add, wh_slice(graph, all, 1, 1, 1), WH_MAP(graph, multiply, apart, apart));
+    whet_value *variance = wh_sum(graph, WH_MAP(graph, multiply, shares, spread), 1);
+    return (statistics){wh_reshape(graph, mean, shape), wh_reshape(graph, variance, shape),
+                        wh_reshape(graph, count, shape)};
+}
+
+static bool takes_statistics(const wh_lowering *place, const wh_node *node)
+{
+    if (node->in[3]->kind != WH_STATE || node->in[4]->kind != WH_STATE)
+        return false;
+    if (place->sync_batch_norm)
+        return values_per_channel(node->in[0]) > 1 || !place->lone_sample;
+    return values_per_channel(node->in[0]) > 1 && !place->absent;
 }
 
 static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value **out)
@@ -48,21 +91,31 @@ static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value 
     whet_value *bias = wh_per_channel(graph, node->in[2], x->shape.rank);
     whet_value *mean = wh_per_channel(graph, node->in[3], x->shape.rank);
     whet_value *variance = wh_per_channel(graph, node->in[4], x->shape.rank);
-    double count = values_per_channel(x);
-    bool from_batch = node->in[3]->kind == WH_STATE && node->in[4]->kind == WH_STATE && count > 1;
-    wh_node *batch = from_batch ? wh_statistics(graph, x, all_but_channels(x)) : NULL;
-    if (batch) {
+    bool shared = graph->lowering->sync_batch_norm;
+    wh_node *own = takes_statistics(graph->lowering, node)
+                       ? wh_statistics(graph, x, all_but_channels(x))
+                       : NULL;
+    statistics batch = {NULL};
+    if (own) {
+        batch = (statistics){own->out[0], own->out[1], wh_number(graph, values_per_channel(x))};
+        if (shared)
+            batch = share(graph, batch, own->out[0]->shape);
         double momentum = graph->lowering->calibrating ? 1 : how->momentum;
-        move_towards(graph, mean, batch->out[0], momentum, 1);
-        move_towards(graph, variance, batch->out[1], momentum, count / (count - 1));
-        mean = batch->out[0];
-        variance = batch->out[1];
+        whet_value *one = wh_number(graph, 1);
+        move_towards(graph, mean, batch.mean, momentum, one);
+        move_towards(graph, variance, batch.variance, momentum,
+                     WH_MAP(graph, divide, batch.count, WH_MAP(graph, subtract, batch.count, one)));
+        mean = batch.mean;
+        variance = batch.variance;
     }
     whet_value *deviation =
         WH_MAP(graph, sqrt, WH_MAP(graph, add, variance, wh_number(graph, how->epsilon)));
     whet_value *inverse = WH_MAP(graph, divide, wh_number(graph, 1), deviation);
-    const wh_op *apply = batch ? WH_POINTWISE_OP(normalise_batch) : WH_POINTWISE_OP(normalise);
-    out[0] = WH_APPLY(graph, apply, NULL, x, mean, inverse, scale, bias);
+    const wh_op *apply = !own     ? WH_POINTWISE_OP(normalise)
+                         : shared ? WH_POINTWISE_OP(normalise_shared)
+                                  : WH_POINTWISE_OP(normalise_batch);
+    out[0] = wh_first_output(wh_emit(graph, apply, NULL, COUNT + (own && shared),
+                                     (whet_value *[]){x, mean, inverse, scale, bias, batch.count}));
     return true;
 }
 
@@ -89,10 +142,20 @@ void wh_batch_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *
     affine_gradients(graph, node, dy, dx);
     whet_value *inverse = node->in[INVERSE_DEVIATION];
     whet_value *gain = WH_MAP(graph, multiply, node->in[SCALE], inverse);
-    whet_value *share =
-        WH_MAP(graph, multiply, gain, wh_number(graph, -1 / values_per_channel(node->in[X])));
-    whet_value *slope = WH_MAP(graph, multiply, share, WH_MAP(graph, multiply, inverse, dx[SCALE]));
-    whet_value *shift = WH_MAP(graph, multiply, share, dx[BIAS]);
+    whet_value *sums[] = {dx[SCALE], dx[BIAS]};
+    whet_value *part = wh_number(graph, -1 / values_per_channel(node->in[X]));
+    if (node->in_count > COUNT && node->in[X]->needs_gradient) {
+        int64_t channels = node->in[X]->shape.dim[1];
+        whet_value *all = wh_all_reduce(
+            graph, graph->lowering->absent ? NULL : wh_stack(graph, 2, sums, channels),
+            WH_SHAPE(2, channels));
+        for (int i = 0; i < 2; i++)
+            sums[i] = wh_reshape(graph, wh_slice(graph, all, 0, i, 1), inverse->shape);
+        part = WH_MAP(graph, divide, wh_number(graph, -1), node->in[COUNT]);
+    }
+    whet_value *each = WH_MAP(graph, multiply, gain, part);
+    whet_value *slope = WH_MAP(graph, multiply, each, WH_MAP(graph, multiply, inverse, sums[0]));
+    whet_value *shift = WH_MAP(graph, multiply, each, sums[1]);
     dx[X] = WH_MAP(graph, norm_backward, dy, node->in[X], node->in[MEAN], gain, slope, shift);
 }
 

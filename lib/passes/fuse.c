@@ -238,7 +238,7 @@ static void mark_stored(fusion *pass)
             if (pass->facts[node->in[j]->id].made_at != pass->facts[node->out[0]->id].made_at)
                 pass->facts[node->in[j]->id].stored = true;
         for (int j = 0; j < node->op->output_count; j++)
-            if (node->op->writes_state || node->op->output_count > 1)
+            if (node->op->writes_state || node->op->collective || node->op->output_count > 1)
                 pass->facts[node->out[j]->id].stored = true;
     }
     for (size_t i = 0; i < graph->outputs.count; i++)

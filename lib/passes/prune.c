@@ -3,7 +3,7 @@
 
 static bool is_needed(const wh_node *node, const bool *needed)
 {
-    bool any = node->op->writes_state;
+    bool any = node->op->writes_state || node->op->collective;
     for (int i = 0; i < node->op->output_count; i++)
         any |= needed[node->out[i]->id];
     return any;

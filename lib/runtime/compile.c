@@ -59,7 +59,10 @@ whet_status wh_launch_prepare(wh_program *program, wh_launch *launch)
     bind_addresses(program, launch);
     wh_prepare_request request = {group, executor->precision, executor->queue, launch->addresses};
     whet_status status =
-        executor->device->backend->prepare(executor->device->state, &request, &launch->kernel);
+        group->nodes[0]->op->collective
+            ? executor->prepare_collective(executor->link, &request, &launch->kernel)
+            : executor->device->backend->prepare(executor->device->state, &request,
+                                                 &launch->kernel);
     return wh_in_context(status, group->nodes[0]->name);
 }
 

@@ -1,4 +1,4 @@
-/* Opening devices by name, and keeping their settings and memory account. */
+/* Opening one device by name, and keeping its settings and memory account. */
 #include "runtime/device.h"
 
 #include "backend_cpu/backends.h"
@@ -44,6 +44,7 @@ void wh_log(whet_device *device, whet_log_level level, const char *format, ...)
 whet_status wh_device_allocate(whet_device *device, size_t size, void **memory)
 {
     *memory = NULL;
+    WH_TRY(wh_refuse_if_forked());
     size_t limit = device->options.memory_limit;
     size_t before = atomic_fetch_add(&device->used_bytes, size);
     whet_status status;
@@ -70,21 +71,20 @@ whet_status wh_device_allocate(whet_device *device, size_t size, void **memory)
 
 void wh_device_release(whet_device *device, void *memory, size_t size)
 {
-    if (!memory)
+    if (!memory || wh_is_forked())
         return;
     /* Freeing waits for the whole GPU, which must not happen while another thread captures. */
-    pthread_mutex_lock(&device->lock);
+    pthread_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     device->backend->release(device->state, memory);
     wh_device_leave(device, saved, WHET_OK);
-    pthread_mutex_unlock(&device->lock);
+    pthread_mutex_unlock(device->lock);
     atomic_fetch_sub(&device->used_bytes, size);
 }
 
 static whet_status find_backend(whet_device *device, const char *name, const char *module_directory,
                                 int *index)
 {
-    *index = 0;
     if (strcmp(name, "cpu") == 0 || strcmp(name, "ref") == 0) {
         device->backend = name[0] == 'c' ? &wh_cpu_backend : &wh_ref_backend;
         snprintf(device->name, sizeof device->name, "%s", name);
@@ -97,10 +97,9 @@ static whet_status find_backend(whet_device *device, const char *name, const cha
         is_cuda = *end == '\0' && number <= INT16_MAX;
         *index = (int)number;
     }
-    if (strchr(name, ','))
-        return WH_FAIL(WHET_UNSUPPORTED, "'%s' names several devices, and whet runs on one", name);
+
     WH_REQUIRE(is_cuda, "there is no device '%s'; use auto, cpu, cuda, cuda:N or ref", name);
-    snprintf(device->name, sizeof device->name, "cuda:%d", *index);
+
     return wh_load_cuda_backend(module_directory, &device->backend);
 }
 
@@ -118,20 +117,40 @@ static whet_status choose_cache_directory(whet_device *device, const char *given
     return device->cache_directory ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-static int available_cores(void)
+int wh_available_cores(void)
 {
     cpu_set_t cores;
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-static whet_status start(whet_device *device, const char *name, const whet_device_options *options)
+static pthread_mutex_t gpu_locks[MAX_GPUS];
+
+static void create_lock(pthread_mutex_t *lock)
+{
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(lock, &recursive);
+    pthread_mutexattr_destroy(&recursive);
+}
+
+static void create_gpu_locks(void)
+{
+    for (int i = 0; i < MAX_GPUS; i++)
+        create_lock(&gpu_locks[i]);
+}
+
+static whet_status start(whet_device *device, const char *name, int turn,
+                         const whet_device_options *options)
 {
     device->options = *options;
     device->options.cache_directory = NULL;
     device->options.module_directory = NULL;
+    device->options.collectives = NULL;
+    device->options.mpi_communicator = NULL;
     device->host = (wh_host){
         .device = device,
-        .threads = options->threads ? options->threads : available_cores(),
+        .threads = options->threads ? options->threads : wh_available_cores(),
         .deterministic = options->deterministic,
         .set_error = wh_set_error,
         .log = wh_log,
@@ -140,10 +159,17 @@ static whet_status start(whet_device *device, const char *name, const whet_devic
         .cache_load = wh_cache_load,
         .cache_store = wh_cache_store,
     };
-    int index;
+    int index = turn < 0 ? 0 : -1 - turn;
+    WH_TRY(wh_peers_open(&device->peers, NULL, options->timeout));
     WH_TRY(choose_cache_directory(device, options->cache_directory));
     WH_TRY(find_backend(device, name, options->module_directory, &index));
     WH_TRY(device->backend->open(&device->host, index, &device->state, &device->info));
+    if (!device->info.host_memory) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, create_gpu_locks);
+        device->lock = &gpu_locks[device->info.index % MAX_GPUS];
+        snprintf(device->name, sizeof device->name, "cuda:%d", device->info.index);
+    }
     if (options->layout != WHET_LAYOUT_AUTO)
         device->info.layout = options->layout;
     if (options->precision != WHET_PRECISION_AUTO &&
@@ -154,18 +180,16 @@ static whet_status start(whet_device *device, const char *name, const whet_devic
     return WHET_OK;
 }
 
-static whet_status open_named(whet_device **out, const char *name,
+static whet_status open_named(whet_device **out, const char *name, int turn,
                               const whet_device_options *options)
 {
     whet_device *device;
+    WH_TRY(wh_claim_process());
     WH_NEW(device, 1);
     atomic_init(&device->references, 1);
-    pthread_mutexattr_t recursive;
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&device->lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
-    whet_status status = start(device, name, options);
+    create_lock(&device->own_lock);
+    device->lock = &device->own_lock;
+    whet_status status = start(device, name, turn, options);
     if (status == WHET_OK)
         *out = device;
     else
@@ -177,15 +201,17 @@ static whet_status open_gpu(whet_device **out, int index, const whet_device_opti
 {
     char name[24];
     snprintf(name, sizeof name, "cuda:%d", index);
-    return open_named(out, name, options);
+    return open_named(out, name, -1, options);
 }
 
-static whet_status open_automatically(whet_device **out, const whet_device_options *options)
+static whet_status open_automatically(whet_device **out, int turn,
+                                      const whet_device_options *options)
 {
     char reason[WH_MESSAGE_SIZE] = "";
     whet_log_level level = WHET_LOG_INFO;
     for (int index = 0; index < MAX_GPUS; index++) {
-        whet_status status = open_gpu(out, index, options);
+        whet_status status =
+            index == 0 ? open_named(out, "cuda", turn, options) : open_gpu(out, index, options);
         bool present = status == WHET_OK || status == WHET_OUT_OF_MEMORY;
         if (status == WHET_OK && (status = wh_self_test(*out)) == WHET_OK)
             return status;
@@ -197,24 +223,22 @@ static whet_status open_automatically(whet_device **out, const whet_device_optio
             break;
         level = WHET_LOG_WARNING;
     }
-    WH_TRY(open_named(out, "cpu", options));
+    WH_TRY(open_named(out, "cpu", -1, options));
     wh_log(*out, level, "not using a GPU. %s", reason);
     return WHET_OK;
 }
 
-whet_status whet_device_open(whet_device **out, const char *name,
-                             const whet_device_options *options)
+whet_status wh_device_open_one(whet_device **out, const char *name, int turn,
+                               const whet_device_options *options)
 {
-    WH_CLEAR_OUT(out);
-    WH_READ_OPTIONS(whet_device_options, known, options);
-    WH_REQUIRE((unsigned)known.precision <= WHET_PRECISION_BF16 &&
-                   (unsigned)known.layout <= WHET_LAYOUT_CHANNELS_LAST,
+    WH_REQUIRE((unsigned)options->precision <= WHET_PRECISION_BF16 &&
+                   (unsigned)options->layout <= WHET_LAYOUT_CHANNELS_LAST,
                "the device options hold an unknown precision or layout");
-    WH_REQUIRE(known.threads >= 0 && known.threads <= MAX_THREADS,
-               "threads is %d; it must be from 1 to %d, or 0 for one per core", known.threads,
+    WH_REQUIRE(options->threads >= 0 && options->threads <= MAX_THREADS,
+               "threads is %d; it must be from 1 to %d, or 0 for one per core", options->threads,
                MAX_THREADS);
-    WH_TRY(!name || strcmp(name, "auto") == 0 ? open_automatically(out, &known)
-                                              : open_named(out, name, &known));
+    WH_TRY(strcmp(name, "auto") == 0 ? open_automatically(out, turn, options)
+                                     : open_named(out, name, turn, options));
     wh_log(*out, WHET_LOG_INFO, "device %s: %s", (*out)->name, (*out)->info.description);
     return WHET_OK;
 }
@@ -229,16 +253,20 @@ void whet_device_free(whet_device *device)
 {
     if (!device || atomic_fetch_sub(&device->references, 1) != 1)
         return;
-    if (device->state)
+    wh_device_release_replicas(device);
+    if (device->state && !wh_is_forked()) {
+        pthread_mutex_lock(device->lock);
         device->backend->close(device->state);
-    pthread_mutex_destroy(&device->lock);
+        pthread_mutex_unlock(device->lock);
+    }
+    pthread_mutex_destroy(&device->own_lock);
     free(device->cache_directory);
     free(device);
 }
 
 const char *whet_device_name(const whet_device *device)
 {
-    return device ? device->name : "";
+    return !device ? "" : device->list_name ? device->list_name : device->name;
 }
 
 /* Lists and frees a device that may have failed to open. Returns whether it had opened. */
@@ -256,13 +284,14 @@ whet_status whet_device_list(char **json, const whet_device_options *options)
 {
     WH_CLEAR_OUT(json);
     WH_READ_OPTIONS(whet_device_options, known, options);
+    WH_TRY(wh_refuse_if_forked());
     known.precision = WHET_PRECISION_AUTO;
     json_t *list = json_array();
     whet_device *device = NULL;
     for (int index = 0;
          index < MAX_GPUS && list_device(list, open_gpu(&device, index, &known), &device);)
         index++;
-    list_device(list, open_named(&device, "cpu", &known), &device);
-    list_device(list, open_named(&device, "ref", &known), &device);
+    list_device(list, open_named(&device, "cpu", -1, &known), &device);
+    list_device(list, open_named(&device, "ref", -1, &known), &device);
     return wh_json_finish(json, list);
 }

@@ -3,6 +3,7 @@
 #define WH_RUNTIME_DEVICE_H
 
 #include "backend.h"
+#include "runtime/peers.h"
 
 #include <pthread.h>
 
@@ -20,9 +21,17 @@ struct whet_device {
     atomic_size_t used_bytes;
     atomic_size_t peak_bytes;
 
-    /* Recursive. Held to compile, free or capture a program, and so over `constants` too. */
-    pthread_mutex_t lock;
+    /* Recursive. Held to compile, free or capture a program, and so over `constants` too. All
+     * handles of one GPU share one. */
+    pthread_mutex_t *lock;
+    pthread_mutex_t own_lock;
     struct wh_shared_constant *constants[WH_CONSTANT_BUCKETS];
+
+    /* A comma list is its first device, with the others here. */
+    char *list_name;
+    WH_LIST(whet_device *) others;
+    wh_peers peers; /* the other processes */
+    const wh_mpi_module *mpi;
 };
 
 whet_device *wh_device_retain(whet_device *device);
@@ -49,12 +58,32 @@ static inline whet_status wh_device_leave(whet_device *device, intptr_t saved, w
     return status;
 }
 
+/* Opens one device, or "auto". `turn` is this process's among those of its machine, or -1. */
+whet_status wh_device_open_one(whet_device **out, const char *name, int turn,
+                               const whet_device_options *options);
+int wh_available_cores(void);
+
+/* In replicas.c: lets go of a device's others, and of the other processes. */
+void wh_device_release_replicas(whet_device *device);
+
+static inline int wh_replica_count(const whet_device *device)
+{
+    return device->peers.calls.ranks + (int)device->others.count;
+}
+
+/* In fork.c. Neither CUDA nor OpenMP survives a fork, so in the child of a process that had opened
+ * a device, work is refused, and freeing leaves alone all that belongs to one. */
+whet_status wh_claim_process(void);
+bool wh_is_forked(void);
+whet_status wh_refuse_if_forked(void);
+
 /* In disk_cache.c. */
 void *wh_cache_load(whet_device *device, const char *key, size_t *size);
 void wh_cache_store(whet_device *device, const char *key, const void *data, size_t size);
 
 /* In module.c. `directory` may be NULL. */
 whet_status wh_load_cuda_backend(const char *directory, const wh_backend **backend);
+whet_status wh_load_mpi(const char *directory, const wh_mpi_module **module);
 
 /* In self_test.c: runs a small convolution whose answer is known. */
 whet_status wh_self_test(whet_device *device);

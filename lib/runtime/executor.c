@@ -6,6 +6,7 @@
 whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool training,
                              void *stream)
 {
+    WH_TRY(wh_refuse_if_forked());
     executor->device = wh_device_retain(device);
     executor->precision = wh_device_precision(device, training);
     executor->lowering.asymmetric_padding = device->info.asymmetric_padding;
@@ -35,26 +36,28 @@ static void free_programs(wh_executor *executor, int kept)
 void wh_executor_clear(wh_executor *executor)
 {
     whet_device *device = executor->device;
-    pthread_mutex_lock(&device->lock);
+    if (wh_is_forked())
+        return;
+    pthread_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     free_programs(executor, 0);
     wh_device_leave(device, saved, WHET_OK);
-    pthread_mutex_unlock(&device->lock);
+    pthread_mutex_unlock(device->lock);
 }
 
 void wh_executor_close(wh_executor *executor)
 {
     whet_device *device = executor->device;
-    if (!device)
+    if (!device || wh_is_forked())
         return;
-    pthread_mutex_lock(&device->lock);
+    pthread_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     free_programs(executor, 0);
     if (executor->queue)
         device->backend->queue_free(executor->queue);
     wh_device_release(device, executor->arena, executor->arena_size);
     wh_device_leave(device, saved, WHET_OK);
-    pthread_mutex_unlock(&device->lock);
+    pthread_mutex_unlock(device->lock);
     whet_device_free(device);
     *executor = (wh_executor){0};
 }
@@ -143,14 +146,15 @@ whet_status wh_executor_compile(wh_executor *executor, whet_graph *graph, uint64
                                 wh_program **out)
 {
     whet_device *device = executor->device;
-    wh_program *program = graph ? wh_allocate(1, sizeof *program) : NULL;
+    whet_status refusal = wh_refuse_if_forked();
+    wh_program *program = graph && refusal == WHET_OK ? wh_allocate(1, sizeof *program) : NULL;
     *out = NULL;
     if (!program) {
         whet_graph_free(graph);
-        return WHET_OUT_OF_MEMORY;
+        return refusal == WHET_OK ? WHET_OUT_OF_MEMORY : refusal;
     }
     *program = (wh_program){.executor = executor, .graph = graph, .tag = tag};
-    pthread_mutex_lock(&device->lock);
+    pthread_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     whet_status status = add_program(executor, program);
     if (status == WHET_OK)
@@ -158,7 +162,7 @@ whet_status wh_executor_compile(wh_executor *executor, whet_graph *graph, uint64
     else
         wh_program_free(program);
     wh_device_leave(device, saved, status);
-    pthread_mutex_unlock(&device->lock);
+    pthread_mutex_unlock(device->lock);
     return status;
 }
 
@@ -166,6 +170,7 @@ whet_status wh_executor_copy(wh_executor *executor, wh_copy_kind kind, void *to,
                              size_t size)
 {
     whet_device *device = executor->device;
+    WH_TRY(wh_refuse_if_forked());
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved,
                            device->backend->copy(executor->queue, kind, to, from, size));
@@ -174,6 +179,7 @@ whet_status wh_executor_copy(wh_executor *executor, wh_copy_kind kind, void *to,
 whet_status wh_executor_fill(wh_executor *executor, void *memory, int byte, size_t size)
 {
     whet_device *device = executor->device;
+    WH_TRY(wh_refuse_if_forked());
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved,
                            device->backend->fill(executor->queue, memory, byte, size));
@@ -182,6 +188,7 @@ whet_status wh_executor_fill(wh_executor *executor, void *memory, int byte, size
 whet_status wh_executor_wait(wh_executor *executor)
 {
     whet_device *device = executor->device;
+    WH_TRY(wh_refuse_if_forked());
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved, device->backend->wait(executor->queue));
 }

@@ -23,6 +23,10 @@ struct wh_executor {
     bool isolate; /* no buffer is reused, and constants are computed afresh */
     wh_observer observer;
     void *observer_user;
+    /* Makes the kernels of collective nodes. */
+    whet_status (*prepare_collective)(void *link, const wh_prepare_request *request,
+                                      wh_kernel **kernel);
+    void *link;
 
     void *queue;
     void *arena;

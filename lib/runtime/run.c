@@ -12,8 +12,9 @@ static whet_status start_launch(const wh_executor *executor, const wh_launch *la
 {
     wh_launch_context context = {executor->queue, launch->lane, launch->addresses,
                                  launch->workspace};
-    return wh_in_context(launch->kernel->run(launch->kernel, &context),
-                         launch->group->nodes[0]->name);
+    whet_status status = launch->kernel->run(launch->kernel, &context);
+    const wh_node *node = launch->group->nodes[0];
+    return node->op->collective ? status : wh_in_context(status, node->name);
 }
 
 whet_status wh_launch_now(wh_executor *executor, const wh_launch *launch)
@@ -31,12 +32,24 @@ static whet_status join_lanes(player *play)
                : play->executor->device->backend->await(play->executor->queue, 0, mark);
 }
 
+/* A host action may wait for a replica that needs the same GPU's lock. And a first run loads
+ * kernels, which waits for the whole GPU with no deadline, so nothing may be left in flight. */
+static whet_status act_unrecorded(wh_executor *executor, const wh_launch *launch)
+{
+    if (!executor->device->backend->capture_begin)
+        return start_launch(executor, launch);
+    pthread_mutex_unlock(executor->device->lock);
+    whet_status status = wh_launch_now(executor, launch);
+    pthread_mutex_lock(executor->device->lock);
+    return status;
+}
+
 static whet_status end_segment(player *play, const wh_launch *host_action)
 {
     const wh_backend *backend = play->executor->device->backend;
     WH_TRY(join_lanes(play));
     if (!play->replay)
-        return host_action ? start_launch(play->executor, host_action) : WHET_OK;
+        return host_action ? act_unrecorded(play->executor, host_action) : WHET_OK;
     if (!WH_PUSH(play->replay->segments, ((wh_segment){NULL, host_action})))
         return WHET_OUT_OF_MEMORY;
     if (!play->capturing)
@@ -125,17 +138,18 @@ static whet_status run_entered(wh_program *program, wh_program *then)
     if (!executor->device->backend->capture_begin)
         return play_both(&play, program, then);
     /* Libraries set themselves up in a kernel's first run, which a capture would not allow. */
-    pthread_mutex_lock(&executor->device->lock);
+    pthread_mutex_lock(executor->device->lock);
     whet_status status = play_both(&play, program, then);
     if (status == WHET_OK && !executor->observer)
         status = wh_replay_record(program, replay, then);
-    pthread_mutex_unlock(&executor->device->lock);
+    pthread_mutex_unlock(executor->device->lock);
     return status;
 }
 
 whet_status wh_program_run(wh_program *program, wh_program *then)
 {
     whet_device *device = program->executor->device;
+    WH_TRY(wh_refuse_if_forked());
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved, run_entered(program, then));
 }

@@ -34,6 +34,7 @@ static whet_status create_runner(bench *job, whet_model *model)
         options.optimizer = WHET_OPTIMIZER_SGD;
         options.rate = 1e-3;
         options.head_rate_factor = 1;
+        options.sync_batch_norm = job->options.sync_batch_norm;
         WH_TRY(whet_trainer_create(&job->trainer, model, job->device, &options));
         job->executor = &job->trainer->executor;
     } else {
@@ -56,6 +57,9 @@ static size_t tensor_bytes(const whet_tensor *tensor)
 
 static whet_status move_to_device(bench *job)
 {
+    /* Several devices each load their part from the host, as in training. */
+    if (job->trainer && job->device->others.count)
+        return WHET_OK;
     for (size_t i = 0; i < job->data.count; i++)
         job->memory_size += wh_align(tensor_bytes(&job->data.tensors[i]));
     WH_TRY(wh_device_allocate(job->device, job->memory_size, &job->memory));
@@ -98,6 +102,10 @@ static whet_status time_rounds(bench *job, double *median)
     double rounds[ROUNDS];
     WH_TRY(time_steps(job, WARM_UP_STEPS, median));
     int steps = (int)fmin(1e5, fmax(1, job->options.seconds / ROUNDS / *median));
+    if (job->device->peers.calls.ranks > 1) {
+        WH_TRY(wh_peers_meet(&job->device->peers, "timing", (uint64_t)steps));
+        steps = (int)job->device->peers.values[0];
+    }
     for (int i = 0; i < ROUNDS; i++)
         WH_TRY(time_steps(job, steps, &rounds[i]));
     qsort(rounds, ROUNDS, sizeof rounds[0], ascending);
@@ -128,7 +136,15 @@ static whet_status time_launch(void *user, wh_executor *executor, const wh_launc
 
 static whet_status measure(bench *job, whet_model *model, char **json)
 {
-    WH_TRY(wh_synthetic_fill(&job->data, model, job->options.batch_size, 0));
+    const whet_collectives *place = &job->device->peers.calls;
+    size_t batch = (size_t)WH_MAX(job->options.batch_size, 0);
+    WH_REQUIRE(wh_replica_count(job->device) == 1 ||
+                   (!job->options.profile && batch >= (size_t)place->ranks),
+               "several replicas cannot be profiled, and need a sample each");
+    WH_TRY(wh_synthetic_fill(&job->data, model,
+                             (int)(wh_shard_start(batch, place->rank + 1, place->ranks) -
+                                   wh_shard_start(batch, place->rank, place->ranks)),
+                             0));
     size_t used_before = atomic_load(&job->device->used_bytes);
     atomic_store(&job->device->peak_bytes, used_before);
     double start = wh_seconds();
@@ -146,13 +162,13 @@ static whet_status measure(bench *job, whet_model *model, char **json)
         WH_TRY(time_steps(job, 1, &ignored));
     }
     return wh_json_finish(
-        json,
-        json_pack("{sf sf sI sf si ss ss ss sO*}", "ms_per_step", 1e3 * seconds, "images_per_s",
-                  job->options.batch_size / seconds, "peak_bytes",
-                  (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before), "first_step_s",
-                  first_step, "batch", job->options.batch_size, "device", job->device->name,
-                  "description", job->device->info.description, "precision",
-                  wh_precision_name(job->executor->precision), "kernels", job->kernels));
+        json, json_pack("{sf sf sI sf si ss ss ss sO*}", "ms_per_step", 1e3 * seconds,
+                        "images_per_s", job->options.batch_size / seconds, "peak_bytes",
+                        (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before),
+                        "first_step_s", first_step, "batch", job->options.batch_size, "device",
+                        whet_device_name(job->device), "description", job->device->info.description,
+                        "precision", wh_precision_name(job->executor->precision), "kernels",
+                        job->kernels));
 }
 
 whet_status whet_bench(char **json, whet_model *model, whet_device *device,

@@ -130,6 +130,8 @@ static whet_status take_state(wh_checkpoint *checkpoint, whet_trainer *trainer)
 whet_status wh_checkpoint_take(wh_checkpoint *checkpoint, whet_trainer *trainer)
 {
     whet_model *model;
+    WH_REQUIRE(trainer->samples == 0 || !trainer->team,
+               "with several replicas, a checkpoint must follow an update");
     WH_TRY(wh_plane_snapshot(&model, trainer, WH_PLANE_WEIGHTS));
     whet_status status = wh_check_weights(trainer, model);
     if (status == WHET_OK)
@@ -171,8 +173,7 @@ static whet_status visit(const wh_checkpoint *checkpoint, whet_trainer *trainer,
             WH_TRY(
                 find(checkpoint, plane_name(trainer, plane), weight->name, &weight->shape, &blob));
             if (load && wh_is_frozen(trainer, weight))
-                WH_TRY(whet_trainer_write(trainer, weight->name, blob->data,
-                                          (size_t)wh_shape_count(&weight->shape)));
+                WH_TRY(wh_replica_write(trainer, weight, blob->data));
             else if (load)
                 WH_TRY(wh_plane_write(trainer, plane, weight, blob->data));
         }
@@ -193,9 +194,16 @@ whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer 
                "the checkpoint is of the optimizer %s, not %s", optimizer,
                optimizer_names[trainer->options.optimizer]);
     WH_TRY(visit(checkpoint, trainer, samples > 0, false));
-    WH_TRY(visit(checkpoint, trainer, samples > 0, true));
-    trainer->updates = (uint64_t)updates;
-    trainer->samples = (size_t)samples;
+    WH_REQUIRE(
+        samples == 0 || !trainer->team,
+        "the checkpoint is from the middle of a step, which only one replica can go on with");
+    WH_TRY(wh_trainer_check(trainer));
+    for (int i = 0; i < wh_local_replicas(trainer); i++) {
+        whet_trainer *replica = wh_replica(trainer, i);
+        WH_TRY(visit(checkpoint, replica, samples > 0, true));
+        replica->updates = (uint64_t)updates;
+        replica->samples = (size_t)samples;
+    }
     return WHET_OK;
 }
 

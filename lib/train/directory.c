@@ -30,6 +30,11 @@ static file_path path_of(const wh_run *run, const char *name)
     return path;
 }
 
+static bool writes(const wh_run *run)
+{
+    return run->recipe.run.directory && whet_device_rank(run->device) == 0;
+}
+
 /* Removes what a run that was killed had half written. */
 static void remove_partial_files(const wh_run *run)
 {
@@ -63,6 +68,8 @@ whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint)
             path_of(run, CHECKPOINT).text);
         WH_TRY(wh_recipe_resume(&run->recipe, recipe, &run->pool));
     }
+    if (!writes(run))
+        return WHET_OK;
     WH_TRY(wh_make_directories(options->directory));
     if (access(options->directory, W_OK) != 0)
         return WH_FAIL(WHET_IO_ERROR, "cannot write in %s: %s", options->directory,
@@ -139,7 +146,7 @@ static whet_status write_checkpoint(wh_run *run, wh_checkpoint *checkpoint)
 whet_status wh_run_save_checkpoint(wh_run *run)
 {
     wh_checkpoint checkpoint = {0};
-    whet_status status = run->recipe.run.directory ? write_checkpoint(run, &checkpoint) : WHET_OK;
+    whet_status status = writes(run) ? write_checkpoint(run, &checkpoint) : WHET_OK;
     wh_checkpoint_release(&checkpoint);
     run->last_checkpoint = wh_seconds();
     return status;
@@ -155,7 +162,7 @@ static whet_status close_text(wh_output *output, whet_status status)
 
 whet_status wh_run_save_metrics(const wh_run *run)
 {
-    if (!run->recipe.run.directory)
+    if (!writes(run))
         return WHET_OK;
     wh_output output = {0};
     whet_status status = wh_output_open(&output, path_of(run, "metrics.jsonl").text);
@@ -187,13 +194,14 @@ whet_status wh_run_save_result(wh_run *run, whet_model *model)
 {
     if (!run->recipe.run.directory)
         return WHET_OK;
-    WH_TRY(whet_model_save(model, run->recipe.run.directory));
+    if (writes(run))
+        WH_TRY(whet_model_save(model, run->recipe.run.directory));
     wh_evaluation evaluation = {0};
     whet_status status = WHET_OK;
     if (run->data->splits[WHET_SPLIT_VALIDATION].count)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
                              run->recipe.run.batch_size, &(wh_reporter){0});
-    if (status == WHET_OK)
+    if (status == WHET_OK && writes(run))
         status = save_report(run, model, &evaluation);
     wh_evaluation_release(&evaluation);
     return status;

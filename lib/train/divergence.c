@@ -39,7 +39,14 @@ whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *mode
 static whet_status inspect(void *name, wh_executor *executor, const wh_launch *launch)
 {
     const wh_group *group = launch->group;
-    WH_TRY(wh_launch_now(executor, launch));
+    /* The other replicas are not running this. */
+    wh_link *link = executor->link;
+    if (link)
+        link->muted = true;
+    whet_status ran = wh_launch_now(executor, launch);
+    if (link)
+        link->muted = false;
+    WH_TRY(ran);
     for (int i = 0; i < group->out_count; i++) {
         const whet_value *out = group->out[i];
         float *values;
@@ -94,7 +101,6 @@ whet_status wh_explain_skips(whet_trainer *trainer)
 whet_status wh_check_skips(whet_trainer *trainer, const wh_scalars *now)
 {
     /* A lower scale cures an overflow in the backward pass, and none in the forward pass. */
-    bool curable = trainer->executor.precision == WHET_PRECISION_FP16 && now->loss_scale > 1 &&
-                   isfinite(now->last_loss);
+    bool curable = wh_scales_loss(trainer) && now->loss_scale > 1 && isfinite(now->last_loss);
     return now->skips < PATIENCE || curable ? WHET_OK : wh_explain_skips(trainer);
 }

@@ -3,6 +3,7 @@
 
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/random.h"
 #include "model/config.h"
 #include "model/feed.h"
 #include "model/task.h"
@@ -46,11 +47,13 @@ whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
                            .seconds_left = NAN};
 }
 
-whet_status wh_report(const wh_reporter *reporter)
+whet_status wh_report(const wh_reporter *reporter, whet_device *device)
 {
-    if (reporter->callback && !reporter->callback(reporter->user, &reporter->progress))
-        return WH_FAIL(WHET_CANCELLED, "the progress callback cancelled the work");
-    return WHET_OK;
+    bool cancelled = reporter->callback && !reporter->callback(reporter->user, &reporter->progress);
+    if (device->peers.calls.ranks > 1)
+        WH_TRY(wh_peers_any(&device->peers, "reporting progress", &cancelled));
+    return cancelled ? WH_FAIL(WHET_CANCELLED, "the progress callback cancelled the work")
+                     : WHET_OK;
 }
 
 int wh_default_batch_size(whet_task task)
@@ -95,7 +98,8 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
         .preprocessing.struct_size = sizeof plan->preprocessing,
         .batch_size = (size_t)(batch_size ? batch_size : wh_default_batch_size(model->task)),
         .epochs = 1,
-        .shards = 1,
+        .shard = device->peers.calls.rank,
+        .shards = device->peers.calls.ranks,
         .threads = device->host.threads};
     WH_REQUIRE(batch_size >= 0, "the batch size is %d; it must be at least 1", batch_size);
     WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
@@ -175,9 +179,11 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
             WH_TRY(add_batch(job, &batch, progress->done + batch.first));
         progress->done += batch.whole;
         progress->images_per_s = (double)progress->done / (wh_seconds() - start);
-        WH_TRY(wh_report(reporter));
+        WH_TRY(wh_report(reporter, device));
     }
-    return move_counts(job);
+    WH_TRY(move_counts(job));
+    return wh_peers_sum_doubles(&device->peers, job->tally->values,
+                                job->tally->starts[WH_TALLY_PARTS]);
 }
 
 static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *device,
@@ -187,6 +193,10 @@ static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *d
     size_t pixels = (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
     if (plan->data->task == WHET_TASK_SEGMENT)
         plan->batch_size = WH_MAX(WH_MIN(plan->batch_size, EXACT_COUNT / pixels), 1);
+    if (plan->shards > 1)
+        WH_TRY(wh_peers_agree(&device->peers, "the data or batch size to evaluate with",
+                              wh_mix(wh_mix(wh_dataset_fingerprint(plan->data), plan->batch_size),
+                                     plan->data->splits[plan->split].count)));
     WH_TRY(wh_tally_create(&result->tally, job->model, plan->data->splits[plan->split].count));
     WH_TRY(count_split(job, plan, device, reporter));
     result->report = wh_metrics_json(&result->tally, job->model, plan);
@@ -200,6 +210,7 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
                         wh_reporter *reporter)
 {
     evaluator job = {.tally = &result->tally};
+    WH_TRY(wh_refuse_if_forked());
     WH_TRY(wh_model_copy(&job.model, model, NULL, 0));
     whet_status status = wh_plan_split(&result->plan, job.model, data, split, device, batch_size);
     if (status == WHET_OK)
@@ -239,5 +250,5 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     if (status == WHET_OK)
         status = wh_json_finish(json, json_incref(result.report));
     wh_evaluation_release(&result);
-    return status;
+    return status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
 }

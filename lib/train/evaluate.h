@@ -15,8 +15,8 @@ typedef struct wh_reporter {
 /* Progress with no figure known yet. */
 whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs);
 
-/* WHET_CANCELLED if the callback says so. */
-whet_status wh_report(const wh_reporter *reporter);
+/* WHET_CANCELLED if the callback says so on any rank. */
+whet_status wh_report(const wh_reporter *reporter, whet_device *device);
 
 int wh_default_batch_size(whet_task task);
 

@@ -39,11 +39,18 @@ static whet_status train_step(wh_run *run, size_t end)
     while (run->batch < end) {
         wh_loaded_batch batch;
         WH_TRY(wh_loader_next(run->loader, &batch));
-        WH_TRY(wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
+        bool update = ++run->batch == end;
         bool reads_targets = trainer->model->graph->inputs.count > 1 ||
                              !wh_find_output(trainer->model->graph, "loss");
-        WH_TRY(wh_trainer_run_feed(trainer, reads_targets ? &batch.targets : NULL, -1,
-                                   ++run->batch == end));
+        const whet_tensor *targets = reads_targets ? &batch.targets : NULL;
+        if (batch.count == 0) {
+            WH_TRY(wh_trainer_run_empty(
+                trainer, &(whet_batch){.targets = targets, .ignore_label = -1}, update));
+        } else {
+            WH_TRY(
+                wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
+            WH_TRY(wh_trainer_run_feed(trainer, targets, -1, update));
+        }
         run->images += batch.whole;
     }
     return WHET_OK;
@@ -81,7 +88,7 @@ static whet_status train_epoch(wh_run *run)
         progress->seconds_left =
             (wh_seconds() - run->started) / (double)(run->batch - run->first_batch) *
             (double)(wh_batches_until(&run->plan, run->plan.epochs) - run->batch);
-        WH_TRY(wh_report(&run->reporter));
+        WH_TRY(wh_report(&run->reporter, run->device));
     }
     /* A run that resumes between an epoch's last step and its validation has taken no step. */
     progress->rate = scheduled_rate(run, run->trainer->updates - 1);
@@ -163,7 +170,7 @@ static whet_status end_epoch(wh_run *run)
         WH_TRY(wh_run_save_checkpoint(run));
     ended.stage = WHET_STAGE_EPOCH_END;
     run->reporter.progress = ended;
-    return wh_report(&run->reporter);
+    return wh_report(&run->reporter, run->device);
 }
 
 /* ---- Starting and ending ---- */
@@ -253,6 +260,13 @@ static whet_status start(wh_run *run, const whet_model *model, wh_checkpoint *ch
         wh_log(run->device, WHET_LOG_INFO, "resuming after %d epochs and %llu steps",
                wh_epochs_done(run), (unsigned long long)run->trainer->updates);
     }
+    wh_peers *peers = &run->device->peers;
+    if (peers->calls.ranks > 1) {
+        WH_TRY(wh_recipe_agree(peers, &run->recipe));
+        WH_TRY(wh_peers_agree(peers, "the training data", wh_dataset_fingerprint(run->data)));
+        WH_TRY(wh_peers_agree(peers, "the directory and its checkpoint",
+                              wh_mix(run->batch, run->recipe.run.directory != NULL)));
+    }
     run->plan.first_batch = run->first_batch = run->batch;
     run->started = run->last_checkpoint = wh_seconds();
     return wh_loader_open(&run->loader, &run->plan);
@@ -303,6 +317,7 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     WH_NOT_NULL(model);
     WH_NOT_NULL(data);
     WH_NOT_NULL(device);
+    WH_TRY(wh_refuse_if_forked());
     wh_run run = {.data = data, .device = device};
     WH_TRY(wh_recipe_read(&run.recipe, options));
     run.reporter =
@@ -316,10 +331,14 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
         status = train(&run);
     if (status == WHET_OK)
         status = choose_result(&run, &result);
+    /* Letting go of a failed team may fail too, and would replace the message. */
+    char reason[WH_MESSAGE_SIZE];
+    status = status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
+    snprintf(reason, sizeof reason, "%s", whet_last_error());
     wh_loader_free(run.loader);
     whet_trainer_free(run.trainer);
-    if (status == WHET_OK)
-        status = wh_run_save_result(&run, result);
+    status = status == WHET_OK ? wh_peers_settle(&device->peers, wh_run_save_result(&run, result))
+                               : WH_FAIL(status, "%s", reason);
     whet_model_free(run.best);
     json_decref(run.history);
     free((void *)run.plan.labels);

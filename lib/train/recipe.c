@@ -2,6 +2,7 @@
 #include "train/recipe.h"
 
 #include "core/json.h"
+#include "core/random.h"
 
 #include <math.h>
 #include <stddef.h>
@@ -33,41 +34,43 @@ typedef struct field {
     }
 
 /* A list's count is the size_t that follows its pointer. */
-static const field fields[] = {FREE(epochs, INT),
-                               FREE(patience, INT),
-                               FREE(keep_last, BOOL),
-                               FREE(checkpoint_epochs, INT),
-                               FREE(checkpoint_steps, INT),
-                               RUN(batch_size, INT),
-                               RUN(schedule, INT),
-                               RUN(warmup, DOUBLE),
-                               RUN(head, INT),
-                               RUN(random_crop, BOOL),
-                               RUN(crop_area, DOUBLE),
-                               RUN(random_flip, BOOL),
-                               RUN(seed, SEED),
-                               RUN(milestones, INTS),
-                               RUN(gamma, DOUBLE),
-                               RUN(power, DOUBLE),
-                               RUN(last_batch, INT),
-                               RUN(accumulate, INT),
-                               TRAINER(optimizer, INT),
-                               TRAINER(rate, DOUBLE),
-                               TRAINER(head_rate_factor, DOUBLE),
-                               TRAINER(weight_decay, DOUBLE),
-                               TRAINER(decay_vectors, BOOL),
-                               TRAINER(momentum, DOUBLE),
-                               TRAINER(beta2, DOUBLE),
-                               TRAINER(epsilon, DOUBLE),
-                               TRAINER(loss_scale, DOUBLE),
-                               TRAINER(freeze, TEXT),
-                               TRAINER(nesterov, BOOL),
-                               TRAINER(clip_norm, DOUBLE),
-                               TRAINER(label_smoothing, DOUBLE),
-                               TRAINER(class_weights, FLOATS),
-                               TRAINER(aux_weight, DOUBLE),
-                               TRAINER(ema_decay, DOUBLE),
-                               {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false}};
+static const field fields[] = {
+    FREE(epochs, INT),
+    FREE(patience, INT),
+    FREE(keep_last, BOOL),
+    FREE(checkpoint_epochs, INT),
+    FREE(checkpoint_steps, INT),
+    RUN(batch_size, INT),
+    RUN(schedule, INT),
+    RUN(warmup, DOUBLE),
+    RUN(head, INT),
+    RUN(random_crop, BOOL),
+    RUN(crop_area, DOUBLE),
+    RUN(random_flip, BOOL),
+    RUN(seed, SEED),
+    RUN(milestones, INTS),
+    RUN(gamma, DOUBLE),
+    RUN(power, DOUBLE),
+    RUN(last_batch, INT),
+    RUN(accumulate, INT),
+    TRAINER(optimizer, INT),
+    TRAINER(rate, DOUBLE),
+    TRAINER(head_rate_factor, DOUBLE),
+    TRAINER(weight_decay, DOUBLE),
+    TRAINER(decay_vectors, BOOL),
+    TRAINER(momentum, DOUBLE),
+    TRAINER(beta2, DOUBLE),
+    TRAINER(epsilon, DOUBLE),
+    TRAINER(loss_scale, DOUBLE),
+    TRAINER(freeze, TEXT),
+    TRAINER(nesterov, BOOL),
+    TRAINER(clip_norm, DOUBLE),
+    TRAINER(label_smoothing, DOUBLE),
+    TRAINER(class_weights, FLOATS),
+    TRAINER(aux_weight, DOUBLE),
+    TRAINER(ema_decay, DOUBLE),
+    {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true},
+    {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false}};
 
 typedef struct list {
     void *items;
@@ -233,6 +236,21 @@ whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *po
     json_decref(defaults);
     json_decref(given);
     return status;
+}
+
+whet_status wh_recipe_agree(wh_peers *peers, const wh_recipe *recipe)
+{
+    for (size_t i = 0; peers->calls.ranks > 1 && i < WH_COUNT(fields); i++) {
+        json_t *value = field_json(recipe, &fields[i]);
+        char *text = json_dumps(value, JSON_ENCODE_ANY);
+        uint64_t hash = wh_hash_text(0, text ? text : "");
+        free(text);
+        json_decref(value);
+        char what[64];
+        snprintf(what, sizeof what, "the option %s", fields[i].name);
+        WH_TRY(wh_peers_agree(peers, what, hash));
+    }
+    return WHET_OK;
 }
 
 static int milestones_passed(const whet_finetune_options *options, int epoch)

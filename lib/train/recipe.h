@@ -4,6 +4,7 @@
 #define WH_RECIPE_H
 
 #include "core/memory.h"
+#include "runtime/peers.h"
 
 #include <whet/finetune.h>
 
@@ -22,6 +23,9 @@ json_t *wh_recipe_json(const wh_recipe *recipe);
 
 /* Gives the options that are at their defaults their saved values, with lists in the pool. */
 whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool);
+
+/* An error, naming an option, unless every rank has the same ones. */
+whet_status wh_recipe_agree(wh_peers *peers, const wh_recipe *recipe);
 
 /* The share of the peak rate at a step and in an epoch, both from 0. */
 double wh_schedule_factor(const whet_finetune_options *options, size_t step, size_t steps,

@@ -33,7 +33,8 @@ static inline int wh_epochs_done(const wh_run *run)
     return (int)json_array_size(run->history);
 }
 
-/* ---- In directory.c. Each does nothing for a run with no directory. ---- */
+/* ---- In directory.c. Each does nothing for a run with no directory, and only rank 0 writes. ----
+ */
 
 /* Makes sure that the run may write there, and reads the checkpoint if it is to resume. */
 whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint);

@@ -2,6 +2,8 @@
  * the buckets. Update divides by the total weight, and applies the result unless it is not finite.
  * Every decision is made on the device, so the host never waits inside a step. */
 #include "model/task.h"
+#include "ops/collective.h"
+#include "train/chunks.h"
 #include "train/trainer.h"
 
 /* fp16's loss scale halves on an overflow, and doubles after this many steps without one. */
@@ -13,16 +15,12 @@ enum { GROWTH_INTERVAL = 200, MAX_LOSS_SCALE = 1 << 24 };
 typedef struct accumulation {
     const whet_trainer *trainer;
     whet_value *factor; /* the batch's weight over the loss scale */
+    wh_chunks *chunks;  /* NULL unless the gradients are to be summed over replicas */
 } accumulation;
 
-static bool scales_loss(const whet_trainer *trainer)
+static whet_value *add_to(whet_graph *graph, whet_value *state, whet_value *term)
 {
-    return trainer->executor.precision == WHET_PRECISION_FP16;
-}
-
-static void add_to(whet_graph *graph, whet_value *state, whet_value *term)
-{
-    WH_MAP(graph, assign, state, WH_MAP(graph, add, state, term));
+    return WH_MAP(graph, assign, state, WH_MAP(graph, add, state, term));
 }
 
 static whet_value *bind_weight(void *user, whet_graph *graph, const whet_value *weight)
@@ -46,8 +44,12 @@ static void take_gradient(void *user, whet_graph *graph, whet_value *weight, whe
     float *address = wh_plane_address(into->trainer, WH_PLANE_GRADIENTS,
                                       into->trainer->places[weight->slot].offset);
     graph->keep_f32 = true;
-    add_to(graph, wh_state(graph, address, &weight->shape, weight->layout),
-           WH_MAP(graph, multiply, gradient, into->factor));
+    whet_value *written = NULL;
+    if (!graph->lowering->absent)
+        written = add_to(graph, wh_state(graph, address, &weight->shape, weight->layout),
+                         WH_MAP(graph, multiply, gradient, into->factor));
+    if (into->chunks)
+        wh_chunks_complete(into->chunks, weight->slot, written);
 }
 
 static whet_value *add_task_loss(whet_graph *graph, const whet_trainer *trainer,
@@ -88,7 +90,7 @@ static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet
     return whet_op_reshape(graph, loss, 0, NULL);
 }
 
-whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label)
+whet_graph *wh_accumulate_graph(whet_trainer *trainer)
 {
     whet_graph *graph = wh_executor_graph(&trainer->executor);
     if (graph)
@@ -98,17 +100,34 @@ whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label)
                                      bind_weight, trainer);
     if (!map)
         return graph;
-    whet_graph_output(graph, "logits", map[trainer->model->graph->outputs.items[0].value->id]);
+    bool absent = trainer->order.absent;
+    if (!absent)
+        whet_graph_output(graph, "logits", map[trainer->model->graph->outputs.items[0].value->id]);
     graph->origin = "loss";
     graph->keep_f32 = true;
     whet_value *weight = NULL;
-    whet_value *loss = add_loss(graph, trainer, map, ignore_label, &weight);
-    add_to(graph, SCALAR(graph, trainer, weight), weight);
-    add_to(graph, SCALAR(graph, trainer, loss_sum), WH_MAP(graph, multiply, loss, weight));
+    whet_value *loss = add_loss(graph, trainer, map, trainer->order.ignore_label, &weight);
+    if (!absent) {
+        add_to(graph, SCALAR(graph, trainer, weight), weight);
+        add_to(graph, SCALAR(graph, trainer, loss_sum), WH_MAP(graph, multiply, loss, weight));
+    }
     whet_value *scale =
-        scales_loss(trainer) ? SCALAR(graph, trainer, loss_scale) : wh_number(graph, 1);
-    accumulation into = {trainer, WH_MAP(graph, divide, weight, scale)};
-    wh_add_gradients(graph, loss, scale, take_gradient, &into);
+        wh_scales_loss(trainer) ? SCALAR(graph, trainer, loss_scale) : wh_number(graph, 1);
+    whet_value *seed = scale;
+    /* SyncBatchNorm mixes the replicas' gradients, so all must be those of the whole batch's mean.
+     */
+    if (graph->lowering->sync_batch_norm) {
+        whet_value *all = wh_all_reduce(graph, absent ? NULL : weight, (wh_shape){0});
+        whet_value *share = WH_MAP(graph, select, all, WH_MAP(graph, divide, weight, all), all);
+        seed = WH_MAP(graph, multiply, scale, share);
+        weight = all;
+    }
+    accumulation into = {trainer, WH_MAP(graph, divide, weight, scale), NULL};
+    if (trainer->member && trainer->order.update)
+        into.chunks = wh_chunks_plan(graph, trainer);
+    wh_add_gradients(graph, loss, seed, take_gradient, &into);
+    if (into.chunks)
+        wh_chunks_flush(into.chunks);
     return graph;
 }
 
@@ -139,14 +158,46 @@ static void adjust_loss_scale(whet_graph *graph, const whet_trainer *trainer, wh
     WH_MAP(graph, assign, steady, WH_MAP(graph, multiply, run, early));
 }
 
+/* What the step's batches add up to, on all replicas. */
+typedef struct totals {
+    whet_value *own_weight; /* these two are state */
+    whet_value *own_loss_sum;
+    whet_value *weight;
+    whet_value *loss_sum;
+    whet_value *buffers;
+} totals;
+
+/* The first sum waits for the gradients. Replicas that keep their own statistics average them. */
+static totals gather_totals(whet_graph *graph, const whet_trainer *trainer)
+{
+    whet_value *weight = SCALAR(graph, trainer, weight);
+    whet_value *loss_sum = SCALAR(graph, trainer, loss_sum);
+    whet_value *buffers = bucket_state(graph, trainer, WH_PLANE_WEIGHTS, WH_BUFFER_BUCKET);
+    totals step = {weight, loss_sum, weight, loss_sum, buffers};
+    if (!trainer->member)
+        return step;
+    whet_value *both = wh_all_reduce(
+        graph, wh_stack(graph, 2, (whet_value *[]){weight, loss_sum}, 1), WH_SHAPE(2, 1));
+    step.weight = wh_reshape(graph, wh_slice(graph, both, 0, 0, 1), (wh_shape){0});
+    step.loss_sum = wh_reshape(graph, wh_slice(graph, both, 0, 1, 1), (wh_shape){0});
+    if (!buffers || graph->lowering->sync_batch_norm)
+        return step;
+    whet_value *even = wh_number(graph, 1.0 / graph->lowering->ranks);
+    whet_value *share =
+        WH_MAP(graph, select, step.weight, WH_MAP(graph, divide, weight, step.weight), even);
+    step.buffers = wh_all_reduce(graph, WH_MAP(graph, multiply, buffers, share), buffers->shape);
+    WH_MAP(graph, assign, buffers, step.buffers);
+    return step;
+}
+
 /* Records the step and clears its sums. Returns whether to apply it, and the gradients' divisor. */
-static whet_value *decide(whet_graph *graph, const whet_trainer *trainer, whet_value *squares,
-                          whet_value **divisor)
+static whet_value *decide(whet_graph *graph, const whet_trainer *trainer, const totals *step,
+                          whet_value *squares, whet_value **divisor)
 {
     whet_value *zero = wh_number(graph, 0);
     whet_value *one = wh_number(graph, 1);
-    whet_value *weight = SCALAR(graph, trainer, weight);
-    whet_value *loss_sum = SCALAR(graph, trainer, loss_sum);
+    whet_value *weight = step->weight;
+    whet_value *loss_sum = step->loss_sum;
     whet_value *skips = SCALAR(graph, trainer, skips);
     whet_value *any = WH_MAP(graph, less, zero, weight);
     *divisor = WH_MAP(graph, select, any, weight, one);
@@ -163,9 +214,9 @@ static whet_value *decide(whet_graph *graph, const whet_trainer *trainer, whet_v
            WH_MAP(graph, select, apply, weight, zero));
     add_to(graph, SCALAR(graph, trainer, period_loss_sum),
            WH_MAP(graph, select, apply, loss_sum, zero));
-    WH_MAP(graph, assign, weight, zero);
-    WH_MAP(graph, assign, loss_sum, zero);
-    if (scales_loss(trainer))
+    WH_MAP(graph, assign, step->own_weight, zero);
+    WH_MAP(graph, assign, step->own_loss_sum, zero);
+    if (wh_scales_loss(trainer))
         adjust_loss_scale(graph, trainer, finite);
     if (trainer->options.clip_norm > 0) {
         /* PyTorch adds the same small term. */
@@ -215,6 +266,7 @@ whet_graph *wh_update_graph(whet_trainer *trainer)
         return NULL;
     graph->origin = "update";
     graph->keep_f32 = true;
+    totals step = gather_totals(graph, trainer);
     whet_value *gradients[WH_PARAMETER_BUCKETS];
     whet_value *squares = wh_number(graph, 0);
     for (int bucket = 0; bucket < WH_PARAMETER_BUCKETS; bucket++) {
@@ -231,7 +283,7 @@ whet_graph *wh_update_graph(whet_trainer *trainer)
                         .beta2 = trainer->options.beta2,
                         .epsilon = trainer->options.epsilon,
                         .nesterov = trainer->options.nesterov};
-    update.apply = decide(graph, trainer, squares, &divisor);
+    update.apply = decide(graph, trainer, &step, squares, &divisor);
     update.rate = SCALAR(graph, trainer, rate);
     update.step = WH_MAP(graph, add, steps, wh_number(graph, 1));
     add_to(graph, steps, update.apply);
@@ -242,7 +294,6 @@ whet_graph *wh_update_graph(whet_trainer *trainer)
         update_bucket(graph, trainer, bucket, update);
         WH_MAP(graph, assign, gradients[bucket], wh_number(graph, 0));
     }
-    update_average(graph, trainer, WH_BUFFER_BUCKET, &update,
-                   bucket_state(graph, trainer, WH_PLANE_WEIGHTS, WH_BUFFER_BUCKET));
+    update_average(graph, trainer, WH_BUFFER_BUCKET, &update, step.buffers);
     return graph;
 }

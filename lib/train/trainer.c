@@ -57,11 +57,24 @@ static whet_status start(whet_trainer *trainer, const whet_model *model, whet_de
     for (size_t i = 0; i < weights->count; i++) {
         const whet_value *weight = weights->items[i];
         if (!wh_is_frozen(trainer, weight))
-            WH_TRY(whet_trainer_write(trainer, weight->name,
-                                      wh_model_blob(trainer->model, weight)->data,
-                                      (size_t)wh_shape_count(&weight->shape)));
+            WH_TRY(wh_replica_write(trainer, weight, wh_model_blob(trainer->model, weight)->data));
     }
     return WHET_OK;
+}
+
+whet_status wh_replica_create(whet_trainer **out, const whet_model *model, whet_device *device,
+                              const whet_trainer_options *options, whet_layout layout)
+{
+    whet_trainer *trainer;
+    WH_NEW(trainer, 1);
+    trainer->layout = layout;
+    trainer->options = *options;
+    whet_status status = start(trainer, model, device);
+    if (status == WHET_OK)
+        *out = trainer;
+    else
+        wh_replica_free(trainer);
+    return status;
 }
 
 whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whet_device *device,
@@ -71,23 +84,16 @@ whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whe
     WH_NOT_NULL(model);
     WH_NOT_NULL(device);
     WH_READ_OPTIONS(whet_trainer_options, known, options);
+    WH_TRY(wh_refuse_if_forked());
     WH_TRY(wh_settle_options(&known, model));
-    whet_trainer *trainer;
-    WH_NEW(trainer, 1);
-    trainer->options = known;
-
-    whet_status status = start(trainer, model, device);
-    if (status == WHET_OK)
-        *out = trainer;
-    else
-        whet_trainer_free(trainer);
-    return status;
+    if (wh_replica_count(device) > 1)
+        return wh_replicas_create(out, model, device, &known);
+    return wh_replica_create(out, model, device, &known, device->info.layout);
 }
 
-void whet_trainer_free(whet_trainer *trainer)
+void wh_replica_free(void *replica)
 {
-    if (!trainer)
-        return;
+    whet_trainer *trainer = replica;
     if (trainer->state) {
         wh_executor_clear(&trainer->executor);
         wh_device_release(trainer->executor.device, trainer->state, trainer->state_size);
@@ -95,8 +101,17 @@ void whet_trainer_free(whet_trainer *trainer)
     wh_executor_close(&trainer->executor);
     wh_feed_release(&trainer->feed);
     whet_model_free(trainer->model);
+    free(trainer->logits.data);
     free(trainer->places);
     free(trainer);
+}
+
+void whet_trainer_free(whet_trainer *trainer)
+{
+    if (trainer && trainer->team)
+        whet_team_free(trainer->team);
+    else if (trainer)
+        wh_replica_free(trainer);
 }
 
 static whet_status find_update(whet_trainer *trainer, wh_program **update)
@@ -111,73 +126,162 @@ static whet_status find_update(whet_trainer *trainer, wh_program **update)
     return status;
 }
 
-static whet_status set_draws(whet_trainer *trainer)
+static whet_status set_draws(whet_trainer *trainer, size_t before)
 {
     uint64_t key = wh_mix(trainer->options.seed, trainer->updates);
     float draws[WH_DRAW_FLOATS] = {[WH_DRAW_KEY_LOW] = (float)(key & 0xffffff),
                                    [WH_DRAW_KEY_HIGH] = (float)(key >> 40),
-                                   [WH_DRAW_FIRST_SAMPLE] = (float)trainer->samples};
+                                   [WH_DRAW_FIRST_SAMPLE] = (float)(trainer->samples + before)};
     return trainer->draws ? wh_executor_copy(&trainer->executor, WH_TO_DEVICE,
                                              WH_SCALAR_ADDRESS(trainer, draws), draws, sizeof draws)
                           : WHET_OK;
 }
 
-static void count_update(whet_trainer *trainer)
+static whet_status find_accumulate(whet_trainer *trainer, size_t all, wh_program **program)
 {
-    trainer->updates++;
-    trainer->samples = 0;
+    const wh_feed *feed = &trainer->feed;
+    const wh_order *order = &trainer->order;
+    wh_lowering *lowering = &trainer->executor.lowering;
+    lowering->absent = order->absent;
+    lowering->lone_sample = all == 1;
+    unsigned traits = feed->is_pixels;
+    if (trainer->member)
+        traits |= order->update << 1 | order->absent << 2 | lowering->lone_sample << 3;
+    uint64_t tag = wh_mix(traits, (uint64_t)order->ignore_label) | 1;
+    *program = wh_executor_find(&trainer->executor, tag, feed->tensors, feed->count);
+    return *program ? WHET_OK
+                    : wh_executor_compile(&trainer->executor, wh_accumulate_graph(trainer), tag,
+                                          program);
+}
+
+static whet_status load_feed(whet_trainer *trainer, wh_program *program)
+{
+    if (!trainer->member || trainer->team)
+        return wh_program_feed(program, trainer->feed.tensors);
+    WH_TRY(wh_member_borrow(trainer->member));
+    WH_TRY(wh_program_feed(program, trainer->feed.tensors));
+    /* Only the first replica is on the caller's stream, which is what guards device memory. */
+    for (size_t i = 0; i < trainer->feed.count; i++)
+        if (trainer->feed.tensors[i].memory == WHET_MEMORY_DEVICE)
+            WH_TRY(wh_executor_wait(&trainer->executor));
+    wh_member_return(trainer->member);
+    return WHET_OK;
+}
+
+whet_status wh_replica_run(whet_trainer *trainer, size_t before, size_t all)
+{
+    wh_order order = trainer->order;
+    wh_program *update = NULL;
+    wh_program *program = NULL;
+    /* Finding a program makes it the most recent, so compiling the second cannot evict the first.
+     */
+    if (order.update)
+        WH_TRY(find_update(trainer, &update));
+    if (order.accumulate) {
+        trainer->latest = NULL;
+        WH_TRY(find_accumulate(trainer, all, &program));
+        WH_TRY(load_feed(trainer, program));
+        WH_TRY(set_draws(trainer, before));
+    } else if (trainer->member) {
+        WH_TRY(wh_link_sum(&trainer->member->link, &trainer->executor,
+                           wh_plane_address(trainer, WH_PLANE_GRADIENTS, 0),
+                           trainer->bucket_starts[WH_PARAMETER_BUCKETS], false));
+    }
+    WH_TRY(program ? wh_program_run(program, update) : wh_program_run(update, NULL));
+    if (program && !order.absent)
+        trainer->latest = program;
+    trainer->samples = order.update ? 0 : trainer->samples + all;
+    trainer->updates += order.update;
+    return WHET_OK;
+}
+
+static whet_status add_targets(whet_trainer *trainer, const whet_tensor *targets,
+                               int64_t ignore_label)
+{
+    wh_feed *feed = &trainer->feed;
+    if (feed->count < trainer->model->graph->inputs.count) {
+        WH_REQUIRE(targets && targets->data, "the batch has no targets");
+        WH_TRY(wh_tensor_validate(targets, "the targets"));
+    } else if (wh_find_output(trainer->model->graph, "loss")) {
+        WH_REQUIRE(
+            !targets,
+            "the graph has its own loss, and no last input named \"targets\" to give targets to");
+        return WHET_OK;
+    } else {
+        WH_TRY(wh_check_targets(trainer->model, targets, ignore_label));
+    }
+    feed->tensors[feed->count++] = *targets;
+    return WHET_OK;
+}
+
+static whet_status carry_out(whet_trainer *trainer, wh_order order)
+{
+    if (trainer->team)
+        return wh_replicas_run(trainer, order);
+    trainer->order = order;
+    return wh_replica_run(trainer, 0, order.accumulate ? wh_samples_in(&trainer->feed) : 0);
 }
 
 whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
                                 int64_t ignore_label, bool update)
 {
+    WH_TRY(add_targets(trainer, targets, ignore_label));
+    return carry_out(trainer, (wh_order){true, update, false, ignore_label});
+}
+
+/* One sample like those that an empty tensor would hold, with no data. */
+static whet_status describe_one(whet_tensor *one, const whet_tensor *empty)
+{
+    *one = *empty;
+    one->data = NULL;
+    one->memory = WHET_MEMORY_HOST;
+    one->shape[0] += one->shape[0] == 0;
+    return wh_tensor_validate(one, "an empty shard");
+}
+
+whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch, bool update)
+{
     wh_feed *feed = &trainer->feed;
-    trainer->latest = NULL;
-    if (feed->count < trainer->model->graph->inputs.count) {
-        WH_REQUIRE(targets && targets->data, "the batch has no targets");
-        WH_TRY(wh_tensor_validate(targets, "the targets"));
-        feed->tensors[feed->count++] = *targets;
-    } else if (wh_find_output(trainer->model->graph, "loss")) {
-        WH_REQUIRE(
-            !targets,
-            "the graph has its own loss, and no last input named \"targets\" to give targets to");
-    } else {
-        WH_TRY(wh_check_targets(trainer->model, targets, ignore_label));
-        feed->tensors[feed->count++] = *targets;
+    whet_tensor inputs[WH_MAX_INPUTS];
+    for (size_t i = 0; batch->inputs && i < WH_MIN(batch->input_count, WH_COUNT(inputs)); i++)
+        WH_TRY(describe_one(&inputs[i], &batch->inputs[i]));
+    WH_TRY(batch->inputs ? wh_feed_tensors(feed, trainer->model, inputs, batch->input_count, false)
+                         : wh_feed_pixels(feed, trainer->model, NULL, WHET_U8, 1));
+    if (feed->count < trainer->model->graph->inputs.count ||
+        !wh_find_output(trainer->model->graph, "loss")) {
+        WH_REQUIRE(batch->targets, "an empty shard needs targets whose shape[0] is 0");
+        WH_TRY(describe_one(&feed->tensors[feed->count++], batch->targets));
     }
-    /* Finding a program makes it the most recent, so compiling the second cannot evict the first.
-     */
-    wh_program *then = NULL;
-    if (update)
-        WH_TRY(find_update(trainer, &then));
-    uint64_t tag = wh_mix(feed->is_pixels, (uint64_t)ignore_label) | 1;
-    wh_program *program = wh_executor_find(&trainer->executor, tag, feed->tensors, feed->count);
-    if (!program)
-        WH_TRY(wh_executor_compile(&trainer->executor, wh_accumulate_graph(trainer, ignore_label),
-                                   tag, &program));
-    WH_TRY(wh_program_feed(program, feed->tensors));
-    WH_TRY(set_draws(trainer));
-    WH_TRY(wh_program_run(program, then));
-    trainer->latest = program;
-    trainer->samples +=
-        feed->count > 0 && feed->tensors[0].rank > 0 ? (size_t)feed->tensors[0].shape[0] : 1;
-    if (update)
-        count_update(trainer);
-    return WHET_OK;
+    return carry_out(trainer, (wh_order){true, update, true, batch->ignore_label});
 }
 
 whet_status wh_trainer_scalars(whet_trainer *trainer, wh_scalars *scalars)
 {
-    return wh_executor_copy(&trainer->executor, WH_TO_HOST, scalars, trainer->state,
-                            sizeof *scalars);
+    WH_TRY(wh_trainer_check(trainer));
+    wh_scalars other;
+    whet_status status =
+        wh_executor_copy(&trainer->executor, WH_TO_HOST, scalars, trainer->state, sizeof *scalars);
+    for (int i = 1; status == WHET_OK && trainer->samples > 0 && i < wh_local_replicas(trainer);
+         i++) {
+        whet_trainer *replica = wh_replica(trainer, i);
+        WH_TRY(
+            wh_executor_copy(&replica->executor, WH_TO_HOST, &other, replica->state, sizeof other));
+        scalars->weight += other.weight;
+        scalars->loss_sum += other.loss_sum;
+    }
+    return status == WHET_TIMED_OUT ? wh_peers_settle(trainer->member->peers, status) : status;
 }
 
 whet_status wh_trainer_start_period(whet_trainer *trainer)
 {
-    WH_TRY(wh_executor_fill(&trainer->executor, WH_SCALAR_ADDRESS(trainer, period_weight), 0,
-                            sizeof(float)));
-    return wh_executor_fill(&trainer->executor, WH_SCALAR_ADDRESS(trainer, period_loss_sum), 0,
-                            sizeof(float));
+    for (int i = 0; i < wh_local_replicas(trainer); i++) {
+        whet_trainer *replica = wh_replica(trainer, i);
+        WH_TRY(wh_executor_fill(&replica->executor, WH_SCALAR_ADDRESS(replica, period_weight), 0,
+                                sizeof(float)));
+        WH_TRY(wh_executor_fill(&replica->executor, WH_SCALAR_ADDRESS(replica, period_loss_sum), 0,
+                                sizeof(float)));
+    }
+    return WHET_OK;
 }
 
 static whet_status report_step(whet_trainer *trainer, whet_step *step)
@@ -189,7 +293,7 @@ static whet_status report_step(whet_trainer *trainer, whet_step *step)
     whet_step known = {
         .loss = now.weight > 0 ? now.loss_sum / now.weight : now.last_loss,
         .gradient_norm = now.gradient_norm,
-        .loss_scale = trainer->executor.precision == WHET_PRECISION_FP16 ? now.loss_scale : 1,
+        .loss_scale = wh_scales_loss(trainer) ? now.loss_scale : 1,
         .skipped = now.skips > 0,
     };
     wh_sized_write(step, step->struct_size, &known, sizeof known);
@@ -203,6 +307,14 @@ static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, w
     WH_READ_OPTIONS(whet_batch, batch, callers);
     WH_READ_OPTIONS(whet_step, checked, step);
     WH_REQUIRE(!(batch.images && batch.inputs), "a batch has images or input tensors, not both");
+    WH_TRY(wh_trainer_check(trainer));
+    bool empty = batch.inputs ? batch.input_count > 0 && batch.inputs[0].rank > 0 &&
+                                    batch.inputs[0].shape[0] == 0
+                              : batch.image_count == 0;
+    if (empty && trainer->executor.device->peers.calls.ranks > 1) {
+        WH_TRY(wh_trainer_run_empty(trainer, &batch, update));
+        return report_step(trainer, step);
+    }
     if (batch.images)
         WH_TRY(wh_feed_images(&trainer->feed, trainer->model, &trainer->executor, batch.images,
                               batch.image_count, true));
@@ -227,10 +339,7 @@ whet_status whet_trainer_update(whet_trainer *trainer, whet_step *step)
 {
     WH_NOT_NULL(trainer);
     WH_READ_OPTIONS(whet_step, checked, step);
-    wh_program *update;
-    WH_TRY(find_update(trainer, &update));
-    WH_TRY(wh_program_run(update, NULL));
-    count_update(trainer);
+    WH_TRY(carry_out(trainer, (wh_order){.update = true}));
     return report_step(trainer, step);
 }
 
@@ -240,14 +349,23 @@ whet_status whet_trainer_set_rate(whet_trainer *trainer, double rate)
     WH_REQUIRE(rate >= 0 && isfinite(rate), "the rate is %g; it must be finite and at least 0",
                rate);
     float narrow = (float)rate;
-    return wh_executor_copy(&trainer->executor, WH_TO_DEVICE, WH_SCALAR_ADDRESS(trainer, rate),
-                            &narrow, sizeof narrow);
+    WH_TRY(wh_trainer_check(trainer));
+    for (int i = 0; i < wh_local_replicas(trainer); i++) {
+        whet_trainer *replica = wh_replica(trainer, i);
+        whet_status status =
+            wh_executor_copy(&replica->executor, WH_TO_DEVICE, WH_SCALAR_ADDRESS(replica, rate),
+                             &narrow, sizeof narrow);
+        WH_TRY(status == WHET_TIMED_OUT ? wh_peers_settle(replica->member->peers, status) : status);
+    }
+    return WHET_OK;
 }
 
 whet_status whet_trainer_logits(whet_trainer *trainer, whet_tensor *logits)
 {
     WH_NOT_NULL(trainer);
     WH_NOT_NULL(logits);
+    WH_TRY(wh_trainer_check(trainer));
     WH_REQUIRE(trainer->latest, "there are no logits until a batch has run");
-    return wh_program_output(trainer->latest, 0, WHET_MEMORY_HOST, logits);
+    WH_TRY(wh_program_output(trainer->latest, 0, WHET_MEMORY_HOST, logits));
+    return wh_local_replicas(trainer) > 1 ? wh_replicas_logits(trainer, logits) : WHET_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "core/random.h"
 #include "model/feed.h"
+#include "parallel/team.h"
 
 #include <whet/trainer.h>
 
@@ -41,11 +42,20 @@ typedef struct wh_weight_place {
     size_t offset; /* floats into each plane */
 } wh_weight_place;
 
+/* What a replica is to do with its feed. */
+typedef struct wh_order {
+    bool accumulate;
+    bool update;
+    bool absent; /* its shard is empty, and the feed only describes one sample */
+    int64_t ignore_label;
+} wh_order;
+
 struct whet_trainer {
     whet_model *model;            /* a private copy. Only its frozen weights are current */
     whet_trainer_options options; /* with the defaults worked out, and lists in the model's pool */
     wh_executor executor;
     wh_feed feed;
+    whet_layout layout; /* of convolution weights: the device's, unless replicas' devices differ */
     wh_weight_place *places; /* by slot */
     size_t bucket_starts[WH_BUCKETS + 1];
     void *state; /* wh_scalars, then the planes */
@@ -54,7 +64,53 @@ struct whet_trainer {
     uint64_t updates;   /* applied or skipped */
     size_t samples;     /* accumulated since the last update */
     wh_program *latest; /* the accumulate program that ran last, or NULL */
+
+    /* With several replicas, the caller's handle is the first, and the team owns them all. */
+    whet_team *team;
+    wh_member *member;
+    wh_order order;
+    size_t chunk_floats; /* gradients travel once about this many are complete */
+
+    wh_scratch logits;
 };
+
+static inline int wh_local_replicas(const whet_trainer *trainer)
+{
+    return trainer->team ? trainer->team->size : 1;
+}
+
+static inline whet_trainer *wh_replica(whet_trainer *trainer, int index)
+{
+    return index ? trainer->team->members[index].replica : trainer;
+}
+
+/* An error once a replica has failed: one that stalled may still be at work on the others' state.
+ */
+static inline whet_status wh_trainer_check(const whet_trainer *trainer)
+{
+    return trainer->team ? wh_team_check(trainer->team) : wh_refuse_if_forked();
+}
+
+static inline bool wh_scales_loss(const whet_trainer *trainer)
+{
+    return trainer->executor.precision == WHET_PRECISION_FP16 ||
+           (trainer->member && trainer->member->link.any_fp16);
+}
+
+/* One replica. The options must have been settled. */
+whet_status wh_replica_create(whet_trainer **out, const whet_model *model, whet_device *device,
+                              const whet_trainer_options *options, whet_layout layout);
+void wh_replica_free(void *replica);
+/* Carries out its order. `before` and `all` count the samples of the earlier replicas, and of all.
+ */
+whet_status wh_replica_run(whet_trainer *trainer, size_t before, size_t all);
+
+/* In replicas.c. */
+whet_status wh_replicas_create(whet_trainer **out, const whet_model *model, whet_device *device,
+                               const whet_trainer_options *options);
+/* Splits the first replica's feed, and gives every replica the order. */
+whet_status wh_replicas_run(whet_trainer *trainer, wh_order order);
+whet_status wh_replicas_logits(whet_trainer *trainer, whet_tensor *logits);
 
 /* In options.c: works out the defaults that suit a model, and checks the rest. */
 whet_status wh_settle_options(whet_trainer_options *options, const whet_model *model);
@@ -87,20 +143,28 @@ static inline float *wh_plane_address(const whet_trainer *trainer, int plane, si
 /* Convolution weights are kept in the device's layout, so that no step transposes them. */
 static inline whet_layout wh_weight_layout(const whet_trainer *trainer, const whet_value *weight)
 {
-    return weight->shape.rank == 4 ? trainer->executor.device->info.layout : WHET_LAYOUT_PLAIN;
+    return weight->shape.rank == 4 ? trainer->layout : WHET_LAYOUT_PLAIN;
 }
 
 #define WH_SCALAR_ADDRESS(trainer, field) (&((wh_scalars *)(trainer)->state)->field)
 
-/* In step_graphs.c. The accumulate graph is for what is in the trainer's feed. */
-whet_graph *wh_accumulate_graph(whet_trainer *trainer, int64_t ignore_label);
+/* In step_graphs.c. The accumulate graph is for the trainer's feed and order. */
+whet_graph *wh_accumulate_graph(whet_trainer *trainer);
 whet_graph *wh_update_graph(whet_trainer *trainer);
 
 /* Adds the targets to the feed and accumulates it; then updates too, if asked. */
 whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
                                 int64_t ignore_label, bool update);
 
-/* Waits for the device. */
+/* The same for a process whose shard is empty. The batch only describes what it would hold. */
+whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch, bool update);
+
+static inline size_t wh_samples_in(const wh_feed *feed)
+{
+    return feed->count > 0 && feed->tensors[0].rank > 0 ? (size_t)feed->tensors[0].shape[0] : 1;
+}
+
+/* Waits for the device. The weight and loss since the last update are those of this process. */
 whet_status wh_trainer_scalars(whet_trainer *trainer, wh_scalars *scalars);
 whet_status wh_trainer_start_period(whet_trainer *trainer);
 
@@ -108,6 +172,9 @@ whet_status wh_trainer_start_period(whet_trainer *trainer);
 whet_status wh_plane_write(whet_trainer *trainer, int plane, const whet_value *weight,
                            const float *plain);
 whet_status wh_plane_read(whet_trainer *trainer, int plane, const whet_value *weight, float *plain);
+
+/* Sets one replica's weight, and any average of it. */
+whet_status wh_replica_write(whet_trainer *trainer, const whet_value *weight, const float *values);
 
 /* A model with the weights of one plane. */
 whet_status wh_plane_snapshot(whet_model **out, whet_trainer *trainer, int plane);

@@ -6,6 +6,7 @@
 whet_status wh_plane_write(whet_trainer *trainer, int plane, const whet_value *weight,
                            const float *plain)
 {
+    WH_TRY(wh_trainer_check(trainer));
     size_t size = wh_bytes(WHET_F32, &weight->shape);
     int64_t strides[WHET_MAX_RANK];
     wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
@@ -22,6 +23,7 @@ whet_status wh_plane_write(whet_trainer *trainer, int plane, const whet_value *w
 
 whet_status wh_plane_read(whet_trainer *trainer, int plane, const whet_value *weight, float *plain)
 {
+    WH_TRY(wh_trainer_check(trainer));
     int64_t strides[WHET_MAX_RANK];
     wh_dense_strides(&weight->shape, wh_weight_layout(trainer, weight), strides);
     return wh_executor_read(&trainer->executor, plain,
@@ -38,21 +40,42 @@ whet_status whet_trainer_read(whet_trainer *trainer, const char *name, float *va
                                          : wh_plane_read(trainer, WH_PLANE_WEIGHTS, weight, values);
 }
 
+whet_status wh_replica_write(whet_trainer *trainer, const whet_value *weight, const float *values)
+{
+    if (wh_is_frozen(trainer, weight)) {
+        /* Programs hold frozen weights as folded constants. */
+        trainer->latest = NULL;
+        wh_executor_clear(&trainer->executor);
+        return whet_model_write(trainer->model, weight->name, values,
+                                (size_t)wh_shape_count(&weight->shape));
+    }
+    if (trainer->options.ema_decay > 0)
+        WH_TRY(wh_plane_write(trainer, wh_average_plane(trainer), weight, values));
+    return wh_plane_write(trainer, WH_PLANE_WEIGHTS, weight, values);
+}
+
 whet_status whet_trainer_write(whet_trainer *trainer, const char *name, const float *values,
                                size_t count)
 {
     WH_NOT_NULL(trainer);
     const whet_value *weight;
     WH_TRY(wh_model_find_sized(trainer->model, name, values, count, &weight));
-    if (wh_is_frozen(trainer, weight)) {
-        /* Programs hold frozen weights as folded constants. */
-        trainer->latest = NULL;
-        wh_executor_clear(&trainer->executor);
-        return whet_model_write(trainer->model, name, values, count);
-    }
-    if (trainer->options.ema_decay > 0)
-        WH_TRY(wh_plane_write(trainer, wh_average_plane(trainer), weight, values));
-    return wh_plane_write(trainer, WH_PLANE_WEIGHTS, weight, values);
+    WH_TRY(wh_trainer_check(trainer));
+    for (int i = 0; i < wh_local_replicas(trainer); i++)
+        WH_TRY(wh_replica_write(wh_replica(trainer, i), weight, values));
+    return WHET_OK;
+}
+
+static whet_status add_gradient(whet_trainer *replica, const whet_value *weight, float *sum,
+                                size_t count)
+{
+    float *own;
+    WH_NEW(own, count);
+    whet_status status = wh_plane_read(replica, WH_PLANE_GRADIENTS, weight, own);
+    for (size_t i = 0; i < count; i++)
+        sum[i] += own[i];
+    free(own);
+    return status;
 }
 
 whet_status whet_trainer_read_gradient(whet_trainer *trainer, const char *name, float *values,
@@ -66,6 +89,8 @@ whet_status whet_trainer_read_gradient(whet_trainer *trainer, const char *name, 
                "'%s' is frozen or a buffer, so it has no gradient", name);
     WH_TRY(wh_trainer_scalars(trainer, &now));
     WH_TRY(wh_plane_read(trainer, WH_PLANE_GRADIENTS, weight, values));
+    for (int i = 1; i < wh_local_replicas(trainer); i++)
+        WH_TRY(add_gradient(wh_replica(trainer, i), weight, values, count));
     for (size_t i = 0; i < count && now.weight > 0; i++)
         values[i] /= now.weight;
     return WHET_OK;

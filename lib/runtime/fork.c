@@ -1,0 +1,27 @@
+/* Notices when the process is a child of one that had opened a device. */
+#include "runtime/device.h"
+
+#include <unistd.h>
+
+static _Atomic pid_t owner;
+
+bool wh_is_forked(void)
+{
+    pid_t claimed = atomic_load(&owner);
+    return claimed != 0 && claimed != getpid();
+}
+
+whet_status wh_refuse_if_forked(void)
+{
+    return wh_is_forked() ? WH_FAIL(WHET_UNSUPPORTED,
+                                    "this process was forked after a device had been opened, and "
+                                    "neither CUDA nor the CPU's thread pool survives that; fork "
+                                    "first, or call exec, or use threads")
+                          : WHET_OK;
+}
+
+whet_status wh_claim_process(void)
+{
+    atomic_compare_exchange_strong(&owner, &(pid_t){0}, getpid());
+    return wh_refuse_if_forked();
+}
