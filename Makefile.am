@@ -185,6 +185,8 @@ libwhet_la_SOURCES = \
 	lib/train/metrics.h \
 	lib/train/mistakes.c \
 	lib/train/options.c \
+	lib/train/profile.c \
+	lib/train/profile.h \
 	lib/train/recipe.c \
 	lib/train/recipe.h \
 	lib/train/replicas.c \

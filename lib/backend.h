@@ -151,6 +151,7 @@ typedef struct wh_kernel {
     /* Starts the work. It allocates nothing and waits for nothing. */
     whet_status (*run)(struct wh_kernel *kernel, const wh_launch_context *context);
     void (*release)(struct wh_kernel *kernel);
+    const char *variant; /* which of several implementations it is, or NULL */
     size_t workspace_size;
     uint64_t in_place; /* bit i: an output with the strides of input i may overwrite it */
     bool host_action;  /* cannot be captured, so a program's segments end at it */

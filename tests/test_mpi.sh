@@ -78,7 +78,8 @@ part_losses() {
     for round in $(seq 2 "${WHET_TEST_LOSSES:-4}"); do
         lose_a_rank "${signals[round % 2]}" $((round / 2 % 4)) --resume
     done
-    expect 0 'resuming after' ranks 2 "${tune[@]}" -o lost --resume --epochs $(($(cat lost/metrics.jsonl 2>/dev/null | wc -l) + 1))
+    touch lost/metrics.jsonl
+    expect 0 'resuming after' ranks 2 "${tune[@]}" -o lost --resume --epochs $(($(wc -l <lost/metrics.jsonl) + 1))
 }
 
 for part in ${WHET_TEST_PARTS:-equal runs losses}; do

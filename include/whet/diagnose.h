@@ -29,7 +29,10 @@ typedef struct whet_bench_options {
     bool train; /* time forward, loss, backward and an SGD-momentum update, not inference */
     int batch_size;
     double seconds; /* roughly how long to measure */
-    bool profile;   /* add kernels: [{name, ms, bytes}], each timed alone */
+    /* Add kernels: [{name, ms, bytes, operations, roofline}], each timed alone. `roofline` is its
+     * floor, at the measured bytes_per_s and operations_per_s, over its time; floor_ms adds those
+     * floors up. */
+    bool profile;
     bool sync_batch_norm;
 } whet_bench_options;
 

@@ -107,7 +107,9 @@ static whet_status name_the_silent(line *own, double timeout)
 static whet_status await(line *own, int started, MPI_Request *request, double timeout)
 {
     double start = wh_seconds();
-    double roll_call = timeout - fmin(timeout / 4, 2);
+    /* The last tenth, at most a second, is for returning. */
+    double end = timeout - fmin(timeout / 10, 1);
+    double roll_call = end - fmin(timeout / 5, 2);
     bool answered = false;
     int complete = 0;
     memset(own->waiting, 0, (size_t)own->ranks * sizeof *own->waiting);
@@ -127,7 +129,7 @@ static whet_status await(line *own, int started, MPI_Request *request, double ti
         if (asked && !answered)
             tell_all(own, WAITING, "");
         answered |= asked;
-        if (waited > timeout)
+        if (waited > end)
             return name_the_silent(own, timeout);
         pause_after(waited);
     }

@@ -1,6 +1,7 @@
 /* whet_bench: times the public step or prediction call on random data in the device's memory. */
 #include "core/clock.h"
 #include "model/predictor.h"
+#include "train/profile.h"
 #include "train/synthetic.h"
 #include "train/trainer.h"
 
@@ -17,7 +18,7 @@ typedef struct bench {
     wh_executor *executor;
     void *memory;
     size_t memory_size;
-    json_t *kernels;
+    wh_profile profile;
 } bench;
 
 void whet_bench_options_init(whet_bench_options *options, size_t size)
@@ -113,24 +114,15 @@ static whet_status time_rounds(bench *job, double *median)
     return WHET_OK;
 }
 
-static whet_status time_launch(void *user, wh_executor *executor, const wh_launch *launch)
+static whet_status add_profile(bench *job, json_t **report)
 {
-    const wh_group *group = launch->group;
-    wh_launch alone = *launch;
-    alone.lane = 0;
-    WH_TRY(wh_executor_wait(executor));
-    double start = wh_seconds();
-    WH_TRY(wh_launch_now(executor, &alone));
-    double elapsed = wh_seconds() - start;
-    size_t bytes = 0;
-    for (int i = 0; i < group->in_count + group->out_count; i++) {
-        const whet_value *buffer = wh_group_operand(group, i)->base;
-        bytes += wh_bytes(buffer->dtype, &buffer->shape);
-    }
-    char name[256];
-    wh_name_group(group, name, sizeof name);
-    json_array_append_new(user, json_pack("{ss sf sI}", "name", name, "ms", 1e3 * elapsed, "bytes",
-                                          (json_int_t)bytes));
+    double ignored;
+    WH_TRY(wh_profile_start(&job->profile, job->executor));
+    WH_TRY(time_steps(job, 1, &ignored));
+    wh_json_set(report, "bytes_per_s", json_real(job->profile.bytes_per_s));
+    wh_json_set(report, "operations_per_s", json_real(job->profile.operations_per_s));
+    wh_json_set(report, "floor_ms", json_real(1e3 * job->profile.floor_s));
+    wh_json_set(report, "kernels", json_incref(job->profile.kernels));
     return WHET_OK;
 }
 
@@ -154,21 +146,18 @@ static whet_status measure(bench *job, whet_model *model, char **json)
     WH_TRY(time_steps(job, 1, &seconds));
     double first_step = wh_seconds() - start;
     WH_TRY(time_rounds(job, &seconds));
-    if (job->options.profile) {
-        double ignored;
-        job->kernels = json_array();
-        job->executor->observer = time_launch;
-        job->executor->observer_user = job->kernels;
-        WH_TRY(time_steps(job, 1, &ignored));
-    }
-    return wh_json_finish(
-        json, json_pack("{sf sf sI sf si ss ss ss sO*}", "ms_per_step", 1e3 * seconds,
-                        "images_per_s", job->options.batch_size / seconds, "peak_bytes",
-                        (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before),
-                        "first_step_s", first_step, "batch", job->options.batch_size, "device",
-                        whet_device_name(job->device), "description", job->device->info.description,
-                        "precision", wh_precision_name(job->executor->precision), "kernels",
-                        job->kernels));
+    json_t *report =
+        json_pack("{sf sf sI sf si ss ss ss}", "ms_per_step", 1e3 * seconds, "images_per_s",
+                  job->options.batch_size / seconds, "peak_bytes",
+                  (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before), "first_step_s",
+                  first_step, "batch", job->options.batch_size, "device",
+                  whet_device_name(job->device), "description", job->device->info.description,
+                  "precision", wh_precision_name(job->executor->precision));
+    whet_status status = job->options.profile ? add_profile(job, &report) : WHET_OK;
+    if (status == WHET_OK)
+        return wh_json_finish(json, report);
+    json_decref(report);
+    return status;
 }
 
 whet_status whet_bench(char **json, whet_model *model, whet_device *device,
@@ -186,6 +175,6 @@ whet_status whet_bench(char **json, whet_model *model, whet_device *device,
     whet_predictor_free(job.predictor);
     wh_device_release(device, job.memory, job.memory_size);
     wh_pool_release(&job.data.pool);
-    json_decref(job.kernels);
+    json_decref(job.profile.kernels);
     return status;
 }
