@@ -79,13 +79,17 @@ libwhet_la_SOURCES = \
 	lib/ops/view.c \
 	lib/ops/window.c \
 	lib/ops/window.h \
+	lib/passes/chain.c \
 	lib/passes/fuse.c \
 	lib/passes/gradients.c \
+	lib/passes/grow.c \
 	lib/passes/memory.c \
 	lib/passes/passes.h \
 	lib/passes/precision.c \
 	lib/passes/prune.c \
+	lib/passes/recompute.c \
 	lib/passes/region.c \
+	lib/passes/repeat.c \
 	lib/passes/schedule.c \
 	lib/passes/specialise.c \
 	lib/layout/layout.c \
@@ -229,8 +233,12 @@ generated/build_id.h: $(interface_headers)
 
 # ---- The CUDA module ----
 
-cuda_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/kernels.cu lib/backend_cuda/region_kernel.cuh
-EXTRA_DIST += $(cuda_sources)
+# NVRTC compiles these at run time, in this order.
+jit_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/common.cuh \
+	lib/backend_cuda/region_parts.cuh lib/backend_cuda/region_kernel.cuh \
+	lib/backend_cuda/gather_kernel.cuh lib/backend_cuda/gemm_kernel.cuh \
+	lib/backend_cuda/filter_kernels.cuh
+EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels.cu
 
 if HAVE_CUDA
 pkglib_LTLIBRARIES += whet_cuda.la
@@ -243,18 +251,27 @@ whet_cuda_la_SOURCES = \
 	lib/core/shape.c \
 	lib/core/thread.h \
 	lib/backend_cuda/backend.c \
+	lib/backend_cuda/chain.c \
+	lib/backend_cuda/chain.h \
 	lib/backend_cuda/conv.c \
 	lib/backend_cuda/conv.h \
 	lib/backend_cuda/conv_tune.c \
+	lib/backend_cuda/depthwise.c \
 	lib/backend_cuda/gpu.h \
+	lib/backend_cuda/jit.c \
+	lib/backend_cuda/jit.h \
 	lib/backend_cuda/kernels.h \
 	lib/backend_cuda/launch.c \
+	lib/backend_cuda/makers.c \
 	lib/backend_cuda/matmul.c \
 	lib/backend_cuda/nccl.c \
 	lib/backend_cuda/queue.c \
+	lib/backend_cuda/race.c \
 	lib/backend_cuda/region.c \
+	lib/backend_cuda/region.h \
 	lib/backend_cuda/region_source.c \
 	lib/backend_cuda/region_source.h \
+	lib/backend_cuda/stem.c \
 	lib/backend_cuda/table.c
 
 BUILT_SOURCES += generated/region_kernel.inc
@@ -267,7 +284,7 @@ generated/kernels.fatbin: lib/backend_cuda/kernels.cu lib/backend_cuda/kernels.h
 generated/kernels_fatbin.c: generated/kernels.fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --padd 0 --name wh_kernels_fatbin $< >$@
 
-generated/region_kernel.inc: lib/backend_cuda/elements.cuh lib/backend_cuda/region_kernel.cuh
+generated/region_kernel.inc: $(jit_sources)
 	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $^ >$@
 endif
 

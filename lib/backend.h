@@ -87,6 +87,11 @@ typedef struct wh_group {
     int out_count;
     const wh_region *region; /* NULL unless the nodes form a region */
     wh_epilogue epilogue;
+    /* A chain: a node, and the region that reads its result first. The chain's inputs are theirs,
+     * in turn, less that result; it is the first output if anything else reads it. */
+    const struct wh_group *producer;
+    const struct wh_group *consumer;
+
 } wh_group;
 
 static inline bool wh_fits_region(const wh_op *op)
@@ -178,6 +183,7 @@ static inline whet_status wh_kernel_create(wh_kernel **out, size_t size,
 typedef struct wh_prepare_request {
     const wh_group *group;
     whet_precision precision;
+    bool thrifty; /* it will run too few times to repay timing or a long compilation */
     void *queue;
     void *const *addresses; /* those of constant inputs are final and filled; others mean nothing */
 } wh_prepare_request;
@@ -212,6 +218,7 @@ typedef struct wh_device_info {
     bool fuses; /* runs pointwise nodes and reductions as regions, and only so */
     bool conv_epilogues;
     bool asymmetric_padding;
+    bool fused_attention; /* in fp16 and bf16 */
 } wh_device_info;
 
 typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy_kind;
@@ -257,6 +264,9 @@ typedef struct wh_backend {
 
     /* False when there is no kernel for the node. */
     bool (*accepts)(const wh_node *node, wh_accepts *accepts);
+    /* Optional: whether it takes these two as a chain. The region's innermost axis is the channels.
+     */
+    bool (*chains)(const wh_group *producer, const wh_group *consumer);
     /* On failure, a kernel that was made is still handed out, to be released. */
     whet_status (*prepare)(void *device, const wh_prepare_request *request, wh_kernel **kernel);
 

@@ -21,6 +21,7 @@ tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
 LDADD = tests/libsupport.la $(DNNL_LIBS)
 
 c_tests += \
+	tests/test_chains \
 	tests/test_check \
 	tests/test_data \
 	tests/test_finetune \

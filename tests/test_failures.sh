@@ -8,6 +8,11 @@ device=${WHET_TEST_DEVICE:-cpu}
 half=${device/cpu/ref}
 [ -d "$WHET_TEST_DATA/recordio" ] || skip "$WHET_TEST_DATA/recordio is missing"
 
+# WHET_TEST_WRAPPER, such as compute-sanitizer, runs each command.
+whet() {
+    ${WHET_TEST_WRAPPER:-} "$build/cli/whet" "$@"
+}
+
 # sized SMALL REAL
 sized() {
     if [ -n "${WHET_TEST_REAL_SIZE:-}" ]; then echo "$2"; else echo "$1"; fi

@@ -1,4 +1,5 @@
 /* The CUDA module's entry point: opening a GPU, and its memory. */
+#include "backend_cuda/chain.h"
 #include "backend_cuda/gpu.h"
 #include "build_id.h"
 
@@ -135,6 +136,8 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
     };
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;
+    /* Its backward kernel adds in no fixed order. */
+    info->fused_attention = gpu->capability >= FIRST_WITH_BF16 && !host->deterministic;
     int cudnn = (int)cudnnGetVersion();
     snprintf(info->description, sizeof info->description, "%s, sm_%d, cuDNN %d.%d", gpu->name,
              gpu->capability, cudnn / 10000, cudnn / 100 % 100);
@@ -169,6 +172,7 @@ static void close_gpu(void *device)
          * which hold on to process-wide state, and the next open would pay to rebuild it. */
     }
     free(gpu->plans.items);
+    free(gpu->verdicts.items);
     free(gpu->regions.items);
     free(gpu);
 }
@@ -218,7 +222,8 @@ WHET_API const wh_backend whet_cuda_backend = {
     .fill = wh_queue_fill,
     .wait = wh_queue_wait,
     .accepts = wh_gpu_accepts,
-    .prepare = wh_gpu_prepare,
+    .chains = wh_gpu_chains,
+    .prepare = wh_gpu_prepare_any,
     .mark = wh_queue_mark,
     .await = wh_queue_await,
     .capture_begin = wh_queue_capture_begin,

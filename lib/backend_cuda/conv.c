@@ -167,14 +167,14 @@ static void make_key(char *key, size_t size, const wh_gpu *gpu, const wh_prepare
     const wh_group *group = request->group;
     const wh_window *window = group->nodes[0]->attributes;
     wh_conv_roles roles = wh_find_conv_roles(group);
-    snprintf(
-        key, size,
-        "%s x%s w%s stride %d %d dilation %d %d padding %d %d precision %d layout %d cuDNN %zu %s",
-        group->nodes[0]->op->name, wh_show(&wh_group_operand(group, roles.x)->shape).text,
-        wh_show(&wh_group_operand(group, roles.weight)->shape).text, window->stride[0],
-        window->stride[1], window->dilation[0], window->dilation[1], window->before[0],
-        window->before[1], (int)request->precision, (int)group->out[0]->layout, cudnnGetVersion(),
-        gpu->name);
+    snprintf(key, size,
+             "%s x%s w%s stride %d %d dilation %d %d padding %d %d precision %d layout %d cuDNN "
+             "%zu %s%s",
+             group->nodes[0]->op->name, wh_show(&wh_group_operand(group, roles.x)->shape).text,
+             wh_show(&wh_group_operand(group, roles.weight)->shape).text, window->stride[0],
+             window->stride[1], window->dilation[0], window->dilation[1], window->before[0],
+             window->before[1], (int)request->precision, (int)group->out[0]->layout,
+             cudnnGetVersion(), gpu->name, request->thrifty ? " untimed" : "");
 }
 
 static whet_status find_plan(wh_gpu *gpu, const wh_prepare_request *request,

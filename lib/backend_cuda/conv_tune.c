@@ -49,8 +49,12 @@ static bool is_allowed(const tuning *tune, cudnnBackendNumericalNote_t note)
 {
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
         return tune->request->precision != WHET_PRECISION_F32;
+    /* For groups, the engines that add in no fixed order do it in the result's 16 bits. */
+    const wh_group *group = tune->request->group;
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)
-        return !tune->gpu->host->deterministic;
+        return !tune->gpu->host->deterministic &&
+               !(wh_is_half(group->out[0]->dtype) &&
+                 ((const wh_window *)group->nodes[0]->attributes)->groups > 1);
     return note != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
            note != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
            note != CUDNN_NUMERICAL_NOTE_FFT && note != CUDNN_NUMERICAL_NOTE_WINOGRAD;
@@ -211,7 +215,7 @@ static whet_status choose(tuning *tune, int *winner)
                                                  &wh_group_operand(group, i)->shape));
     double work = (double)wh_shape_count(&wh_group_operand(group, roles.y)->shape) *
                   (double)wh_shape_span(&wh_group_operand(group, roles.weight)->shape, 1, 4);
-    bool timed = !tune->gpu->host->deterministic && work >= worth_timing;
+    bool timed = !tune->gpu->host->deterministic && !tune->request->thrifty && work >= worth_timing;
     /* If this finds nothing, the fallback list is still to come. */
     ask_heuristics(tune, CUDNN_HEUR_MODE_A);
     if (timed && recall(tune, winner))

@@ -28,6 +28,8 @@ typedef struct wh_gpu {
     cublasLtHandle_t cublas;
     WH_LIST(wh_compiled) regions;
     WH_LIST(struct wh_conv_plan *) plans;
+    WH_LIST(uint64_t)
+    verdicts; /* of timed chains: a key's hash, whose last bit says which way won */
 } wh_gpu;
 
 typedef struct wh_queue {

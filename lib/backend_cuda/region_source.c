@@ -6,7 +6,7 @@
 #include <nvrtc.h>
 #include <stdio.h>
 
-/* elements.cuh, then region_kernel.cuh. */
+/* The .cuh files, one after another. The definitions in front of them pick a kernel. */
 static const char kernel_text[] =
 #include "region_kernel.inc"
     ;
@@ -25,8 +25,7 @@ const wh_operand *wh_region_operand(const wh_region *region, int index)
                                        : &region->totals[index - region->store_count].result;
 }
 
-/* Whether every operand is either the same along the innermost axis, or in aligned packs there. */
-static bool packs_fit(const wh_group *group, int width)
+bool wh_packs_fit(const wh_group *group, int width)
 {
     const wh_region *region = group->region;
     int inner = region->rank - 1;
@@ -51,24 +50,33 @@ static bool is_loaded_once(const wh_region *region, const wh_operand *load, unsi
     return true;
 }
 
+int wh_count_streams(const wh_region *region, wh_region_form form)
+{
+    int streams = 0;
+    for (int i = 0; i < region->load_count; i++)
+        streams += region->loads[i].address != form.made &&
+                   !is_loaded_once(region, &region->loads[i], form.looped);
+    return streams;
+}
+
 wh_region_form wh_choose_region_form(const wh_group *group)
 {
     const wh_region *region = group->region;
     wh_region_form form = {.width = 1,
+                           .made = -1,
                            .looped = region->total_count ? region->reduced
                                                          : (1U << (region->rank - 1)) - 1};
     bool has_narrow = false;
-    int streams = 0;
+    int streams = wh_count_streams(region, form);
     for (int i = 0; i < region->load_count + region->store_count; i++)
         has_narrow |= wh_dtype_size(wh_region_operand(region, i)->dtype) < sizeof(float);
-    for (int i = 0; i < region->load_count; i++)
-        streams += !is_loaded_once(region, &region->loads[i], form.looped);
-    /* 16 bytes an access, and about 64 in flight per thread. */
-    if (has_narrow && packs_fit(group, 8))
+
+    /* 16 bytes an access, and about 100 in flight per thread. */
+    if (has_narrow && wh_packs_fit(group, 8))
         form.width = 8;
-    else if (packs_fit(group, 4))
+    else if (wh_packs_fit(group, 4))
         form.width = 4;
-    form.unroll = streams == 1 ? 4 : streams == 2 ? 2 : 1;
+    form.unroll = streams == 1 || streams == 2 ? 4 : streams == 3 || streams == 4 ? 2 : 1;
     return form;
 }
 
@@ -79,9 +87,11 @@ static void print_operands(FILE *text, const wh_region *region, wh_region_form f
     fputs("#define LOADS(X)", text);
     for (int i = 0; i < region->load_count; i++) {
         const wh_operand *load = &region->loads[i];
-        fprintf(text, " X(%d, %s, %d, %d)", operand++, wh_dtype_name(load->dtype),
-                load->strides[region->rank - 1] ? form.width : 1,
-                is_loaded_once(region, load, form.looped));
+        operand++;
+        if (load->address != form.made)
+            fprintf(text, " X(%d, %s, %d, %d)", i, wh_dtype_name(load->dtype),
+                    load->strides[region->rank - 1] ? form.width : 1,
+                    is_loaded_once(region, load, form.looped));
     }
     fputs("\n#define STORES(X)", text);
     for (int i = 0; i < region->store_count; i++)
@@ -91,14 +101,65 @@ static void print_operands(FILE *text, const wh_region *region, wh_region_form f
     for (int i = 0; i < region->total_count; i++) {
         const wh_region_total *total = &region->totals[i];
         fprintf(text, " X(%d, %d, %s, %d, %d, %s)", i, operand++, kinds[total->kind],
-                total->result.source, total->pivot,
+                total->result.source,
+                region->loads[total->pivot].address == form.made ? -1 : total->pivot,
                 wh_dtype_name(region->loads[total->pivot].dtype));
     }
 }
 
+/* What is made is not in memory, so it has no pivot. It has 16 bits, whose squares f32 holds
+ * exactly. */
+static void print_made(FILE *text, const wh_region *region, wh_region_form form)
+{
+    bool first = true;
+    fputs("\n#define PIVOTS", text);
+    int made = 0;
+    for (int i = 0; i < region->load_count; i++) {
+        if (region->loads[i].address != form.made)
+            continue;
+        if (first)
+            made = i;
+        else
+            fprintf(text, " const float r%d = 0;", i);
+        first = false;
+    }
+    if (form.maker != WH_MAKER_NONE)
+        fprintf(text, "\n#define PRODUCED r%d\n#define TYPE %s", made, wh_dtype_name(form.dtype));
+    static const char *const gathers[] = {"", "DEPTHWISE", "POOL", "POOL_WITH_WINNERS",
+                                          "POOL_GRADIENT"};
+    if (form.maker != WH_MAKER_NONE && form.maker != WH_MAKER_GEMM)
+        fprintf(text,
+                "\n#define GATHER %s\n#define TAPS_DOWN %d\n#define TAPS_ACROSS %d\n#define SPREAD "
+                "%d\n#define STRIDE %d\n#define ORIGIN (%d)\n#define STEP (%d)",
+                gathers[form.maker], form.taps[0], form.taps[1], form.spread, form.stride,
+                form.origin, form.step);
+}
+
+static void print_product(FILE *text, wh_region_form form)
+{
+    int sums = form.columns / 2;
+    const char *type = wh_dtype_name(form.dtype);
+    fprintf(text,
+            "\n#define WARPGROUPS %d\n#define TILE_COLUMNS %d\n#define STAGES %d\n#define RESIDENT "
+            "%d\n#define "
+            "TRANSPOSED %d\n#define POINTWISE %d",
+            form.warpgroups, form.columns, form.stages, form.resident, form.transposed,
+            form.pointwise);
+    fprintf(text,
+            "\n#define MULTIPLY(d, a, b) asm "
+            "volatile(\"wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
+            form.columns, type, type);
+    for (int i = 0; i < sums; i++)
+        fprintf(text, "%s%%%d", i ? "," : "", i);
+    fprintf(text, "}, %%%d, %%%d, 1, 1, 1, 0, %d;\" :", sums, sums + 1, form.transposed);
+    for (int i = 0; i < sums; i++)
+        fprintf(text, "%s\"+f\"(d[%d])", i ? "," : "", i);
+    fputs(" : \"l\"(a), \"l\"(b))", text);
+}
+
 static void print_steps(FILE *text, const wh_region *region)
 {
-    fputs("\n#define STEPS", text);
+    fputs("\n#define STEPS PIVOTS", text);
     for (int i = 0; i < region->step_count; i++) {
         const wh_region_step *step = &region->steps[i];
         fprintf(text, " float r%d; {", region->load_count + i);
@@ -121,6 +182,9 @@ char *wh_region_definitions(const wh_region *region, wh_region_form form)
                 region->rank, wh_region_operand_count(region), region->total_count, form.width,
                 form.unroll, form.looped);
         print_operands(text, region, form);
+        print_made(text, region, form);
+        if (form.maker == WH_MAKER_GEMM)
+            print_product(text, form);
         print_steps(text, region);
         bool written = !ferror(text);
         if (fclose(text) == 0 && written)
@@ -162,7 +226,8 @@ whet_status wh_compile_region(const char *definitions, int capability, void **im
     if (!source)
         return WHET_OUT_OF_MEMORY;
     char architecture[40];
-    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", capability);
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", capability,
+             capability == 90 ? "a" : "");
     const char *options[] = {architecture, "--std=c++17", "--disable-warnings"};
     nvrtcProgram program = NULL;
     nvrtcResult result = nvrtcCreateProgram(&program, source, "region.cu", 0, NULL, NULL);

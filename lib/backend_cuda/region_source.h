@@ -4,18 +4,50 @@
 
 #include "backend.h"
 
-/* The choices that region_kernel.cuh is compiled for. */
+/* What makes a chain's first value. */
+typedef enum wh_maker {
+    WH_MAKER_NONE,
+    WH_MAKER_DEPTHWISE,
+    WH_MAKER_POOL,
+    WH_MAKER_POOL_WITH_WINNERS,
+    WH_MAKER_POOL_GRADIENT,
+    WH_MAKER_GEMM
+} wh_maker;
+
+/* The choices that a region's kernel is compiled for. */
 typedef struct wh_region_form {
     int width;
     int unroll;
     unsigned looped;
+
+    wh_maker maker;
+    int made; /* the address of what it makes, or -1 */
+    whet_dtype dtype;
+    int taps[2]; /* of a gather */
+    int spread;
+    int stride;
+    int origin;
+    int step;
+    int warpgroups; /* of a product */
+    int columns;
+    int stages;
+    int resident; /* blocks on a multiprocessor */
+    bool transposed;
+    bool pointwise;
 } wh_region_form;
 
 /* The kernel numbers operands: loads, then stores, then totals. */
 int wh_region_operand_count(const wh_region *region);
 const wh_operand *wh_region_operand(const wh_region *region, int index);
 
+/* Whether every operand is either the same along the innermost axis, or in aligned packs there. */
+bool wh_packs_fit(const wh_group *group, int width);
+
+/* For a region on its own. */
 wh_region_form wh_choose_region_form(const wh_group *group);
+
+/* How many of a region's loads change as a thread loops. */
+int wh_count_streams(const wh_region *region, wh_region_form form);
 
 /* The definitions that go before the kernel, for the caller to free. NULL if memory ran out. */
 char *wh_region_definitions(const wh_region *region, wh_region_form form);

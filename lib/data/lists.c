@@ -32,7 +32,7 @@ static int cut_field(char **text, char separator, const char **field)
     char end = *from;
     *to = '\0';
     *text = from + (end != '\0') + (end == '\r' && from[1] == '\n');
-    return end;
+    return (unsigned char)end;
 }
 
 static whet_status cut_rows(table *list, char *text)

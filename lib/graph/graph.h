@@ -35,6 +35,7 @@ struct whet_value {
     void *address; /* state's memory */
     bool constant; /* depends on constants alone */
     bool needs_gradient;
+    const struct wh_moments *moments; /* BatchNorm's, once they have been taken */
 
     /* Where the elements lie. The layout pass fills these in, and keeps a layout that is set. */
     whet_layout layout; /* AUTO on a view: only its strides describe it */

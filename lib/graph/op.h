@@ -28,6 +28,7 @@ typedef enum wh_reduction {
 /* What a composite operator may need to know about its program. */
 struct wh_lowering {
     bool asymmetric_padding; /* the backend's convolutions take it as it is */
+    bool fused_attention;    /* the backend has its kernels, in this program's precision */
     bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
 
     /* A replica's place among all. */

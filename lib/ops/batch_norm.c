@@ -2,6 +2,7 @@
  * step, so that fusion can move each part into its neighbours. */
 #include "ops/collective.h"
 #include "ops/ops.h"
+#include <string.h>
 
 /* The operands of the normalise operators. All but X are [1, C, 1...]. Only normalise_shared has
  * COUNT, the values per channel on all replicas. */
@@ -74,6 +75,41 @@ static statistics share(whet_graph *graph, statistics own, wh_shape shape)
                         wh_reshape(graph, count, shape)};
 }
 
+typedef struct wh_moments {
+    whet_value *mean;
+    whet_value *variance;
+} wh_moments;
+
+static const wh_moments *take_moments(whet_graph *graph, whet_value *x)
+{
+    wh_node *taken = x->moments ? NULL : wh_statistics(graph, x, all_but_channels(x));
+    wh_moments *moments = taken ? wh_graph_allocate(graph, 1, sizeof *moments) : NULL;
+    if (moments) {
+        *moments = (wh_moments){taken->out[0], taken->out[1]};
+        x->moments = moments;
+    }
+    return x->moments;
+}
+
+/* Channels that an earlier BatchNorm has seen keep their statistics through a concatenation. */
+static const wh_moments *find_moments(whet_graph *graph, whet_value *x)
+{
+    const wh_node *joined = x->producer;
+    if (x->moments || !joined || strcmp(joined->op->name, "concat") != 0 ||
+        ((const wh_axis *)joined->attributes)->axis != 1 || !joined->in[0]->moments)
+        return take_moments(graph, x);
+    const wh_moments *old = joined->in[0]->moments;
+    const wh_moments *added = take_moments(graph, joined->in[1]);
+    wh_moments *moments = added ? wh_graph_allocate(graph, 1, sizeof *moments) : NULL;
+    if (moments) {
+        moments->mean = WH_APPLY(graph, joined->op, joined->attributes, old->mean, added->mean);
+        moments->variance =
+            WH_APPLY(graph, joined->op, joined->attributes, old->variance, added->variance);
+        x->moments = moments;
+    }
+    return wh_graph_ok(graph) ? moments : NULL;
+}
+
 static bool takes_statistics(const wh_lowering *place, const wh_node *node)
 {
     if (node->in[3]->kind != WH_STATE || node->in[4]->kind != WH_STATE)
@@ -92,14 +128,12 @@ static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value 
     whet_value *mean = wh_per_channel(graph, node->in[3], x->shape.rank);
     whet_value *variance = wh_per_channel(graph, node->in[4], x->shape.rank);
     bool shared = graph->lowering->sync_batch_norm;
-    wh_node *own = takes_statistics(graph->lowering, node)
-                       ? wh_statistics(graph, x, all_but_channels(x))
-                       : NULL;
+    const wh_moments *own = takes_statistics(graph->lowering, node) ? find_moments(graph, x) : NULL;
     statistics batch = {NULL};
     if (own) {
-        batch = (statistics){own->out[0], own->out[1], wh_number(graph, values_per_channel(x))};
+        batch = (statistics){own->mean, own->variance, wh_number(graph, values_per_channel(x))};
         if (shared)
-            batch = share(graph, batch, own->out[0]->shape);
+            batch = share(graph, batch, own->mean->shape);
         double momentum = graph->lowering->calibrating ? 1 : how->momentum;
         whet_value *one = wh_number(graph, 1);
         move_towards(graph, mean, batch.mean, momentum, one);

@@ -51,7 +51,7 @@ static void tell_all(line *own, notice_kind kind, const char *text)
         MPI_Request request;
         if (rank != own->rank &&
             MPI_Isend(sent, sizeof *sent, MPI_BYTE, rank, 0, own->comm, &request) == MPI_SUCCESS)
-            MPI_Request_free(&request); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+            MPI_Request_free(&request);
     }
 }
 
@@ -173,7 +173,7 @@ static whet_status all_gather(void *user, const void *mine, void *all, size_t si
     WH_TRY(await(own,
                  MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, own->buffer, (int)size, MPI_BYTE,
                                 own->comm, &request),
-                 &request, timeout)); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+                 &request, timeout));
     memcpy(all, own->buffer, size * (size_t)own->ranks);
     return WHET_OK;
 }
@@ -187,7 +187,7 @@ static whet_status all_reduce(void *user, float *values, size_t count, double ti
     WH_TRY(await(own,
                  MPI_Iallreduce(MPI_IN_PLACE, own->buffer, (int)count, MPI_FLOAT, MPI_SUM,
                                 own->comm, &request),
-                 &request, timeout)); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+                 &request, timeout));
     memcpy(values, own->buffer, count * sizeof *values);
     return WHET_OK;
 }

@@ -276,7 +276,7 @@ static void finish_group(fusion *pass, int position, wh_group *group)
     }
     group->epilogue = from->epilogue;
     if (from->is_region)
-        group->region = wh_describe_region(pass->graph, group);
+        group->region = wh_describe_region(pass->graph, group, false);
 }
 
 wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse)

@@ -83,16 +83,17 @@ static void add_outputs(planner *plan, int index, bool reuse)
     const wh_group *group = plan->launches[index].group;
     for (int i = 0; i < group->out_count; i++) {
         const whet_value *out = group->out[i];
-        buffer *made = &plan->buffers[out->id];
-        if (!in_arena(out))
+        /* A buffer that is written in parts begins with the first. */
+        buffer *made = &plan->buffers[out->base->id];
+        if (!in_arena(out->base) || made->slot)
             continue;
-        for (int j = 0; reuse && !made->slot && j < group->in_count; j++)
+        for (int j = 0; reuse && out->base == out && !made->slot && j < group->in_count; j++)
             if (may_overwrite(plan, index, j, out))
                 made->slot = plan->buffers[group->in[j]->id].slot;
         if (made->slot)
             made->slot->last = WH_MAX(made->slot->last, made->ends_by);
         else
-            made->slot = add_slot(plan, wh_bytes(out->dtype, &out->shape), reuse ? index : 0,
+            made->slot = add_slot(plan, wh_bytes(out->dtype, &out->base->shape), reuse ? index : 0,
                                   reuse ? made->ends_by : INT32_MAX);
     }
 }

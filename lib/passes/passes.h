@@ -35,6 +35,17 @@ void wh_prune(whet_graph *graph);
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 
+/* Turns each run of concatenations that grow one value into writes to one buffer, and views of it.
+ */
+void wh_grow_in_place(whet_graph *graph, whet_layout layout);
+
+/* Gives a late reader of a cheap pointwise result its own copy of the nodes that make it, where the
+ * result then need not be stored or read. The nodes that this leaves unused are still to prune. */
+void wh_recompute(whet_graph *graph);
+
+/* In a step with very large activations, has the backward pass make some of them again. */
+void wh_repeat_cheap_convolutions(whet_graph *graph);
+
 /* The layout pass, in layout/, comes here. */
 
 typedef struct wh_group_list {
@@ -46,8 +57,13 @@ typedef struct wh_group_list {
  * each holds one node. The list lives as long as the graph. */
 wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse);
 
-/* Describes a group of pointwise nodes and reductions as a region. */
-const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group);
+/* Describes a group of pointwise nodes and reductions as a region. With `by_channel`, axis 1 is
+ * merged with no other. */
+const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel);
+
+/* Joins convolutions and the like to the regions that read them, where the backend takes that. With
+ * `keep`, the result between the two is always an output. */
+void wh_chain(whet_graph *graph, wh_group_list *groups, const wh_backend *backend, bool keep);
 
 #define WH_NO_LAUNCH (-1)
 

@@ -5,6 +5,7 @@ typedef struct region_builder {
     const wh_group *group;
     wh_region *region;
     wh_shape space;
+    bool by_channel;
     const whet_value *held[WH_MAX_REGISTERS]; /* the value in each register */
     wh_operand *operands[3 * WH_MAX_REGISTERS];
     int operand_count;
@@ -152,7 +153,8 @@ static int order_axes(const region_builder *builder, int *order)
 static bool can_merge(const region_builder *builder, int outer, int inner)
 {
     unsigned reduced = builder->region->reduced;
-    bool merges = (reduced >> outer & 1) == (reduced >> inner & 1);
+    bool merges = (reduced >> outer & 1) == (reduced >> inner & 1) &&
+                  !(builder->by_channel && (outer == 1 || inner == 1));
     for (int i = 0; merges && i < builder->operand_count; i++)
         merges = builder->operands[i]->strides[outer] ==
                  builder->operands[i]->strides[inner] * builder->space.dim[inner];
@@ -186,7 +188,7 @@ static void simplify_axes(region_builder *builder)
     region->rank = WH_MAX(region->rank, 1);
 }
 
-const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group)
+const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel)
 {
     wh_region *region = wh_graph_allocate(graph, 1, sizeof *region);
     if (!region)
@@ -202,6 +204,7 @@ const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group)
     const wh_node *first = group->nodes[0];
     region_builder builder = {.group = group,
                               .region = region,
+                              .by_channel = by_channel,
                               .space = first->op->reduction ? first->in[0]->shape
                                                             : first->out[0]->shape};
     add_registers(&builder);

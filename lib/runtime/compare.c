@@ -269,7 +269,7 @@ static whet_status run_and_record(wh_executor *executor, const wh_launch *launch
     /* All ones is a NaN in every float type, so an element that the kernel leaves unwritten shows.
      */
     for (int i = 0; i < group->out_count; i++)
-        if (group->out[i]->base->kind != WH_STATE)
+        if (group->out[i]->base == group->out[i])
             WH_TRY(wh_executor_fill(executor, launch->addresses[group->in_count + i], 0xff,
                                     wh_bytes(group->out[i]->dtype, &group->out[i]->shape)));
     if (launch->kernel->workspace_size)
@@ -305,15 +305,38 @@ static whet_status compare(wh_comparison *comparison, const wh_executor *executo
     return WHET_OK;
 }
 
-static whet_status observe(void *user, wh_executor *executor, const wh_launch *launch)
+/* Compares a group whose operands are among those of a launch. */
+static whet_status compare_part(wh_comparison *comparison, const wh_executor *executor,
+                                const snapshot *whole, const wh_group *part)
 {
-    snapshot seen = {.group = launch->group};
-    snapshot nudged = {.group = launch->group};
-    whet_status status = run_and_record(executor, launch, &seen);
-    if (status == WHET_OK)
-        status = compare(user, executor, &seen, &nudged);
+    snapshot seen = {.group = part};
+    snapshot nudged = {.group = part};
+    int operands = part->in_count + part->out_count;
+    seen.values = wh_pool_allocate(&seen.pool, (size_t)operands, sizeof(float *));
+    for (int i = 0; seen.values && i < operands; i++) {
+        int place = 0;
+        while (wh_group_operand(whole->group, place) != wh_group_operand(part, i))
+            place++;
+        seen.values[i] = whole->values[place];
+    }
+    whet_status status =
+        seen.values ? compare(comparison, executor, &seen, &nudged) : WHET_OUT_OF_MEMORY;
     wh_pool_release(&seen.pool);
     wh_pool_release(&nudged.pool);
+    return status;
+}
+
+/* A chain rounds the result between its parts, so each is compared on its own. */
+static whet_status observe(void *user, wh_executor *executor, const wh_launch *launch)
+{
+    const wh_group *group = launch->group;
+    snapshot seen = {.group = group};
+    whet_status status = run_and_record(executor, launch, &seen);
+    if (status == WHET_OK)
+        status = compare_part(user, executor, &seen, group->producer ? group->producer : group);
+    if (status == WHET_OK && group->consumer)
+        status = compare_part(user, executor, &seen, group->consumer);
+    wh_pool_release(&seen.pool);
     return status;
 }
 

@@ -57,7 +57,8 @@ whet_status wh_launch_prepare(wh_program *program, wh_launch *launch)
     if (!launch->addresses)
         return WHET_OUT_OF_MEMORY;
     bind_addresses(program, launch);
-    wh_prepare_request request = {group, executor->precision, executor->queue, launch->addresses};
+    wh_prepare_request request = {group, executor->precision, executor->thrifty, executor->queue,
+                                  launch->addresses};
     whet_status status =
         group->nodes[0]->op->collective
             ? executor->prepare_collective(executor->link, &request, &launch->kernel)
@@ -104,8 +105,17 @@ whet_status wh_program_compile(wh_program *program)
     convert_outputs(graph);
     wh_prune(graph);
     wh_assign_precision(graph, executor->precision);
+    bool fuses = executor->fuse && device->info.fuses;
+    if (fuses) {
+        wh_grow_in_place(graph, device->info.layout);
+        wh_recompute(graph);
+        wh_prune(graph);
+        wh_repeat_cheap_convolutions(graph);
+    }
     wh_assign_layout(graph, device->backend, device->info.layout);
     wh_group_list groups = wh_fuse(graph, &device->info, executor->fuse);
+    if (fuses && device->backend->chains)
+        wh_chain(graph, &groups, device->backend, executor->isolate);
     WH_TRY(whet_graph_status(graph));
 
     WH_TRY(wh_acquire_constants(program, groups));

@@ -65,6 +65,9 @@ void wh_executor_close(wh_executor *executor)
 whet_graph *wh_executor_graph(wh_executor *executor)
 {
     whet_graph *graph;
+    executor->lowering.fused_attention =
+        executor->device->info.fused_attention &&
+        (executor->precision == WHET_PRECISION_FP16 || executor->precision == WHET_PRECISION_BF16);
     if (whet_graph_create(&graph) == WHET_OK)
         graph->lowering = &executor->lowering;
     return graph;

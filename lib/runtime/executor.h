@@ -20,6 +20,7 @@ struct wh_executor {
     whet_precision precision;
     wh_lowering lowering;
     bool fuse;
+    bool thrifty; /* its programs will run too few times to repay tuning */
     bool isolate; /* no buffer is reused, and constants are computed afresh */
     wh_observer observer;
     void *observer_user;

@@ -28,7 +28,8 @@ static whet_status open_list(whet_device **out, const char *list, int turn,
                    "a list holds at most %d devices", MAX_LISTED);
         bool shares_cores = !threads && strchr(list, ',') && strncmp(name, "cuda", 4) != 0;
         options.threads =
-            shares_cores ? WH_MAX(wh_available_cores() / count_host_devices(list), 1) : threads;
+            shares_cores ? WH_MAX(wh_available_cores() / WH_MAX(count_host_devices(list), 1), 1)
+                         : threads;
         whet_device *device = NULL;
         WH_TRY(wh_device_open_one(&device, name, turn, &options));
         if (!*out) {

@@ -61,6 +61,15 @@ int wh_default_batch_size(whet_task task)
     return task == WHET_TASK_SEGMENT ? 8 : 32;
 }
 
+/* About 400,000 images of 224x224: under a minute of ResNet-50 on an H100, of which tuning would
+ * save a quarter. */
+bool wh_is_short(const wh_loader_plan *plan)
+{
+    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
+    return pixels * (double)plan->data->splits[plan->split].count * plan->epochs <
+           2e10 * plan->shards;
+}
+
 static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
 {
     const whet_dataset *data = plan->data;
@@ -167,6 +176,7 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
     WH_NEW(job->fetched, job->tally->starts[WH_SAMPLE_LOSSES]);
     WH_TRY(wh_loader_open(&job->loader, plan));
     WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
+    job->executor.thrifty = wh_is_short(plan);
     WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
     WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
     whet_progress *progress = &reporter->progress;

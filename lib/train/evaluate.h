@@ -20,6 +20,9 @@ whet_status wh_report(const wh_reporter *reporter, whet_device *device);
 
 int wh_default_batch_size(whet_task task);
 
+/* Whether a plan is too short for tuned kernels to win back the time that tuning takes. */
+bool wh_is_short(const wh_loader_plan *plan);
+
 /* A loader's plan for one unshuffled pass over a split. The caller frees `plan->labels`. */
 whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,
                           whet_split split, const whet_device *device, int batch_size);

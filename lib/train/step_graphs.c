@@ -98,7 +98,7 @@ whet_graph *wh_accumulate_graph(whet_trainer *trainer)
                                 WHET_LAYOUT_PLAIN);
     whet_value **map = wh_feed_model(graph, &trainer->feed, trainer->model, &trainer->executor,
                                      bind_weight, trainer);
-    if (!map)
+    if (!graph || !map)
         return graph;
     bool absent = trainer->order.absent;
     if (!absent)

@@ -1,0 +1,135 @@
+/* Which of whet's kernels can make a chain's first value, and in what form. */
+#include "backend_cuda/chain.h"
+
+#include <string.h>
+
+enum { PACK = 8, MAX_TAPS = 49, MAX_REACH = 16, HOPPER = 90 };
+
+static bool is_op(const wh_group *group, const char *name)
+{
+    return strcmp(group->nodes[0]->op->name, name) == 0;
+}
+
+static bool is_forward(const wh_group *group)
+{
+    return is_op(group, "conv_forward") || is_op(group, "max_pool");
+}
+
+bool wh_is_half_image_work(const wh_group *group)
+{
+    return wh_is_half(group->out[0]->dtype) && group->out[0]->layout == WHET_LAYOUT_CHANNELS_LAST &&
+           group->out[0]->shape.rank == 4;
+}
+
+static bool fits_registers(const wh_window *window)
+{
+    return window->size[0] * window->size[1] <= MAX_TAPS && window->size[1] <= 7 &&
+           (window->size[1] - 1) * window->dilation[1] + window->stride[1] <= MAX_REACH;
+}
+
+bool wh_is_depthwise(const wh_group *group)
+{
+    const wh_window *window = group->nodes[0]->attributes;
+    wh_conv_roles roles = wh_find_conv_roles(group);
+    return window->groups % PACK == 0 &&
+           window->groups == wh_group_operand(group, roles.x)->shape.dim[1] &&
+           window->groups == wh_group_operand(group, roles.y)->shape.dim[1] &&
+           fits_registers(window);
+}
+
+wh_maker wh_find_maker(const wh_group *producer)
+{
+    bool forward = is_forward(producer);
+    bool pool = is_op(producer, "max_pool") || is_op(producer, "max_pool_gradient");
+    if (!(forward || pool || is_op(producer, "conv_input_gradient")) ||
+        !wh_is_half_image_work(producer) || producer->out[0]->shape.dim[1] % PACK)
+        return WH_MAKER_NONE;
+    const wh_window *window = producer->nodes[0]->attributes;
+    if (!forward && WH_MAX(window->stride[0], window->stride[1]) > 2)
+        return WH_MAKER_NONE;
+    if (!pool && window->groups == 1)
+        return producer->in[0]->shape.dim[1] % PACK == 0 || wh_is_stem(producer) ? WH_MAKER_GEMM
+                                                                                 : WH_MAKER_NONE;
+    bool evenly_spread =
+        forward || (window->stride[0] == window->stride[1] &&
+                    (window->stride[0] == 1 || window->dilation[0] * window->dilation[1] == 1));
+    if (!evenly_spread || !fits_registers(window))
+        return WH_MAKER_NONE;
+    if (!pool)
+        return wh_is_depthwise(producer) ? WH_MAKER_DEPTHWISE : WH_MAKER_NONE;
+    return !forward                   ? WH_MAKER_POOL_GRADIENT
+           : producer->out_count == 2 ? WH_MAKER_POOL_WITH_WINNERS
+                                      : WH_MAKER_POOL;
+}
+
+/* A thread keeps its channels, so it can only reduce over pixels: all of them, or a gather's
+ * those of one image. */
+bool wh_gpu_chains(const wh_group *producer, const wh_group *consumer)
+{
+    const wh_region *region = consumer->region;
+    wh_maker maker = wh_find_maker(producer);
+    unsigned pixels = (1U << (region->rank - 1)) - 1;
+    bool reduces_well = !region->total_count || region->reduced == pixels ||
+                        (maker != WH_MAKER_GEMM && region->reduced == (pixels & ~1U) &&
+                         region->size[0] == producer->out[0]->shape.dim[0]);
+    return maker != WH_MAKER_NONE && reduces_well && wh_packs_fit(consumer, PACK);
+}
+
+/* The largest tiles that still give most multiprocessors one. */
+static void choose_tiles(const wh_gpu *gpu, const whet_value *y, wh_region_form *form)
+{
+    int64_t channels = y->shape.dim[1];
+    int64_t pixels = wh_shape_count(&y->shape) / channels;
+    int64_t enough = gpu->multiprocessors * 2 / 3;
+    form->warpgroups = 2;
+    form->columns = channels > 64 ? 128 : channels > 32 ? 64 : 32;
+    form->stages = form->columns == 128 ? 3 : 4;
+    if (wh_divide_up(pixels, 128) * wh_divide_up(channels, form->columns) >= enough)
+        return;
+    form->warpgroups = 1;
+    form->columns =
+        channels > 32 && wh_divide_up(pixels, 64) * wh_divide_up(channels, 64) >= enough ? 64 : 32;
+    form->stages = 6;
+}
+
+bool wh_choose_chain_form(const wh_gpu *gpu, const wh_group *producer, const wh_group *consumer,
+                          wh_region_form *form, wh_source *source)
+{
+    const wh_window *window = producer->nodes[0]->attributes;
+    const whet_value *y = producer->out[0];
+    bool gradient = !is_forward(producer);
+    *source = wh_make_source(window, producer->in[0], y, gradient);
+    *form = wh_choose_region_form(consumer);
+    form->maker = wh_find_maker(producer);
+    form->width = PACK;
+    form->dtype = y->dtype;
+    form->made = 0;
+    while (consumer->in[form->made] != y)
+        form->made++;
+    if (form->maker != WH_MAKER_GEMM) {
+        form->taps[0] = window->size[0];
+        form->taps[1] = window->size[1];
+        form->spread = 1 + source->spread_shift[0];
+        form->stride = source->stride[1];
+        form->origin = source->origin[1];
+        form->step = source->step[1];
+        form->width = PACK / 2;
+        form->unroll = wh_cut_strips(source);
+        return true;
+    }
+    choose_tiles(gpu, y, form);
+    /* A short product waits mostly in its epilogue, which a third block hides if it fits. */
+    int64_t slices =
+        wh_divide_up((int64_t)window->size[0] * window->size[1] * source->channels, 64);
+    bool light = consumer->region->load_count <= 3 &&
+                 (consumer->region->total_count == 0 || form->columns == 32);
+    form->resident = form->warpgroups == 2 && form->columns <= 64 && slices <= 3 && light ? 3 : 2;
+    form->stages = form->resident == 3 ? 3 : form->stages;
+    form->unroll =
+        WH_MIN(wh_count_streams(consumer->region, *form) > 1 ? 2 : 4, form->columns / 16);
+    form->transposed = gradient;
+    form->pointwise =
+        window->size[0] * window->size[1] * window->stride[0] * window->stride[1] == 1 &&
+        window->before[0] + window->before[1] == 0;
+    return gpu->capability == HOPPER;
+}

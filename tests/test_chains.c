@@ -1,0 +1,104 @@
+/* whet's own convolution kernels and the regions that they carry, at sizes that reach each kind of
+ * tile. `whet check` compares every launch with the reference. */
+#include "layers.h"
+#include "support.h"
+
+#include <stdlib.h>
+
+typedef struct network {
+    int side;          /* of the image; the width is 3 more */
+    wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
+} network;
+
+static const network networks[] = {
+    {170,
+     {{24, .size = 1},
+      {72, 3, .dilation = 2},
+      {72, .size = 1},
+      {136, .size = 1},
+      {40, 3, .stride = 2},
+      {16, 1, .stride = 2}}},
+    {37,
+     {{72, .size = 1},
+      {72, 3, .groups = -1},
+      {72, 5, .stride = 2, .groups = -1},
+      {200, .size = 3},
+      {200, 5, .groups = -1},
+      {200, 3, .stride = 2, .groups = -1},
+      {8, .size = 1}}},
+    {72,
+     {{264, .size = 1},
+      {264, 7, .groups = -1},
+      {264, 3, .dilation = 2, .groups = -1},
+      {64, .size = 1},
+      {64, .size = 3}}},
+};
+
+static whet_model *build(const network *plan)
+{
+    whet_graph *graph;
+    whet_model *model;
+    OK(whet_graph_create(&graph));
+    whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
+                                     (int64_t[]){WHET_UNKNOWN, 3, plan->side, plan->side + 3});
+    x = wh_conv_layer(graph, "stem", x, (wh_conv){16, plan->side % 2 ? 3 : 7, .stride = 2});
+    x = whet_op_relu(graph, wh_norm_layer(graph, "stem.norm", x));
+    for (int i = 0; plan->layers[i].channels; i++) {
+        wh_conv conv = plan->layers[i];
+        conv.groups = conv.groups ? (int)conv.channels : 1;
+        whet_value *y = wh_norm_layer(graph, WH_NAME("%d.norm", i),
+                                      wh_conv_layer(graph, WH_NAME("%d", i), x, conv));
+        if (!conv.stride && conv.groups == 1 && conv.channels == whet_value_size(x, 1))
+            y = whet_op_add(graph, y, x);
+        x = (i % 2 ? whet_op_hard_swish : whet_op_relu)(graph, y);
+        if (conv.size == 5)
+            x = whet_op_multiply(graph, x, whet_op_sigmoid(graph, wh_global_pool(graph, x, true)));
+    }
+    x = wh_global_pool(graph, wh_stem_pool(graph, x), false);
+    whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, 5));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+    return model;
+}
+
+typedef struct trial {
+    const char *device;
+    whet_precision precision;
+    const network *plan;
+} trial;
+
+static void every_launch_agrees_with_ref(void **state)
+{
+    const trial *how = *state;
+    whet_device_options options = test_device_options();
+    whet_device *device;
+    whet_device_free(open_or_skip(how->device, how->precision, WHET_LAYOUT_AUTO));
+    /* Untimed, the choice falls on whet's kernels. */
+    options.deterministic = true;
+    options.precision = how->precision;
+    OK(whet_device_open(&device, how->device, &options));
+    whet_model *model = build(how->plan);
+    for (int train = 0; train < 2; train++) {
+        char *text;
+        OK(whet_check(&text, model, device, NULL,
+                      &(whet_check_options){sizeof(whet_check_options), train, .batch_size = 3}));
+        if (!strstr(text, "\"ok\": true"))
+            FAIL("%.1000s", text);
+        whet_text_free(text);
+    }
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+#define TRIAL(device, precision, index) \
+    { \
+        "network " #index " on " device " in " #precision, every_launch_agrees_with_ref, NULL, \
+            NULL, &(trial) \
+        { \
+            device, WHET_PRECISION_##precision, &networks[index] \
+        } \
+    }
+#define TRIALS(device, precision) \
+    TRIAL(device, precision, 0), TRIAL(device, precision, 1), TRIAL(device, precision, 2)
+
+TEST_MAIN(TRIALS("cuda", FP16), TRIALS("cuda", BF16), TRIALS("cpu", F32))
