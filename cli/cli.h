@@ -23,7 +23,8 @@ enum {
     INFO = 1 << 6,
     DOWNLOAD = 1 << 7,
     DEVICES = 1 << 8,
-    ALL_COMMANDS = (1 << 9) - 1
+    EXPORT = 1 << 9,
+    ALL_COMMANDS = (1 << 10) - 1
 };
 
 typedef struct text_list {
@@ -43,6 +44,7 @@ typedef struct arguments {
     const char *device;
     const char *against;
     const char *architecture;
+    const char *head;
     const char *output;
     const char *cache_directory;
     text_list inputs;
@@ -53,6 +55,7 @@ typedef struct arguments {
     int reduce;
     int batch;
     int top;
+    int lora;
     int ignore_label;
     int size[2]; /* width, height */
     uint64_t seed;
@@ -160,6 +163,7 @@ int command_finetune(job *work);
 int command_eval(job *work);
 int command_predict(job *work);
 int command_run(job *work);
+int command_export(job *work);
 int command_check(job *work);
 int command_bench(job *work);
 int command_info(job *work);

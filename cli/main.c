@@ -21,6 +21,7 @@ static const command commands[] = {
      "classify, segment or embed images"},
     {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too"},
     {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors"},
+    {"export", EXPORT, command_export, 1, 1, "MODEL -o X.onnx", "write as ONNX"},
     {"check", CHECK, command_check, 1, INT_MAX, "MODEL [IMAGE...]",
      "compare two devices, kernel by kernel"},
     {"bench", BENCH, command_bench, 1, 1, "MODEL", "time inference or training"},
@@ -31,8 +32,10 @@ static const command commands[] = {
 };
 
 static const char operand_help[] =
-    "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors file, or an architecture such as\n"
-    "resnet50 (random weights). DATA holds train/ and val/ with a folder per class, the class "
+    "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an "
+    "architecture\n"
+    "such as resnet50 (random weights).\n"
+    "DATA holds train/ and val/ with a folder per class, the class "
     "folders\n"
     "alone, images/ and masks/, train.csv and val.csv, or train.rec and val.rec. It may also be "
     "one\n"

@@ -62,6 +62,15 @@ static const char *as_choice(const char *text, const char *choices, void *field)
     return choices;
 }
 
+/* Its field is all the arguments, since it sets one of two. */
+static const char *as_head(const char *text, const char *choices, void *field)
+{
+    arguments *given = field;
+    if (as_choice(text, "auto|new|extend", &given->finetune.head))
+        given->head = text;
+    return NULL;
+}
+
 /* Reads a whole number from 1 up. Returns what follows it, or NULL. */
 static const char *read_count(const char *text, int *count)
 {
@@ -151,7 +160,7 @@ static const char *as_triple(const char *text, const char *choices, void *field)
 
 /* clang-format off */
 static const option_row rows[] = {
-    {"output", 'o', FINETUNE | PREDICT | RUN, as_text, FIELD(output), "DIR", "where to write"},
+    {"output", 'o', FINETUNE | PREDICT | RUN | EXPORT, as_text, FIELD(output), "PATH", "where to write"},
     {"overwrite", 0, FINETUNE, as_flag, FIELD(finetune.overwrite), NULL, "replace a run that is already in DIR"},
     {"resume", 0, FINETUNE, as_flag, FIELD(finetune.resume), NULL, "go on from the checkpoint in DIR, with its options"},
     {"input", 'i', RUN, as_list, FIELD(inputs), "[NAME=]X.npy", "an input tensor; repeat for each"},
@@ -160,7 +169,7 @@ static const option_row rows[] = {
     {"accumulate", 0, FINETUNE, as_count, FIELD(finetune.accumulate), "N", "batches to a step (1)"},
     {"last-batch", 0, FINETUNE, as_choice, FIELD(finetune.last_batch), "keep|drop|roll", "what becomes of a short one"},
     {"optimizer", 0, FINETUNE, as_choice, FIELD(trainer.optimizer), "adamw|sgd", ""},
-    {"lr", 0, FINETUNE, as_number, FIELD(trainer.rate), "RATE", "the peak rate (AdamW 0.0005, SGD 0.02)"},
+    {"lr", 0, FINETUNE, as_number, FIELD(trainer.rate), "RATE", "the peak rate (AdamW 0.0005, SGD 0.02; less without BatchNorm)"},
     {"head-lr-factor", 0, FINETUNE, as_number, FIELD(trainer.head_rate_factor), "X", "how much faster the head learns (10)"},
     {"momentum", 0, FINETUNE, as_number, FIELD(trainer.momentum), "X", "or AdamW's first beta (0.9)"},
     {"nesterov", 0, FINETUNE, as_flag, FIELD(trainer.nesterov), NULL, "Nesterov's momentum, for SGD"},
@@ -181,7 +190,8 @@ static const option_row rows[] = {
     {"checkpoint-epochs", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_epochs), "N", "between checkpoints (1, at least 30 s apart)"},
     {"checkpoint-steps", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_steps), "N", "between checkpoints"},
     {"freeze", 0, FINETUNE, as_text, FIELD(trainer.freeze), "LAYERS", "'backbone', or a list such as conv1,bn1,layer1"},
-    {"head", 0, FINETUNE, as_choice, FIELD(finetune.head), "auto|new|extend", "auto keeps the classes of a fine-tuned model"},
+    {"head", 0, WITH_MODEL, as_head, 0, "auto|new|extend|NODE", "auto keeps a fine-tuned model's classes; ONNX ends at NODE"},
+    {"lora", 0, FINETUNE | CHECK | BENCH, as_count, FIELD(lora), "RANK", "train low-rank adapters and the head only"},
     {"no-crop", 0, FINETUNE, as_off, FIELD(finetune.random_crop), NULL, "no random crops"},
     {"crop-area", 0, FINETUNE, as_number, FIELD(finetune.crop_area), "SHARE", "the least of an image that a crop keeps (0.35)"},
     {"no-flip", 0, FINETUNE, as_off, FIELD(finetune.random_flip), NULL, "no random flips"},

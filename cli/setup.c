@@ -1,4 +1,4 @@
-/* Turns the common options into an open model. */
+/* Turns the common options into an open model, which is all that export needs. */
 #include "cli.h"
 
 #include <errno.h>
@@ -43,6 +43,59 @@ static int override_preprocessing(whet_model *model, const arguments *given)
                : usage_error("%s", whet_last_error());
 }
 
+static void print_triple(char *text, size_t size, const double *triple, bool grey)
+{
+    snprintf(text, size, grey ? "%g" : "%g,%g,%g", triple[0], triple[1], triple[2]);
+}
+
+/* ONNX says nothing of how images become its input, so the user should see what was guessed. */
+static void note_assumptions(const whet_model *model, const arguments *given)
+{
+    static const char *const fits[] = {"crop", "stretch", "letterbox"};
+    whet_preprocessing used;
+    whet_preprocessing_init(&used, sizeof used);
+    if (whet_model_get_preprocessing(model, &used) != WHET_OK)
+        return;
+    char mean[96];
+    char std[96];
+    print_triple(mean, sizeof mean, used.mean, used.channels == WHET_PIXEL_GREY);
+    print_triple(std, sizeof std, used.std, used.channels == WHET_PIXEL_GREY);
+    note("the file does not say how to prepare images; %s --size %dx%d --fit %s --mean %s --std "
+         "%s%s",
+         given->mean[3] != 0 && given->std[3] != 0 ? "using" : "assuming", used.width, used.height,
+         fits[used.fit], mean, std,
+         used.channels == WHET_PIXEL_BGR   ? " --bgr"
+         : used.channels == WHET_PIXEL_RGB ? " and RGB"
+                                           : " and grey");
+}
+
+/* Learns what the model's description says of its input. */
+static int read_description(job *work, bool *assumed)
+{
+    char *text;
+    TRY(whet_model_describe(&text, work->model));
+    json_t *description = json_loads(text, 0, NULL);
+    whet_text_free(text);
+    const json_t *shape =
+        json_object_get(json_array_get(json_object_get(description, "inputs"), 0), "shape");
+    *assumed = json_is_true(json_object_get(description, "preprocessing_assumed")) &&
+               json_array_size(shape) == 4;
+    if (!work->given.batch && json_integer_value(json_array_get(shape, 0)) > 0)
+        work->given.finetune.batch_size = work->given.batch =
+            (int)json_integer_value(json_array_get(shape, 0));
+    json_decref(description);
+    return EXIT_DONE;
+}
+
+static int add_adapters(job *work)
+{
+    whet_model *plain = work->model;
+    whet_status status =
+        whet_model_add_lora(&work->model, plain, work->given.lora, work->given.seed);
+    whet_model_free(plain);
+    return exit_for(status);
+}
+
 int open_model(job *work, bool retask)
 {
     const char *source = work->given.operands[0];
@@ -53,6 +106,7 @@ int open_model(job *work, bool retask)
     whet_model_options_init(&options, sizeof options);
     options.architecture = work->given.architecture;
     options.seed = work->given.seed;
+    options.head = work->given.head;
     whet_status status = whet_model_open(&work->model, downloaded ? downloaded : source, &options);
     free(downloaded);
     TRY(status);
@@ -63,7 +117,26 @@ int open_model(job *work, bool retask)
         whet_model_free(opened);
         TRY(status);
     }
-    return override_preprocessing(work->model, &work->given);
+    bool assumed;
+    TRY_EXIT(read_description(work, &assumed));
+    TRY_EXIT(override_preprocessing(work->model, &work->given));
+    if (assumed && work->given.inputs.count == 0)
+        note_assumptions(work->model, &work->given);
+    return work->given.lora ? add_adapters(work) : EXIT_DONE;
+}
+
+int command_export(job *work)
+{
+    const char *path = work->given.output;
+    if (!path || !*path)
+        return usage_error("export needs -o X.onnx");
+    TRY_EXIT(open_model(work, false));
+    TRY(whet_model_export(work->model, path));
+    if (work->given.json)
+        print_json(json_pack("{so}", "file", json_path(path)));
+    else
+        note("wrote %s", path);
+    return EXIT_DONE;
 }
 
 int make_directories(const char *path)

@@ -24,8 +24,11 @@ whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, wh
 {
     whet_window window;
     int dilation = conv.dilation ? conv.dilation : 1;
-    whet_window_init(&window, sizeof window, conv.size, conv.stride ? conv.stride : 1,
-                     conv.size / 2 * dilation);
+    whet_window_init(&window, sizeof window, conv.size,
+                     conv.patches  ? conv.size
+                     : conv.stride ? conv.stride
+                                   : 1,
+                     conv.patches ? 0 : conv.size / 2 * dilation);
     window.dilation[0] = window.dilation[1] = dilation;
     window.groups = conv.groups ? conv.groups : 1;
     int64_t shape[] = {conv.channels, whet_value_size(x, 1) / window.groups, conv.size, conv.size};
@@ -56,6 +59,16 @@ whet_value *wh_tuned_norm_layer(whet_graph *graph, const char *name, whet_value 
     whet_value *variance =
         whet_graph_buffer(graph, WH_NAME("%s.running_var", name), WHET_INIT_ONES, 1, &channels);
     return whet_op_batch_norm(graph, x, scale, bias, mean, variance, epsilon, momentum);
+}
+
+whet_value *wh_layer_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon)
+{
+    int64_t features = whet_value_size(x, -1);
+    whet_value *scale =
+        whet_graph_parameter(graph, WH_NAME("%s.weight", name), WHET_INIT_ONES, 1, &features);
+    whet_value *bias =
+        whet_graph_parameter(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, &features);
+    return whet_op_layer_norm(graph, x, scale, bias, epsilon);
 }
 
 whet_value *wh_linear_layer(whet_graph *graph, const char *name, whet_value *x, int64_t outputs)

@@ -21,6 +21,7 @@ typedef struct wh_conv {
     int dilation;
     int groups;
     bool bias;
+    bool patches; /* unpadded, with a stride of its size */
     bool in_head; /* starts with the smaller weights that PyTorch gives a new layer */
 } wh_conv;
 
@@ -29,6 +30,7 @@ whet_value *wh_conv_layer(whet_graph *graph, const char *name, whet_value *x, wh
 whet_value *wh_norm_layer(whet_graph *graph, const char *name, whet_value *x);
 whet_value *wh_tuned_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon,
                                 float momentum);
+whet_value *wh_layer_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon);
 whet_value *wh_linear_layer(whet_graph *graph, const char *name, whet_value *x, int64_t outputs);
 whet_value *wh_global_pool(whet_graph *graph, whet_value *x, bool keep_axes);
 /* The 3x3 maximum that halves a stem's output. */

@@ -23,6 +23,19 @@ enum {
     { \
         name, wh_build_mobile, namings, .plan = {.mobile = __VA_ARGS__ } \
     }
+#define CONVNEXT(name, ...) \
+    { \
+        name, wh_build_convnext, TIMM | TORCHVISION, .plan = {.depths = __VA_ARGS__ } \
+    }
+#define VIT(name, ...) \
+    { \
+        name, wh_build_vit, TIMM | TRANSFORMERS, .plan = { __VA_ARGS__ } \
+    }
+#define TINY .features = 192, .layers = 12, .heads = 3
+#define SMALL .features = 384, .layers = 12, .heads = 6
+#define BASE .features = 768, .layers = 12, .heads = 12
+#define LARGE .features = 1024, .layers = 24, .heads = 16
+#define DINOV2 .patch = 14, .grid = 37, .layer_scale = true
 #define V1D .deep_stem = 32, .pooled_shortcut = true
 
 const wh_architecture wh_architectures[] = {
@@ -56,6 +69,20 @@ const wh_architecture wh_architectures[] = {
     MOBILE("mobilenetv3_large_100", TIMM, &wh_mobilenet_v3_large),
     MOBILE("mobilenetv3_small_100", TIMM, &wh_mobilenet_v3_small),
     MOBILE("efficientnet_b0", TIMM | TORCHVISION, &wh_efficientnet),
+    CONVNEXT("convnext_tiny", {3, 3, 9, 3}, .features = 96),
+    CONVNEXT("convnext_small", {3, 3, 27, 3}, .features = 96),
+    CONVNEXT("convnext_base", {3, 3, 27, 3}, .features = 128),
+    CONVNEXT("convnext_large", {3, 3, 27, 3}, .features = 192),
+    VIT("vit_tiny_patch16_224", TINY, .patch = 16, .grid = 14),
+    VIT("vit_small_patch16_224", SMALL, .patch = 16, .grid = 14),
+    VIT("vit_small_patch32_224", SMALL, .patch = 32, .grid = 7),
+    VIT("vit_base_patch16_224", BASE, .patch = 16, .grid = 14),
+    VIT("vit_base_patch16_384", BASE, .patch = 16, .grid = 24),
+    VIT("vit_base_patch32_224", BASE, .patch = 32, .grid = 7),
+    VIT("vit_large_patch16_224", LARGE, .patch = 16, .grid = 14),
+    VIT("vit_small_patch14_dinov2", SMALL, DINOV2),
+    VIT("vit_base_patch14_dinov2", BASE, DINOV2),
+    VIT("vit_large_patch14_dinov2", LARGE, DINOV2),
     {.name = ""},
 };
 
@@ -110,11 +137,11 @@ static const char *read_setting(const char *text, wh_plan *plan)
 {
     if (strncmp(text, "width=", 6) == 0 && !plan->growth)
         return read_percentage(text + 6, &plan->width);
-    if (strncmp(text, "depth=", 6) == 0 && plan->mobile)
+    if (strncmp(text, "depth=", 6) == 0 && (plan->mobile || plan->patch))
         return read_percentage(text + 6, &plan->depth);
     if (strncmp(text, "growth=", 7) == 0 && plan->growth)
         return read_count(text + 7, &plan->growth);
-    if (strncmp(text, "depths=", 7) != 0 || plan->mobile)
+    if (strncmp(text, "depths=", 7) != 0 || plan->mobile || plan->patch)
         return NULL;
     text += 6;
     for (int i = 0; text && i < 4; i++)

@@ -22,23 +22,31 @@ typedef enum wh_segmenter {
 /* What a file decides. */
 typedef struct wh_variant {
     int64_t channels;
-    int64_t classes;
+    int64_t classes; /* 0: a transformer without a head */
     wh_naming naming;
     bool auxiliary; /* a segmenter has a second head, for training */
+    float epsilon;  /* of a transformer's norms; 0 for the usual one */
 } wh_variant;
 
 /* What a name decides. Each family reads the fields that concern it. */
 typedef struct wh_plan {
-    int depths[4]; /* blocks in each stage of a ResNet or DenseNet */
+    int depths[4]; /* blocks in each stage of a ResNet, DenseNet or ConvNeXt */
     int growth;    /* DenseNet: channels that a layer adds */
-    double width;  /* multiplies the channels of a ResNet or mobile network; 0 for 1 */
-    double depth;  /* multiplies the repeats of a mobile network; 0 for 1 */
+    double width;  /* multiplies the channels, or a transformer's heads; 0 for 1 */
+    double depth;  /* multiplies the repeats of a mobile network or transformer; 0 for 1 */
     /* ResNets */
     int inner_width; /* of a group in the first bottlenecks; 0 for basic blocks */
     int groups;
     int deep_stem; /* the width of a stem of three 3x3 convolutions; 0 for one 7x7 */
     bool pooled_shortcut;
     const struct wh_mobile_family *mobile;
+    int features; /* of a transformer's tokens, or a ConvNeXt's first stage */
+    /* Transformers */
+    int layers;
+    int heads;
+    int patch;        /* pixels along a side */
+    int grid;         /* patches along a side, at the size that the positions were learnt for */
+    bool layer_scale; /* as in DINOv2 */
 } wh_plan;
 
 typedef struct wh_architecture {
@@ -67,6 +75,8 @@ extern const char *const wh_imagenet_classes[WH_IMAGENET_CLASS_COUNT];
 void wh_build_resnet(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
 void wh_build_densenet(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
 void wh_build_mobile(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
+void wh_build_convnext(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
+void wh_build_vit(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
 void wh_build_segmenter(whet_graph *graph, const wh_architecture *architecture,
                         const wh_variant *variant);
 

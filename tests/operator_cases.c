@@ -1,87 +1,7 @@
 /* The one table of operator cases. */
-#include "operator_cases.h"
+#include "operator_probe.h"
 
-#include "core/random.h"
-#include "model/model.h"
 #include "ops/ops.h"
-
-struct probe {
-    const operator_case *row;
-    whet_graph *graph;
-    whet_value *offset;
-    uint64_t key;
-    uint64_t draws;
-    bool through_layer;
-};
-
-/* ---- Drawing shapes and operands ---- */
-
-static int draw(probe *test, int least, int most)
-{
-    return least + (int)(wh_mix(test->key, test->draws++) % (uint64_t)(most - least + 1));
-}
-
-/* Counts that fill a vector, and counts that do not. */
-static int draw_channels(probe *test)
-{
-    static const int counts[] = {1, 3, 8, 16, 65};
-    return counts[draw(test, 0, WH_COUNT(counts) - 1)];
-}
-
-static wh_shape draw_image(probe *test, int least_side)
-{
-    wh_shape shape = WH_SHAPE(draw(test, 1, 3), 0, 0, 0);
-    shape.dim[1] = draw_channels(test);
-    shape.dim[2] = draw(test, least_side, least_side + 6);
-    shape.dim[3] = draw(test, least_side, least_side + 6);
-    return shape;
-}
-
-static wh_shape draw_shape(probe *test)
-{
-    if (draw(test, 0, 1))
-        return draw_image(test, 1);
-    wh_shape shape = {.rank = draw(test, 1, WHET_MAX_RANK)};
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dim[axis] = shape.rank <= 2 ? draw_channels(test) : draw(test, 1, 3);
-    return shape;
-}
-
-/* case_model gives weights whose names start with "positive" positive values. */
-static whet_value *weight(probe *test, const char *kind, bool is_buffer, wh_shape shape)
-{
-    char name[32];
-    snprintf(name, sizeof name, "%s%zu", kind, test->graph->weights.count);
-    return (is_buffer ? whet_graph_buffer : whet_graph_parameter)(
-        test->graph, name, WHET_INIT_ZEROS, shape.rank, shape.dim);
-}
-
-static whet_value *constant(probe *test, const void *data, whet_dtype dtype, wh_shape shape)
-{
-    whet_tensor tensor = wh_tensor_over(data, dtype, &shape);
-    return whet_graph_constant(test->graph, &tensor);
-}
-
-/* A value that is not constant. For half the seeds it passes through an identity layer, after
- * which it has the program's 16-bit type and layout, as activations do in a real network. */
-static whet_value *operand(probe *test, wh_shape shape)
-{
-    whet_value *x = whet_op_add(test->graph, weight(test, "x", false, shape), test->offset);
-    if (!test->through_layer)
-        return x;
-    int64_t size = shape.dim[shape.rank == 4 ? 1 : shape.rank - 1];
-    float *identity = wh_graph_allocate(test->graph, (size_t)(size * size), sizeof(float));
-    for (int64_t i = 0; identity && i < size; i++)
-        identity[i * size + i] = 1;
-    if (shape.rank == 4)
-        return whet_op_conv(test->graph, x,
-                            constant(test, identity, WHET_F32, WH_SHAPE(size, size, 1, 1)), NULL,
-                            NULL);
-    return whet_op_linear(test->graph, x, constant(test, identity, WHET_F32, WH_SHAPE(size, size)),
-                          NULL);
-}
-
-/* ---- The cases ---- */
 
 enum { PLAIN, POSITIVE };
 
@@ -401,6 +321,85 @@ static whet_value *long_chain(probe *test)
     return y;
 }
 
+/* Functions that only imported graphs use. */
+#define IMPORTED(name) \
+    static whet_value *imported_##name(whet_graph *graph, whet_value *x) \
+    { \
+        return WH_MAP(graph, name, x); \
+    }
+IMPORTED(erf)
+IMPORTED(expm1)
+IMPORTED(sin)
+IMPORTED(cos)
+
+static whet_value *power(whet_graph *graph, whet_value *exponent, whet_value *base)
+{
+    return WH_MAP(graph, power, base, whet_op_tanh(graph, exponent));
+}
+
+static whet_value *layer_norm(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    shape.dim[shape.rank - 1] += 4;
+    wh_shape features = WH_SHAPE(shape.dim[shape.rank - 1]);
+    whet_value *x = operand(test, shape);
+    whet_value *scale = weight(test, "positive_scale", false, features);
+    return whet_op_layer_norm(test->graph, x, scale, weight(test, "bias", false, features), 1e-3F);
+}
+
+/* Either side may lack an axis of matrices, or have one of size 1. */
+static whet_value *batched_product(probe *test)
+{
+    wh_shape a = draw_image(test, 1);
+    wh_shape b = WH_SHAPE(draw(test, 0, 1) ? a.dim[0] : 1, a.dim[1], a.dim[3], 0);
+    b.dim[3] = draw_channels(test);
+    a.dim[1] = draw(test, 0, 1) ? a.dim[1] : 1;
+    int dropped = draw(test, 0, 2);
+    whet_value *first = operand(test, a);
+    return whet_op_matmul(test->graph, first,
+                          operand(test, wh_shape_make(4 - dropped, b.dim + dropped)));
+}
+
+/* A size of 8 or 16 suits the fused kernels, and one of 12 does not. */
+static whet_value *attention(probe *test)
+{
+    wh_shape shape = draw_image(test, 1);
+    shape.dim[2] = draw(test, 1, 3);
+    shape.dim[3] = 4 * draw(test, 2, 4);
+    whet_value *parts[3];
+    for (int i = 0; i < 3; i++)
+        parts[i] = operand(test, shape);
+    return whet_op_attention(test->graph, parts[0], parts[1], parts[2], 0.4F);
+}
+
+static whet_value *slice_and_broadcast(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    int axis = draw(test, 0, shape.rank - 1);
+    shape.dim[axis] += 2;
+    whet_value *x = operand(test, shape);
+    whet_value *rest = whet_op_slice(test->graph, x, axis, 1, -1);
+    whet_value *one = whet_op_slice(test->graph, x, axis, draw(test, 0, 2), 1);
+    return whet_op_multiply(test->graph, rest, whet_op_broadcast(test->graph, one, rest));
+}
+
+static whet_value *transposed_convolution(probe *test)
+{
+    whet_window given = draw_window(test);
+    wh_window window = {0};
+    wh_shape shape = draw_image(test, 3);
+    given.groups = shape.dim[1] % 2 ? 1 : 2;
+    wh_read_window(test->graph, &given, &window);
+    for (int axis = 0; axis < 2; axis++)
+        window.input[axis] = (int)(shape.dim[2 + axis] - 1) * window.stride[axis] +
+                             window.size[axis] - 2 * window.before[axis];
+    whet_value *x = operand(test, shape);
+    return wh_conv_transpose(
+        test->graph, x,
+        weight(test, "weight", false, WH_SHAPE(shape.dim[1], 3, window.size[0], window.size[1])),
+        &window);
+}
+
 const operator_case operator_cases[] = {
     {"add", binary, .binary = whet_op_add},
     {"subtract", binary, .binary = whet_op_subtract},
@@ -427,6 +426,18 @@ const operator_case operator_cases[] = {
     {"squeeze and excite", squeeze_and_excite, .variant = PLAIN},
     {"bilinear resize", resizing, .variant = WHET_RESIZE_BILINEAR},
     {"nearest resize", resizing, .variant = WHET_RESIZE_NEAREST},
+    {"bicubic resize", resizing, .variant = WHET_RESIZE_BICUBIC},
+    {"gelu", wide_unary, .unary = whet_op_gelu},
+    {"erf", unary, .unary = imported_erf},
+    {"expm1", unary, .unary = imported_expm1},
+    {"sin", unary, .unary = imported_sin},
+    {"cos", unary, .unary = imported_cos},
+    {"power", binary, .binary = power, .variant = POSITIVE},
+    {"layer norm", layer_norm, .variant = PLAIN},
+    {"batched product", batched_product, .variant = PLAIN},
+    {"attention", attention, .variant = PLAIN},
+    {"slice and broadcast", slice_and_broadcast, .variant = PLAIN},
+    {"transposed conv", transposed_convolution, .variant = STRIDED},
     {"histogram", histogram, .variant = PLAIN},
     {"a long chain", long_chain, .variant = PLAIN},
     {"sum", reduction, .reduce = whet_op_sum},
@@ -468,64 +479,3 @@ const operator_case operator_cases[] = {
 };
 
 const size_t operator_case_count = WH_COUNT(operator_cases);
-
-/* ---- From a case to a model ---- */
-
-float case_target(size_t index)
-{
-    return 3 + wh_normal(7, index);
-}
-
-static whet_value *squared_error(probe *test, whet_value *result)
-{
-    whet_graph *graph = test->graph;
-    size_t count = (size_t)wh_shape_count(&result->shape);
-    float *targets = wh_graph_allocate(graph, count, sizeof *targets);
-    for (size_t i = 0; targets && i < count; i++)
-        targets[i] = case_target(i);
-    whet_value *error =
-        whet_op_subtract(graph, result, constant(test, targets, WHET_F32, result->shape));
-    whet_value *scaled =
-        whet_op_multiply(graph, error, whet_graph_scalar(graph, 0.5F / sqrtf((float)count)));
-    return whet_op_sum(graph, whet_op_multiply(graph, error, scaled), 0, NULL, false);
-}
-
-static void fill_weights(whet_model *model, uint64_t key)
-{
-    for (size_t i = 0; i < model->graph->weights.count; i++) {
-        const whet_value *value = model->graph->weights.items[i];
-        size_t count = (size_t)wh_shape_count(&value->shape);
-        float *values = random_floats(count, wh_mix(key, i));
-        float gain = strncmp(value->name, "weight", 6) == 0
-                         ? sqrtf((float)value->shape.dim[0] / (float)count)
-                         : 0.7F;
-        for (size_t j = 0; j < count; j++)
-            values[j] = strncmp(value->name, "positive", 8) == 0 ? 0.5F + fabsf(values[j])
-                                                                 : gain * values[j];
-        OK(whet_model_write(model, value->name, values, count));
-        free(values);
-    }
-}
-
-whet_model *case_model(const operator_case *row, uint64_t seed)
-{
-    probe test = {
-        .row = row, .key = wh_hash_text(0, row->name) + seed, .through_layer = seed % 3 != 2};
-    OK(whet_graph_create(&test.graph));
-    test.offset = whet_graph_input(test.graph, "offset", WHET_F32, 0, NULL);
-    whet_value *result = row->build(&test);
-    OK(whet_graph_status(test.graph));
-    whet_graph_output(test.graph, "result", result);
-    whet_graph_output(test.graph, "loss", squared_error(&test, result));
-    /* A trainer's "logits" are the first output, and a case may have named others already. */
-    wh_named_value *outputs = test.graph->outputs.items;
-    wh_named_value first = outputs[0];
-    outputs[0] = outputs[test.graph->outputs.count - 2];
-    outputs[test.graph->outputs.count - 2] = first;
-
-    whet_model *model;
-    OK(whet_model_create(&model, test.graph, WHET_TASK_NONE, seed));
-    whet_graph_free(test.graph);
-    fill_weights(model, test.key);
-    return model;
-}

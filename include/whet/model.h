@@ -23,17 +23,20 @@ typedef struct whet_model_options {
     const char *architecture;
     const whet_graph *graph; /* for the saved weights of a graph of your own */
     uint64_t seed;           /* for random weights */
+    /* ONNX only: the node, value or layer at which the model ends. A linear or convolution layer
+     * there is its head; anything else gives features, after which fine-tuning adds one. */
+    const char *head;
 } whet_model_options;
 
 WHET_API void whet_model_options_init(whet_model_options *options, size_t size);
 
-/* Opens a model directory, a .safetensors file or checkpoint, or an architecture's name (random
- * weights). */
+/* Opens a model directory, a .safetensors file or checkpoint, an .onnx file, or an architecture's
+ * name (random weights). */
 WHET_API whet_status whet_model_open(whet_model **out, const char *source,
                                      const whet_model_options *options);
 
-/* Opens the bytes of a .safetensors file with the text of its config.json, or NULL. Both are
- * copied. */
+/* Opens the bytes of a .safetensors file with the text of its config.json, or NULL; or those of an
+ * ONNX file. All are copied. */
 WHET_API whet_status whet_model_open_memory(whet_model **out, const void *weights, size_t size,
                                             const char *config, const whet_model_options *options);
 
@@ -55,12 +58,22 @@ WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
 
 /* Makes a model for another task. A classifier can take several labels, or one, with the weights
  * that it has. A ResNet becomes an FCN segmenter with a new head; until its preprocessing is set,
- * whet_finetune takes its input size from the data. */
+ * whet_finetune takes its input size from the data. A model that gives only features gets a head.
+ */
 WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
                                        uint64_t seed);
 
-/* Writes model.safetensors and config.json into a directory, which is made if need be. */
+/* Makes a model with a low-rank adapter on each linear layer but the head. Training changes only
+ * those and the head. Saving and exporting merge them into the weights. */
+WHET_API whet_status whet_model_add_lora(whet_model **out, const whet_model *model, int rank,
+                                         uint64_t seed);
+
+/* Writes model.safetensors and config.json into a directory, which is made if need be; and
+ * model.onnx too, unless the architecture is built in. */
 WHET_API whet_status whet_model_save(const whet_model *model, const char *directory);
+
+/* Writes an ONNX file, with the class names and preprocessing as metadata. */
+WHET_API whet_status whet_model_export(const whet_model *model, const char *path);
 
 WHET_API void whet_model_free(whet_model *model);
 

@@ -24,6 +24,7 @@ WHET_API whet_value *whet_op_tanh(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_hard_sigmoid(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_hard_swish(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_silu(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_gelu(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high);
 
 /* In training, these zero elements, or whole samples, and scale the rest up. The draws depend on
@@ -42,9 +43,17 @@ WHET_API whet_value *whet_op_transpose(whet_graph *graph, whet_value *x, int ran
 WHET_API whet_value *whet_op_concat(whet_graph *graph, int count, whet_value *const *parts,
                                     int axis);
 
+/* `count` positions of an axis from `start`, or with a count of -1 all that follow. */
+WHET_API whet_value *whet_op_slice(whet_graph *graph, whet_value *x, int axis, int64_t start,
+                                   int64_t count);
+
+/* Repeats x along its axes of size 1, to the shape of `like`, which has the same rank. */
+WHET_API whet_value *whet_op_broadcast(whet_graph *graph, whet_value *x, whet_value *like);
+
 typedef enum whet_resize_mode {
     WHET_RESIZE_BILINEAR = 0,
-    WHET_RESIZE_NEAREST = 1
+    WHET_RESIZE_NEAREST = 1,
+    WHET_RESIZE_BICUBIC = 2
 } whet_resize_mode;
 
 /* The new height and width are those of `like`, or else `size`, or else the old ones times `scale`.
@@ -52,7 +61,7 @@ typedef enum whet_resize_mode {
 typedef struct whet_resizing {
     size_t struct_size;
     whet_resize_mode mode;
-    bool align_corners; /* bilinear only: the centres of the corner pixels stay where they are */
+    bool align_corners; /* not for nearest: the centres of the corner pixels stay where they are */
     whet_value *like;
     int size[2];
     double scale[2];
@@ -99,6 +108,17 @@ WHET_API whet_value *whet_op_batch_norm(whet_graph *graph, whet_value *x, whet_v
 /* x: [..., inputs]. weight: [outputs, inputs]. bias may be NULL. */
 WHET_API whet_value *whet_op_linear(whet_graph *graph, whet_value *x, whet_value *weight,
                                     whet_value *bias);
+
+/* Normalises over the last axis. */
+WHET_API whet_value *whet_op_layer_norm(whet_graph *graph, whet_value *x, whet_value *scale,
+                                        whet_value *bias, float epsilon);
+
+/* [..., rows, inner] times [..., inner, columns]. The axes in front broadcast. */
+WHET_API whet_value *whet_op_matmul(whet_graph *graph, whet_value *a, whet_value *b);
+
+/* softmax(scale * query key') value, for each head. All four are [N, tokens, heads, size]. */
+WHET_API whet_value *whet_op_attention(whet_graph *graph, whet_value *query, whet_value *key,
+                                       whet_value *value, float scale);
 
 /* Reductions over `count` axes (negative counts from the end), or over all when count is 0. */
 WHET_API whet_value *whet_op_sum(whet_graph *graph, whet_value *x, int count, const int *axes,

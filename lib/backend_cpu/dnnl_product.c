@@ -134,6 +134,7 @@ whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request,
 whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
 {
     static const int names[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+    static const dnnl_format_tag_t tags[2][2] = {{dnnl_ab, dnnl_ba}, {dnnl_abc, dnnl_acb}};
     WH_TRY(wh_dnnl_kernel_create(cpu, request->group, out));
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)*out;
     const wh_matmul *how = request->group->nodes[0]->attributes;
@@ -141,10 +142,11 @@ whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *reques
     wh_dnnl_layout layouts[3];
     for (int i = 0; i < 3; i++) {
         const whet_value *matrix = wh_group_operand(request->group, i);
-        wh_shape shape =
-            WH_SHAPE(matrix->shape.dim[transposed[i]], matrix->shape.dim[!transposed[i]]);
-        layouts[i] =
-            wh_dnnl_add_layout(kernel, &shape, matrix->dtype, transposed[i] ? dnnl_ba : dnnl_ab);
+        wh_shape shape = matrix->shape;
+        int rows = shape.rank - 2;
+        shape.dim[rows] = matrix->shape.dim[rows + transposed[i]];
+        shape.dim[rows + 1] = matrix->shape.dim[rows + !transposed[i]];
+        layouts[i] = wh_dnnl_add_layout(kernel, &shape, matrix->dtype, tags[rows][transposed[i]]);
     }
     dnnl_primitive_desc_t primitive;
     if (WH_DNNL(kernel, wh_dnnl_describe_matmul(&primitive, cpu->dnnl->engine, layouts,

@@ -37,6 +37,8 @@ static const ref_entry *find_entry(const wh_op *op)
         {"conv_input_gradient", wh_ref_conv_input_gradient, wh_ref_conv_scratch},
         {"conv_weight_gradient", wh_ref_conv_weight_gradient, wh_ref_conv_scratch},
         {"matmul", wh_ref_matmul, one_per_element},
+        {"attention_forward", wh_ref_attention, one_per_output},
+        {"attention_backward", wh_ref_attention_gradient, one_per_output},
         {"max_pool", wh_ref_max_pool, NULL},
         {"max_pool_gradient", wh_ref_max_pool_gradient, NULL},
         {"average_pool", wh_ref_average_pool, NULL},

@@ -28,6 +28,8 @@ void wh_ref_conv_forward(const wh_ref_call *call);
 void wh_ref_conv_input_gradient(const wh_ref_call *call);
 void wh_ref_conv_weight_gradient(const wh_ref_call *call);
 void wh_ref_matmul(const wh_ref_call *call);
+void wh_ref_attention(const wh_ref_call *call);
+void wh_ref_attention_gradient(const wh_ref_call *call);
 
 /* How many doubles of scratch a convolution or either of its gradients needs. */
 size_t wh_ref_conv_scratch(const wh_group *group);

@@ -45,16 +45,20 @@ static void multiply(double *c, double keep, const double *a, bool transpose_a, 
 void wh_ref_matmul(const wh_ref_call *call)
 {
     const wh_matmul *how = call->node->attributes;
-    int64_t rows = call->node->out[0]->shape.dim[0];
-    int64_t columns = call->node->out[0]->shape.dim[1];
-    int64_t inner = call->node->in[0]->shape.dim[!how->transpose_a];
+    const wh_shape *out = &call->node->out[0]->shape;
+    int first = out->rank - 2;
+    int64_t rows = out->dim[first];
+    int64_t columns = out->dim[first + 1];
+    int64_t inner = call->node->in[0]->shape.dim[first + !how->transpose_a];
     double *a = call->scratch;
     double *b = a + rows * inner;
     double *c = b + inner * columns;
-    widen(a, call->in[0], rows * inner);
-    widen(b, call->in[1], inner * columns);
-    multiply(c, 0, a, how->transpose_a, b, how->transpose_b, rows, columns, inner);
-    narrow(call->out[0], c, rows * columns);
+    for (int64_t i = 0; i < wh_shape_span(out, 0, first); i++) {
+        widen(a, call->in[0] + i * rows * inner, rows * inner);
+        widen(b, call->in[1] + i * inner * columns, inner * columns);
+        multiply(c, 0, a, how->transpose_a, b, how->transpose_b, rows, columns, inner);
+        narrow(call->out[0] + i * rows * columns, c, rows * columns);
+    }
 }
 
 static convolution measure(const wh_node *node, const whet_value *x, const whet_value *y)

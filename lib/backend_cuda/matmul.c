@@ -65,9 +65,17 @@ static whet_status describe(matmul_kernel *kernel, const wh_prepare_request *req
         cudaDataType type = matrix->dtype == WHET_F16    ? CUDA_R_16F
                             : matrix->dtype == WHET_BF16 ? CUDA_R_16BF
                                                          : CUDA_R_32F;
-        CUBLAS(cublasLtMatrixLayoutCreate, &kernel->layouts[i], type,
-               (uint64_t)matrix->shape.dim[1], (uint64_t)matrix->shape.dim[0],
-               matrix->shape.dim[1]);
+        const int64_t *dim = &matrix->shape.dim[matrix->shape.rank - 2];
+        const int32_t batch = matrix->shape.rank == 3 ? (int32_t)matrix->shape.dim[0] : 1;
+        const int64_t gap = dim[0] * dim[1];
+        CUBLAS(cublasLtMatrixLayoutCreate, &kernel->layouts[i], type, (uint64_t)dim[1],
+               (uint64_t)dim[0], dim[1]);
+        if (batch == 1)
+            continue;
+        CUBLAS(cublasLtMatrixLayoutSetAttribute, kernel->layouts[i],
+               CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch);
+        CUBLAS(cublasLtMatrixLayoutSetAttribute, kernel->layouts[i],
+               CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &gap, sizeof gap);
     }
     return WHET_OK;
 }

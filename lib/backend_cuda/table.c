@@ -1,4 +1,5 @@
 /* Which kernel runs which operator. */
+#include "backend_cuda/attention.h"
 #include "backend_cuda/gpu.h"
 
 enum { ALIGNMENT = 16 };
@@ -15,6 +16,8 @@ static preparer find_preparer(const wh_op *op)
         {"conv_input_gradient", wh_gpu_prepare_conv},
         {"conv_weight_gradient", wh_gpu_prepare_conv},
         {"matmul", wh_gpu_prepare_matmul},
+        {"attention_forward", wh_gpu_prepare_attention},
+        {"attention_backward", wh_gpu_prepare_attention},
         {"max_pool", wh_gpu_prepare_window},
         {"max_pool_gradient", wh_gpu_prepare_window},
         {"average_pool", wh_gpu_prepare_window},

@@ -24,6 +24,9 @@ static const char *field(const char *header, const char *key)
 static whet_status parse_header(const char *header, whet_tensor *tensor, bool *column_major)
 {
     const char *code = field(header, "'descr");
+    /* A truth value is a byte of 0 or 1. */
+    if (strncmp(code, "|b1", 3) == 0)
+        code = type_codes[WHET_U8];
     size_t dtype = 0;
     while (dtype < WH_DTYPE_COUNT &&
            !(type_codes[dtype] && strncmp(code, type_codes[dtype], 3) == 0))

@@ -32,6 +32,21 @@ wh_named_blob *wh_blob_list_find(const wh_blob_list *list, const char *name)
     return NULL;
 }
 
+void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(const char *name))
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < from->count; i++) {
+        wh_named_blob tensor = from->items[i];
+        if (!chosen(tensor.name)) {
+            from->items[kept++] = tensor;
+        } else if (!to || !WH_PUSH(*to, tensor)) {
+            free(tensor.name);
+            wh_blob_release(tensor.blob);
+        }
+    }
+    from->count = kept;
+}
+
 void wh_blob_list_release(wh_blob_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {

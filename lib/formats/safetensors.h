@@ -19,6 +19,10 @@ whet_status wh_blob_list_add(wh_blob_list *list, const char *name, wh_blob *blob
 wh_named_blob *wh_blob_list_find(const wh_blob_list *list, const char *name);
 void wh_blob_list_release(wh_blob_list *list);
 
+/* Takes out the tensors whose names are chosen. They go to `to`, or are released if that is NULL or
+ * has no room. */
+void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(const char *name));
+
 /* Appends every tensor, in the header's order. Floating-point ones become f32. `note` is the text
  * under "whet" in the metadata: NULL if there is none, and for the reader to free. */
 whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *bytes, size_t size);

@@ -1,5 +1,6 @@
 /* Copying nodes, and whole source graphs, into another graph. Shapes are inferred afresh. */
 #include "graph/op.h"
+#include "graph/rewrite.h"
 
 wh_node *wh_emit_copy(whet_graph *graph, const wh_node *node, whet_value **map)
 {
@@ -30,18 +31,20 @@ static whet_value *copy_leaf(whet_graph *graph, const whet_value *leaf, const wh
     return copy;
 }
 
-whet_status wh_graph_clone(whet_graph **out, const whet_graph *source, const wh_resize *resizes,
-                           size_t count)
+whet_status wh_graph_rewrite(whet_graph **out, const whet_graph *source, const wh_rewriting *how)
 {
+    *out = NULL;
     WH_TRY(whet_graph_status(source));
     WH_TRY(whet_graph_create(out));
     whet_graph *graph = *out;
     whet_value **map = wh_graph_allocate(graph, source->values.count, sizeof(whet_value *));
     for (size_t i = 0; map && i < source->values.count; i++)
-        if (source->values.items[i]->kind != WH_COMPUTED)
-            map[i] = copy_leaf(graph, source->values.items[i], resizes, count);
+        if (source->values.items[i]->kind != WH_COMPUTED &&
+            (!how->keeps || how->keeps(source->values.items[i])))
+            map[i] = copy_leaf(graph, source->values.items[i], how->resizes, how->count);
     for (size_t i = 0; map && i < source->nodes.count; i++)
-        wh_emit_copy(graph, source->nodes.items[i], map);
+        if (!how->node || !how->node(how->user, graph, source->nodes.items[i], map))
+            wh_emit_copy(graph, source->nodes.items[i], map);
     for (size_t i = 0; map && i < source->outputs.count; i++)
         whet_graph_output(graph, source->outputs.items[i].name,
                           map[source->outputs.items[i].value->id]);
@@ -52,4 +55,10 @@ whet_status wh_graph_clone(whet_graph **out, const whet_graph *source, const wh_
         *out = NULL;
     }
     return status;
+}
+
+whet_status wh_graph_clone(whet_graph **out, const whet_graph *source, const wh_resize *resizes,
+                           size_t count)
+{
+    return wh_graph_rewrite(out, source, &(wh_rewriting){.resizes = resizes, .count = count});
 }

@@ -1,4 +1,5 @@
 /* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
+#include "model/imported.h"
 #include "model/model.h"
 
 static whet_status check_names(const char *const *classes, size_t count)
@@ -37,6 +38,11 @@ static bool should_extend(const whet_model *model, const char *const *classes, s
 static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
                                size_t count, size_t kept, uint64_t seed)
 {
+    if (model->onnx) {
+        WH_TRY(wh_imported_resize_head(out, model, count, kept, seed));
+        (*out)->fine_tuned &= kept > 0;
+        return wh_model_finish(out, *out, wh_model_set_classes(*out, names, count));
+    }
     wh_resize resizes[WH_MAX_HEAD_WEIGHTS];
     size_t parts = wh_head_resizes(model->graph, count, resizes);
     whet_model *adapted;
@@ -66,7 +72,7 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     WH_REQUIRE((unsigned)head <= WHET_HEAD_EXTEND, "the choice of head %d is unknown", (int)head);
     WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
     WH_TRY(check_names(classes, count));
-    if (!wh_find_head(model->graph))
+    if (!wh_has_head(model))
         return WH_FAIL(WHET_UNSUPPORTED,
                        "the graph's first output does not come straight from a linear or "
                        "convolution layer, so it has no head to replace");
@@ -93,6 +99,10 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
     WH_NOT_NULL(model);
     WH_REQUIRE(task != WHET_TASK_NONE && (unsigned)task <= WHET_TASK_SEGMENT,
                "%d is not a task that a model can be given", (int)task);
+    if (model->onnx)
+        return wh_imported_retask(out, model, task, seed);
+    if (model->architecture && model->task == WHET_TASK_NONE && task != WHET_TASK_SEGMENT)
+        return wh_attach_classifier(out, model, task, seed);
     if (task == WHET_TASK_SEGMENT && model->task != task)
         return wh_attach_segmenter(out, model, WH_FCN, seed);
     WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");

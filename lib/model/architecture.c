@@ -29,9 +29,14 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
     WH_TRY(whet_graph_create(&graph));
     wh_build_architecture(graph, architecture, variant);
     WH_TRY(wh_model_begin(&model, graph,
-                          architecture->segmenter ? WHET_TASK_SEGMENT : WHET_TASK_CLASSIFY));
+                          architecture->segmenter ? WHET_TASK_SEGMENT
+                          : variant->classes      ? WHET_TASK_CLASSIFY
+                                                  : WHET_TASK_NONE));
     model->architecture = wh_pool_copy(&graph->pool, architecture, sizeof *architecture);
-    model->naming = variant->naming;
+    model->variant = *variant;
+    if (architecture->plan.patch)
+        model->preprocessing.width = model->preprocessing.height =
+            architecture->plan.patch * architecture->plan.grid;
     if (architecture->segmenter) {
         model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
         model->preprocessing.fit = WHET_FIT_STRETCH;
@@ -47,7 +52,7 @@ whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed
         return UNKNOWN_ARCHITECTURE(WHET_IO_ERROR, "there is no file, directory or architecture",
                                     name);
     wh_variant variant = {3, architecture.segmenter ? SEGMENTER_CLASSES : WH_IMAGENET_CLASS_COUNT,
-                          (wh_naming)__builtin_ctz(architecture.namings), true};
+                          (wh_naming)__builtin_ctz(architecture.namings), .auxiliary = true};
     whet_model *model;
     WH_TRY(wh_model_build(&model, &architecture, &variant));
     return wh_model_finish(out, model, wh_model_initialise(model, seed));
@@ -81,28 +86,36 @@ static long agreement(const search *at, const whet_graph *graph)
     return score;
 }
 
+static whet_status consider_variant(search *at, const wh_architecture *candidate,
+                                    wh_variant variant)
+{
+    whet_model *model;
+    WH_TRY(wh_model_build(&model, candidate, &variant));
+    long score = agreement(at, model->graph);
+    const wh_blob *head =
+        variant.classes ? find_blob(at, wh_find_head(model->graph)->in[1]->name) : NULL;
+    whet_model_free(model);
+    if (score <= at->best)
+        return WHET_OK;
+    at->best = score;
+    *at->architecture = *candidate;
+    *at->variant = variant;
+    if (variant.classes && at->given.classes)
+        at->variant->classes = at->given.classes;
+    else if (head && head->shape.rank > 0)
+        at->variant->classes = WH_MAX(WH_MIN(head->shape.dim[0], WH_MAX_CLASSES), 1);
+    return WHET_OK;
+}
+
 static whet_status consider(search *at, const wh_architecture *candidate)
 {
+    wh_variant variant = at->given;
     for (int naming = 0; naming < WH_NAMING_COUNT; naming++) {
-        if (!(candidate->namings >> naming & 1))
-            continue;
-        wh_variant variant = at->given;
         variant.naming = (wh_naming)naming;
-        variant.classes = 1;
-        whet_model *model;
-        WH_TRY(wh_model_build(&model, candidate, &variant));
-        long score = agreement(at, model->graph);
-        const wh_blob *head = find_blob(at, wh_find_head(model->graph)->in[1]->name);
-        whet_model_free(model);
-        if (score <= at->best)
-            continue;
-        at->best = score;
-        *at->architecture = *candidate;
-        *at->variant = variant;
-        if (at->given.classes)
-            at->variant->classes = at->given.classes;
-        else if (head && head->shape.rank > 0)
-            at->variant->classes = WH_MIN(head->shape.dim[0], WH_MAX_CLASSES);
+        /* A transformer may come without a head. */
+        for (variant.classes = !candidate->plan.patch;
+             candidate->namings >> naming & 1 && variant.classes <= 1; variant.classes++)
+            WH_TRY(consider_variant(at, candidate, variant));
     }
     return WHET_OK;
 }
@@ -150,7 +163,7 @@ static whet_status take_backbone(whet_model *segmenter, const whet_model *source
 {
     WH_TRY(wh_model_initialise(segmenter, seed));
     const wh_value_list *weights = &segmenter->graph->weights;
-    for (size_t i = 0; !wh_is_in_head(segmenter->graph, weights->items[i]); i++)
+    for (size_t i = 0; !wh_is_in_head(segmenter, weights->items[i]); i++)
         WH_TRY(wh_model_replace(
             segmenter, weights->items[i],
             wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))));
@@ -178,7 +191,7 @@ whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_se
                        "segmentation needs a segmenter or a ResNet, and the model is %s",
                        architecture.name);
     wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
-                          WH_NAMING_TIMM, true};
+                          WH_NAMING_TIMM, .auxiliary = true};
     whet_model *source;
     whet_model *attached;
     WH_TRY(wh_model_copy(&source, model, NULL, 0));
@@ -187,4 +200,48 @@ whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_se
         status = take_backbone(attached, source, seed);
     whet_model_free(source);
     return wh_model_finish(out, attached, status);
+}
+
+/* ---- Classifiers ---- */
+
+/* The two graphs have the same weights in the same order, under names that may differ. */
+static whet_status take_features(whet_model *classifier, const whet_model *source, uint64_t seed)
+{
+    wh_blob_list_release(&classifier->tensors);
+    classifier->tensors = (wh_blob_list){0};
+    for (size_t i = 0; i < classifier->graph->weights.count; i++) {
+        const whet_value *weight = classifier->graph->weights.items[i];
+        wh_blob *blob = i < source->graph->weights.count
+                            ? wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))
+                            : wh_initial_blob(weight, seed);
+        whet_status status =
+            blob ? wh_blob_list_add(&classifier->tensors, weight->name, blob) : WHET_OUT_OF_MEMORY;
+        wh_blob_release(blob);
+        WH_TRY(status);
+    }
+    WH_TRY(wh_model_link(classifier));
+    classifier->fine_tuned = false;
+    classifier->variant.classes = (int64_t)wh_output_classes(classifier->graph);
+    return wh_model_unname_classes(classifier);
+}
+
+whet_status wh_attach_classifier(whet_model **out, const whet_model *model, whet_task task,
+                                 uint64_t seed)
+{
+    wh_variant variant = model->variant;
+    variant.classes = 2;
+    whet_model *source;
+    whet_model *attached = NULL;
+    whet_graph *graph;
+    WH_TRY(wh_model_merged(&source, model));
+    whet_status status = whet_graph_create(&graph);
+    if (status == WHET_OK) {
+        wh_build_architecture(graph, model->architecture, &variant);
+        status = wh_model_rebuild(&attached, source, graph, task);
+    }
+    if (status == WHET_OK)
+        status = take_features(attached, source, seed);
+    whet_model_free(source);
+    WH_TRY(wh_model_finish(out, attached, status));
+    return wh_model_restore_adapters(out, model->adapter_rank, seed);
 }

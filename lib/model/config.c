@@ -1,6 +1,7 @@
 /* config.json: reading timm's, transformers' and whet's own, and writing one that all three read.
  * A setting that would change the network, and that whet does not follow, is an error. */
 #include "model/config.h"
+#include "model/imported.h"
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
@@ -121,7 +122,7 @@ static void read_classes(reader from, const char *key, wh_config *config)
 
 static void read_timm(reader top, wh_config *config)
 {
-    static const char *const pools[] = {"avg", NULL};
+    static const char *const pools[] = {"avg", "token", NULL};
     whet_preprocessing *preprocessing = &config->preprocessing;
     /* Older files have these fields at the top. */
     reader pretrained = field(top, "pretrained_cfg") ? section(top, "pretrained_cfg") : top;
@@ -149,7 +150,19 @@ static void read_timm(reader top, wh_config *config)
         read_number(pretrained, "crop_pct", preprocessing->crop_fraction);
 }
 
-static void read_processor(reader processor, whet_preprocessing *preprocessing)
+static void read_centre_crop(reader processor, whet_preprocessing *preprocessing)
+{
+    bool is_square = json_is_number(field(processor, "crop_size"));
+    reader size = is_square ? processor : section(processor, "crop_size");
+    int resized = preprocessing->height;
+    preprocessing->width =
+        read_count(size, is_square ? "crop_size" : "width", preprocessing->width);
+    preprocessing->height = read_count(size, is_square ? "crop_size" : "height", resized);
+    preprocessing->crop_fraction = (double)preprocessing->height / resized;
+    preprocessing->fit = WHET_FIT_CROP;
+}
+
+static void read_processor(reader processor, bool is_resnet, whet_preprocessing *preprocessing)
 {
     reader size = json_is_object(field(processor, "size")) ? section(processor, "size") : processor;
     int side = read_count(size, size.object == processor.object ? "size" : "shortest_edge", 0);
@@ -157,7 +170,10 @@ static void read_processor(reader processor, whet_preprocessing *preprocessing)
     preprocessing->height = read_count(size, "height", side ? side : preprocessing->height);
     preprocessing->crop_fraction = read_number(processor, "crop_pct", preprocessing->crop_fraction);
     /* The processor that ResNets use stops cropping at 384 pixels. */
-    preprocessing->fit = side >= 384 || field(size, "width") ? WHET_FIT_STRETCH : WHET_FIT_CROP;
+    bool crops = (is_resnet || field(processor, "crop_pct")) && side < 384 && !field(size, "width");
+    preprocessing->fit = crops ? WHET_FIT_CROP : WHET_FIT_STRETCH;
+    if (!is_resnet && json_is_true(field(processor, "do_center_crop")))
+        read_centre_crop(processor, preprocessing);
     int resample = read_count(processor, "resample", PILLOW_BILINEAR);
     refuse_if(processor, "resample", resample != PILLOW_BILINEAR && resample != PILLOW_BICUBIC);
     preprocessing->filter = resample == PILLOW_BICUBIC ? WHET_FILTER_BICUBIC : WHET_FILTER_BILINEAR;
@@ -175,10 +191,10 @@ static void read_processor(reader processor, whet_preprocessing *preprocessing)
 /* The depth is left for the tensors' names to tell. */
 static void read_transformers(reader top, json_t *processor, wh_config *config)
 {
-    static const char *const types[] = {"resnet", NULL};
-    static const char *const activations[] = {"relu", NULL};
-    read_choice(top, "model_type", types, 0);
-    read_choice(top, "hidden_act", activations, 0);
+    static const char *const types[] = {"resnet", "vit", "dinov2", NULL};
+    static const char *const activations[][2] = {{"gelu", NULL}, {"relu", NULL}};
+    bool is_resnet = read_choice(top, "model_type", types, 0) == 0;
+    read_choice(top, "hidden_act", activations[is_resnet], 0);
     refuse_if(top, "downsample_in_first_stage",
               json_is_true(field(top, "downsample_in_first_stage")));
     refuse_if(top, "downsample_in_bottleneck",
@@ -188,7 +204,7 @@ static void read_transformers(reader top, json_t *processor, wh_config *config)
     if (read_count(top, "num_channels", 3) == 1)
         config->preprocessing.channels = WHET_PIXEL_GREY;
     if (processor)
-        read_processor((reader){processor, top.status}, &config->preprocessing);
+        read_processor((reader){processor, top.status}, is_resnet, &config->preprocessing);
 }
 
 static void read_whet(reader top, wh_config *config)
@@ -201,6 +217,8 @@ static void read_whet(reader top, wh_config *config)
                               version, PACKAGE_VERSION, WH_FORMAT_VERSION);
     config->architecture = json_string_value(field(own, "architecture"));
     config->own_graph = !config->architecture;
+    config->outline = field(own, "onnx");
+    config->adapter_rank = read_count(own, "lora_rank", 0);
     config->task = (whet_task)read_choice(own, "task", task_names, config->task);
     config->fine_tuned = json_is_true(field(own, "fine_tuned"));
     read_classes(top, config->from_transformers ? "id2label" : "label_names", config);
@@ -227,6 +245,8 @@ whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor)
     *config = (wh_config){.task = WHET_TASK_CLASSIFY,
                           .from_transformers = field(top, "model_type") != NULL};
     whet_preprocessing_init(&config->preprocessing, sizeof config->preprocessing);
+    config->heads = read_count(top, "num_attention_heads", 0);
+    config->epsilon = (float)read_number(top, "layer_norm_eps", 0);
     if (field(top, "whet"))
         read_whet(top, config);
     else if (config->from_transformers)
@@ -284,6 +304,11 @@ static json_t *transformers_json(const whet_model *model)
     int failed = json_object_set_new(json, "id2label", names) |
                  json_object_set_new(json, "label2id", indices);
     json_object_del(json, "num_labels");
+    if (model->architecture->plan.patch && model->class_count)
+        failed |= json_object_set_new(json, "architectures",
+                                      json_pack("[s]", model->architecture->plan.layer_scale
+                                                           ? "Dinov2ForImageClassification"
+                                                           : "ViTForImageClassification"));
     for (size_t i = 0; !failed && i < model->class_count; i++) {
         char index[24];
         snprintf(index, sizeof index, "%zu", i);
@@ -296,7 +321,7 @@ static json_t *transformers_json(const whet_model *model)
     return NULL;
 }
 
-json_t *wh_config_json(const whet_model *model)
+json_t *wh_saved_config_json(const whet_model *model)
 {
     json_t *json = model->source_config ? transformers_json(model) : timm_json(model);
     json_t *own = json_pack("{si ss? ss sb so}", "format_version", WH_FORMAT_VERSION,
@@ -304,6 +329,18 @@ json_t *wh_config_json(const whet_model *model)
                             "task", task_names[model->task], "fine_tuned", model->fine_tuned,
                             "preprocessing", wh_preprocessing_json(&model->preprocessing));
     if (json_object_set_new(json, "whet", own) == 0)
+        return json;
+    json_decref(json);
+    return NULL;
+}
+
+json_t *wh_config_json(const whet_model *model)
+{
+    json_t *json = wh_saved_config_json(model);
+    json_t *own = json_object_get(json, "whet");
+    if ((!model->onnx || json_object_set_new(own, "onnx", wh_outline_json(model->onnx)) == 0) &&
+        (!model->adapter_rank ||
+         json_object_set_new(own, "lora_rank", json_integer(model->adapter_rank)) == 0))
         return json;
     json_decref(json);
     return NULL;

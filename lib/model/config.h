@@ -13,6 +13,10 @@ typedef struct wh_config {
     bool own_graph;
     bool from_transformers;
     bool fine_tuned;
+    const json_t *outline; /* a checkpoint's ONNX graph, or NULL */
+    int adapter_rank;
+    int heads;     /* a transformer's; 0: not stated */
+    float epsilon; /* of its norms; likewise */
     whet_task task;
     size_t class_count;   /* 0: not stated */
     const char **classes; /* NULL: not named. For the caller to free */
@@ -24,7 +28,9 @@ typedef struct wh_config {
 whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor);
 
 /* Each is NULL when memory ran out. The model must be a private copy. */
-json_t *wh_config_json(const whet_model *model);
+json_t *wh_saved_config_json(const whet_model *model);
+json_t *
+wh_config_json(const whet_model *model); /* a checkpoint's, which also holds any ONNX graph */
 json_t *wh_processor_json(const whet_model *model);
 json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing);
 

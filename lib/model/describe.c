@@ -2,6 +2,7 @@
 #include "model/config.h"
 
 #include "graph/op.h"
+#include "model/imported.h"
 
 static json_t *value_json(const char *name, const whet_value *value)
 {
@@ -29,12 +30,16 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
     int failed = 0;
     for (size_t i = 0; i < model->class_count; i++)
         failed |= json_array_append_new(classes, json_string(model->classes[i]));
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        failed |= json_array_append_new(
-            inputs, value_json(graph->inputs.items[i]->name, graph->inputs.items[i]));
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        whet_value input = *graph->inputs.items[i];
+        if (model->onnx)
+            input.shape = model->onnx->values.items[model->onnx->inputs.items[i]].shape;
+        failed |= json_array_append_new(inputs, value_json(input.name, &input));
+    }
     for (size_t i = 0; i < graph->outputs.count; i++)
-        failed |= json_array_append_new(
-            outputs, value_json(graph->outputs.items[i].name, graph->outputs.items[i].value));
+        if (!wh_is_hidden_output(model, graph->outputs.items[i].name))
+            failed |= json_array_append_new(
+                outputs, value_json(graph->outputs.items[i].name, graph->outputs.items[i].value));
     for (size_t i = 0; i < graph->weights.count; i++) {
         const whet_value *weight = graph->weights.items[i];
         failed |=
@@ -44,17 +49,23 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
     }
     for (size_t i = 0; i < sized->nodes.count; i++) {
         const wh_node *node = sized->nodes.items[i];
+        if (wh_is_hidden_output(model, node->name))
+            continue;
         failed |= json_array_append_new(
             layers, json_pack("{ss ss so sI}", "name", node->name, "op", node->op->name, "shape",
                               wh_json_shape(&node->out[0]->shape), "parameters",
                               parameter_count(node->in, (size_t)node->in_count)));
     }
-    json_t *report = json_pack(
-        "{ss? ss sI so so so so so so}", "architecture",
-        model->architecture ? model->architecture->name : NULL, "task", wh_task_name(model->task),
-        "parameters", parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
-        wh_preprocessing_json(&model->preprocessing), "classes", classes, "inputs", inputs,
-        "outputs", outputs, "tensors", tensors, "layers", layers);
+    json_t *report =
+        json_pack("{ss? ss sI so sb so so so so so}", "architecture",
+                  model->architecture ? model->architecture->name
+                  : model->onnx       ? "onnx"
+                                      : NULL,
+                  "task", wh_task_name(model->task), "parameters",
+                  parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
+                  wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
+                  model->preprocessing_assumed, "classes", classes, "inputs", inputs, "outputs",
+                  outputs, "tensors", tensors, "layers", layers);
     if (!failed)
         return report;
     json_decref(report);

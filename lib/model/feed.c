@@ -1,5 +1,7 @@
 /* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
 #include "model/feed.h"
+#include "model/imported.h"
+#include "onnx/translate.h"
 
 void wh_feed_release(wh_feed *feed)
 {
@@ -110,6 +112,12 @@ static whet_value *normalise(whet_graph *graph, whet_value *pixels,
                   per_channel_constant(graph, preprocessing->std, channels));
 }
 
+static whet_value *in_model_order(whet_graph *graph, whet_value *images, const whet_model *model)
+{
+    bool channels_last = model->onnx && wh_onnx_is_channels_last(model->onnx);
+    return channels_last ? whet_op_transpose(graph, images, 4, (int[]){0, 2, 3, 1}) : images;
+}
+
 whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_model *model,
                            const wh_executor *executor, wh_bind_weight bind, void *user)
 {
@@ -121,11 +129,12 @@ whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_mo
         wh_graph_set_origin(graph, declared->name);
         inputs[i] = wh_input_like(graph, &feed->tensors[i]);
         if (feed->is_pixels && i == 0)
-            inputs[i] = normalise(graph, inputs[i], &model->preprocessing);
+            inputs[i] =
+                in_model_order(graph, normalise(graph, inputs[i], &model->preprocessing), model);
         else if (declared->dtype == WHET_F32 && feed->tensors[i].dtype != WHET_F32)
             inputs[i] = wh_convert(graph, inputs[i], WHET_F32, WHET_LAYOUT_AUTO);
     }
     /* The reference folds nothing, so that comparing whole programs with it tests the folding. */
-    return wh_specialise(graph, &(wh_specialisation){model->graph, inputs, bind, user,
-                                                     executor->device->info.fuses});
+    wh_specialisation how = {model->graph, inputs, bind, user, executor->device->info.fuses};
+    return model->onnx ? wh_specialise_imported(graph, model, how) : wh_specialise(graph, &how);
 }

@@ -1,5 +1,6 @@
 /* Finds the layers that give a graph's logits. */
 #include "model/model.h"
+#include "onnx/document.h"
 #include "ops/ops.h"
 
 #include <string.h>
@@ -39,8 +40,22 @@ static bool is_named_backbone(const whet_value *weight)
     return strncmp(weight->name, "backbone.", strlen("backbone.")) == 0;
 }
 
-bool wh_is_in_head(const whet_graph *graph, const whet_value *weight)
+bool wh_has_head(const whet_model *model)
 {
+    return model->onnx ? model->onnx->head.layer != WH_ABSENT : wh_find_head(model->graph) != NULL;
+}
+
+static bool is_value(const wh_onnx *document, int value, const whet_value *weight)
+{
+    return value != WH_ABSENT && strcmp(document->values.items[value].name, weight->name) == 0;
+}
+
+bool wh_is_in_head(const whet_model *model, const whet_value *weight)
+{
+    const whet_graph *graph = model->graph;
+    if (model->onnx)
+        return is_value(model->onnx, model->onnx->head.weight, weight) ||
+               is_value(model->onnx, model->onnx->head.bias, weight);
     if (is_named_backbone(graph->weights.items[0]))
         return !is_named_backbone(weight);
     wh_resize parts[WH_MAX_HEAD_WEIGHTS];

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "core/random.h"
+#include "model/imported.h"
 #include "ops/ops.h"
 
 void whet_model_options_init(whet_model_options *options, size_t size)
@@ -99,6 +100,7 @@ void whet_model_free(whet_model *model)
         return;
     wh_blob_list_release(&model->tensors);
     json_decref(model->source_config);
+    wh_onnx_release(model->onnx);
     whet_graph_free(model->graph);
     pthread_mutex_destroy(&model->lock);
     free(model);
@@ -177,6 +179,14 @@ whet_status wh_model_set_classes(whet_model *model, const char *const *names, si
     return classes ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
+whet_status wh_model_unname_classes(whet_model *model)
+{
+    WH_TRY(wh_model_set_classes(model, NULL, wh_output_classes(model->graph)));
+    for (size_t i = 0; i < model->class_count; i++)
+        model->classes[i] = "(no class)";
+    return WHET_OK;
+}
+
 size_t wh_model_find_class(const whet_model *model, const char *name)
 {
     size_t index = 0;
@@ -197,21 +207,21 @@ whet_status whet_model_create(whet_model **out, const whet_graph *graph, whet_ta
     return wh_model_finish(out, model, wh_model_initialise(model, seed));
 }
 
-whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_resize *resizes,
-                          size_t count)
+whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_graph *graph,
+                             whet_task task)
 {
-    whet_graph *graph;
     whet_model *copy;
     *out = NULL;
-    WH_TRY(wh_graph_clone(&graph, model->graph, resizes, count));
-    WH_TRY(wh_model_begin(&copy, graph, model->task));
+    WH_TRY(wh_model_begin(&copy, graph, task));
     copy->architecture = model->architecture ? wh_pool_copy(&graph->pool, model->architecture,
                                                             sizeof *model->architecture)
                                              : NULL;
-    copy->naming = model->naming;
+    copy->variant = model->variant;
+    copy->onnx = wh_onnx_retain(model->onnx);
+    copy->adapter_rank = model->adapter_rank;
     copy->fine_tuned = model->fine_tuned;
     copy->source_config = json_incref(model->source_config);
-    memcpy(copy->places, model->places, graph->weights.count * sizeof *copy->places);
+
     whet_status status = model->architecture && !copy->architecture
                              ? WHET_OUT_OF_MEMORY
                              : wh_model_set_classes(copy, model->classes, model->class_count);
@@ -220,12 +230,24 @@ whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_re
     copy->untrained = model->untrained;
     copy->preprocessing = model->preprocessing;
     copy->preprocessing_chosen = model->preprocessing_chosen;
+    copy->preprocessing_assumed = model->preprocessing_assumed;
     copy->size_is_open = model->size_is_open;
     for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
         status = wh_blob_list_add(&copy->tensors, model->tensors.items[i].name,
                                   model->tensors.items[i].blob);
     unlock(model);
     return wh_model_finish(out, copy, status);
+}
+
+whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_resize *resizes,
+                          size_t count)
+{
+    whet_graph *graph;
+    *out = NULL;
+    WH_TRY(wh_graph_clone(&graph, model->graph, resizes, count));
+    WH_TRY(wh_model_rebuild(out, model, graph, model->task));
+    memcpy((*out)->places, model->places, model->graph->weights.count * sizeof *model->places);
+    return WHET_OK;
 }
 
 whet_status wh_model_replace(whet_model *model, const whet_value *weight, wh_blob *blob)
@@ -312,6 +334,7 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     lock(model);
     model->preprocessing = known;
     model->preprocessing_chosen = true;
+    model->preprocessing_assumed = false;
     model->size_is_open = false;
     atomic_fetch_add(&model->version, 1);
     unlock(model);
@@ -323,6 +346,8 @@ whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int6
     whet_preprocessing preprocessing = {.struct_size = sizeof preprocessing};
     WH_TRY(whet_model_get_preprocessing(model, &preprocessing));
     wh_shape image = wh_pixels_shape(&preprocessing, (size_t)batch_size);
+    if (model->onnx)
+        return wh_imported_graph(out, model, &image);
     wh_resize resizes[WH_MAX_INPUTS];
     for (size_t i = 0; i < model->graph->inputs.count; i++) {
         const whet_value *input = model->graph->inputs.items[i];

@@ -18,7 +18,9 @@ struct whet_model {
     atomic_int references;
     whet_graph *graph;                   /* its pool also holds the class names and `places` */
     const wh_architecture *architecture; /* NULL for a user's graph */
-    wh_naming naming;
+    wh_variant variant;                  /* of the architecture, as it was built */
+    struct wh_onnx *onnx;                /* an imported model's document, or NULL */
+    int adapter_rank;                    /* of its LoRA adapters, or 0 */
     whet_task task;
     const char **classes;
     size_t class_count;
@@ -30,8 +32,9 @@ struct whet_model {
     pthread_mutex_t lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
     whet_preprocessing preprocessing;
-    bool preprocessing_chosen; /* by the caller */
-    bool size_is_open;         /* a new segmenter's, which fine-tuning takes from its data */
+    bool preprocessing_chosen;  /* by the caller */
+    bool preprocessing_assumed; /* for a file that says nothing of it */
+    bool size_is_open;          /* a new segmenter's, which fine-tuning takes from its data */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
 
@@ -51,6 +54,9 @@ wh_blob *wh_initial_blob(const whet_value *weight, uint64_t seed);
 /* Copies the names. With none, each class is named by its index. */
 whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count);
 
+/* For a head that is only a placeholder: names that no data will have. */
+whet_status wh_model_unname_classes(whet_model *model);
+
 /* The index of a class, or the class count if there is no such class. */
 size_t wh_model_find_class(const whet_model *model, const char *name);
 
@@ -58,6 +64,10 @@ size_t wh_model_find_class(const whet_model *model, const char *name);
  * whose tensors the caller then replaces. */
 whet_status wh_model_copy(whet_model **out, const whet_model *model, const wh_resize *resizes,
                           size_t count);
+
+/* Likewise with another graph, which it takes even on failure. The caller links the tensors. */
+whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_graph *graph,
+                             whet_task task);
 
 static inline wh_blob *wh_model_blob(const whet_model *model, const whet_value *weight)
 {
@@ -85,7 +95,8 @@ const wh_node *wh_find_head(const whet_graph *graph);
 size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes);
 
 /* Whether a weight is outside the backbone. */
-bool wh_is_in_head(const whet_graph *graph, const whet_value *weight);
+bool wh_is_in_head(const whet_model *model, const whet_value *weight);
+bool wh_has_head(const whet_model *model);
 
 /* The size of the first output's axis 1, or 0 where that is not known. */
 size_t wh_output_classes(const whet_graph *graph);
@@ -110,6 +121,24 @@ whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
 /* A segmenter with a new head, on the backbone of a ResNet classifier or of another segmenter. */
 whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
                                 uint64_t seed);
+
+/* A classifier with a placeholder head, on a built-in network that has none. */
+whet_status wh_attach_classifier(whet_model **out, const whet_model *model, whet_task task,
+                                 uint64_t seed);
+
+/* ---- In adapters.c ---- */
+
+/* By a tensor's name. */
+bool wh_is_adapter(const char *name);
+
+/* Replaces a graph, which has the model's weights, with one that has adapters. */
+whet_status wh_graph_add_adapters(whet_graph **graph, const whet_model *model, int rank);
+
+/* A private copy, with any adapters added into the weights. */
+whet_status wh_model_merged(whet_model **out, const whet_model *model);
+
+/* Unless the rank is 0, replaces a model with one that has new adapters. */
+whet_status wh_model_restore_adapters(whet_model **model, int rank, uint64_t seed);
 
 /* ---- In open.c ---- */
 

@@ -1,14 +1,19 @@
 /* Opens a model: finds its files, works out its architecture, and matches tensors to the graph. */
 #include "model/config.h"
+#include "model/imported.h"
 
 #include <limits.h>
+#include <strings.h>
 
 enum { MAX_CONFIG_SIZE = 32 << 20, MAX_TENSORS = 1 << 14 };
 
 /* What has been read so far. All of it is released by release_sources. */
 typedef struct sources {
     wh_blob_list tensors;
+    wh_blob_list adapters;
     json_t *note; /* a checkpoint's */
+    char *graph;  /* the bytes of an ONNX file */
+    size_t graph_size;
     json_t *json;
     json_t *processor;
     wh_config config;
@@ -17,6 +22,8 @@ typedef struct sources {
 static void release_sources(sources *read)
 {
     wh_blob_list_release(&read->tensors);
+    wh_blob_list_release(&read->adapters);
+    free(read->graph);
     json_decref(read->note);
     json_decref(read->json);
     json_decref(read->processor);
@@ -56,10 +63,14 @@ static whet_status begin_model(whet_model **out, const sources *read,
                "these weights belong to a graph of your own; pass it in whet_model_options");
     wh_architecture architecture;
     wh_variant variant = {.channels = wh_channel_count(config->preprocessing.channels),
-                          .classes = (int64_t)config->class_count};
+                          .classes = (int64_t)config->class_count,
+                          .epsilon = config->epsilon};
     WH_TRY(wh_recognise(&read->tensors, name, &architecture, &variant));
+    if (config->heads && config->heads != architecture.plan.heads)
+        return WH_FAIL(WHET_UNSUPPORTED, "the config has %d attention heads, and %s has %d",
+                       config->heads, architecture.name, architecture.plan.heads);
     WH_TRY(wh_model_build(out, &architecture, &variant));
-    if (!architecture.segmenter && config->task == WHET_TASK_MULTI_LABEL)
+    if (!architecture.segmenter && variant.classes && config->task == WHET_TASK_MULTI_LABEL)
         (*out)->task = config->task;
     return WHET_OK;
 }
@@ -92,7 +103,7 @@ static whet_status fill_model(whet_model *model, sources *read)
         model->size_is_open = false;
     }
     size_t count = model->task == WHET_TASK_NONE ? 0 : wh_output_classes(model->graph);
-    if (config->classes && config->class_count != count)
+    if (count && config->classes && config->class_count != count)
         return WH_FAIL(WHET_BAD_FILE, "the config names %zu classes, and the network has %zu",
                        config->class_count, count);
     bool imagenet = !config->classes && model->architecture && count == WH_IMAGENET_CLASS_COUNT;
@@ -111,19 +122,34 @@ static void strip_wrapper(wh_blob_list *tensors, const char *prefix)
                 strlen(tensors->items[i].name + length) + 1);
 }
 
-static void drop_training_state(wh_blob_list *tensors)
+static bool is_training_state(const char *name)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < tensors->count; i++) {
-        wh_named_blob tensor = tensors->items[i];
-        if (strncmp(tensor.name, WH_STATE_PREFIX, strlen(WH_STATE_PREFIX)) != 0) {
-            tensors->items[kept++] = tensor;
-        } else {
-            free(tensor.name);
-            wh_blob_release(tensor.blob);
-        }
+    return strncmp(name, WH_STATE_PREFIX, strlen(WH_STATE_PREFIX)) == 0;
+}
+
+/* What transformers' ViTModel has in place of a head, and its classifiers leave out. */
+static bool is_pooler(const char *name)
+{
+    return strncmp(name, "pooler.dense.", strlen("pooler.dense.")) == 0;
+}
+
+static whet_status restore_adapters(whet_model **model, const sources *read)
+{
+    WH_TRY(wh_model_restore_adapters(model, read->config.adapter_rank, 0));
+    for (size_t i = 0; read->config.adapter_rank && i < (*model)->graph->weights.count; i++) {
+        const whet_value *weight = (*model)->graph->weights.items[i];
+        if (!wh_is_adapter(weight->name))
+            continue;
+        const wh_named_blob *saved = wh_blob_list_find(&read->adapters, weight->name);
+        if (!saved || saved->blob->dtype != WHET_F32 ||
+            !wh_shape_equal(&saved->blob->shape, &weight->shape))
+            return wh_model_finish(model, *model,
+                                   WH_FAIL(WHET_BAD_FILE,
+                                           "the adapter '%s' is missing, or has the wrong shape",
+                                           weight->name));
+        wh_model_replace(*model, weight, wh_blob_retain(saved->blob));
     }
-    tensors->count = kept;
+    return WHET_OK;
 }
 
 /* Puts the segmenter that is named on a model, unless it already has that one. */
@@ -141,10 +167,31 @@ static whet_status give_head(whet_model **model, const char *name, uint64_t seed
     return wh_model_finish(model, *model, status);
 }
 
+static whet_status refuse_head(const whet_model_options *options)
+{
+    WH_REQUIRE(!options->head,
+               "only an ONNX model has a choice of head, so '%s' cannot be named as one",
+               options->head);
+    return WHET_OK;
+}
+
 static whet_status assemble(whet_model **out, sources *read, const whet_model_options *options)
 {
     if (read->note)
-        drop_training_state(&read->tensors);
+        wh_blob_list_move(&read->tensors, NULL, is_training_state);
+    if (read->config.adapter_rank)
+        wh_blob_list_move(&read->tensors, &read->adapters, wh_is_adapter);
+    if (read->config.from_transformers)
+        wh_blob_list_move(&read->tensors, NULL, is_pooler);
+    if (read->config.outline && !options->graph)
+        WH_TRY(wh_outline_bytes(read->config.outline, &read->graph, &read->graph_size));
+    if (read->graph) {
+        WH_TRY(wh_import(out, read->graph, read->graph_size,
+                         &(wh_onnx_elsewhere){.weights = &read->tensors}, &read->config,
+                         options->head));
+        return restore_adapters(out, read);
+    }
+    WH_TRY(refuse_head(options));
     if (read->tensors.count == 0 || read->tensors.count > MAX_TENSORS)
         return WH_FAIL(WHET_BAD_FILE, "it holds %zu tensors; a model has from 1 to %d",
                        read->tensors.count, MAX_TENSORS);
@@ -156,7 +203,8 @@ static whet_status assemble(whet_model **out, sources *read, const whet_model_op
     whet_model *model;
     WH_TRY(begin_model(&model, read, options));
     WH_TRY(wh_model_finish(out, model, fill_model(model, read)));
-    return new_head ? give_head(out, options->architecture, options->seed) : WHET_OK;
+    return new_head ? give_head(out, options->architecture, options->seed)
+                    : restore_adapters(out, read);
 }
 
 static whet_status parse_json(json_t **json, const char *text, size_t size)
@@ -191,14 +239,19 @@ whet_status wh_read_weights(const char *path, wh_blob_list *tensors, json_t **no
     return status;
 }
 
-/* Reads a JSON file from the directory of the weights, if it is there. Its path is left in `path`.
- */
-static whet_status read_beside(json_t **json, const char *weights, const char *name, char *path)
+/* Whether the directory of the weights has such a file. Its path is left in `path`. */
+static bool is_beside(const char *weights, const char *name, char *path)
 {
     const char *slash = strrchr(weights, '/');
-    if (snprintf(path, PATH_MAX, "%.*s%s", slash ? (int)(slash - weights + 1) : 0, weights, name) >=
-            PATH_MAX ||
-        !wh_is_file(path))
+    return snprintf(path, PATH_MAX, "%.*s%s", slash ? (int)(slash - weights + 1) : 0, weights,
+                    name) < PATH_MAX &&
+           wh_is_file(path);
+}
+
+/* Reads a JSON file from there, if there is one. */
+static whet_status read_beside(json_t **json, const char *weights, const char *name, char *path)
+{
+    if (!is_beside(weights, name, path))
         return WHET_OK;
     char *text;
     size_t size;
@@ -221,7 +274,40 @@ static whet_status open_files(whet_model **out, sources *read, const char *weigh
     }
     WH_TRY(wh_in_context(wh_config_read(&read->config, read->json, read->processor),
                          read->note ? weights : path));
+    if (read->config.own_graph && !read->note && !options->graph &&
+        is_beside(weights, "model.onnx", path))
+        WH_TRY(wh_file_read(path, INT32_MAX, &read->graph, &read->graph_size));
     return wh_in_context(assemble(out, read, options), weights);
+}
+
+static whet_status import(whet_model **out, const void *bytes, size_t size, const char *directory,
+                          const whet_model_options *options)
+{
+    WH_REQUIRE(!options->graph && !options->architecture,
+               "an ONNX file holds its own graph, so it takes no other and no architecture");
+    return wh_import(out, bytes, size, &(wh_onnx_elsewhere){.directory = directory}, NULL,
+                     options->head);
+}
+
+static whet_status open_onnx(whet_model **out, sources *read, const char *path,
+                             const whet_model_options *options)
+{
+    char directory[PATH_MAX];
+    is_beside(path, ".", directory);
+    WH_TRY(wh_file_read(path, INT32_MAX, &read->graph, &read->graph_size));
+    return wh_in_context(import(out, read->graph, read->graph_size, directory, options), path);
+}
+
+static whet_status open_path(whet_model **out, sources *read, const char *path, bool in_directory,
+                             const whet_model_options *options)
+{
+    char graph[PATH_MAX];
+    const char *dot = strrchr(path, '.');
+    if (dot && strcasecmp(dot, ".onnx") == 0)
+        return open_onnx(out, read, path, options);
+    if (in_directory && !wh_is_file(path) && is_beside(path, "model.onnx", graph))
+        return open_onnx(out, read, graph, options);
+    return open_files(out, read, path, options);
 }
 
 static whet_status open_untrained(whet_model **out, const char *name,
@@ -231,6 +317,10 @@ static whet_status open_untrained(whet_model **out, const char *name,
         return WH_FAIL(
             WHET_UNSUPPORTED,
             "the library does not download; 'whet download %s' prints a directory to open", name);
+    if (strlen(name) > strlen(".onnx") &&
+        strcasecmp(name + strlen(name) - strlen(".onnx"), ".onnx") == 0)
+        return WH_FAIL(WHET_IO_ERROR, "there is no file %s", name);
+    WH_TRY(refuse_head(options));
     WH_TRY(wh_model_untrained(out, name, options->seed));
     return options->architecture && wh_find_segmenter(options->architecture)
                ? give_head(out, options->architecture, options->seed)
@@ -247,7 +337,8 @@ whet_status whet_model_open(whet_model **out, const char *source, const whet_mod
         return open_untrained(out, source, &known);
     char *weights = wh_format("%s%s", source, is_directory ? "/model.safetensors" : "");
     sources read = {0};
-    whet_status status = weights ? open_files(out, &read, weights, &known) : WHET_OUT_OF_MEMORY;
+    whet_status status =
+        weights ? open_path(out, &read, weights, is_directory, &known) : WHET_OUT_OF_MEMORY;
     release_sources(&read);
     free(weights);
     return status;
@@ -256,6 +347,12 @@ whet_status whet_model_open(whet_model **out, const char *source, const whet_mod
 static whet_status open_bytes(whet_model **out, sources *read, const void *weights, size_t size,
                               const char *config, const whet_model_options *options)
 {
+    /* ONNX starts with the key of its version. A safetensors header starts at byte 8. */
+    const char *start = weights;
+    if (size > 8 && start[0] == '\b' && start[8] != '{') {
+        WH_REQUIRE(!config, "an ONNX model takes no config");
+        return wh_in_context(import(out, weights, size, NULL, options), "the model");
+    }
     WH_TRY(wh_in_context(parse_weights(weights, size, &read->tensors, &read->note), "the weights"));
     if (config)
         WH_TRY(wh_in_context(parse_json(&read->json, config, strlen(config)), "the config"));

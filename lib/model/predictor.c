@@ -1,6 +1,7 @@
 /* Predictors and their results. */
 #include "model/predictor.h"
 
+#include "model/imported.h"
 #include "model/task.h"
 
 /* How many outputs a task can add to the graph's own. */
@@ -78,6 +79,8 @@ static whet_graph *build_graph(whet_predictor *predictor)
         return graph;
     for (size_t i = 0; i < source->outputs.count; i++) {
         const wh_named_value *output = &source->outputs.items[i];
+        if (wh_is_hidden_output(predictor->model, output->name))
+            continue;
         if (i == 0 || (map[output->value->id] && strcmp(output->name, "aux_logits") != 0))
             whet_graph_output(graph, output->name, map[output->value->id]);
     }

@@ -1,7 +1,8 @@
 /* Saves a model as a directory. No file is renamed into place until all are on the disk. */
 #include "model/config.h"
+#include "model/imported.h"
 
-enum { WEIGHTS, CONFIG, PROCESSOR, FILE_COUNT };
+enum { WEIGHTS, CONFIG, PROCESSOR, GRAPH, FILE_COUNT };
 
 static whet_status open_in(wh_output *output, const char *directory, const char *name)
 {
@@ -28,10 +29,26 @@ static whet_status write_json(wh_output *output, const char *directory, const ch
     return wh_output_sync(output);
 }
 
+/* A graph of the user's own that ONNX cannot express is still saved, for opening with that graph.
+ */
+static whet_status write_graph(wh_output *output, const char *directory, const whet_model *model)
+{
+    wh_wire_writer writer = {0};
+    whet_status status = wh_export_bytes(&writer, model);
+    if (status == WHET_UNSUPPORTED && !model->onnx)
+        status = WHET_OK;
+    else if (status == WHET_OK && (status = open_in(output, directory, "model.onnx")) == WHET_OK)
+        status = wh_output_write(output, writer.bytes, writer.size);
+    free(writer.bytes);
+    return status == WHET_OK && output->stream ? wh_output_sync(output) : status;
+}
+
 static whet_status write_files(const whet_model *model, const char *directory, wh_output *outputs)
 {
     WH_TRY(wh_make_directories(directory));
-    WH_TRY(write_json(&outputs[CONFIG], directory, "config.json", wh_config_json(model)));
+    WH_TRY(write_json(&outputs[CONFIG], directory, "config.json", wh_saved_config_json(model)));
+    if (!model->architecture)
+        WH_TRY(write_graph(&outputs[GRAPH], directory, model));
     if (model->source_config)
         WH_TRY(write_json(&outputs[PROCESSOR], directory, "preprocessor_config.json",
                           wh_processor_json(model)));
@@ -47,7 +64,7 @@ whet_status whet_model_save(const whet_model *model, const char *directory)
         WH_REQUIRE(wh_json_can_hold(model->graph->weights.items[i]->name),
                    "the tensor name '%s' is not UTF-8", model->graph->weights.items[i]->name);
     whet_model *copy;
-    WH_TRY(wh_model_copy(&copy, model, NULL, 0));
+    WH_TRY(wh_model_merged(&copy, model));
     wh_output outputs[FILE_COUNT] = {0};
     whet_status status = write_files(copy, directory, outputs);
     for (int i = 0; i < FILE_COUNT; i++)

@@ -1,6 +1,7 @@
 /* What each task adds to a model's graph: its outputs for prediction, and its loss for training. */
 #include "model/task.h"
 
+#include "model/imported.h"
 #include "ops/ops.h"
 
 static void add_if_free(whet_graph *graph, const char *name, whet_value *value)
@@ -13,7 +14,10 @@ static void add_if_free(whet_graph *graph, const char *name, whet_value *value)
 static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
     const wh_node *head = wh_find_head(model->graph);
-    whet_value *x = map[(head ? head->in[0] : model->graph->outputs.items[0].value)->id];
+    const whet_value *features = model->onnx ? wh_find_output(model->graph, WH_OWN_FEATURES)
+                                 : head      ? head->in[0]
+                                             : NULL;
+    whet_value *x = map[(features ? features : model->graph->outputs.items[0].value)->id];
     if (!x || !wh_is_float(x->dtype) || x->shape.rank < 2)
         return NULL;
     if (x->shape.rank == 4)

@@ -12,11 +12,20 @@ typedef struct wh_axes {
     unsigned mask; /* bit i: axis i is reduced */
 } wh_axes;
 
-/* [rows, inner] times [inner, columns], each optionally stored transposed. */
+/* [rows, inner] times [inner, columns], each optionally stored transposed. All three
+ * operands may have an axis of matrices in front. */
 typedef struct wh_matmul {
     int transpose_a;
     int transpose_b;
 } wh_matmul;
+
+/* Query, key, value and result are [N, tokens, heads, size]. "attention_forward" also gives, in
+ * f32, each query's log-sum-exp of scores: [N, heads, tokens, 1]. "attention_backward" takes those
+ * five and the result's gradient, and gives the three gradients stacked: [3, N, tokens, heads,
+ * size]. */
+typedef struct wh_attention {
+    float scale;
+} wh_attention;
 
 typedef struct wh_top_k {
     int axis;

@@ -44,10 +44,25 @@ static whet_status infer_weight_gradient(wh_node *node)
     return WHET_OK;
 }
 
-static const wh_op input_gradient = {IMAGE_OP("conv_input_gradient", infer_input_gradient),
-                                     .precision = WH_PRECISION_LOW};
 static const wh_op weight_gradient = {IMAGE_OP("conv_weight_gradient", infer_weight_gradient),
                                       .precision = WH_PRECISION_LOW, .side_work = true};
+
+static void transposed_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                                whet_value **dx)
+{
+    dx[0] = WH_APPLY(graph, &wh_op_conv_forward, node->attributes, dy, node->in[1]);
+    dx[1] = WH_APPLY(graph, &weight_gradient, node->attributes, node->in[0], dy);
+}
+
+static const wh_op input_gradient = {IMAGE_OP("conv_input_gradient", infer_input_gradient),
+                                     .gradient = transposed_gradient,
+                                     .precision = WH_PRECISION_LOW};
+
+whet_value *wh_conv_transpose(whet_graph *graph, whet_value *x, whet_value *weight,
+                              const wh_window *window)
+{
+    return WH_APPLY(graph, &input_gradient, window, x, weight);
+}
 
 static void conv_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {

@@ -23,7 +23,7 @@ static bool lower_softmax(whet_graph *graph, const wh_node *node, whet_value **o
     return true;
 }
 
-static const wh_op softmax = {
+const wh_op wh_op_softmax = {
     .name = "softmax",
     .attribute_size = sizeof(wh_axes),
     .output_count = 1,
@@ -36,7 +36,7 @@ whet_value *whet_op_softmax(whet_graph *graph, whet_value *x, int axis)
 {
     if (!wh_resolve_axis(graph, "softmax", x, &axis))
         return NULL;
-    return WH_APPLY(graph, &softmax, &(wh_axes){1U << axis}, x);
+    return WH_APPLY(graph, &wh_op_softmax, &(wh_axes){1U << axis}, x);
 }
 
 static whet_status check_labels(const wh_shape *logits, const wh_shape *labels)

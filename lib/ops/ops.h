@@ -4,6 +4,7 @@
 
 #include "ops/attributes.h"
 #include "ops/pointwise.h"
+#include "ops/settings.h"
 
 #include <whet/ops.h>
 
@@ -14,6 +15,11 @@ extern const wh_op wh_op_linear;       /* composite: x, weight and an optional b
 extern const wh_op wh_op_batch_norm;   /* composite: x, scale, bias, mean, variance */
 extern const wh_op wh_op_resize;       /* composite: x, and perhaps a value that lends its size */
 extern const wh_op wh_op_dropout;      /* composite */
+extern const wh_op wh_op_matmul;       /* composite: a, b */
+extern const wh_op wh_op_softmax;      /* composite */
+extern const wh_op wh_op_attention;    /* composite: query, key, value */
+extern const wh_op wh_op_slice;
+extern const wh_op wh_op_transpose;
 
 typedef struct wh_batch_norm {
     float epsilon;
@@ -47,6 +53,13 @@ whet_value *wh_per_channel(whet_graph *graph, whet_value *vector, int rank);
 
 /* The i32 constant 0, 1, 2... along one axis of the given rank. */
 whet_value *wh_positions(whet_graph *graph, int64_t count, int axis, int rank);
+
+/* Gives x a mean of 0 and a variance of 1 over the axes. */
+whet_value *wh_standardise(whet_graph *graph, whet_value *x, unsigned axes, float epsilon);
+
+/* The transpose of a convolution whose input has the window's `input` size. */
+whet_value *wh_conv_transpose(whet_graph *graph, whet_value *x, whet_value *weight,
+                              const wh_window *window);
 
 /* Reductions, which keep their axes with size 1. */
 whet_value *wh_sum(whet_graph *graph, whet_value *x, unsigned axes);

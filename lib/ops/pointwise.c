@@ -1,5 +1,6 @@
 /* Pointwise operators: broadcasting, gradient rules and public builders. */
 #include "ops/ops.h"
+#include <math.h>
 
 static whet_status infer_broadcast(wh_node *node)
 {
@@ -143,6 +144,44 @@ static void silu_gradient(whet_graph *graph, const wh_node *node, whet_value *dy
     dx[0] = WH_MAP(graph, silu_backward, dy, node->in[0], WH_MAP(graph, sigmoid, node->in[0]));
 }
 
+static void gelu_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, gelu_backward, dy, node->in[0]);
+}
+
+static void erf_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    whet_value *square = WH_MAP(graph, multiply, node->in[0], node->in[0]);
+    whet_value *bell = WH_MAP(graph, exp, WH_MAP(graph, negate, square));
+    dx[0] =
+        WH_MAP(graph, multiply, WH_MAP(graph, multiply, dy, wh_number(graph, M_2_SQRTPI)), bell);
+}
+
+static void expm1_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, multiply, dy, WH_MAP(graph, exp, node->in[0]));
+}
+
+static void power_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    whet_value *lowered = WH_MAP(graph, subtract, node->in[1], wh_number(graph, 1));
+    whet_value *slope =
+        WH_MAP(graph, multiply, node->in[1], WH_MAP(graph, power, node->in[0], lowered));
+    whet_value *growth = WH_MAP(graph, multiply, node->out[0], WH_MAP(graph, log, node->in[0]));
+    dx[0] = WH_MAP(graph, multiply, dy, slope);
+    dx[1] = WH_MAP(graph, where_positive, WH_MAP(graph, multiply, dy, growth), node->in[0]);
+}
+
+static void sin_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, multiply, dy, WH_MAP(graph, cos, node->in[0]));
+}
+
+static void cos_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, negate, WH_MAP(graph, multiply, dy, WH_MAP(graph, sin, node->in[0])));
+}
+
 static void select_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {
     whet_value *zero = wh_number(graph, 0);
@@ -171,6 +210,26 @@ whet_value *wh_convert(whet_graph *graph, whet_value *x, whet_dtype dtype, whet_
         copy->layout = layout;
     }
     return copy;
+}
+
+static whet_status infer_integers(wh_node *node)
+{
+    node->out[0]->shape = node->in[0]->shape;
+    node->out[0]->dtype = WHET_I32;
+    return WHET_OK;
+}
+
+static bool lower_integers(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    out[0] = wh_convert(graph, node->in[0], WHET_I32, WHET_LAYOUT_AUTO);
+    return true;
+}
+
+whet_value *wh_to_integers(whet_graph *graph, whet_value *x)
+{
+    static const wh_op to_integers = {
+        .name = "to_integers", .output_count = 1, .infer = infer_integers, .lower = lower_integers};
+    return WH_APPLY(graph, &to_integers, NULL, x);
 }
 
 whet_status wh_require_floats(const wh_node *node)
@@ -223,6 +282,7 @@ UNARY(tanh)
 UNARY(hard_sigmoid)
 UNARY(hard_swish)
 UNARY(silu)
+UNARY(gelu)
 
 whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high)
 {

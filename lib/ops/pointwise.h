@@ -22,7 +22,7 @@
     X(negate,          negate_gradient,   -a) \
     X(abs,             abs_gradient,      fabsf(a)) \
     X(exp,             exp_gradient,      expf(a)) \
-    X(expm1,           NULL,              expm1f(a)) \
+    X(expm1,           expm1_gradient,    expm1f(a)) \
     X(log,             log_gradient,      logf(a)) \
     X(sqrt,            sqrt_gradient,     sqrtf(a)) \
     X(relu,            relu_gradient,     a < 0 ? 0.0F : a) \
@@ -33,6 +33,15 @@
     X(hard_sigmoid,    hard_sigmoid_gradient, a <= -3 ? 0.0F : a >= 3 ? 1.0F : a * (1.0F / 6) + 0.5F) \
     X(hard_swish,      hard_swish_gradient, a <= -3 ? 0.0F : a >= 3 ? a : a * (a * (1.0F / 6) + 0.5F)) \
     X(silu,            silu_gradient,     a / (1 + expf(-a))) \
+    X(gelu,            gelu_gradient,     0.5F * a * (1 + erff(a * 0.70710678F))) \
+    X(gelu_backward,   NULL,              a * (0.5F + 0.5F * erff(b * 0.70710678F) + 0.39894228F * b * expf(-0.5F * b * b))) \
+    X(erf,             erf_gradient,      erff(a)) \
+    X(power,           power_gradient,    powf(a, b)) \
+    X(sin,             sin_gradient,      sinf(a)) \
+    X(cos,             cos_gradient,      cosf(a)) \
+    X(floor,           NULL,              floorf(a)) \
+    X(round,           NULL,              rintf(a)) \
+    X(standardise,     wh_standardise_gradient, (a - b) * c) \
     X(where_between,   NULL,              b <= c || b >= d ? 0.0F : a) \
     X(hard_swish_backward, NULL,          b <= -3 ? 0.0F : b >= 3 ? a : a * (b * (1.0F / 3) + 0.5F)) \
     X(silu_backward,   NULL,              a * c * (1 + b * (1 - c))) \
@@ -63,6 +72,13 @@ static inline whet_value *wh_number(whet_graph *graph, double number)
 
 /* A copy in another type. With a layout of AUTO, the layout pass chooses. */
 whet_value *wh_convert(whet_graph *graph, whet_value *x, whet_dtype dtype, whet_layout layout);
+
+/* Whole numbers as i32. Unlike wh_convert, it may stand in a source graph. */
+whet_value *wh_to_integers(whet_graph *graph, whet_value *x);
+
+/* In layer_norm.c. */
+void wh_standardise_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                             whet_value **dx);
 
 /* In batch_norm.c. */
 void wh_fixed_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,

@@ -1,11 +1,6 @@
 /* Reductions over any set of axes: sum, mean, maximum, and BatchNorm's statistics. */
 #include "ops/ops.h"
 
-typedef struct public_reduction {
-    unsigned axes;
-    int keep_axes;
-} public_reduction;
-
 static wh_shape reduced_shape(const wh_shape *in, unsigned axes, bool keep_axes)
 {
     wh_shape out = {0};
@@ -104,14 +99,14 @@ whet_value *wh_histogram(whet_graph *graph, whet_value *x, int64_t bins)
 
 static whet_status infer_public(wh_node *node)
 {
-    const public_reduction *how = node->attributes;
+    const wh_reducing *how = node->attributes;
     node->out[0]->shape = reduced_shape(&node->in[0]->shape, how->axes, how->keep_axes);
     return wh_require_floats(node);
 }
 
 static bool lower_sum(whet_graph *graph, const wh_node *node, whet_value **out)
 {
-    const public_reduction *how = node->attributes;
+    const wh_reducing *how = node->attributes;
     out[0] = wh_reshape(graph, wh_sum(graph, node->in[0], how->axes), node->out[0]->shape);
     return true;
 }
@@ -127,14 +122,14 @@ static bool lower_mean(whet_graph *graph, const wh_node *node, whet_value **out)
 
 static bool lower_max(whet_graph *graph, const wh_node *node, whet_value **out)
 {
-    const public_reduction *how = node->attributes;
+    const wh_reducing *how = node->attributes;
     out[0] = wh_reshape(graph, wh_max(graph, node->in[0], how->axes), node->out[0]->shape);
     return true;
 }
 
 #define PUBLIC_FORM(label, rule) \
     { \
-        .name = (label), .attribute_size = sizeof(public_reduction), .output_count = 1, \
+        .name = (label), .attribute_size = sizeof(wh_reducing), .output_count = 1, \
         .infer = infer_public, .lower = (rule), \
     }
 
@@ -160,7 +155,7 @@ static whet_value *reduce(whet_graph *graph, const wh_op *op, whet_value *x, int
     if (count < 0 || (count > 0 && !axes))
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT, "%s: the list of %d axes is missing",
                              op->name, count);
-    public_reduction how = {x && count == 0 ? wh_all_axes(x) : 0, keep_axes};
+    wh_reducing how = {x && count == 0 ? wh_all_axes(x) : 0, keep_axes};
     for (int i = 0; i < count; i++) {
         int axis = axes[i];
         if (!wh_resolve_axis(graph, op->name, x, &axis))

@@ -1,10 +1,6 @@
 /* Operators that move no data: reshape, transpose, broadcast and slice. */
 #include "ops/ops.h"
-
-typedef struct axis_order {
-    int rank;
-    int from[WHET_MAX_RANK];
-} axis_order;
+#include "ops/resample.h"
 
 /* ---- Reshape ---- */
 
@@ -124,7 +120,7 @@ whet_value *wh_positions(whet_graph *graph, int64_t count, int axis, int rank)
 
 static whet_status infer_transpose(wh_node *node)
 {
-    const axis_order *order = node->attributes;
+    const wh_axis_order *order = node->attributes;
     const wh_shape *in = &node->in[0]->shape;
     WH_REQUIRE(order->rank == in->rank, "the order has %d axes, and the shape is %s", order->rank,
                wh_show(in).text);
@@ -143,7 +139,7 @@ static whet_status infer_transpose(wh_node *node)
 
 static bool view_transpose(const wh_node *node, int64_t *strides)
 {
-    const axis_order *order = node->attributes;
+    const wh_axis_order *order = node->attributes;
     for (int axis = 0; axis < order->rank; axis++)
         strides[axis] = node->in[0]->strides[order->from[axis]];
     return true;
@@ -152,16 +148,16 @@ static bool view_transpose(const wh_node *node, int64_t *strides)
 static void transpose_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
                                whet_value **dx)
 {
-    const axis_order *order = node->attributes;
+    const wh_axis_order *order = node->attributes;
     int inverse[WHET_MAX_RANK] = {0};
     for (int axis = 0; axis < order->rank; axis++)
         inverse[order->from[axis]] = axis;
     dx[0] = whet_op_transpose(graph, dy, order->rank, inverse);
 }
 
-static const wh_op transpose = {
+const wh_op wh_op_transpose = {
     .name = "transpose",
-    .attribute_size = sizeof(axis_order),
+    .attribute_size = sizeof(wh_axis_order),
     .output_count = 1,
     .infer = infer_transpose,
     .gradient = transpose_gradient,
@@ -173,18 +169,25 @@ whet_value *whet_op_transpose(whet_graph *graph, whet_value *x, int rank, const 
     if (rank < 1 || rank > WHET_MAX_RANK || !order)
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
                              "transpose needs an order of 1 to %d axes", WHET_MAX_RANK);
-    axis_order attributes = {.rank = rank};
+    wh_axis_order attributes = {.rank = rank};
     memcpy(attributes.from, order, (size_t)rank * sizeof *order);
-    return WH_APPLY(graph, &transpose, &attributes, x);
+    return WH_APPLY(graph, &wh_op_transpose, &attributes, x);
 }
 
-/* ---- Broadcast, between shapes of one rank. Only gradient rules use it. ---- */
+/* ---- Broadcast, between shapes of one rank ---- */
 
 static whet_status infer_broadcast(wh_node *node)
 {
     node->out[0]->shape = *(const wh_shape *)node->attributes;
     node->out[0]->dtype = node->in[0]->dtype;
     return WHET_OK;
+}
+
+/* The gradient pass sums the repeats away. */
+static void broadcast_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                               whet_value **dx)
+{
+    dx[0] = dy;
 }
 
 static bool view_broadcast(const wh_node *node, int64_t *strides)
@@ -200,6 +203,7 @@ static const wh_op broadcast = {
     .attribute_size = sizeof(wh_shape),
     .output_count = 1,
     .infer = infer_broadcast,
+    .gradient = broadcast_gradient,
     .view = view_broadcast,
 };
 
@@ -208,40 +212,93 @@ whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape)
     return WH_APPLY(graph, &broadcast, &shape, x);
 }
 
-/* ---- Slice. Only gradient rules use it. ---- */
+static whet_status infer_broadcast_like(wh_node *node)
+{
+    const wh_shape *x = &node->in[0]->shape;
+    const wh_shape *like = &node->in[1]->shape;
+    bool fits = x->rank == like->rank;
+    for (int axis = 0; fits && axis < x->rank; axis++)
+        fits = x->dim[axis] == 1 || wh_sizes_agree(x->dim[axis], like->dim[axis]);
+    WH_REQUIRE(fits, "shape %s does not broadcast to %s", wh_show(x).text, wh_show(like).text);
+    node->out[0]->shape = *like;
+    return wh_require_floats(node);
+}
 
-typedef struct span {
-    int64_t axis;
-    int64_t start;
-    int64_t count;
-} span;
+static bool lower_broadcast_like(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    out[0] = wh_broadcast(graph, node->in[0], node->out[0]->shape);
+    return true;
+}
+
+static const wh_op broadcast_like = {
+    .name = "broadcast_like",
+    .output_count = 1,
+    .infer = infer_broadcast_like,
+    .lower = lower_broadcast_like,
+};
+
+whet_value *whet_op_broadcast(whet_graph *graph, whet_value *x, whet_value *like)
+{
+    return WH_APPLY(graph, &broadcast_like, NULL, x, like);
+}
+
+/* ---- Slice ---- */
 
 static whet_status infer_slice(wh_node *node)
 {
-    const span *kept = node->attributes;
-    node->out[0]->shape = node->in[0]->shape;
-    node->out[0]->shape.dim[kept->axis] = kept->count;
+    const wh_slicing *kept = node->attributes;
+    const wh_shape *in = &node->in[0]->shape;
+    int64_t size = in->dim[kept->axis];
+    WH_REQUIRE(size == WHET_UNKNOWN ||
+                   kept->start + (WH_MAX(kept->count, 1) - 1) * kept->step < size,
+               "the slice from %lld runs past the end of axis %d of %s", (long long)kept->start,
+               (int)kept->axis, wh_show(in).text);
+    node->out[0]->shape = *in;
+    if (kept->count > 0 || size != WHET_UNKNOWN)
+        node->out[0]->shape.dim[kept->axis] = kept->count > 0 ? kept->count : size - kept->start;
     node->out[0]->dtype = node->in[0]->dtype;
     return WHET_OK;
 }
 
 static bool view_slice(const wh_node *node, int64_t *strides)
 {
-    const span *kept = node->attributes;
+    const wh_slicing *kept = node->attributes;
     memcpy(strides, node->in[0]->strides, sizeof node->in[0]->strides);
     node->out[0]->offset = kept->start * strides[kept->axis];
+    strides[kept->axis] *= kept->step;
     return true;
 }
 
-static const wh_op slice = {
+static void slice_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
+{
+    const wh_slicing *kept = node->attributes;
+    wh_table spread = wh_new_table(graph, node->in[0]->shape.dim[kept->axis], 1);
+    for (int64_t i = 0; spread.rows && i < node->out[0]->shape.dim[kept->axis]; i++)
+        wh_table_pick(&spread, kept->start + i * kept->step, i);
+    dx[0] = wh_resample_axis(graph, dy, (int)kept->axis, &spread);
+}
+
+const wh_op wh_op_slice = {
     .name = "slice",
-    .attribute_size = sizeof(span),
+    .attribute_size = sizeof(wh_slicing),
     .output_count = 1,
     .infer = infer_slice,
+    .gradient = slice_gradient,
     .view = view_slice,
 };
 
 whet_value *wh_slice(whet_graph *graph, whet_value *x, int axis, int64_t start, int64_t count)
 {
-    return WH_APPLY(graph, &slice, (&(span){axis, start, count}), x);
+    return WH_APPLY(graph, &wh_op_slice, (&(wh_slicing){axis, start, count, 1}), x);
+}
+
+whet_value *whet_op_slice(whet_graph *graph, whet_value *x, int axis, int64_t start, int64_t count)
+{
+    if (start < 0 || count < -1 || count == 0 || WH_MAX(start, count) > WH_MAX_ELEMENTS)
+        return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
+                             "slice: the start is %lld and the count %lld; they must be at least "
+                             "0, and above 0 or -1",
+                             (long long)start, (long long)count);
+    return wh_resolve_axis(graph, "slice", x, &axis) ? wh_slice(graph, x, axis, start, count)
+                                                     : NULL;
 }

@@ -34,7 +34,10 @@ static void compute_in(whet_graph *graph, wh_node *node, whet_dtype dtype, whet_
 {
     for (int i = 0; i < node->in_count; i++) {
         whet_value *in = node->in[i];
-        if (in->dtype == dtype)
+        /* A second output holds statistics, which stay f32. */
+        if (in->dtype == dtype ||
+            (in->producer && in->producer->op->precision == WH_PRECISION_LOW &&
+             in == in->producer->out[1]))
             continue;
         if (!casts[in->id] || casts[in->id]->dtype != dtype)
             casts[in->id] = wh_convert(graph, in, dtype, WHET_LAYOUT_AUTO);

@@ -1,12 +1,12 @@
 /* Decides which weights are frozen, and lays the others out in flat buckets. */
 #include "train/trainer.h"
 
-static bool is_named_by(const whet_graph *graph, const whet_value *weight, const char *pattern,
+static bool is_named_by(const whet_model *model, const whet_value *weight, const char *pattern,
                         size_t length)
 {
     if (length == strlen("backbone") && strncmp(pattern, "backbone", length) == 0 &&
-        wh_find_head(graph))
-        return !wh_is_in_head(graph, weight);
+        wh_has_head(model))
+        return !wh_is_in_head(model, weight);
     return strncmp(weight->name, pattern, length) == 0 &&
            (weight->name[length] == '\0' || weight->name[length] == '.');
 }
@@ -19,7 +19,7 @@ static whet_status freeze_named(whet_trainer *trainer, const char *list)
         size_t length = strcspn(pattern, ", ");
         bool found = false;
         for (size_t i = 0; i < graph->weights.count; i++) {
-            if (is_named_by(graph, graph->weights.items[i], pattern, length)) {
+            if (is_named_by(trainer->model, graph->weights.items[i], pattern, length)) {
                 trainer->places[i].bucket = WH_FROZEN;
                 found = true;
             }
@@ -41,19 +41,23 @@ static void freeze_statistics(whet_trainer *trainer)
         const wh_node *node = nodes->items[i];
         if (node->op == &wh_op_batch_norm && node->in[1]->kind == WH_PARAMETER &&
             trainer->places[node->in[1]->slot].bucket == WH_FROZEN) {
-            trainer->places[node->in[3]->slot].bucket = WH_FROZEN;
-            trainer->places[node->in[4]->slot].bucket = WH_FROZEN;
+            for (int j = 3; j < 5; j++)
+                if (node->in[j]->kind == WH_BUFFER)
+                    trainer->places[node->in[j]->slot].bucket = WH_FROZEN;
         }
     }
 }
 
 static int bucket_for(const whet_trainer *trainer, const whet_value *weight)
 {
+    if (trainer->model->adapter_rank && !wh_is_adapter(weight->name) &&
+        !wh_is_in_head(trainer->model, weight))
+        return WH_FROZEN;
     if (weight->kind == WH_BUFFER)
         return WH_BUFFER_BUCKET;
     bool decays = weight->shape.rank > 1 || trainer->options.decay_vectors;
     return (decays ? WH_BUCKET_DECAYS : 0) |
-           (wh_is_in_head(trainer->model->graph, weight) ? WH_BUCKET_HEAD : 0);
+           (wh_is_in_head(trainer->model, weight) ? WH_BUCKET_HEAD : 0);
 }
 
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze)

@@ -109,7 +109,7 @@ static whet_status train(checker *check, whet_trainer *trainer, const manner *ho
     for (size_t i = 0; i < check->model->graph->weights.count; i++) {
         const whet_value *weight = check->model->graph->weights.items[i];
         size_t count = (size_t)wh_shape_count(&weight->shape);
-        if (weight->kind != WH_PARAMETER)
+        if (weight->kind != WH_PARAMETER || wh_is_frozen(trainer, weight))
             continue;
         float *values = add_result(check, results, weight->name, count, true);
         WH_TRY(values ? whet_trainer_read_gradient(trainer, weight->name, values, count)

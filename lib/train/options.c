@@ -1,11 +1,31 @@
 /* A trainer's options: their defaults, and what they may be. */
+#include "ops/ops.h"
 #include "train/trainer.h"
+
+/* What decides how large a step a pretrained network can take. */
+enum { WITH_BATCH_NORM, WITHOUT_BATCH_NORM, WITH_ATTENTION, WITH_ADAPTERS, KIND_COUNT };
 
 /* By whet_optimizer. They suit fine-tuning at a batch size of 32. */
 static const struct {
-    double rate;
+    double rates[KIND_COUNT];
     double weight_decay;
-} optimizer_defaults[] = {{5e-4, 0.05}, {0.02, 1e-4}};
+} optimizer_defaults[] = {{{5e-4, 1e-4, 2e-5, 5e-4}, 0.05}, {{0.02, 0.001, 0.001, 0.01}, 1e-4}};
+
+static int kind_of(const whet_model *model)
+{
+    bool attends = false;
+    bool normalises = false;
+    for (size_t i = 0; i < model->graph->nodes.count; i++) {
+        attends |= model->graph->nodes.items[i]->op == &wh_op_attention;
+        normalises |= model->graph->nodes.items[i]->op == &wh_op_batch_norm;
+    }
+    if (model->adapter_rank)
+        return WITH_ADAPTERS;
+    /* Random weights have nothing to lose. */
+    if (model->untrained || (!model->onnx && !model->architecture))
+        return WITH_BATCH_NORM;
+    return attends ? WITH_ATTENTION : normalises ? WITH_BATCH_NORM : WITHOUT_BATCH_NORM;
+}
 
 void whet_trainer_options_init(whet_trainer_options *options, size_t size)
 {
@@ -25,7 +45,7 @@ whet_status wh_settle_options(whet_trainer_options *options, const whet_model *m
     WH_REQUIRE((size_t)options->optimizer < WH_COUNT(optimizer_defaults),
                "the optimizer %d is unknown", (int)options->optimizer);
     if (options->rate < 0)
-        options->rate = optimizer_defaults[options->optimizer].rate;
+        options->rate = optimizer_defaults[options->optimizer].rates[kind_of(model)];
     if (options->weight_decay < 0)
         options->weight_decay = optimizer_defaults[options->optimizer].weight_decay;
     WH_REQUIRE(

@@ -1,6 +1,7 @@
 """As much of libwhet's public API as the parity tests need, through ctypes."""
 
 import ctypes as c
+import functools
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ BUILD = Path(os.environ.get("WHET_BUILD_DIR", Path(__file__).parents[2]))
 DEVICE = os.environ.get("WHET_TEST_DEVICE", "cpu")
 library = c.CDLL(str(BUILD / ".libs/libwhet.so"))
 library.whet_last_error.restype = c.c_char_p
+library.whet_result_name.restype = c.c_char_p
 
 NONE, CLASSIFY, MULTI_LABEL, SEGMENT = range(4)
 DTYPES = {np.dtype("float32"): 0, np.dtype("int32"): 3, np.dtype("int64"): 4, np.dtype("uint8"): 5}
@@ -54,6 +56,7 @@ SIZED = {
     "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
     " ignore_label:i64",
     "resizing": "mode:int align_corners:bool like:pointer size:pair scale:doubles",
+    "model_options": "architecture:text graph:pointer seed:i64 head:text",
     "step": "loss:double gradient_norm:double",
 }
 
@@ -80,9 +83,15 @@ def to_c(value):
     return c.c_float(value) if isinstance(value, float) else value
 
 
+class Unsupported(RuntimeError):
+    """A valid request that whet declines."""
+
+
 def call(name, *arguments):
-    if getattr(library, "whet_" + name)(*map(to_c, arguments)) != 0:
-        raise RuntimeError(library.whet_last_error().decode())
+    status = getattr(library, "whet_" + name)(*map(to_c, arguments))
+    if status != 0:
+        message = library.whet_last_error().decode(errors="replace")
+        raise (Unsupported if status == 2 else RuntimeError)(message)
 
 
 def create(name, *arguments):
@@ -105,6 +114,9 @@ def array_of(tensor):
 
 def open_device(name):
     return create("device_open", name, sized("device_options", precision=1))
+
+
+shared_device = functools.cache(open_device)
 
 
 def load_image(path):
@@ -163,8 +175,41 @@ class Model:
         library.whet_model_free(self.handle)
 
     @staticmethod
-    def open(source):
-        return Model(create("model_open", source, None))
+    def open(source, **options):
+        return Model(create("model_open", source, sized("model_options", **options)))
+
+    @staticmethod
+    def of_onnx(proto):
+        data = proto.SerializeToString()
+        return Model(create("model_open_memory", data, len(data), None, None))
+
+    def describe(self):
+        text = create("model_describe", self.handle)
+        description = json.loads(c.string_at(text))
+        library.whet_text_free(text)
+        return description
+
+    def adapt(self, classes, task=CLASSIFY, head=1):
+        retasked = Model(create("model_retask", self.handle, task, 0))
+        names = (c.c_char_p * len(classes))(*(name.encode() for name in classes))
+        return Model(create("model_adapt", retasked.handle, names, len(classes), head, 0))
+
+    def outputs(self, *arrays, device=DEVICE):
+        """The graph's own outputs, in order, for one array per input."""
+        arrays = tuple(
+            np.array(a, a.dtype if a.dtype in DTYPES else "f", order="C") for a in arrays
+        )
+        inputs = (Tensor * len(arrays))(*map(tensor_of, arrays))
+        predictor = create("predictor_create", self.handle, shared_device(device), None)
+        result, tensor, values = c.c_void_p(), Tensor(), []
+        try:
+            call("predictor_run", predictor, inputs, len(arrays), c.byref(result))
+            for index in range(len(self.describe()["outputs"])):
+                call("result_get", result, library.whet_result_name(result, to_c(index)), tensor)
+                values.append(array_of(tensor))
+        finally:
+            library.whet_predictor_free(predictor)
+        return values
 
     def run(self, array, device=DEVICE, output="logits"):
         """Takes a tensor, or the u8 pixels of one RGB image."""

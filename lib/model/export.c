@@ -1,0 +1,129 @@
+/* Writes any model as ONNX, with its classes and preprocessing as metadata. */
+#include "core/file.h"
+#include "model/imported.h"
+#include "onnx/translate.h"
+
+#include <stdlib.h>
+
+/* The metadata's keys. Each holds JSON. */
+#define LABELS "labels"
+#define PREPROCESSING "preprocessing"
+#define SETTINGS "whet"
+
+static bool set_metadata(wh_onnx *document, const char *key, const json_t *json)
+{
+    char *text = json ? json_dumps(json, JSON_REAL_PRECISION(15)) : NULL;
+    bool done = text && json_object_set_new(document->metadata, key, json_string(text)) == 0;
+    free(text);
+    return done;
+}
+
+static whet_status add_metadata(wh_onnx *document, const whet_model *model)
+{
+    json_t *labels = json_array();
+    for (size_t i = 0; i < model->class_count; i++)
+        wh_json_append(&labels, json_string(model->classes[i]));
+    json_t *preprocessing = wh_preprocessing_json(&model->preprocessing);
+    json_t *settings = json_pack("{si ss sb}", "format_version", WH_FORMAT_VERSION, "task",
+                                 wh_task_name(model->task), "fine_tuned", model->fine_tuned);
+    bool done = set_metadata(document, LABELS, labels) &&
+                set_metadata(document, PREPROCESSING, preprocessing) &&
+                set_metadata(document, SETTINGS, settings);
+    json_decref(labels);
+    json_decref(preprocessing);
+    json_decref(settings);
+    return done ? WHET_OK
+                : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory for the metadata");
+}
+
+static json_t *get_metadata(const wh_onnx *document, const char *key)
+{
+    const char *text = json_string_value(json_object_get(document->metadata, key));
+    return text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+}
+
+json_t *wh_metadata_config(const wh_onnx *document)
+{
+    json_t *settings = get_metadata(document, SETTINGS);
+    if (!settings)
+        return NULL;
+    json_object_set_new(settings, "preprocessing", get_metadata(document, PREPROCESSING));
+    return json_pack("{so so*}", "whet", settings, "label_names", get_metadata(document, LABELS));
+}
+
+static whet_status from_graph(wh_onnx **out, const whet_model *model)
+{
+    const wh_value_list *weights = &model->graph->weights;
+    wh_blob **blobs;
+    WH_NEW(blobs, weights->count + 1);
+    for (size_t i = 0; i < weights->count; i++)
+        blobs[i] = wh_model_blob(model, weights->items[i]);
+    whet_status status = wh_onnx_from_graph(out, model->graph, blobs);
+    free(blobs);
+    return status;
+}
+
+whet_status wh_export_bytes(wh_wire_writer *writer, const whet_model *model)
+{
+    wh_onnx *document = NULL;
+    for (size_t i = 0; i < model->graph->values.count + model->graph->outputs.count; i++) {
+        const char *name = i < model->graph->values.count
+                               ? model->graph->values.items[i]->name
+                               : model->graph->outputs.items[i - model->graph->values.count].name;
+        WH_REQUIRE(!name || wh_json_can_hold(name), "the name '%s' is not UTF-8", name);
+    }
+    whet_status status =
+        model->onnx ? wh_imported_document(&document, model) : from_graph(&document, model);
+    if (status == WHET_OK)
+        status = add_metadata(document, model);
+    if (status == WHET_OK)
+        status = wh_onnx_write(writer, document, true);
+    wh_onnx_release(document);
+    return status;
+}
+
+whet_status whet_model_export(const whet_model *model, const char *path)
+{
+    WH_NOT_NULL(model);
+    WH_REQUIRE(path && *path, "the path to export to is NULL or empty");
+    whet_model *merged;
+    wh_wire_writer writer = {0};
+    WH_TRY(wh_model_merged(&merged, model));
+    whet_status status = wh_export_bytes(&writer, merged);
+    if (status == WHET_OK)
+        status = wh_file_write(path, "", 0, writer.bytes, writer.size);
+    free(writer.bytes);
+    whet_model_free(merged);
+    return status;
+}
+
+/* ---- Outlines, in hexadecimal ---- */
+
+static const char digits[] = "0123456789abcdef";
+
+json_t *wh_outline_json(const wh_onnx *document)
+{
+    wh_wire_writer writer = {0};
+    char *text = wh_onnx_write(&writer, document, false) == WHET_OK
+                     ? wh_allocate(2 * writer.size + 1, 1)
+                     : NULL;
+    for (size_t i = 0; text && i < 2 * writer.size; i++)
+        text[i] = digits[writer.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    json_t *json = json_string(text);
+    free(text);
+    free(writer.bytes);
+    return json;
+}
+
+whet_status wh_outline_bytes(const json_t *text, char **bytes, size_t *size)
+{
+    const char *hex = json_string_value(text);
+    if (!hex || hex[strspn(hex, digits)])
+        return WH_FAIL(WHET_BAD_FILE, "the graph in its config is damaged");
+    *size = strlen(hex) / 2;
+    WH_NEW(*bytes, *size + 1);
+    for (size_t i = 0; i < *size; i++)
+        (*bytes)[i] = (char)((strchr(digits, hex[2 * i]) - digits) << 4 |
+                             (strchr(digits, hex[2 * i + 1]) - digits));
+    return WHET_OK;
+}

@@ -1,0 +1,247 @@
+/* Reads an ONNX tensor: from raw bytes, from a list of numbers, or from a file beside the model. */
+#include "onnx/file.h"
+#include "onnx/schema.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
+
+static bool is_float(int type)
+{
+    return wh_onnx_held_type(type) == WH_ONNX_FLOAT || type == WH_ONNX_BFLOAT16;
+}
+
+static size_t stored_size(int type)
+{
+    return type == WH_ONNX_BFLOAT16 ? 2 : wh_onnx_type_size(type);
+}
+
+/* Sets an element from the low bits of a number. */
+static void set_element(wh_blob *blob, size_t index, int type, uint64_t bits)
+{
+    if (is_float(type)) {
+        whet_dtype stored = type == WH_ONNX_FLOAT     ? WHET_F32
+                            : type == WH_ONNX_DOUBLE  ? WHET_F64
+                            : type == WH_ONNX_FLOAT16 ? WHET_F16
+                                                      : WHET_BF16;
+        union {
+            uint64_t bits;
+            double wide;
+            float single;
+            uint16_t half;
+        } element = {bits};
+        wh_load_floats((float *)blob->data + index, &element, stored, 0, 1, 1);
+        return;
+    }
+    uint64_t sign = (uint64_t)1 << (8 * stored_size(type) - 1);
+    bool is_signed = type == WH_ONNX_INT8 || type == WH_ONNX_INT16 || type == WH_ONNX_INT32;
+    bits &= sign | (sign - 1);
+    ((int64_t *)blob->data)[index] = (int64_t)(is_signed ? (bits ^ sign) - sign : bits);
+}
+
+static whet_status create_blob(wh_onnx_value *value)
+{
+    value->blob = wh_blob_create(is_float(value->type) ? WHET_F32 : WHET_I64, &value->shape);
+    return value->blob ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+static whet_status check_count(const wh_onnx_value *value, size_t found, size_t unit,
+                               const char *units)
+{
+    size_t needed = (size_t)wh_shape_count(&value->shape) * unit;
+    return found == needed ? WHET_OK
+                           : BAD("it has %zu %s, and its shape %s needs %zu", found, units,
+                                 wh_show(&value->shape).text, needed);
+}
+
+static whet_status from_raw(wh_onnx_value *value, const uint8_t *bytes, size_t size)
+{
+    size_t unit = stored_size(value->type);
+    WH_TRY(check_count(value, size, unit, "bytes"));
+    WH_TRY(create_blob(value));
+    if (value->type == WH_ONNX_FLOAT) {
+        memcpy(value->blob->data, bytes, size);
+        return WHET_OK;
+    }
+    for (size_t i = 0; i < size / unit; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, bytes + i * unit, unit);
+        set_element(value->blob, i, value->type, bits);
+    }
+    return WHET_OK;
+}
+
+static whet_status from_list(wh_onnx_value *value, wh_message tensor)
+{
+    int type = value->type;
+    int field = type == WH_ONNX_FLOAT                              ? TENSOR_FLOATS
+                : type == WH_ONNX_DOUBLE                           ? TENSOR_DOUBLES
+                : type == WH_ONNX_INT64                            ? TENSOR_INT64S
+                : type == WH_ONNX_UINT32 || type == WH_ONNX_UINT64 ? TENSOR_UINT64S
+                                                                   : TENSOR_INT32S;
+    int width = field == TENSOR_FLOATS ? 4 : field == TENSOR_DOUBLES ? 8 : 0;
+    size_t count = wh_wire_numbers(tensor, field, width, NULL);
+    WH_TRY(check_count(value, count, 1, "numbers"));
+    WH_TRY(create_blob(value));
+    uint64_t *numbers;
+    WH_NEW(numbers, count + 1);
+    wh_wire_numbers(tensor, field, width, numbers);
+    for (size_t i = 0; i < count; i++)
+        set_element(value->blob, i, type, numbers[i]);
+    free(numbers);
+    return WHET_OK;
+}
+
+/* ---- External data ---- */
+
+/* Leaves `text` empty if there is no such entry. False if it does not fit. */
+static bool read_entry(wh_message tensor, const char *key, char *text, size_t size)
+{
+    *text = '\0';
+    for (wh_field entry; wh_wire_next(&tensor, TENSOR_EXTERNAL, &entry);) {
+        wh_message name = wh_wire_find(entry.bytes, ENTRY_KEY).bytes;
+        wh_message setting = wh_wire_find(entry.bytes, ENTRY_VALUE).bytes;
+        if (wh_message_size(name) != strlen(key) || memcmp(name.at, key, strlen(key)) != 0)
+            continue;
+        if (wh_message_size(setting) >= size)
+            return false;
+        memcpy(text, setting.at, wh_message_size(setting));
+        text[wh_message_size(setting)] = '\0';
+    }
+    return true;
+}
+
+static whet_status read_size(wh_message tensor, const char *key, size_t *size)
+{
+    char text[19];
+    if (!read_entry(tensor, key, text, sizeof text) || text[strspn(text, "0123456789")])
+        return BAD("the %s of its external data is not a number of bytes", key);
+    if (*text)
+        *size = strtoull(text, NULL, 10);
+    return WHET_OK;
+}
+
+/* Links are followed first, so that none leads out of the directory. */
+static whet_status locate(wh_message tensor, const char *directory, char *path)
+{
+    char location[PATH_MAX];
+    char root[PATH_MAX];
+    char joined[2 * PATH_MAX];
+    if (!read_entry(tensor, "location", location, sizeof location) || !*location)
+        return BAD("its external data has no usable location");
+    if (!directory)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "its data is in the file '%s', so the model must be opened by its path",
+                       location);
+    snprintf(joined, sizeof joined, "%s/%s", directory, location);
+    bool leaves = *location == '/' || strstr(joined + strlen(directory), "/../");
+    if (!leaves && (!realpath(directory, root) || !realpath(joined, path)))
+        return WH_FAIL(WHET_IO_ERROR, "cannot open its external data %s: %s", joined,
+                       strerror(errno));
+    size_t length = leaves || strcmp(root, "/") == 0 ? 0 : strlen(root);
+    if (leaves || strncmp(path, root, length) != 0 || path[length] != '/')
+        return BAD("its external data '%s' lies outside the model's directory", location);
+    return WHET_OK;
+}
+
+static whet_status from_open_file(wh_onnx_value *value, int file, const char *path, size_t offset,
+                                  size_t size)
+{
+    struct stat about;
+    if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
+        return WH_FAIL(WHET_IO_ERROR, "its external data %s is not a regular file", path);
+    if (offset + size > (size_t)about.st_size)
+        return BAD("its external data ends at byte %zu, and %s has only %zu", offset + size, path,
+                   (size_t)about.st_size);
+    uint8_t *bytes = wh_allocate_aligned(size + 1);
+    whet_status status = bytes ? WHET_OK : WHET_OUT_OF_MEMORY;
+    for (size_t done = 0; status == WHET_OK && done < size;) {
+        ssize_t got =
+            TEMP_FAILURE_RETRY(pread(file, bytes + done, size - done, (off_t)(offset + done)));
+        if (got <= 0)
+            status = WH_FAIL(WHET_IO_ERROR, "cannot read %s: %s", path,
+                             got ? strerror(errno) : "it has shrunk");
+        done += (size_t)got;
+    }
+    if (status == WHET_OK)
+        status = from_raw(value, bytes, size);
+    free(bytes);
+    return status;
+}
+
+static whet_status from_file(wh_onnx_value *value, wh_message tensor, const char *directory)
+{
+    char path[PATH_MAX];
+    size_t offset = 0;
+    size_t size = (size_t)wh_shape_count(&value->shape) * stored_size(value->type);
+    WH_TRY(locate(tensor, directory, path));
+    WH_TRY(read_size(tensor, "offset", &offset));
+    WH_TRY(read_size(tensor, "length", &size));
+    WH_TRY(check_count(value, size, stored_size(value->type), "bytes"));
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return WH_FAIL(WHET_IO_ERROR, "cannot open its external data %s: %s", path,
+                       strerror(errno));
+    whet_status status = from_open_file(value, file, path, offset, size);
+    close(file);
+    return status;
+}
+
+static whet_status read_shape(wh_shape *shape, wh_message tensor)
+{
+    uint64_t dims[WHET_MAX_RANK];
+    if (wh_wire_numbers(tensor, TENSOR_DIMS, 0, NULL) > WHET_MAX_RANK)
+        return WH_FAIL(WHET_UNSUPPORTED, "it has more than %d axes", WHET_MAX_RANK);
+    shape->rank = (int)wh_wire_numbers(tensor, TENSOR_DIMS, 0, dims);
+    double bound = 1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        shape->dim[axis] = (int64_t)dims[axis];
+        bound *= (double)WH_MAX(dims[axis], 1);
+    }
+    return bound <= WH_MAX_ELEMENTS
+               ? WHET_OK
+               : BAD("its shape %s is negative, or over the limit of %d elements",
+                     wh_show(shape).text, WH_MAX_ELEMENTS);
+}
+
+static whet_status read_contents(wh_onnx_value *value, wh_message tensor,
+                                 const wh_onnx_elsewhere *elsewhere)
+{
+    value->type = (int)WH_MIN(wh_wire_find(tensor, TENSOR_TYPE).bits, INT_MAX);
+    if (stored_size(value->type) == 0)
+        return WH_FAIL(WHET_UNSUPPORTED, "its type is %s, which whet does not support",
+                       wh_onnx_type_name(value->type));
+    WH_TRY(read_shape(&value->shape, tensor));
+    const wh_named_blob *given =
+        elsewhere->weights ? wh_blob_list_find(elsewhere->weights, value->name) : NULL;
+    if (given && (!is_float(value->type) || given->blob->dtype != WHET_F32 ||
+                  !wh_shape_equal(&given->blob->shape, &value->shape)))
+        return BAD("the weights give it as %s %s, and the graph needs %s %s",
+                   wh_dtype_name(given->blob->dtype), wh_show(&given->blob->shape).text,
+                   wh_onnx_type_name(value->type), wh_show(&value->shape).text);
+    if (given) {
+        value->blob = wh_blob_retain(given->blob);
+        return WHET_OK;
+    }
+    if (wh_wire_find(tensor, TENSOR_LOCATION).bits == 1)
+        return from_file(value, tensor, elsewhere->directory);
+    wh_field raw = wh_wire_find(tensor, TENSOR_RAW);
+    return raw.number ? from_raw(value, raw.bytes.at, wh_message_size(raw.bytes))
+                      : from_list(value, tensor);
+}
+
+whet_status wh_onnx_read_tensor(wh_onnx_value *value, wh_message tensor,
+                                const wh_onnx_elsewhere *elsewhere)
+{
+    whet_status status = read_contents(value, tensor, elsewhere);
+    if (status != WHET_OK)
+        return WH_FAIL(status, "the tensor '%s': %s", value->name, whet_last_error());
+    value->type = is_float(value->type) ? WH_ONNX_FLOAT : value->type;
+    return WHET_OK;
+}

@@ -1,0 +1,95 @@
+/* Scaled dot-product attention: two products around a softmax, or a pair of kernels that never
+ * store the scores. */
+#include "ops/ops.h"
+
+#include <math.h>
+
+enum { QUERY, KEY, VALUE };
+enum { SAMPLES, TOKENS, HEADS, SIZE };
+
+/* What the fused kernels take. */
+enum { SIZE_MULTIPLE = 8, MAX_FUSED_SIZE = 128, LEAST_FUSED_TOKENS = 2 };
+
+static whet_status infer_attention(wh_node *node)
+{
+    const wh_shape *query = &node->in[QUERY]->shape;
+    const wh_shape *key = &node->in[KEY]->shape;
+    const wh_shape *value = &node->in[VALUE]->shape;
+    bool fits = query->rank == 4 && key->rank == 4 && value->rank == 4;
+    for (int axis = 0; fits && axis < 4; axis++)
+        fits = (axis == TOKENS || wh_sizes_agree(query->dim[axis], key->dim[axis])) &&
+               (axis == SIZE || wh_sizes_agree(key->dim[axis], value->dim[axis]));
+    WH_REQUIRE(fits,
+               "the query %s, key %s and value %s must be [N, tokens, heads, size], and agree",
+               wh_show(query).text, wh_show(key).text, wh_show(value).text);
+    node->out[0]->shape = *query;
+    node->out[0]->shape.dim[SIZE] = value->dim[SIZE];
+    if (node->op->output_count == 2)
+        node->out[1]->shape =
+            WH_SHAPE(query->dim[SAMPLES], query->dim[HEADS], query->dim[TOKENS], 1);
+    return wh_require_floats(node);
+}
+
+static bool lower_apart(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    static const int heads_first[] = {SAMPLES, HEADS, TOKENS, SIZE};
+    const wh_attention *how = node->attributes;
+    whet_value *query = WH_MAP(graph, multiply, node->in[QUERY], wh_number(graph, how->scale));
+    query = whet_op_transpose(graph, query, 4, heads_first);
+    whet_value *key =
+        whet_op_transpose(graph, node->in[KEY], 4, (int[]){SAMPLES, HEADS, SIZE, TOKENS});
+    whet_value *shares = whet_op_softmax(graph, whet_op_matmul(graph, query, key), -1);
+    whet_value *value = whet_op_transpose(graph, node->in[VALUE], 4, heads_first);
+    out[0] = whet_op_transpose(graph, whet_op_matmul(graph, shares, value), 4, heads_first);
+    return true;
+}
+
+#define ATTENTION_OP(label, outputs, infer_rule) \
+    .name = (label), .attribute_size = sizeof(wh_attention), .output_count = (outputs), \
+    .infer = (infer_rule)
+
+static whet_status infer_backward(wh_node *node)
+{
+    const int64_t *dim = node->in[QUERY]->shape.dim;
+    node->out[0]->shape = WH_SHAPE(3, dim[SAMPLES], dim[TOKENS], dim[HEADS], dim[SIZE]);
+    return WHET_OK;
+}
+
+static const wh_op backward = {ATTENTION_OP("attention_backward", 1, infer_backward),
+                               .precision = WH_PRECISION_LOW, .layout = WH_LAYOUT_PLAIN};
+
+static void attention_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                               whet_value **dx)
+{
+    whet_value *all = WH_APPLY(graph, &backward, node->attributes, node->in[QUERY], node->in[KEY],
+                               node->in[VALUE], node->out[0], node->out[1], dy);
+    for (int i = QUERY; i <= VALUE; i++)
+        dx[i] = wh_reshape(graph, wh_slice(graph, all, 0, i, 1), node->in[i]->shape);
+}
+
+static const wh_op forward = {ATTENTION_OP("attention_forward", 2, infer_attention),
+                              .gradient = attention_gradient, .precision = WH_PRECISION_LOW,
+                              .layout = WH_LAYOUT_PLAIN};
+
+static bool lower_attention(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    const wh_shape *shape = &node->in[QUERY]->shape;
+    if (!graph->lowering->fused_attention || !wh_shape_equal(shape, &node->in[VALUE]->shape) ||
+        shape->dim[SIZE] % SIZE_MULTIPLE != 0 || shape->dim[SIZE] > MAX_FUSED_SIZE ||
+        shape->dim[TOKENS] < LEAST_FUSED_TOKENS)
+        return lower_apart(graph, node, out);
+    out[0] = wh_first_output(wh_emit(graph, &forward, node->attributes, node->in_count, node->in));
+    return true;
+}
+
+const wh_op wh_op_attention = {ATTENTION_OP("attention", 1, infer_attention),
+                               .lower = lower_attention};
+
+whet_value *whet_op_attention(whet_graph *graph, whet_value *query, whet_value *key,
+                              whet_value *value, float scale)
+{
+    if (!isfinite(scale))
+        return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
+                             "attention: the scale is %g; it must be finite", scale);
+    return WH_APPLY(graph, &wh_op_attention, &(wh_attention){scale}, query, key, value);
+}

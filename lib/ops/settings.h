@@ -1,0 +1,31 @@
+/* The attributes of the source graph's operators that have no kernel, which export reads. */
+#ifndef WH_OPS_SETTINGS_H
+#define WH_OPS_SETTINGS_H
+
+#include "core/shape.h"
+
+typedef struct wh_axis_order {
+    int rank;
+    int from[WHET_MAX_RANK];
+} wh_axis_order;
+
+typedef struct wh_slicing {
+    int64_t axis;
+    int64_t start;
+    int64_t count; /* -1: to the end */
+    int64_t step;
+} wh_slicing;
+
+typedef struct wh_reducing {
+    unsigned axes;
+    int keep_axes;
+} wh_reducing;
+
+typedef struct wh_resizing {
+    double scale[2]; /* 0 where a size is given or lent */
+    int size[2];
+    int mode;
+    int align_corners;
+} wh_resizing;
+
+#endif
