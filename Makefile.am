@@ -59,6 +59,35 @@ libwhet_la_SOURCES = \
 	lib/graph/graph.c \
 	lib/graph/graph.h \
 	lib/graph/op.h \
+	lib/graph/rewrite.h \
+	lib/onnx/batch.c \
+	lib/onnx/document.c \
+	lib/onnx/document.h \
+	lib/onnx/export.c \
+	lib/onnx/file.h \
+	lib/onnx/head.c \
+	lib/onnx/op_arithmetic.c \
+	lib/onnx/op_layers.c \
+	lib/onnx/op_movements.c \
+	lib/onnx/op_reductions.c \
+	lib/onnx/op_resize.c \
+	lib/onnx/op_windows.c \
+	lib/onnx/operators.c \
+	lib/onnx/operators.h \
+	lib/onnx/read.c \
+	lib/onnx/read_tensor.c \
+	lib/onnx/schema.h \
+	lib/onnx/sizes.c \
+	lib/onnx/term.c \
+	lib/onnx/term.h \
+	lib/onnx/term_move.c \
+	lib/onnx/tidy.c \
+	lib/onnx/translate.c \
+	lib/onnx/translate.h \
+	lib/onnx/wire.c \
+	lib/onnx/wire.h \
+	lib/onnx/write.c \
+	lib/ops/attention.c \
 	lib/ops/attributes.h \
 	lib/ops/batch_norm.c \
 	lib/ops/collective.c \
@@ -66,6 +95,7 @@ libwhet_la_SOURCES = \
 	lib/ops/concat.c \
 	lib/ops/conv.c \
 	lib/ops/dropout.c \
+	lib/ops/layer_norm.c \
 	lib/ops/linear.c \
 	lib/ops/loss.c \
 	lib/ops/ops.h \
@@ -74,7 +104,10 @@ libwhet_la_SOURCES = \
 	lib/ops/pointwise.h \
 	lib/ops/pool.c \
 	lib/ops/reduce.c \
+	lib/ops/resample.c \
+	lib/ops/resample.h \
 	lib/ops/resize.c \
+	lib/ops/settings.h \
 	lib/ops/top_k.c \
 	lib/ops/view.c \
 	lib/ops/window.c \
@@ -101,6 +134,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/pool.c \
 	lib/backend_cpu/ref.c \
 	lib/backend_cpu/ref.h \
+	lib/backend_cpu/ref_attention.c \
 	lib/backend_cpu/ref_elementwise.c \
 	lib/backend_cpu/ref_move.c \
 	lib/backend_cpu/ref_pool.c \
@@ -148,13 +182,18 @@ libwhet_la_SOURCES = \
 	lib/data/records.c \
 	lib/data/resample.c \
 	lib/model/adapt.c \
+	lib/model/adapters.c \
 	lib/model/architecture.c \
 	lib/model/config.c \
 	lib/model/config.h \
 	lib/model/describe.c \
+	lib/model/export.c \
 	lib/model/feed.c \
 	lib/model/feed.h \
 	lib/model/head.c \
+	lib/model/imported.c \
+	lib/model/imported.h \
+	lib/model/imported_edit.c \
 	lib/model/model.c \
 	lib/model/model.h \
 	lib/model/open.c \
@@ -202,6 +241,7 @@ libwhet_la_SOURCES = \
 	lib/train/trainer.c \
 	lib/train/trainer.h \
 	lib/train/weights.c \
+	models/convnext.c \
 	models/densenet.c \
 	models/layers.c \
 	models/layers.h \
@@ -209,7 +249,8 @@ libwhet_la_SOURCES = \
 	models/models.c \
 	models/models.h \
 	models/resnet.c \
-	models/segmenters.c
+	models/segmenters.c \
+	models/vit.c
 
 if HAVE_DNNL
 libwhet_la_SOURCES += \
@@ -250,6 +291,8 @@ whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
 	lib/core/shape.c \
 	lib/core/thread.h \
+	lib/backend_cuda/attention.c \
+	lib/backend_cuda/attention.h \
 	lib/backend_cuda/backend.c \
 	lib/backend_cuda/chain.c \
 	lib/backend_cuda/chain.h \
@@ -316,7 +359,6 @@ cli_whet_SOURCES = \
 	cli/terminal.c
 
 include tests/Makefile.am
-include onnx.am
 
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 

@@ -16,7 +16,7 @@ c_tests =
 if HAVE_CMOCKA
 check_LTLIBRARIES = tests/libsupport.la
 tests_libsupport_la_SOURCES = $(libwhet_la_SOURCES) tests/support.c tests/support.h \
-	tests/operator_cases.c tests/operator_cases.h
+	tests/operator_cases.c tests/operator_cases.h tests/operator_probe.c tests/operator_probe.h
 tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
 LDADD = tests/libsupport.la $(DNNL_LIBS)
 
@@ -29,11 +29,13 @@ c_tests += \
 	tests/test_graph \
 	tests/test_layouts \
 	tests/test_model \
+	tests/test_onnx \
 	tests/test_operators \
 	tests/test_parallel \
 	tests/test_passes \
 	tests/test_predictor \
-	tests/test_trainer
+	tests/test_trainer \
+	tests/test_transformers
 
 if HAVE_CUDA
 c_tests += tests/test_cuda
