@@ -53,8 +53,8 @@ typedef struct wh_architecture {
     char name[96];
     void (*build)(whet_graph *graph, const wh_plan *plan, const wh_variant *variant);
     unsigned namings; /* a bit each */
-    wh_plan plan;
     wh_segmenter segmenter;
+    wh_plan plan;
 } wh_architecture;
 
 /* The classifiers. Ends with an entry that has no name. */

@@ -44,7 +44,9 @@ static void an_imported_resnet_trains_with_the_launches_of_the_built_in_one(void
         const wh_group *group = ours->launches[i].group;
         CHECK(group->node_count == theirs->launches[i].group->node_count);
         for (int j = 0; j < group->node_count; j++)
-            CHECK(group->nodes[j]->op == theirs->launches[i].group->nodes[j]->op);
+            CHECK(group->nodes[j]->op == theirs->launches[i].group->nodes[j]->op &&
+                  wh_shape_equal(&group->nodes[j]->out[0]->shape,
+                                 &theirs->launches[i].group->nodes[j]->out[0]->shape));
     }
     whet_trainer_free(trainers[0]);
     whet_trainer_free(trainers[1]);

@@ -52,9 +52,7 @@ static whet_value *task_logits(wh_call *call, whet_task task)
 static void add_output(whet_graph *graph, const char *name, whet_value *value)
 {
     wh_graph_set_origin(graph, name);
-    whet_graph_output(graph, name,
-                      value ? whet_op_reshape(graph, value, value->shape.rank, value->shape.dim)
-                            : NULL);
+    whet_graph_output(graph, name, wh_alias(graph, value));
 }
 
 /* Whether whet would take an output of this name for something that it is not. */

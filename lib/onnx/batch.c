@@ -165,6 +165,19 @@ static bool follow_concat(const follower *at, place *result)
     return !(at->sample->touched[at->index] >> result->axis & 1);
 }
 
+/* A size of 1 leaves an axis as it is. */
+static bool follow_expand(const follower *at, place *result)
+{
+    if (!line_up(at, 0, 1, result))
+        return false;
+    wh_shape shape = *result_shape(at);
+    shape.dim[result->axis] = 1;
+    if (at->editing)
+        wh_onnx_set_input(at->document, at->index, 1,
+                          wh_onnx_add_ints(at->document, shape.rank, shape.dim));
+    return at->sizes_fixed;
+}
+
 static bool follow_along(const follower *at, place *result)
 {
     const wh_onnx_node *node = &at->node;
@@ -217,7 +230,9 @@ static bool follow_node(const follower *at, place *result)
 {
     switch (wh_onnx_find_operator(at->node.op)->family) {
     case WH_FAMILY_POINTWISE:
-        if (wh_onnx_is(&at->node, "Expand CastLike"))
+        if (wh_onnx_is(&at->node, "Expand"))
+            return follow_expand(at, result);
+        if (wh_onnx_is(&at->node, "CastLike"))
             return is_data(at, 0) && line_up(at, 0, 1, result);
         return line_up(at, 0, at->node.in_count, result);
     case WH_FAMILY_ALONG:

@@ -19,7 +19,8 @@ static const wh_onnx_value *value_at(const wh_onnx *document, int index)
 /* An operator with no name, if the value is an input or a constant. */
 static const wh_onnx_node *maker_of(const wh_onnx *document, int value)
 {
-    static const wh_onnx_node none = {.op = ""};
+    static const int nothing[] = {WH_ABSENT, WH_ABSENT};
+    static const wh_onnx_node none = {.op = "", .in = nothing};
     int producer = value_at(document, value)->producer;
     return producer < 0 ? &none : &document->main.nodes.items[producer];
 }

@@ -268,7 +268,7 @@ static wh_term *cast(wh_call *call)
         name, plain, 2, 2, "", .variant = WH_FUNCTION_##function \
     }
 #define EXACT .traits = WH_INTEGERS
-#define SAME .traits = WH_INTEGERS | WH_MOVES
+#define SAME .traits = (WH_INTEGERS | WH_MOVES)
 
 /* clang-format off */
 const wh_onnx_operator wh_onnx_arithmetic[] = {

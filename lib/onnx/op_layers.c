@@ -210,8 +210,33 @@ static wh_term *standardised(wh_call *call, wh_term *x, unsigned axes, float eps
                       wh_standardise(call->graph, wh_term_value(call, x), axes, epsilon));
 }
 
+/* Prediction too uses the statistics of what it is given. That is how weights are standardised. */
+static wh_term *norm_by_own_statistics(wh_call *call)
+{
+    wh_term *x = call->in[0];
+    WH_NEED(call, x->shape.rank >= 2, "it needs [N, C, ...]");
+    wh_shape vector = x->shape;
+    for (int axis = 0; axis < vector.rank; axis++)
+        vector.dim[axis] = axis == 1 ? vector.dim[1] : 1;
+    call->touched = ~0U;
+    unsigned axes = ((1U << vector.rank) - 1) & ~2U;
+    float kept = wh_onnx_float(call->node, "momentum", 0.9F);
+    wh_node *totals = wh_statistics(call->graph, wh_term_value(call, x), axes);
+    for (int i = 0; totals && i < 2; i++) {
+        wh_term *own = wh_term_reshape(call, wh_term_of(call, WH_ONNX_FLOAT, totals->out[i]),
+                                       call->in[3 + i]->shape);
+        wh_term *old = scaled(call, call->in[3 + i], kept);
+        wh_term_give(call, 1 + i, WH_TERM(call, add, old, scaled(call, own, 1 - kept)));
+    }
+    x = standardised(call, x, axes, epsilon_of(call));
+    x = WH_TERM(call, multiply, x, wh_term_reshape(call, call->in[1], vector));
+    return WH_TERM(call, add, x, wh_term_reshape(call, call->in[2], vector));
+}
+
 static wh_term *batch_norm(wh_call *call)
 {
+    if (wh_onnx_int(call->node, "training_mode", 0))
+        return norm_by_own_statistics(call);
     whet_value *values[5];
     for (int i = 0; i < 5; i++)
         values[i] = wh_term_value(call, call->in[i]);
@@ -303,7 +328,7 @@ static wh_term *local_response_norm(wh_call *call)
 const wh_onnx_operator wh_onnx_layers[] = {
     {"MatMul", matmul, 2, 2, "", WH_FAMILY_PRODUCT, .traits = WH_HAS_WEIGHTS},
     {"Gemm", gemm, 2, 3, "alpha:f beta:f transA:i transB:i broadcast:i", LAYER},
-    {"BatchNormalization", batch_norm, 5, 5, "epsilon:f momentum:f spatial:i=1 training_mode:i=0 is_test:i=1", LAYER},
+    {"BatchNormalization", batch_norm, 5, 5, "epsilon:f momentum:f spatial:i=1 training_mode:i is_test:i=1", WH_FAMILY_ALONG, .traits = WH_HAS_WEIGHTS | WH_MOVES},
     {"LayerNormalization", layer_norm, 2, 3, "axis:i epsilon:f stash_type:i=1", LAYER},
     {"InstanceNormalization", group_norm, 3, 3, "epsilon:f", LAYER},
     {"GroupNormalization", group_norm, 3, 3, "epsilon:f num_groups:i stash_type:i=1", LAYER},

@@ -189,6 +189,28 @@ static wh_term *softmax(wh_call *call)
     return wh_term_reshape(call, wh_term_of(call, x->type, shares), shape);
 }
 
+/* In rounds that double how far back each sum reaches. */
+static wh_term *running_sum(wh_call *call)
+{
+    wh_term *x = call->in[0];
+    WH_NEED(call, wh_term_count(call->in[1]) == 1, "its axis must be one number");
+    int axis = wh_term_axis(call, wh_term_int(call->in[1], 0), x->shape.rank);
+    int64_t length = x->shape.dim[axis];
+    int64_t direction = wh_onnx_int(call->node, "reverse", 0) ? 1 : -1;
+    call->touched = 1U << axis;
+    for (int64_t gap = !wh_onnx_int(call->node, "exclusive", 0); gap < length;
+         gap = WH_MAX(2 * gap, 1)) {
+        wh_term *positions = wh_term_known(call, WH_ONNX_INT64, WH_SHAPE(length));
+        for (int64_t i = 0; wh_graph_ok(call->graph) && i < length; i++) {
+            int64_t from = i + direction * WH_MAX(gap, 1);
+            positions->numbers[i] = from >= 0 && from < length ? (double)from : -1;
+        }
+        wh_term *earlier = wh_term_take(call, x, axis, positions);
+        x = gap ? WH_TERM(call, add, x, earlier) : earlier;
+    }
+    return x;
+}
+
 static wh_term *lp_normalise(wh_call *call)
 {
     wh_term *x = call->in[0];
@@ -234,6 +256,7 @@ const wh_onnx_operator wh_onnx_reductions[] = {
     {"TopK", top_k, 1, 2, "axis:i k:i largest:i sorted:i", WH_FAMILY_ALONG, WH_INTEGERS, .settings = 2},
     {"Softmax", softmax, 1, 1, "axis:i", WH_FAMILY_ALONG, .variant = SUM},
     {"LogSoftmax", softmax, 1, 1, "axis:i", WH_FAMILY_ALONG, .variant = LOG_SUM_EXP},
+    {"CumSum", running_sum, 2, 2, "exclusive:i reverse:i", WH_FAMILY_ALONG, .settings = 2},
     {"LpNormalization", lp_normalise, 1, 1, "axis:i p:i=1|2", WH_FAMILY_ALONG, .traits = 0},
     {"RMSNormalization", rms_norm, 2, 2, "axis:i epsilon:f stash_type:i=1", WH_FAMILY_ALONG, .traits = WH_HAS_WEIGHTS},
     {.name = NULL},

@@ -179,7 +179,7 @@ static wh_term *read_axes(wh_call *call, resized_axis *all)
 
 static wh_term *resize(wh_call *call)
 {
-    resized_axis all[WHET_MAX_RANK];
+    resized_axis all[WHET_MAX_RANK] = {0};
     wh_table tables[WHET_MAX_RANK];
     wh_term *inside[WHET_MAX_RANK] = {NULL};
     whet_value *x = wh_term_value(call, read_axes(call, all));

@@ -75,7 +75,7 @@ whet_value *wh_term_value(wh_call *call, wh_term *term)
     if (term->value || !wh_graph_ok(call->graph))
         return term->value;
     int64_t count = wh_term_count(term);
-    if (count == 0)
+    if (count == 0 || !term->numbers)
         return WH_GRAPH_FAIL(call->graph, WHET_UNSUPPORTED,
                              "whet does not compute with empty tensors, such as this %s",
                              wh_show(&term->shape).text);

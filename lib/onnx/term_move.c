@@ -12,12 +12,23 @@ static wh_term *copy_strided(wh_call *call, const wh_term *x, wh_shape shape,
     return result;
 }
 
+/* A mean whose axes are then flattened away is one that drops them, as in the built-in models. */
+static whet_value *reshaped(whet_graph *graph, whet_value *x, const wh_shape *shape)
+{
+    const wh_node *maker = x->producer;
+    if (maker && maker->op == &wh_op_mean && shape->rank < x->shape.rank) {
+        wh_reducing how = {((const wh_reducing *)maker->attributes)->axes, false};
+        x = WH_APPLY(graph, &wh_op_mean, &how, maker->in[0]);
+    }
+    return wh_reshape(graph, x, *shape);
+}
+
 wh_term *wh_term_reshape(wh_call *call, wh_term *x, wh_shape shape)
 {
     WH_NEED(call, wh_shape_count(&shape) == wh_term_count(x), "cannot reshape %s to %s",
             wh_show(&x->shape).text, wh_show(&shape).text);
     if (!x->numbers)
-        return wh_term_of(call, x->type, wh_reshape(call->graph, x->value, shape));
+        return wh_term_of(call, x->type, reshaped(call->graph, x->value, &shape));
     if (wh_term_count(x) == 0)
         return wh_term_known(call, x->type, shape);
     return wh_term_as(call, &(wh_term){.shape = shape, .numbers = x->numbers}, x->type);

@@ -48,8 +48,10 @@ static void translate_body(wh_translation *translation, const wh_onnx_body *body
         const wh_onnx_node *node = &body->nodes.items[i];
         const wh_onnx_operator *op = wh_onnx_find_operator(node->op);
         const char *label = wh_onnx_label(translation->document, node);
-        wh_call call = {translation, graph, node, op->variant, translation->document->opset,
-                        .touched = 0};
+        wh_call call = wh_translation_call(translation);
+        call.node = node;
+        call.variant = op->variant;
+        call.opset = translation->document->opset;
         wh_graph_set_origin(graph, label);
         wh_term_give(&call, 0, convert(&call, op));
         if (body == &translation->document->main)

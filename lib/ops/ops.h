@@ -19,6 +19,7 @@ extern const wh_op wh_op_matmul;       /* composite: a, b */
 extern const wh_op wh_op_softmax;      /* composite */
 extern const wh_op wh_op_attention;    /* composite: query, key, value */
 extern const wh_op wh_op_slice;
+extern const wh_op wh_op_mean; /* composite */
 extern const wh_op wh_op_transpose;
 
 typedef struct wh_batch_norm {
@@ -48,6 +49,9 @@ whet_value *wh_reshape(whet_graph *graph, whet_value *x, wh_shape shape);
 whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape);
 
 whet_value *wh_slice(whet_graph *graph, whet_value *x, int axis, int64_t start, int64_t count);
+/* A value of its own in a source graph, and x itself in a program. */
+whet_value *wh_alias(whet_graph *graph, whet_value *x);
+
 /* A vector as [1, C, 1...] of the given rank. */
 whet_value *wh_per_channel(whet_graph *graph, whet_value *vector, int rank);
 

@@ -134,7 +134,7 @@ static bool lower_max(whet_graph *graph, const wh_node *node, whet_value **out)
     }
 
 static const wh_op public_sum = PUBLIC_FORM("sum", lower_sum);
-static const wh_op public_mean = PUBLIC_FORM("mean", lower_mean);
+const wh_op wh_op_mean = PUBLIC_FORM("mean", lower_mean);
 static const wh_op public_max = PUBLIC_FORM("max", lower_max);
 
 bool wh_resolve_axis(whet_graph *graph, const char *op, const whet_value *x, int *axis)
@@ -174,7 +174,7 @@ whet_value *whet_op_sum(whet_graph *graph, whet_value *x, int count, const int *
 whet_value *whet_op_mean(whet_graph *graph, whet_value *x, int count, const int *axes,
                          bool keep_axes)
 {
-    return reduce(graph, &public_mean, x, count, axes, keep_axes);
+    return reduce(graph, &wh_op_mean, x, count, axes, keep_axes);
 }
 
 whet_value *whet_op_max(whet_graph *graph, whet_value *x, int count, const int *axes,

@@ -89,6 +89,26 @@ whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank, const in
     return WH_APPLY(graph, &reshape, &wanted, x);
 }
 
+static whet_status infer_alias(wh_node *node)
+{
+    node->out[0]->shape = node->in[0]->shape;
+    node->out[0]->dtype = node->in[0]->dtype;
+    return WHET_OK;
+}
+
+static bool lower_alias(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    out[0] = node->in[0];
+    return true;
+}
+
+whet_value *wh_alias(whet_graph *graph, whet_value *x)
+{
+    static const wh_op alias = {
+        .name = "alias", .output_count = 1, .infer = infer_alias, .lower = lower_alias};
+    return WH_APPLY(graph, &alias, NULL, x);
+}
+
 static wh_shape along_axis(int64_t size, int axis, int rank)
 {
     wh_shape shape = {.rank = rank};

@@ -15,7 +15,17 @@ SHARED = {
     "textdir-cls-paddle": ((3, 48, 100), 0.5),
     "ultraface-slim-pytorch": ((3, 240, 320), 2),
 }
-TORCHVISION = ["resnet50", "mobilenet_v3_large", "efficientnet_b0", "densenet121", "shufflenet_v2_x1_0", "regnet_y_400mf", "convnext_tiny", "vit_b_16", "fcn_resnet50"]
+TORCHVISION = [
+    "resnet50",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "densenet121",
+    "shufflenet_v2_x1_0",
+    "regnet_y_400mf",
+    "convnext_tiny",
+    "vit_b_16",
+    "fcn_resnet50",
+]
 SIDE = 64
 
 
@@ -99,6 +109,16 @@ def test_a_batch_is_freed_through_shifted_windows(tmp_path):
         torch.nn.init.normal_(weight, 0, 0.3)
     batch = noise(3, 3, 28, 28)
     assert_agrees(export(network.eval(), batch[:1], tmp_path / "swin.onnx"), batch)
+
+
+def test_a_batch_is_freed_where_it_is_merged_and_expanded(tmp_path):
+    class Windows(torch.nn.Module):
+        def forward(self, x):
+            rows = x.reshape(-1, 4)
+            return (rows / rows.norm(dim=1, keepdim=True).expand_as(rows)).reshape(x.shape)
+
+    batch = noise(3, 3, 4, 4)
+    assert_agrees(export(Windows(), batch[:1], tmp_path / "windows.onnx"), batch)
 
 
 MIXERS = {

@@ -20,7 +20,7 @@ OPERATORS = set(re.findall(r"\b[A-Z]\w+", " ".join(re.findall(r"\| [^|]+ \| (.+)
 EXCEPTIONS = {
     "integer arithmetic": r"(add|sub|mul|div)_uint8|pow_types_(float|int\d+_float32)$",
     "bfloat16 and strings": r".*(BFLOAT16|STRING)",
-    "training mode": r"batchnorm_.*_training_mode|training_dropout(_default)?(_mask)?$",
+    "training mode": r"training_dropout(_default)?(_mask)?$",
     "empty tensors": r"constantofshape_int_shape_zero|slice_start_out_of_bounds|"
     r"reshape_allowzero_reordered|split_zero_size_splits",
     "MaxPool's indices": r"maxpool_with_argmax",

@@ -52,7 +52,7 @@ class Smooth(nn.Module):
         x = self.volume(x.reshape(-1, 2, 4, 6, 10)).reshape(-1, 4, 60)
         x = F.normalize(self.line(F.softplus(x)), dim=1).transpose(1, 2)
         x = self.block(torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1))
-        return self.fc(x[:, 0] + x.logsumexp(1))
+        return self.fc(x[:, 0] + x.cumsum(2).logsumexp(1))
 
 
 def test_gradients_match_pytorch(tmp_path):
@@ -108,12 +108,12 @@ def test_a_head_can_be_named(exporter, tmp_path):
             self.body, self.fc = nn.Conv2d(3, 6, 3), nn.Linear(6, 4)
 
         def forward(self, x):
-            return self.fc(self.body(x).tanh().mean((2, 3))).cumsum(1).softmax(1)
+            return self.fc(self.body(x).tanh().mean((2, 3))).atan().softmax(1)
 
     batch = noise(2, 3, 8, 8)
     network = Twice().eval()
     path = export(network, batch[:1], tmp_path / "model.onnx", exporter)
-    with pytest.raises(RuntimeError, match="CumSum"):
+    with pytest.raises(RuntimeError, match="Atan"):
         Model.open(path)
     with pytest.raises(RuntimeError, match="no node, value or layer is named 'nothing'"):
         Model.open(path, head=b"nothing")
