@@ -119,6 +119,7 @@ libwhet_la_SOURCES = \
 	lib/passes/memory.c \
 	lib/passes/passes.h \
 	lib/passes/precision.c \
+	lib/passes/product.c \
 	lib/passes/prune.c \
 	lib/passes/recompute.c \
 	lib/passes/region.c \
@@ -278,7 +279,7 @@ generated/build_id.h: $(interface_headers)
 jit_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/common.cuh \
 	lib/backend_cuda/region_parts.cuh lib/backend_cuda/region_kernel.cuh \
 	lib/backend_cuda/gather_kernel.cuh lib/backend_cuda/gemm_kernel.cuh \
-	lib/backend_cuda/filter_kernels.cuh
+	lib/backend_cuda/thin_kernel.cuh lib/backend_cuda/filter_kernels.cuh
 EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels.cu
 
 if HAVE_CUDA

@@ -82,8 +82,14 @@ static void print_bench(const json_t *report)
     size_t index;
     const json_t *row;
     json_array_foreach (json_object_get(report, "kernels"), index, row)
-        printf("%9.3f ms %9.2f MB  %s\n", number_in(row, "ms"), number_in(row, "bytes") / 1e6,
+        printf("%9.3f ms %9.2f MB %4.0f%%  %s\n", number_in(row, "ms"),
+               number_in(row, "bytes") / 1e6, 100 * number_in(row, "roofline"),
                text_in(row, "name"));
+    if (json_object_get(report, "kernels"))
+        printf("The shares are of the roofline, at %.0f GB/s and %.0f GFLOP/s. On it a step would "
+               "take %.3f ms.\n",
+               number_in(report, "bytes_per_s") / 1e9, number_in(report, "operations_per_s") / 1e9,
+               number_in(report, "floor_ms"));
     printf("%.3f ms a step of %.0f in %s, %.1f images/s, peak %.1f MiB, first step after %.2f s\n",
            number_in(report, "ms_per_step"), number_in(report, "batch"),
            text_in(report, "precision"), number_in(report, "images_per_s"),
@@ -99,6 +105,7 @@ int command_bench(job *work)
     whet_bench_options_init(&options, sizeof options);
     options.train = given->train;
     options.profile = given->profile;
+    options.sync_batch_norm = given->trainer.sync_batch_norm;
     options.batch_size = given->batch ? given->batch : options.batch_size;
     options.seconds = given->seconds >= 0 ? given->seconds : options.seconds;
     char *text;

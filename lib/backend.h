@@ -195,6 +195,7 @@ typedef struct wh_host {
     struct whet_device *device;
     int threads;
     bool deterministic;
+    int capability_limit;
     void (*set_error)(const char *format, ...) WH_PRINTF(1, 2);
     void (*log)(struct whet_device *device, whet_log_level level, const char *format, ...)
         WH_PRINTF(3, 4);
@@ -217,6 +218,7 @@ typedef struct wh_device_info {
     bool host_memory;
     bool fuses; /* runs pointwise nodes and reductions as regions, and only so */
     bool conv_epilogues;
+    bool product_epilogues; /* a matrix product may have a bias, and then a residual, as inputs */
     bool asymmetric_padding;
     bool fused_attention; /* in fp16 and bf16 */
 } wh_device_info;

@@ -36,6 +36,8 @@ whet_device_options test_device_options(void)
     options.threads = 2;
     options.cache_directory = getenv("WHET_TEST_CACHE") ? getenv("WHET_TEST_CACHE") : "";
     options.module_directory = getenv("WHET_MODULE_DIR");
+    const char *capability = getenv("WHET_TEST_CAPABILITY");
+    options.capability_limit = capability ? (int)strtol(capability, NULL, 10) : 0;
     return options;
 }
 

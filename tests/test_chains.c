@@ -32,6 +32,13 @@ static const network networks[] = {
       {264, 3, .dilation = 2, .groups = -1},
       {64, .size = 1},
       {64, .size = 3}}},
+    {121,
+     {{264, .size = 1},
+      {136, .size = 1},
+      {128, .size = 1},
+      {64, .size = 1},
+      {16, .size = 1},
+      {16, .size = 1}}},
 };
 
 static whet_model *build(const network *plan)
@@ -99,6 +106,7 @@ static void every_launch_agrees_with_ref(void **state)
         } \
     }
 #define TRIALS(device, precision) \
-    TRIAL(device, precision, 0), TRIAL(device, precision, 1), TRIAL(device, precision, 2)
+    TRIAL(device, precision, 0), TRIAL(device, precision, 1), TRIAL(device, precision, 2), \
+        TRIAL(device, precision, 3)
 
 TEST_MAIN(TRIALS("cuda", FP16), TRIALS("cuda", BF16), TRIALS("cpu", F32))

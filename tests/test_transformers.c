@@ -53,15 +53,15 @@ static void read_gradient(float *gradient, whet_model *model, whet_device *devic
     free(data.pixels);
 }
 
-static void fused_attention_gives_the_gradients_of_the_unfused(void **state)
+static void fused_kernels_give_the_gradients_of_the_unfused(void **state)
 {
     static float fused[QKV];
     static float apart[QKV];
     whet_device *device = open_or_skip(*state, WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
     whet_model *model = open_small(TINY_VIT);
-    device->info.fused_attention = true;
+    device->info.fused_attention = device->info.product_epilogues = true;
     read_gradient(fused, model, device);
-    device->info.fused_attention = false;
+    device->info.fused_attention = device->info.product_epilogues = false;
     read_gradient(apart, model, device);
     /* The query's, key's and value's, in turn. Both sides round to fp16 at a dozen places, which
      * gives about 1e-3; equal bits would mean that one way ran twice. */
@@ -189,8 +189,8 @@ static void adapters_need_a_rank_and_a_linear_layer(void **state)
     whet_model_free(model);
 }
 
-TEST_MAIN(ON_DEVICE(fused_attention_gives_the_gradients_of_the_unfused, "ref"),
-          ON_DEVICE(fused_attention_gives_the_gradients_of_the_unfused, "cuda"),
+TEST_MAIN(ON_DEVICE(fused_kernels_give_the_gradients_of_the_unfused, "ref"),
+          ON_DEVICE(fused_kernels_give_the_gradients_of_the_unfused, "cuda"),
           ON_CPU_AND_CUDA(every_family_passes_the_check_in_f32),
           ON_DEVICE(every_family_passes_the_check_in_fp16, "cuda"),
           ON_DEVICE(every_family_passes_the_check_in_bf16, "cuda"),

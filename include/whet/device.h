@@ -77,6 +77,8 @@ typedef struct whet_device_options {
     const whet_collectives *collectives;
     bool mpi;
     const void *mpi_communicator; /* the address of an MPI_Comm; NULL for MPI_COMM_WORLD */
+
+    int capability_limit; /* 75, say, keeps whet's kernels to what sm_75 has; 0: no limit */
 } whet_device_options;
 
 WHET_API void whet_device_options_init(whet_device_options *options, size_t size);

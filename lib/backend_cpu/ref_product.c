@@ -57,6 +57,9 @@ void wh_ref_matmul(const wh_ref_call *call)
         widen(a, call->in[0] + i * rows * inner, rows * inner);
         widen(b, call->in[1] + i * inner * columns, inner * columns);
         multiply(c, 0, a, how->transpose_a, b, how->transpose_b, rows, columns, inner);
+        for (int64_t j = 0; call->node->in_count > 2 && j < rows * columns; j++)
+            c[j] +=
+                (double)call->in[2][j % columns] + (call->node->in_count > 3 ? call->in[3][j] : 0);
         narrow(call->out[0] + i * rows * columns, c, rows * columns);
     }
 }

@@ -35,6 +35,7 @@ typedef struct problem {
     int64_t tokens;
     int64_t heads;
     int64_t size;
+    int64_t packed;
 } problem;
 
 /* cuDNN compiles each plan when it is made, so plans last as long as the module. */
@@ -99,9 +100,11 @@ static cudnnBackendDescriptor_t tensor(builder *graph, int place, form how, bool
 {
     const problem *key = &graph->made->key;
     const int64_t n = key->samples, h = key->heads, t = key->tokens, d = key->size;
+    const int64_t gap =
+        (key->packed && place != RESULT && place != GRADIENT && place != VIRTUAL ? 3 : 1) * h * d;
     const int64_t layouts[][2][4] = {
-        [TOKENS] = {{n, h, t, d}, {t * h * d, d, h * d, 1}},
-        [TOKENS_TRANSPOSED] = {{n, h, d, t}, {t * h * d, d, 1, h * d}},
+        [TOKENS] = {{n, h, t, d}, {t * gap, d, gap, 1}},
+        [TOKENS_TRANSPOSED] = {{n, h, d, t}, {t * gap, d, 1, gap}},
         [HEADS_FIRST] = {{n, h, t, d}, {h * t * d, t * d, d, 1}},
         [SCORES] = {{n, h, t, t}, {h * t * t, t * t, t, 1}},
         [SCORES_TRANSPOSED] = {{n, h, t, t}, {h * t * t, t * t, 1, t}},
@@ -337,11 +340,13 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     char *workspace = context->workspace;
     for (int i = 0; i <= (key->backward ? GRADIENT : STATISTICS); i++)
         pointers[i] = context->addresses[i];
+    size_t apart =
+        (key->packed ? (size_t)key->heads : rows_of(key)) * (size_t)key->size * sizeof(uint16_t);
+    for (int i = KEY; key->packed && i <= VALUE; i++)
+        pointers[i] = (char *)pointers[i] + (size_t)i * apart;
     if (key->backward) {
         for (int i = D_QUERY; i <= D_VALUE; i++)
-            pointers[i] =
-                (char *)context->addresses[GRADIENT + 1] +
-                (size_t)(i - D_QUERY) * rows_of(key) * (size_t)key->size * sizeof(uint16_t);
+            pointers[i] = (char *)context->addresses[GRADIENT + 1] + (size_t)(i - D_QUERY) * apart;
         pointers[ONE] = &kernel->numbers[1];
         pointers[ROW_SUMS] = workspace;
         pointers[D_QUERY_SUMS] = workspace + sums_size(key, ROW_SUMS);
@@ -382,6 +387,7 @@ whet_status wh_gpu_prepare_attention(wh_gpu *gpu, const wh_prepare_request *requ
     const wh_group *group = request->group;
     const whet_value *query = group->in[QUERY];
     const int64_t *dim = query->shape.dim;
+    const wh_attention *how = group->nodes[0]->attributes;
     for (int lane = 0; lane < WH_LANES; lane++)
         if (!gpu->cudnn[lane])
             WH_CUDNN(cudnnCreate, &gpu->cudnn[lane]);
@@ -392,11 +398,12 @@ whet_status wh_gpu_prepare_attention(wh_gpu *gpu, const wh_prepare_request *requ
                    query->dtype == WHET_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16,
                    dim[0],
                    dim[1],
-                   dim[2],
-                   dim[3]};
+                   how->packed ? dim[2] / 3 : dim[2],
+                   dim[3],
+                   how->packed};
     WH_TRY(find_plan(&kernel->chosen, &key, gpu->cudnn[0]));
     kernel->gpu = gpu;
-    kernel->numbers[0] = ((const wh_attention *)group->nodes[0]->attributes)->scale;
+    kernel->numbers[0] = how->scale;
     kernel->numbers[1] = 1;
     kernel->base.workspace_size = sums_size(&key, ROW_SUMS) + sums_size(&key, D_QUERY_SUMS) +
                                   (size_t)kernel->chosen->workspace_size;

@@ -104,11 +104,13 @@ static whet_status find_gpu(wh_gpu *gpu, int *index)
             gpu->device);
     WH_CUDA(cuDeviceGetAttribute, &gpu->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             gpu->device);
-    gpu->capability = 10 * major + minor;
+    gpu->architecture = 10 * major + minor;
+    int limit = gpu->host->capability_limit;
+    gpu->capability = limit ? WH_MIN(limit, gpu->architecture) : gpu->architecture;
     if (gpu->capability < OLDEST_CAPABILITY)
         return WH_FAIL(WHET_UNSUPPORTED,
-                       "%s is sm_%d, and whet needs sm_%d or later; use the device cpu", gpu->name,
-                       gpu->capability, OLDEST_CAPABILITY);
+                       "%s runs as sm_%d, and whet needs sm_%d or later; use the device cpu",
+                       gpu->name, gpu->capability, OLDEST_CAPABILITY);
     return WHET_OK;
 }
 
@@ -133,6 +135,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .index = index,
         .lanes = WH_LANES,
         .fuses = true,
+        .product_epilogues = true,
     };
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;

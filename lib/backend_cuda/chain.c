@@ -1,5 +1,5 @@
 /* Chains. One runs as a single kernel of whet's, or else as its two parts in turn; where cuDNN
- * might be faster, both ways are timed. A producer on its own is a chain whose region only stores.
+ * might be faster, each way is timed. A producer on its own is a chain whose region only stores.
  */
 #include "backend_cuda/chain.h"
 
@@ -11,10 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PLACES = 2 * WH_MAX_REGISTERS + WH_CONV_TENSORS, IN_WORKSPACE = -1 };
+enum { MAX_PLACES = 2 * WH_MAX_REGISTERS + WH_CONV_TENSORS, IN_WORKSPACE = -1, MAX_WAYS = 3 };
 
 /* Multiply-adds below which one launch always beats two or three. */
 static const double worth_timing = 5e7;
+/* Below this the thin kernel, whose blocks take up to 256 each, leaves most of a GPU idle. */
+static const double many_pixels = 8192;
 
 typedef struct chain_kernel {
     wh_kernel base;
@@ -93,7 +95,8 @@ static whet_status prepare_apart(wh_gpu *gpu, const wh_prepare_request *request,
     return wh_gpu_prepare(gpu, &part, &kernel->second);
 }
 
-static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, bool together,
+/* With no maker, the parts run apart. */
+static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, wh_maker maker,
                                wh_kernel **out)
 {
     const wh_group *group = request->group;
@@ -110,10 +113,10 @@ static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, b
             i < producer->in_count ? i : place_of(group, producer->out[producer->out_count - 1]);
     bool keep = group->out[0] == producer->out[0];
 
-    wh_region_form form;
-    wh_source source;
-    if (together && wh_choose_chain_form(gpu, producer, consumer, &form, &source)) {
-        kernel->base.variant = "together";
+    if (maker != WH_MAKER_NONE) {
+        wh_source source;
+        wh_region_form form = wh_choose_chain_form(gpu, producer, consumer, maker, &source);
+        kernel->base.variant = maker == WH_MAKER_THIN ? "thin" : "together";
         WH_TRY(wh_prepare_region_as(gpu, consumer, form, &source, keep, &kernel->second));
     } else {
         WH_TRY(prepare_apart(gpu, request, kernel, keep));
@@ -140,71 +143,89 @@ static void make_key(char *key, size_t size, const wh_gpu *gpu, const wh_group *
         hash = wh_hash(wh_mix(hash, operand->dtype), operand->shape.dim,
                        (size_t)operand->shape.rank * sizeof(int64_t));
     }
-    snprintf(key, size, "chain %016" PRIx64 " cuDNN %zu %s", hash, cudnnGetVersion(), gpu->name);
+    snprintf(key, size, "chain %016" PRIx64 " cuDNN %zu sm_%d %s", hash, cudnnGetVersion(),
+             gpu->capability, gpu->name);
 }
 
-/* -1 if it has not been timed. */
-static int recall(const wh_gpu *gpu, const char *key)
+typedef struct field {
+    wh_maker makers[MAX_WAYS];
+    wh_kernel *kernels[MAX_WAYS];
+    int count;
+} field;
+
+/* The winner's place in the field, or -1 if it has not been timed. */
+static int recall(const wh_gpu *gpu, const char *key, const field *ways)
 {
     for (size_t i = 0; i < gpu->verdicts.count; i++)
-        if (gpu->verdicts.items[i] >> 1 == wh_hash_text(0, key) >> 1)
-            return (int)(gpu->verdicts.items[i] & 1);
+        if (gpu->verdicts.items[i] >> 2 == wh_hash_text(0, key) >> 2)
+            return (int)(gpu->verdicts.items[i] & 3);
     size_t size = 0;
-    char *cached = gpu->host->cache_load(gpu->host->device, key, &size);
-    int together = cached && size == 1 ? *cached != 0 : -1;
+    unsigned char *cached = gpu->host->cache_load(gpu->host->device, key, &size);
+    int winner = cached && size == 1 && *cached < ways->count ? *cached : -1;
     free(cached);
-    return together;
+    return winner;
 }
 
-static whet_status time_both(wh_gpu *gpu, const wh_prepare_request *request, const char *key,
-                             wh_kernel **ways)
+static whet_status time_ways(wh_gpu *gpu, const wh_prepare_request *request, const char *key,
+                             field *ways, int *winner)
 {
-    float milliseconds[2];
-    for (int together = 0; together < 2; together++)
-        WH_TRY(prepare_way(gpu, request, together, &ways[together]));
-    whet_status status = wh_race(gpu, request, ways, 2, milliseconds);
-    /* Without room to time in, the way that needs less memory stands. */
-    WH_TRY(status == WHET_OUT_OF_MEMORY ? WHET_OK : status);
-    char together = (char)(status != WHET_OK || milliseconds[1] <= milliseconds[0]);
-    if (status == WHET_OK) {
-        const wh_group *group = request->group;
-        gpu->host->log(gpu->host->device, WHET_LOG_DEBUG,
-                       "timed %s %s and %d more: %.4f ms apart, %.4f together",
+    float milliseconds[MAX_WAYS];
+    for (int i = 0; i < ways->count; i++)
+        WH_TRY(prepare_way(gpu, request, ways->makers[i], &ways->kernels[i]));
+    /* Without room to time in, a way that needs less memory stands. */
+    *winner = ways->count - 1;
+    whet_status status = wh_race(gpu, request, ways->kernels, ways->count, milliseconds);
+    if (status != WHET_OK)
+        return status == WHET_OUT_OF_MEMORY ? WHET_OK : status;
+    const wh_group *group = request->group;
+    for (int i = 0; i < ways->count; i++) {
+        *winner = milliseconds[i] < milliseconds[*winner] ? i : *winner;
+        gpu->host->log(gpu->host->device, WHET_LOG_DEBUG, "timed %s %s and %d more: %.4f ms %s",
                        group->nodes[0]->name, group->nodes[0]->op->name, group->node_count - 1,
-                       milliseconds[0], milliseconds[1]);
-        gpu->host->cache_store(gpu->host->device, key, &together, 1);
-        if (!WH_PUSH(gpu->verdicts, (wh_hash_text(0, key) & ~(uint64_t)1) | (uint64_t)together))
-            return WHET_OUT_OF_MEMORY;
+                       milliseconds[i], ways->kernels[i]->variant);
     }
-    wh_kernel *loser = ways[!together];
-    ways[0] = ways[(int)together];
-    ways[1] = loser;
-    return WHET_OK;
+    gpu->host->cache_store(gpu->host->device, key, &(unsigned char){(unsigned char)*winner}, 1);
+    return WH_PUSH(gpu->verdicts, wh_hash_text(0, key) >> 2 << 2 | (uint64_t)*winner)
+               ? WHET_OK
+               : WHET_OUT_OF_MEMORY;
+}
+
+/* Untimed, whet's kernels take the convolutions that are small, or bound by memory. */
+static wh_maker guess(const wh_gpu *gpu, const wh_group *producer, double pixels, double weights)
+{
+    if (pixels >= many_pixels && wh_can_make(gpu, producer, WH_MAKER_THIN))
+        return WH_MAKER_THIN;
+    return wh_can_make(gpu, producer, WH_MAKER_GEMM) &&
+                   (pixels * weights < worth_timing || weights <= 1 << 18)
+               ? WH_MAKER_GEMM
+               : WH_MAKER_NONE;
 }
 
 static whet_status prepare_product(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
 {
     const wh_group *producer = request->group->producer;
-    wh_conv_roles roles = wh_find_conv_roles(producer);
-    const whet_value *weight = producer->in[1];
-    double work = (double)wh_shape_count(&wh_group_operand(producer, roles.y)->shape) *
-                  (double)wh_shape_span(&weight->shape, 1, 4);
-    if (request->thrifty || gpu->capability != 90)
-        return prepare_way(gpu, request, false, out);
-    /* Untimed, whet's kernel takes the convolutions that are bound by memory. */
-    if (work < worth_timing || gpu->host->deterministic)
-        return prepare_way(gpu, request,
-                           work < worth_timing || wh_shape_count(&weight->shape) <= 1 << 18, out);
+    const wh_shape *y = &wh_group_operand(producer, wh_find_conv_roles(producer).y)->shape;
+    double pixels = (double)wh_shape_count(y) / (double)y->dim[1];
+    double weights = (double)wh_shape_count(&producer->in[1]->shape);
+    field ways = {{WH_MAKER_NONE}, .count = 1};
+    for (wh_maker maker = WH_MAKER_GEMM; maker <= WH_MAKER_THIN; maker++)
+        if (wh_can_make(gpu, producer, maker))
+            ways.makers[ways.count++] = maker;
+    if (request->thrifty || ways.count == 1)
+        return prepare_way(gpu, request, WH_MAKER_NONE, out);
+    if (pixels * weights < worth_timing || gpu->host->deterministic)
+        return prepare_way(gpu, request, guess(gpu, producer, pixels, weights), out);
     char key[200];
     make_key(key, sizeof key, gpu, request->group);
-    int together = recall(gpu, key);
-    if (together >= 0)
-        return prepare_way(gpu, request, together, out);
-    wh_kernel *ways[2] = {NULL, NULL};
-    whet_status status = time_both(gpu, request, key, ways);
-    if (ways[1])
-        ways[1]->release(ways[1]);
-    *out = ways[0];
+    int winner = recall(gpu, key, &ways);
+    if (winner >= 0)
+        return prepare_way(gpu, request, ways.makers[winner], out);
+    whet_status status = time_ways(gpu, request, key, &ways, &winner);
+    for (int i = 0; i < ways.count; i++)
+        if (i == winner)
+            *out = ways.kernels[i];
+        else if (ways.kernels[i])
+            ways.kernels[i]->release(ways.kernels[i]);
     return status;
 }
 
@@ -220,7 +241,7 @@ whet_status wh_gpu_prepare_any(void *device, const wh_prepare_request *request, 
     if (maker == WH_MAKER_GEMM && group->producer)
         return prepare_product(device, request, out);
     if (maker != WH_MAKER_NONE && maker != WH_MAKER_GEMM)
-        return prepare_way(device, request, true, out);
+        return prepare_way(device, request, maker, out);
     if (strcmp(group->nodes[0]->op->name, "conv_weight_gradient") == 0 &&
         wh_is_half_image_work(group) && wh_is_depthwise(group))
         return wh_prepare_depthwise_gradient(device, request, out);

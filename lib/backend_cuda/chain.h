@@ -10,9 +10,9 @@ whet_status wh_gpu_prepare_any(void *device, const wh_prepare_request *request, 
 
 /* In makers.c. Which of whet's kernels can make a node's result on any GPU, or on Hopper. */
 wh_maker wh_find_maker(const wh_group *producer);
-/* False if that kernel cannot run this region, or not on this GPU. */
-bool wh_choose_chain_form(const wh_gpu *gpu, const wh_group *producer, const wh_group *consumer,
-                          wh_region_form *form, wh_source *source);
+bool wh_can_make(const wh_gpu *gpu, const wh_group *producer, wh_maker maker);
+wh_region_form wh_choose_chain_form(const wh_gpu *gpu, const wh_group *producer,
+                                    const wh_group *consumer, wh_maker maker, wh_source *source);
 /* Whether all of a convolution's operands have 16 bits and are channels-last. */
 bool wh_is_half_image_work(const wh_group *group);
 bool wh_is_depthwise(const wh_group *group);

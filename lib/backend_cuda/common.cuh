@@ -95,16 +95,27 @@ __device__ inline bool is_inside(int position, int size)
     return (unsigned)position < (unsigned)size;
 }
 
+__device__ inline void prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Through whole registers, so that the load is one predicated instruction and not a branch.
 template <int N, typename T>
 __device__ inline Pack<T, N> load_or_zero(const T *address, bool wanted)
 {
-    static_assert(N * sizeof(T) == 4 || N * sizeof(T) == 8, "");
+    static_assert(N * sizeof(T) == 4 || N * sizeof(T) == 8 || N * sizeof(T) == 16, "");
     union {
-        unsigned words[2];
+        unsigned words[4];
         Pack<T, N> pack;
     } loaded = {};
-    if (N * sizeof(T) == 8)
+    if (N * sizeof(T) == 16)
+        asm volatile(
+            "{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+            : "+r"(loaded.words[0]), "+r"(loaded.words[1]), "+r"(loaded.words[2]),
+              "+r"(loaded.words[3])
+            : "l"(address), "r"((unsigned)wanted));
+    else if (N * sizeof(T) == 8)
         asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2];}"
                      : "+r"(loaded.words[0]), "+r"(loaded.words[1])
                      : "l"(address), "r"((unsigned)wanted));

@@ -185,10 +185,6 @@ __device__ inline int staged_at(int row, int pack)
     return row * PACKS + (pack ^ (PACKS >= 8 ? row & 7 : row >> 1 & 3));
 }
 
-#define PREFETCH(i, T, N, once) \
-    if (!once && N > 1) \
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(ELEMENT(i, T, index)));
-
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     region(const Addresses addresses, const Geometry geometry, float *partials,
            const __grid_constant__ Source source)

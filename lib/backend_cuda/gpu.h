@@ -20,7 +20,8 @@ typedef struct wh_gpu {
     CUdevice device;
     CUcontext context;
     char name[96];
-    int capability; /* 90 for sm_90 */
+    int architecture; /* 90 for sm_90 */
+    int capability;   /* the newest whose features may be used */
     int multiprocessors;
     CUmodule kernels; /* those of kernels.cu */
     /* These are made on first use, and last until the device closes. */
@@ -28,8 +29,8 @@ typedef struct wh_gpu {
     cublasLtHandle_t cublas;
     WH_LIST(wh_compiled) regions;
     WH_LIST(struct wh_conv_plan *) plans;
-    WH_LIST(uint64_t)
-    verdicts; /* of timed chains: a key's hash, whose last bit says which way won */
+    /* Of timed chains: a key's hash, whose last two bits say which way won. */
+    WH_LIST(uint64_t) verdicts;
 } wh_gpu;
 
 typedef struct wh_queue {

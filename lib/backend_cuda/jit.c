@@ -12,7 +12,7 @@ enum { FIRST_WITH_EARLY_LAUNCH = 90 };
 static whet_status load_module(wh_gpu *gpu, const char *definitions, CUmodule *module)
 {
     const wh_host *host = gpu->host;
-    char *key = wh_format("region sm_%d %016" PRIx64 " %s", gpu->capability,
+    char *key = wh_format("region sm_%d %016" PRIx64 " %s", gpu->architecture,
                           wh_region_compiler_hash(), definitions);
     if (!key)
         return WHET_OUT_OF_MEMORY;
@@ -20,7 +20,7 @@ static whet_status load_module(wh_gpu *gpu, const char *definitions, CUmodule *m
     void *image = host->cache_load(host->device, key, &size);
     whet_status status = WHET_OK;
     if (!image &&
-        (status = wh_compile_region(definitions, gpu->capability, &image, &size)) == WHET_OK)
+        (status = wh_compile_region(definitions, gpu->architecture, &image, &size)) == WHET_OK)
         host->cache_store(host->device, key, image, size);
     if (status == WHET_OK)
         status = wh_cuda_status(cuModuleLoadData(module, image), "cuModuleLoadData");

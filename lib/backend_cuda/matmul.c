@@ -2,14 +2,15 @@
  * product, with the operands swapped. */
 #include "backend_cuda/gpu.h"
 
-enum { MAX_WORKSPACE = 8 << 20, ALIGNMENT = 16 };
+enum { MAX_WORKSPACE = 32 << 20, ALIGNMENT = 16, BIAS = 2, RESIDUAL };
 
 typedef struct matmul_kernel {
     wh_kernel base;
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
     cublasLtMatmulPreference_t preference;
-    cublasLtMatrixLayout_t layouts[3]; /* of the launch's operands */
+    cublasLtMatrixLayout_t layouts[3]; /* of the two factors and the result */
+    int inputs;
     cublasLtMatmulHeuristicResult_t choice;
 } matmul_kernel;
 
@@ -28,10 +29,14 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     const matmul_kernel *kernel = (matmul_kernel *)base;
     void *const *at = context->addresses;
     const float one = 1;
-    const float zero = 0;
+    const float kept = kernel->inputs > RESIDUAL;
+    if (kernel->inputs > BIAS)
+        CUBLAS(cublasLtMatmulDescSetAttribute, kernel->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+               &at[BIAS], sizeof at[BIAS]);
     CUBLAS(cublasLtMatmul, kernel->handle, kernel->operation, &one, at[1], kernel->layouts[1],
-           at[0], kernel->layouts[0], &zero, at[2], kernel->layouts[2], at[2], kernel->layouts[2],
-           &kernel->choice.algo, context->workspace, base->workspace_size, wh_stream_of(context));
+           at[0], kernel->layouts[0], &kept, at[WH_MIN(kernel->inputs, RESIDUAL)],
+           kernel->layouts[2], at[kernel->inputs], kernel->layouts[2], &kernel->choice.algo,
+           context->workspace, base->workspace_size, wh_stream_of(context));
     return WHET_OK;
 }
 
@@ -60,8 +65,13 @@ static whet_status describe(matmul_kernel *kernel, const wh_prepare_request *req
            sizeof first);
     CUBLAS(cublasLtMatmulDescSetAttribute, kernel->operation, CUBLASLT_MATMUL_DESC_TRANSB, &second,
            sizeof second);
+    kernel->inputs = request->group->in_count;
+    const cublasLtEpilogue_t epilogue =
+        kernel->inputs > BIAS ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    CUBLAS(cublasLtMatmulDescSetAttribute, kernel->operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+           &epilogue, sizeof epilogue);
     for (int i = 0; i < 3; i++) {
-        const whet_value *matrix = wh_group_operand(request->group, i);
+        const whet_value *matrix = i < 2 ? request->group->in[i] : request->group->out[0];
         cudaDataType type = matrix->dtype == WHET_F16    ? CUDA_R_16F
                             : matrix->dtype == WHET_BF16 ? CUDA_R_16BF
                                                          : CUDA_R_32F;
@@ -96,6 +106,8 @@ static whet_status choose(matmul_kernel *kernel)
            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &alignment, sizeof alignment);
     CUBLAS(cublasLtMatmulPreferenceSetAttribute, kernel->preference,
            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &alignment, sizeof alignment);
+    CUBLAS(cublasLtMatmulPreferenceSetAttribute, kernel->preference,
+           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &alignment, sizeof alignment);
     CUBLAS(cublasLtMatmulAlgoGetHeuristic, kernel->handle, kernel->operation, kernel->layouts[1],
            kernel->layouts[0], kernel->layouts[2], kernel->layouts[2], kernel->preference, 1,
            &kernel->choice, &found);

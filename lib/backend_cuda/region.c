@@ -92,12 +92,29 @@ void wh_shape_block(wh_grid *grid, int64_t packs, unsigned most, int64_t walkers
     grid->threads[1] = (unsigned)WH_MIN(WH_BLOCK_THREADS / grid->threads[0], walkers);
 }
 
+/* A warp along x for each four packs, as far as their weights leave room for a cache. */
+static int64_t shape_thin_blocks(region_kernel *kernel, wh_region_form form)
+{
+    enum { WEIGHT_BYTES = 40 << 10, WARPS = WH_BLOCK_THREADS / WARP };
+    int64_t warps = wh_divide_up(kernel->geometry[0], 4);
+    int64_t warp_bytes = (int64_t)form.slices * form.width / 2 * WARP * 16;
+    int64_t blocks = wh_divide_up(warps, WH_MIN(WARPS, WEIGHT_BYTES / warp_bytes));
+    int64_t across = wh_divide_up(warps, blocks);
+    int64_t total_bytes = (int64_t)WH_BLOCK_THREADS * form.width * (int64_t)sizeof(float);
+    kernel->grid = (wh_grid){{(unsigned)blocks},
+                             {(unsigned)(WARP * across), (unsigned)(WARPS / across)},
+                             (unsigned)WH_MAX(across * warp_bytes, total_bytes)};
+    return wh_divide_up(kernel->geometry[1], WARPS / across * 8 * form.unroll);
+}
+
 /* Sets all but the grid's height, and gives the greatest height that would have work. */
 static int64_t shape_blocks(region_kernel *kernel, wh_region_form form)
 {
     wh_grid *grid = &kernel->grid;
     int64_t fixed = kernel->geometry[0];
     int64_t looped = wh_divide_up(kernel->geometry[1], form.unroll);
+    if (form.maker == WH_MAKER_THIN)
+        return shape_thin_blocks(kernel, form);
     if (form.maker == WH_MAKER_GEMM) {
         unsigned packs = (unsigned)form.columns / 8;
         int lines =
@@ -139,6 +156,13 @@ static whet_status shape_grid(region_kernel *kernel, wh_region_form form)
     WH_TRY(wh_jit_capacity(kernel->gpu, kernel->main, grid, &capacity));
     if (form.maker == WH_MAKER_NONE && !kernel->region.total_count)
         capacity *= POINTWISE_WAVES;
+    if (form.maker == WH_MAKER_DEPTHWISE && kernel->region.rank > 1 && !(form.looped & 1)) {
+        /* A block loads its weights once, for several images. */
+        int64_t images = kernel->region.size[0];
+        int64_t parts = grid->blocks[0] / images;
+        int64_t each = wh_divide_up(images, WH_MAX(capacity / parts, 1));
+        grid->blocks[0] = (unsigned)(parts * wh_divide_up(images, each));
+    }
     grid->blocks[1] =
         (unsigned)WH_MAX(1, WH_MIN(WH_MIN(capacity / grid->blocks[0], useful), MAX_GRID_Y));
     grid->blocks[2] = 1;

@@ -55,6 +55,9 @@ __device__ inline int offset_of(const Geometry &geometry, int operand, unsigned 
 #define LOAD_EACH(i, T, N, once) \
     if (!once) \
         loaded##i[once ? 0 : u] = *(const Pack<T, N> *)ELEMENT(i, T, index);
+#define PREFETCH(i, T, N, once) \
+    if (!once && N > 1) \
+        prefetch(ELEMENT(i, T, index));
 #define READ_LANE(i, T, N, once) \
     const float r##i = widen(loaded##i[once ? 0 : u].lane[N > 1 ? lane : 0]);
 

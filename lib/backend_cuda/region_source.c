@@ -125,14 +125,15 @@ static void print_made(FILE *text, const wh_region *region, wh_region_form form)
     }
     if (form.maker != WH_MAKER_NONE)
         fprintf(text, "\n#define PRODUCED r%d\n#define TYPE %s", made, wh_dtype_name(form.dtype));
-    static const char *const gathers[] = {"", "DEPTHWISE", "POOL", "POOL_WITH_WINNERS",
-                                          "POOL_GRADIENT"};
-    if (form.maker != WH_MAKER_NONE && form.maker != WH_MAKER_GEMM)
+    if (form.maker == WH_MAKER_THIN)
+        fprintf(text, "\n#define SLICES_AT_ONCE %d\n#define TRANSPOSED %d\n#define TAPS_ACROSS %d",
+                WH_MIN(form.slices, 2), form.transposed, form.pointwise ? 0 : form.taps[1]);
+    if (form.maker == WH_MAKER_DEPTHWISE || form.maker == WH_MAKER_POOL_GRADIENT)
         fprintf(text,
                 "\n#define GATHER %s\n#define TAPS_DOWN %d\n#define TAPS_ACROSS %d\n#define SPREAD "
                 "%d\n#define STRIDE %d\n#define ORIGIN (%d)\n#define STEP (%d)",
-                gathers[form.maker], form.taps[0], form.taps[1], form.spread, form.stride,
-                form.origin, form.step);
+                form.maker == WH_MAKER_DEPTHWISE ? "DEPTHWISE" : "POOL_GRADIENT", form.taps[0],
+                form.taps[1], form.spread, form.stride, form.origin, form.step);
 }
 
 static void print_product(FILE *text, wh_region_form form)

@@ -8,10 +8,10 @@
 typedef enum wh_maker {
     WH_MAKER_NONE,
     WH_MAKER_DEPTHWISE,
-    WH_MAKER_POOL,
-    WH_MAKER_POOL_WITH_WINNERS,
+
     WH_MAKER_POOL_GRADIENT,
-    WH_MAKER_GEMM
+    WH_MAKER_GEMM,
+    WH_MAKER_THIN /* another way to make some of the products */
 } wh_maker;
 
 /* The choices that a region's kernel is compiled for. */
@@ -32,6 +32,7 @@ typedef struct wh_region_form {
     int columns;
     int stages;
     int resident; /* blocks on a multiprocessor */
+    int slices;   /* of a thin product: 32 each of its inner axis */
     bool transposed;
     bool pointwise;
 } wh_region_form;

@@ -3,6 +3,7 @@
 #include "ops/ops.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { QUERY, KEY, VALUE };
 enum { SAMPLES, TOKENS, HEADS, SIZE };
@@ -24,9 +25,11 @@ static whet_status infer_attention(wh_node *node)
                wh_show(query).text, wh_show(key).text, wh_show(value).text);
     node->out[0]->shape = *query;
     node->out[0]->shape.dim[SIZE] = value->dim[SIZE];
+    if (((const wh_attention *)node->attributes)->packed)
+        node->out[0]->shape.dim[HEADS] /= 3;
     if (node->op->output_count == 2)
         node->out[1]->shape =
-            WH_SHAPE(query->dim[SAMPLES], query->dim[HEADS], query->dim[TOKENS], 1);
+            WH_SHAPE(query->dim[SAMPLES], node->out[0]->shape.dim[HEADS], query->dim[TOKENS], 1);
     return wh_require_floats(node);
 }
 
@@ -51,7 +54,9 @@ static bool lower_apart(whet_graph *graph, const wh_node *node, whet_value **out
 static whet_status infer_backward(wh_node *node)
 {
     const int64_t *dim = node->in[QUERY]->shape.dim;
-    node->out[0]->shape = WH_SHAPE(3, dim[SAMPLES], dim[TOKENS], dim[HEADS], dim[SIZE]);
+    node->out[0]->shape = ((const wh_attention *)node->attributes)->packed
+                              ? node->in[QUERY]->shape
+                              : WH_SHAPE(3, dim[SAMPLES], dim[TOKENS], dim[HEADS], dim[SIZE]);
     return WHET_OK;
 }
 
@@ -63,6 +68,10 @@ static void attention_gradient(whet_graph *graph, const wh_node *node, whet_valu
 {
     whet_value *all = WH_APPLY(graph, &backward, node->attributes, node->in[QUERY], node->in[KEY],
                                node->in[VALUE], node->out[0], node->out[1], dy);
+    if (((const wh_attention *)node->attributes)->packed) {
+        dx[QUERY] = all;
+        return;
+    }
     for (int i = QUERY; i <= VALUE; i++)
         dx[i] = wh_reshape(graph, wh_slice(graph, all, 0, i, 1), node->in[i]->shape);
 }
@@ -71,6 +80,27 @@ static const wh_op forward = {ATTENTION_OP("attention_forward", 2, infer_attenti
                               .gradient = attention_gradient, .precision = WH_PRECISION_LOW,
                               .layout = WH_LAYOUT_PLAIN};
 
+/* The value whose last axis holds the query, the key and the value in turn, or NULL. */
+static whet_value *find_joint(const wh_node *node)
+{
+    const wh_shape *shape = &node->in[QUERY]->shape;
+    int64_t width = shape->dim[HEADS] * shape->dim[SIZE];
+    whet_value *joint = NULL;
+    for (int i = QUERY; i <= VALUE; i++) {
+        const wh_node *maker = node->in[i]->producer;
+        maker = maker && strcmp(maker->op->name, "reshape") == 0 ? maker->in[0]->producer : NULL;
+        if (!maker || maker->op != &wh_op_slice || (joint && maker->in[0] != joint))
+            return NULL;
+        const wh_slicing *kept = maker->attributes;
+        joint = maker->in[0];
+        if (kept->axis != joint->shape.rank - 1 || joint->shape.dim[kept->axis] != 3 * width ||
+            kept->start != i * width || kept->step != 1 ||
+            whet_value_size(maker->out[0], -1) != width)
+            return NULL;
+    }
+    return joint;
+}
+
 static bool lower_attention(whet_graph *graph, const wh_node *node, whet_value **out)
 {
     const wh_shape *shape = &node->in[QUERY]->shape;
@@ -78,7 +108,15 @@ static bool lower_attention(whet_graph *graph, const wh_node *node, whet_value *
         shape->dim[SIZE] % SIZE_MULTIPLE != 0 || shape->dim[SIZE] > MAX_FUSED_SIZE ||
         shape->dim[TOKENS] < LEAST_FUSED_TOKENS)
         return lower_apart(graph, node, out);
-    out[0] = wh_first_output(wh_emit(graph, &forward, node->attributes, node->in_count, node->in));
+    wh_attention how = *(const wh_attention *)node->attributes;
+    whet_value *joint = find_joint(node);
+    how.packed = joint != NULL;
+    if (joint)
+        joint = wh_reshape(graph, joint,
+                           WH_SHAPE(shape->dim[SAMPLES], shape->dim[TOKENS], 3 * shape->dim[HEADS],
+                                    shape->dim[SIZE]));
+    out[0] = how.packed ? WH_APPLY(graph, &forward, &how, joint, joint, joint)
+                        : wh_first_output(wh_emit(graph, &forward, &how, node->in_count, node->in));
     return true;
 }
 
@@ -91,5 +129,5 @@ whet_value *whet_op_attention(whet_graph *graph, whet_value *query, whet_value *
     if (!isfinite(scale))
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
                              "attention: the scale is %g; it must be finite", scale);
-    return WH_APPLY(graph, &wh_op_attention, &(wh_attention){scale}, query, key, value);
+    return WH_APPLY(graph, &wh_op_attention, &(wh_attention){.scale = scale}, query, key, value);
 }

@@ -25,6 +25,9 @@ typedef struct wh_matmul {
  * size]. */
 typedef struct wh_attention {
     float scale;
+    /* Fused only: all three inputs are one value, with the heads of each in turn, as is their
+     * gradient. */
+    int packed;
 } wh_attention;
 
 typedef struct wh_top_k {

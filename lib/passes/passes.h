@@ -35,6 +35,10 @@ void wh_prune(whet_graph *graph);
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 
+/* Gives 16-bit matrix products the bias and the residual that are added to them, as operands. The
+ * nodes that this leaves unused are still to prune. */
+void wh_fold_into_products(whet_graph *graph);
+
 /* Turns each run of concatenations that grow one value into writes to one buffer, and views of it.
  */
 void wh_grow_in_place(whet_graph *graph, whet_layout layout);

@@ -29,6 +29,16 @@ static whet_dtype followed_type(const wh_node *node, whet_dtype low)
     return WHET_F32;
 }
 
+/* An input that came in this type was only widened, and narrowing it again changes nothing. */
+static whet_value *cast(whet_graph *graph, whet_value *value, whet_dtype dtype)
+{
+    const wh_node *maker = value->producer;
+    if (maker && maker->op == &wh_pointwise_ops[WH_FUNCTION_copy] && value->dtype == WHET_F32 &&
+        maker->in[0]->kind == WH_INPUT && maker->in[0]->dtype == dtype)
+        return maker->in[0];
+    return wh_convert(graph, value, dtype, WHET_LAYOUT_AUTO);
+}
+
 /* `casts` holds each value's cast by id, so that forward and backward share it. */
 static void compute_in(whet_graph *graph, wh_node *node, whet_dtype dtype, whet_value **casts)
 {
@@ -40,7 +50,7 @@ static void compute_in(whet_graph *graph, wh_node *node, whet_dtype dtype, whet_
              in == in->producer->out[1]))
             continue;
         if (!casts[in->id] || casts[in->id]->dtype != dtype)
-            casts[in->id] = wh_convert(graph, in, dtype, WHET_LAYOUT_AUTO);
+            casts[in->id] = cast(graph, in, dtype);
         node->in[i] = casts[in->id];
     }
     node->out[0]->dtype = dtype;

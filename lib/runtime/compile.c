@@ -105,6 +105,9 @@ whet_status wh_program_compile(wh_program *program)
     convert_outputs(graph);
     wh_prune(graph);
     wh_assign_precision(graph, executor->precision);
+    if (executor->fuse && device->info.product_epilogues)
+        wh_fold_into_products(graph);
+    wh_prune(graph);
     bool fuses = executor->fuse && device->info.fuses;
     if (fuses) {
         wh_grow_in_place(graph, device->info.layout);

@@ -129,8 +129,8 @@ whet_status wh_peers_settle(wh_peers *peers, whet_status status)
     char reason[WH_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", whet_last_error());
     uint64_t nothing[WORDS] = {0};
-    if (status == WHET_TIMED_OUT && gather(peers, nothing, peers->values, sizeof nothing,
-                                           peers->timeout * (1 - WH_DEVICE_PATIENCE)) != WHET_OK)
+    if (status == WHET_TIMED_OUT &&
+        gather(peers, nothing, peers->values, sizeof nothing, peers->timeout / 2) != WHET_OK)
         return WH_FAIL(peers->status, "%s (%s)", peers->message, reason);
     if (peers->calls.give_up)
         peers->calls.give_up(peers->calls.user, reason);

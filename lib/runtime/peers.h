@@ -36,8 +36,9 @@ whet_status wh_peers_sum_doubles(wh_peers *peers, double *values, size_t count);
  * they are asked who is missing. */
 whet_status wh_peers_settle(wh_peers *peers, whet_status status);
 
-/* The share of the time-out that a device may take, which leaves the rest for that question. */
-#define WH_DEVICE_PATIENCE 0.4
+/* The share of the time-out that a device may take, which leaves half for that question, and the
+ * rest for ending. */
+#define WH_DEVICE_PATIENCE 0.3
 
 /* What the MPI module exports. */
 typedef struct wh_mpi_module {

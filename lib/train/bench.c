@@ -56,11 +56,30 @@ static size_t tensor_bytes(const whet_tensor *tensor)
     return wh_bytes(tensor->dtype, &shape);
 }
 
+/* A GPU that computes in 16 bits is given its images in them. */
+static whet_status narrow_image(bench *job, whet_tensor *image)
+{
+    whet_precision precision = job->executor->precision;
+    if (job->device->info.host_memory || image->dtype != WHET_F32 || image->rank != 4 ||
+        (precision != WHET_PRECISION_FP16 && precision != WHET_PRECISION_BF16))
+        return WHET_OK;
+    wh_shape shape = wh_tensor_shape(image);
+    int64_t count = wh_shape_count(&shape);
+    void *narrow = wh_pool_allocate(&job->data.pool, (size_t)count, sizeof(uint16_t));
+    if (!narrow)
+        return WHET_OUT_OF_MEMORY;
+    image->dtype = precision == WHET_PRECISION_FP16 ? WHET_F16 : WHET_BF16;
+    wh_store_floats(narrow, image->dtype, 0, 1, image->data, count);
+    image->data = narrow;
+    return WHET_OK;
+}
+
 static whet_status move_to_device(bench *job)
 {
     /* Several devices each load their part from the host, as in training. */
     if (job->trainer && job->device->others.count)
         return WHET_OK;
+    WH_TRY(narrow_image(job, &job->data.tensors[0]));
     for (size_t i = 0; i < job->data.count; i++)
         job->memory_size += wh_align(tensor_bytes(&job->data.tensors[i]));
     WH_TRY(wh_device_allocate(job->device, job->memory_size, &job->memory));

@@ -1,0 +1,90 @@
+/* Moves a 16-bit linear layer's bias, and a residual after it, into its matrix product. The product
+ * is bound by arithmetic, so there they cost nothing, and apart they cost a pass over memory. */
+#include "passes/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { BIAS = 2, RESIDUAL, MULTIPLE = 8 };
+
+/* The product that makes `value` for nothing else, perhaps through a reshape that keeps its
+ * columns. */
+static const wh_node *find_product(const whet_value *value, const int *uses, size_t known)
+{
+    const whet_value *made = value;
+    if (made->producer && strcmp(made->producer->op->name, "reshape") == 0)
+        made = made->producer->in[0];
+    const wh_node *node = made->producer;
+    if (!node || strcmp(node->op->name, "matmul") != 0 || node->in_count > RESIDUAL ||
+        made->shape.rank != 2 || !wh_is_half(made->dtype) || made->constant ||
+        (made->id < known && uses[made->id] != 1))
+        return NULL;
+    const int64_t *weight = node->in[1]->shape.dim;
+    return weight[0] % MULTIPLE == 0 && weight[1] % MULTIPLE == 0 &&
+                   whet_value_size(value, -1) == made->shape.dim[1] &&
+                   !((const wh_matmul *)node->attributes)->transpose_a
+               ? node
+               : NULL;
+}
+
+/* `other` as the product's next operand, or NULL if it is not one. */
+static whet_value *next_operand(whet_graph *graph, const wh_node *product, const whet_value *sum,
+                                whet_value *other)
+{
+    const whet_value *made = product->out[0];
+    if (product->in_count == RESIDUAL)
+        return other->dtype == made->dtype && wh_shape_equal(&other->shape, &sum->shape)
+                   ? wh_reshape(graph, other, made->shape)
+                   : NULL;
+    return wh_shape_equal(&other->shape, &WH_SHAPE(made->shape.dim[1]))
+               ? wh_convert(graph, other, made->dtype, WHET_LAYOUT_AUTO)
+               : NULL;
+}
+
+/* What stands for a sum, or NULL. */
+static whet_value *fold(whet_graph *graph, const wh_node *sum, int side, const int *uses,
+                        size_t known)
+{
+    const wh_node *product = find_product(sum->in[side], uses, known);
+    if (!product || sum->out[0]->dtype != product->out[0]->dtype ||
+        !wh_shape_equal(&sum->out[0]->shape, &sum->in[side]->shape))
+        return NULL;
+    whet_value *operands[RESIDUAL + 1];
+    memcpy(operands, product->in, (size_t)product->in_count * sizeof(whet_value *));
+    graph->origin = product->name;
+    operands[product->in_count] = next_operand(graph, product, sum->out[0], sum->in[!side]);
+    whet_value *folded = operands[product->in_count]
+                             ? wh_first_output(wh_emit(graph, product->op, product->attributes,
+                                                       product->in_count + 1, operands))
+                             : NULL;
+    if (!folded)
+        return NULL;
+    folded->dtype = product->out[0]->dtype;
+    return wh_reshape(graph, folded, sum->out[0]->shape);
+}
+
+void wh_fold_into_products(whet_graph *graph)
+{
+    size_t known = graph->values.count;
+    int *uses = wh_count_uses(graph, graph);
+    whet_value **folded = wh_graph_allocate(graph, known, sizeof(whet_value *));
+    if (!wh_graph_ok(graph))
+        return;
+    wh_node_list nodes = wh_graph_take_nodes(graph);
+    for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
+        wh_node *node = nodes.items[i];
+        bool foldable[2] = {false, false};
+        for (int j = 0; j < node->in_count; j++) {
+            size_t id = node->in[j]->id;
+            if (node->op == WH_POINTWISE_OP(add))
+                foldable[j] = uses[id] == 1;
+            if (folded[id])
+                node->in[j] = folded[id];
+        }
+        wh_graph_append(graph, node);
+        whet_value **result = &folded[node->out[0]->id];
+        for (int side = 0; side < 2 && !*result; side++)
+            *result = foldable[side] ? fold(graph, node, side, uses, known) : NULL;
+    }
+    free(nodes.items);
+}
