@@ -131,6 +131,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
 	lib/backend_cpu/kernels.h \
+	lib/backend_cpu/libraries.c \
 	lib/backend_cpu/move.c \
 	lib/backend_cpu/pool.c \
 	lib/backend_cpu/ref.c \
@@ -145,9 +146,11 @@ libwhet_la_SOURCES = \
 	lib/runtime/compare.h \
 	lib/runtime/compile.c \
 	lib/runtime/constants.c \
+	lib/runtime/debug.c \
 	lib/runtime/device.c \
 	lib/runtime/device.h \
 	lib/runtime/disk_cache.c \
+	lib/runtime/doctor.c \
 	lib/runtime/executor.c \
 	lib/runtime/executor.h \
 	lib/runtime/fork.c \
@@ -301,6 +304,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/conv.h \
 	lib/backend_cuda/conv_tune.c \
 	lib/backend_cuda/depthwise.c \
+	lib/backend_cuda/doctor.c \
 	lib/backend_cuda/gpu.h \
 	lib/backend_cuda/jit.c \
 	lib/backend_cuda/jit.h \
@@ -349,6 +353,7 @@ cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -lm
 cli_whet_SOURCES = \
 	cli/cli.h \
 	cli/devices.c \
+	cli/doctor.c \
 	cli/finetune.c \
 	cli/hub.c \
 	cli/main.c \

@@ -24,7 +24,8 @@ enum {
     DOWNLOAD = 1 << 7,
     DEVICES = 1 << 8,
     EXPORT = 1 << 9,
-    ALL_COMMANDS = (1 << 10) - 1
+    DOCTOR = 1 << 10,
+    ALL_COMMANDS = (1 << 11) - 1
 };
 
 typedef struct text_list {
@@ -47,6 +48,7 @@ typedef struct arguments {
     const char *head;
     const char *output;
     const char *cache_directory;
+    const char *trace;
     text_list inputs;
     int precision;
     int layout;
@@ -65,6 +67,7 @@ typedef struct arguments {
     double std[4];
     bool bgr;
     bool deterministic;
+    bool debug;
     bool multi_label;
     bool embed;
     bool train;
@@ -169,5 +172,6 @@ int command_bench(job *work);
 int command_info(job *work);
 int command_download(job *work);
 int command_devices(job *work);
+int command_doctor(job *work);
 
 #endif

@@ -20,6 +20,7 @@ whet_device_options device_options(const arguments *given)
     options.layout = (whet_layout)given->layout;
     options.threads = given->threads;
     options.deterministic = given->deterministic;
+    options.debug = given->debug;
     options.cache_directory = given->cache_directory;
     options.module_directory = getenv("WHET_MODULE_DIR");
     options.log = log_to_stderr;

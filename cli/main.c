@@ -29,6 +29,7 @@ static const command commands[] = {
     {"download", DOWNLOAD, command_download, 1, 1, "hf:OWNER/NAME",
      "fetch a model, and print its directory"},
     {"devices", DEVICES, command_devices, 0, 0, "", "list this machine's devices"},
+    {"doctor", DOCTOR, command_doctor, 0, 0, "", "test this machine's devices and libraries"},
 };
 
 static const char operand_help[] =

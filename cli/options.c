@@ -156,7 +156,7 @@ static const char *as_triple(const char *text, const char *choices, void *field)
 }
 
 #define FIELD(name) offsetof(arguments, name)
-#define WITH_MODEL (ALL_COMMANDS & ~(DOWNLOAD | DEVICES))
+#define WITH_MODEL (ALL_COMMANDS & ~(DOWNLOAD | DEVICES | DOCTOR))
 
 /* clang-format off */
 static const option_row rows[] = {
@@ -202,7 +202,8 @@ static const option_row rows[] = {
     {"train", 0, CHECK | BENCH, as_flag, FIELD(train), NULL, "a training step, not inference"},
     {"against", 0, CHECK, as_text, FIELD(against), "DEVICE", "what to compare with (ref)"},
     {"seconds", 0, BENCH, as_number, FIELD(seconds), "S", "how long to measure (3)"},
-    {"profile", 0, BENCH, as_flag, FIELD(profile), NULL, "time each kernel too"},
+    {"profile", 0, BENCH, as_flag, FIELD(profile), NULL, "time each kernel too, and write a trace"},
+    {"trace", 0, BENCH, as_text, FIELD(trace), "FILE", "where that goes, for Perfetto (whet-trace.json)"},
     {"seed", 0, WITH_MODEL, as_seed, FIELD(seed), "N", "for everything random (0)"},
     {"arch", 0, WITH_MODEL, as_text, FIELD(architecture), "NAME", "the architecture of a weights file, or fcn or deeplabv3"},
     {"size", 0, WITH_MODEL, as_size, FIELD(size), "N|WxH", "the input size"},
@@ -218,6 +219,7 @@ static const option_row rows[] = {
     {"reduce", 0, FINETUNE | BENCH, as_choice, FIELD(reduce), "auto|device|host", "where replicas add up their gradients"},
     {"timeout", 0, FINETUNE | EVAL | BENCH, as_number, FIELD(timeout), "S", "the longest wait for another replica (300)"},
     {"deterministic", 0, ALL_COMMANDS, as_flag, FIELD(deterministic), NULL, "the same bits on every run"},
+    {"debug", 0, ALL_COMMANDS, as_flag, FIELD(debug), NULL, "slow: name the node behind a fault or a NaN"},
     {"cache-dir", 0, ALL_COMMANDS, as_text, FIELD(cache_directory), "DIR", "for tuning results; '' for none (~/.cache/whet)"},
     {"json", 0, ALL_COMMANDS, as_flag, FIELD(json), NULL, "one JSON object a line"},
     {"quiet", 'q', ALL_COMMANDS, as_flag, FIELD(quiet), NULL, "no progress or notes"},

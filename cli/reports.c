@@ -1,19 +1,19 @@
 /* The commands that print one of the library's reports: check, bench, info and devices. */
 #include "cli.h"
 
+#include <errno.h>
 #include <math.h>
+#include <string.h>
 
 enum { MAX_CHECKED_IMAGES = 64, CLASSES_SHOWN = 20 };
 
-/* Keeps the report, and prints it as JSON or through `print`. */
-static int show(job *work, char *text, void (*print)(const json_t *report))
+/* Prints the kept report as JSON, or through `print`. */
+static void show(const job *work, void (*print)(const json_t *report))
 {
-    TRY_EXIT(keep_report(work, text));
     if (work->given.json)
         print_json(json_incref(work->report));
     else
         print(work->report);
-    return EXIT_DONE;
 }
 
 static double error_in(const json_t *object, const char *key)
@@ -58,7 +58,8 @@ static int run_check(job *work, whet_device **against, whet_image **owned)
     }
     char *text;
     TRY(whet_check(&text, work->model, work->device, *against, &options));
-    TRY_EXIT(show(work, text, print_check));
+    TRY_EXIT(keep_report(work, text));
+    show(work, print_check);
     return json_is_true(json_object_get(work->report, "ok")) ? EXIT_DONE : EXIT_FAILED;
 }
 
@@ -96,6 +97,19 @@ static void print_bench(const json_t *report)
            number_in(report, "peak_bytes") / (1 << 20), number_in(report, "first_step_s"));
 }
 
+static int move_trace(job *work)
+{
+    const char *path = work->given.trace ? work->given.trace : "whet-trace.json";
+    json_t *trace = json_pack("{sO}", "traceEvents", json_object_get(work->report, "traceEvents"));
+    int written = json_dump_file(trace, path, JSON_COMPACT | JSON_REAL_PRECISION(7));
+    int status = written == 0 ? EXIT_DONE : failure("cannot write %s: %s", path, strerror(errno));
+    if (status == EXIT_DONE)
+        note("wrote %s, which Perfetto opens", path);
+    json_decref(trace);
+    json_object_del(work->report, "traceEvents");
+    return status;
+}
+
 int command_bench(job *work)
 {
     const arguments *given = &work->given;
@@ -104,13 +118,16 @@ int command_bench(job *work)
     whet_bench_options options;
     whet_bench_options_init(&options, sizeof options);
     options.train = given->train;
-    options.profile = given->profile;
+    options.profile = given->profile || given->trace;
     options.sync_batch_norm = given->trainer.sync_batch_norm;
     options.batch_size = given->batch ? given->batch : options.batch_size;
     options.seconds = given->seconds >= 0 ? given->seconds : options.seconds;
     char *text;
     TRY(whet_bench(&text, work->model, work->device, &options));
-    return show(work, text, print_bench);
+    TRY_EXIT(keep_report(work, text));
+    int status = options.profile ? move_trace(work) : EXIT_DONE;
+    show(work, print_bench);
+    return status;
 }
 
 /* Prints numbers with a separator between them, and returns how wide that was. */
@@ -155,7 +172,9 @@ int command_info(job *work)
     char *text;
     TRY_EXIT(open_model(work, false));
     TRY(whet_model_describe(&text, work->model));
-    return show(work, text, print_info);
+    TRY_EXIT(keep_report(work, text));
+    show(work, print_info);
+    return EXIT_DONE;
 }
 
 int command_devices(job *work)

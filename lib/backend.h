@@ -241,6 +241,11 @@ typedef struct wh_direct_sums {
     whet_status (*finish)(void *communicator, void *queue);
 } wh_direct_sums;
 
+/* Receives a library that a device runs on. `problem` says what does not fit and what to do, or is
+ * NULL; so is `version`, for an optional library that is missing. */
+typedef void (*wh_take_library)(void *user, const char *name, const char *version,
+                                const char *problem);
+
 /* All calls but open and close come between enter and leave. The runtime lets one thread at a time
  * prepare or release kernels of a device, and, if the backend captures, run or capture them. */
 typedef struct wh_backend {
@@ -287,6 +292,14 @@ typedef struct wh_backend {
     whet_status (*allocate_pinned)(size_t size, void **memory);
     void (*release_pinned)(void *memory);
     const wh_direct_sums *sums;
+
+    /* Optional: WHET_DEVICE_LOST after a fault that nothing on the device survives. */
+    whet_status (*health)(void *device);
+    /* Optional, for the doctor. The copy is into another device of this backend, has a deadline,
+     * and says whether it went from one to the other with no stop on the host. */
+    void (*libraries)(void *device, wh_take_library take, void *user);
+    whet_status (*copy_to_peer)(void *device, const void *from, void *peer, void *to, size_t size,
+                                bool *direct);
 } wh_backend;
 
 /* The one symbol that the CUDA module exports. */

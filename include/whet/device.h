@@ -79,6 +79,9 @@ typedef struct whet_device_options {
     const void *mpi_communicator; /* the address of an MPI_Comm; NULL for MPI_COMM_WORLD */
 
     int capability_limit; /* 75, say, keeps whet's kernels to what sm_75 has; 0: no limit */
+    /* Slow. Waits after every kernel, so that a fault names its node; fails a kernel that writes
+     * beside its buffers; and logs a warning for each run's first result that is not finite. */
+    bool debug;
 } whet_device_options;
 
 WHET_API void whet_device_options_init(whet_device_options *options, size_t size);

@@ -1,4 +1,4 @@
-/* Checking a device against another, and timing it. Reports are JSON, freed with whet_text_free. */
+/* Examining, checking and timing devices. Reports are JSON, freed with whet_text_free. */
 #ifndef WHET_DIAGNOSE_H
 #define WHET_DIAGNOSE_H
 
@@ -6,6 +6,12 @@
 #include <whet/model.h>
 
 WHET_BEGIN
+
+/* Examines this machine. What is wrong with it is not an error: the report holds ok, version,
+ * cores, cpu_features, libraries: [{name, version}], devices: [{name, description, tests:
+ * [{precision, layout, ok}]}], peers: [{from, to, direct, ok}], and notes and problems: sentences
+ * that say what to do. */
+WHET_API whet_status whet_doctor(char **json, const whet_device_options *options);
 
 typedef struct whet_check_options {
     size_t struct_size;
@@ -31,7 +37,7 @@ typedef struct whet_bench_options {
     double seconds; /* roughly how long to measure */
     /* Add kernels: [{name, ms, bytes, operations, roofline}], each timed alone. `roofline` is its
      * floor, at the measured bytes_per_s and operations_per_s, over its time; floor_ms adds those
-     * floors up. */
+     * floors up. Also add traceEvents, with which Perfetto opens the report as a trace. */
     bool profile;
     bool sync_batch_norm;
 } whet_bench_options;

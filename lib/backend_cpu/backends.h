@@ -7,4 +7,6 @@
 extern const wh_backend wh_cpu_backend; /* oneDNN and fused loops */
 extern const wh_backend wh_ref_backend; /* the readable oracle */
 
+void wh_cpu_libraries(wh_take_library take, void *user);
+
 #endif

@@ -23,6 +23,14 @@ void wh_set_error(const char *format, ...)
     library_set_error("%s", text);
 }
 
+/* From these, a context never recovers. */
+static bool is_fatal(CUresult result)
+{
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+           result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_ASSERT ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
 whet_status wh_cuda_status(CUresult result, const char *call)
 {
     if (result == CUDA_SUCCESS)
@@ -36,11 +44,7 @@ whet_status wh_cuda_status(CUresult result, const char *call)
         return WH_FAIL(
             WHET_UNSUPPORTED,
             "whet was not built for this GPU; configure it with a wider --with-cuda-arch");
-    /* From these, a context never recovers. */
-    bool fatal = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
-                 result == CUDA_ERROR_ECC_UNCORRECTABLE ||
-                 (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
-    return WH_FAIL(fatal                                ? WHET_DEVICE_LOST
+    return WH_FAIL(is_fatal(result)                     ? WHET_DEVICE_LOST
                    : result == CUDA_ERROR_INVALID_VALUE ? WHET_INVALID_ARGUMENT
                                                         : WHET_INTERNAL_ERROR,
                    "%s: %s (CUDA error %d)", call, text, (int)result);
@@ -201,6 +205,13 @@ static void release(void *device, void *memory)
     cuMemFree((CUdeviceptr)memory);
 }
 
+static whet_status health(void *device)
+{
+    size_t free_bytes;
+    size_t total_bytes;
+    return is_fatal(cuMemGetInfo(&free_bytes, &total_bytes)) ? WHET_DEVICE_LOST : WHET_OK;
+}
+
 static whet_status allocate_pinned(size_t size, void **memory)
 {
     return wh_cuda_status(cuMemAllocHost(memory, size), "cuMemAllocHost");
@@ -236,4 +247,7 @@ WHET_API const wh_backend whet_cuda_backend = {
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
     .sums = &wh_nccl_sums,
+    .health = health,
+    .libraries = wh_gpu_libraries,
+    .copy_to_peer = wh_gpu_copy_to_peer,
 };

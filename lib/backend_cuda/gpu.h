@@ -84,7 +84,13 @@ void wh_conv_plan_free(struct wh_conv_plan *plan);
 
 /* In nccl.c. Awaiting is for an event, or else for a stream and every sum that has started. */
 extern const wh_direct_sums wh_nccl_sums;
+int wh_nccl_version(void); /* 0 where it cannot be used */
 whet_status wh_nccl_await(struct wh_communicator *communicator, CUevent event, CUstream stream);
+
+/* In doctor.c: the backend's functions. */
+void wh_gpu_libraries(void *device, wh_take_library take, void *user);
+whet_status wh_gpu_copy_to_peer(void *device, const void *from, void *peer, void *to, size_t size,
+                                bool *direct);
 
 /* In queue.c: the backend's functions of the same names. */
 whet_status wh_queue_create(void *device, void *stream, void **out);

@@ -13,6 +13,7 @@
 _Static_assert(sizeof(ncclUniqueId) <= WH_MEETING_ID_SIZE, "NCCL's id must fit");
 
 #define FUNCTIONS(X) \
+    X(GetVersion) \
     X(GetUniqueId) \
     X(CommInitRankConfig) \
     X(CommGetAsyncError) \
@@ -48,6 +49,12 @@ static whet_status load(void)
     return nccl.whole
                ? WHET_OK
                : WH_FAIL(WHET_UNSUPPORTED, "libnccl.so.2, of NCCL 2.14 or later, was not found");
+}
+
+int wh_nccl_version(void)
+{
+    int version;
+    return load() == WHET_OK && nccl.GetVersion(&version) == ncclSuccess ? version : 0;
 }
 
 static whet_status give_up(wh_communicator *own, ncclResult_t result)
@@ -175,6 +182,11 @@ static whet_status finish(void *communicator, void *queue)
 const wh_direct_sums wh_nccl_sums = {make_id, join, leave, start, finish};
 
 #else
+
+int wh_nccl_version(void)
+{
+    return 0;
+}
 
 static whet_status make_id(void *id)
 {

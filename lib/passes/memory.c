@@ -21,6 +21,7 @@ typedef struct planner {
     buffer *buffers; /* by value id */
     slot *slots;
     size_t slot_count;
+    size_t guard;
 } planner;
 
 bool wh_is_boundary(const whet_value *value)
@@ -74,7 +75,7 @@ static bool may_overwrite(const planner *plan, int index, int input, const whet_
 static slot *add_slot(planner *plan, size_t size, int first, int last)
 {
     slot *added = &plan->slots[plan->slot_count++];
-    *added = (slot){.size = wh_align(size), .first = first, .last = last};
+    *added = (slot){.size = wh_align(size) + 2 * plan->guard, .first = first, .last = last};
     return added;
 }
 
@@ -128,11 +129,12 @@ static size_t place_slots(planner *plan, slot **order)
     return arena_size;
 }
 
-wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count, bool reuse)
+wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count, bool reuse,
+                              size_t guard)
 {
     size_t values = graph->values.count;
     size_t most_slots = values + (size_t)count;
-    planner plan = {.launches = launches};
+    planner plan = {.launches = launches, .guard = guard};
     plan.buffers = wh_graph_allocate(graph, values, sizeof *plan.buffers);
     plan.slots = wh_graph_allocate(graph, most_slots, sizeof *plan.slots);
     slot **order = wh_graph_allocate(graph, most_slots, sizeof(slot *));
@@ -147,11 +149,11 @@ wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count,
         add_outputs(&plan, i, reuse);
     result.arena_size = place_slots(&plan, order);
     for (int i = 0; i < count; i++)
-        launches[i].workspace_offset = plan.slots[i].offset;
+        launches[i].workspace_offset = plan.slots[i].offset + guard;
     for (size_t i = 0; i < values; i++) {
         const whet_value *value = graph->values.items[i];
         if (plan.buffers[i].slot) {
-            result.offsets[i] = plan.buffers[i].slot->offset;
+            result.offsets[i] = plan.buffers[i].slot->offset + guard;
         } else if (wh_is_boundary(value)) {
             result.offsets[i] = result.boundary_size;
             result.boundary_size += wh_align(wh_bytes(value->dtype, &value->shape));

@@ -96,7 +96,9 @@ typedef struct wh_memory_plan {
  * other programs share. */
 bool wh_is_boundary(const whet_value *value);
 
-/* Places every buffer and workspace. Without `reuse`, no two share memory. */
-wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count, bool reuse);
+/* Places every buffer and workspace, with `guard` unused bytes on each side. Without `reuse`, no
+ * two share memory. */
+wh_memory_plan wh_plan_memory(whet_graph *graph, wh_launch *launches, int count, bool reuse,
+                              size_t guard);
 
 #endif

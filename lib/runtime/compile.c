@@ -125,9 +125,9 @@ whet_status wh_program_compile(wh_program *program)
     WH_TRY(prepare_launches(program, groups));
 
     wh_schedule(graph, program->launches, program->launch_count,
-                executor->observer ? 1 : device->info.lanes);
-    program->plan =
-        wh_plan_memory(graph, program->launches, program->launch_count, !executor->isolate);
+                executor->observer || device->options.debug ? 1 : device->info.lanes);
+    program->plan = wh_plan_memory(graph, program->launches, program->launch_count,
+                                   !executor->isolate, device->options.debug ? WH_GUARD_SIZE : 0);
     WH_TRY(whet_graph_status(graph));
     wh_log(device, WHET_LOG_DEBUG,
            "compiled %zu nodes into %d launches, with an arena of %zu bytes", graph->nodes.count,

@@ -41,6 +41,19 @@ void wh_log(whet_device *device, whet_log_level level, const char *format, ...)
     device->options.log(device->options.log_user, level, message);
 }
 
+/* Libraries report a lost device in words of their own, or as having no kernel to offer. */
+whet_status wh_device_diagnose(whet_device *device, whet_status status)
+{
+    if (status != WHET_DEVICE_LOST &&
+        (!device->backend->health || device->backend->health(device->state) == WHET_OK))
+        return status;
+    static const char remedy[] = "free its handles, and use the device cpu or start a new process";
+    if (!strstr(whet_last_error(), remedy))
+        wh_set_error("%s; %s is lost: %s%s", whet_last_error(), device->name, remedy,
+                     device->options.debug ? "" : "; the debug option names the node at fault");
+    return WHET_DEVICE_LOST;
+}
+
 whet_status wh_device_allocate(whet_device *device, size_t size, void **memory)
 {
     *memory = NULL;

@@ -51,9 +51,14 @@ static inline intptr_t wh_device_enter(whet_device *device)
     return device->backend->enter(device->state);
 }
 
+/* A failure's status, or WHET_DEVICE_LOST where that is what lies behind it. */
+whet_status wh_device_diagnose(whet_device *device, whet_status status);
+
 /* Passes on the status of the work that was done since entering. */
 static inline whet_status wh_device_leave(whet_device *device, intptr_t saved, whet_status status)
 {
+    if (status != WHET_OK)
+        status = wh_device_diagnose(device, status);
     device->backend->leave(device->state, saved);
     return status;
 }
@@ -82,6 +87,7 @@ void *wh_cache_load(whet_device *device, const char *key, size_t *size);
 void wh_cache_store(whet_device *device, const char *key, const void *data, size_t size);
 
 /* In module.c. `directory` may be NULL. */
+bool wh_has_gpu_driver(void);
 whet_status wh_load_cuda_backend(const char *directory, const wh_backend **backend);
 whet_status wh_load_mpi(const char *directory, const wh_mpi_module **module);
 

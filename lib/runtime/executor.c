@@ -164,7 +164,7 @@ whet_status wh_executor_compile(wh_executor *executor, whet_graph *graph, uint64
         *out = program;
     else
         wh_program_free(program);
-    wh_device_leave(device, saved, status);
+    status = wh_device_leave(device, saved, status);
     pthread_mutex_unlock(device->lock);
     return status;
 }

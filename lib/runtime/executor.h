@@ -107,6 +107,9 @@ whet_status wh_program_output(wh_program *program, size_t index, whet_memory mem
 /* For observers: runs one launch and waits for it. */
 whet_status wh_launch_now(wh_executor *executor, const wh_launch *launch);
 
+/* Whether all that a launch has just written is finite. */
+whet_status wh_launch_is_finite(wh_executor *executor, const wh_launch *launch, bool *finite);
+
 /* "layer1.0.bn1 (normalise+relu)" */
 void wh_name_group(const wh_group *group, char *name, size_t size);
 

@@ -51,12 +51,17 @@ static whet_status find_cuda_module(const char *directory, char *path)
 #endif
 }
 
+bool wh_has_gpu_driver(void)
+{
+    return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE) != NULL;
+}
+
 whet_status wh_load_cuda_backend(const char *directory, const wh_backend **backend)
 {
     char path[PATH_MAX];
     WH_TRY(find_cuda_module(directory, path));
     /* Asking for the driver first spares a machine without one from mapping cuDNN and cuBLAS. */
-    if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE))
+    if (!wh_has_gpu_driver())
         return WH_FAIL(WHET_UNSUPPORTED, "CUDA is not available: no NVIDIA driver was found (%s)",
                        dlerror());
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);

@@ -29,6 +29,11 @@ void wh_program_bind(wh_program *program);
 whet_status wh_acquire_constants(wh_program *program, wh_group_list groups);
 void wh_release_constants(wh_program *program);
 
+/* In debug.c: runs a launch as the debug option says. Once `reported` is set, no more results are
+ * looked through. */
+#define WH_GUARD_SIZE WH_ALIGNMENT
+whet_status wh_debug_launch(const wh_program *program, const wh_launch *launch, bool *reported);
+
 /* In run.c. */
 whet_status wh_replay_record(wh_program *program, wh_replay *replay, const wh_program *then);
 void wh_replay_forget(wh_program *program, wh_replay *replay);

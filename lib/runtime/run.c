@@ -6,6 +6,7 @@ typedef struct player {
     wh_replay *replay; /* NULL: launch, and record nothing */
     bool capturing;
     int unjoined_mark; /* of the latest side launch, or WH_NO_LAUNCH */
+    bool reported;     /* for the debug option */
 } player;
 
 static whet_status start_launch(const wh_executor *executor, const wh_launch *launch)
@@ -60,14 +61,17 @@ static whet_status end_segment(player *play, const wh_launch *host_action)
         &play->replay->segments.items[play->replay->segments.count - 1].recording);
 }
 
-static whet_status play_launch(player *play, const wh_launch *launch, int index)
+static whet_status play_launch(player *play, const wh_program *program, int index)
 {
+    const wh_launch *launch = &program->launches[index];
     wh_executor *executor = play->executor;
     const wh_backend *backend = executor->device->backend;
     if (executor->observer)
         return executor->observer(executor->observer_user, executor, launch);
     if (launch->kernel->host_action)
         return end_segment(play, launch);
+    if (executor->device->options.debug)
+        return wh_debug_launch(program, launch, &play->reported);
     if (play->replay && !play->capturing) {
         WH_TRY(backend->capture_begin(executor->queue));
         play->capturing = true;
@@ -84,7 +88,7 @@ static whet_status play_launch(player *play, const wh_launch *launch, int index)
 static whet_status play_program(player *play, const wh_program *program)
 {
     for (int i = 0; program && i < program->launch_count; i++)
-        WH_TRY(play_launch(play, &program->launches[i], i));
+        WH_TRY(play_launch(play, program, i));
     return join_lanes(play);
 }
 
@@ -107,7 +111,7 @@ void wh_replay_forget(wh_program *program, wh_replay *replay)
 whet_status wh_replay_record(wh_program *program, wh_replay *replay, const wh_program *then)
 {
     wh_replay_forget(program, replay);
-    player play = {program->executor, replay, false, WH_NO_LAUNCH};
+    player play = {program->executor, replay, .unjoined_mark = WH_NO_LAUNCH};
     whet_status status = play_both(&play, program, then);
     if (play.capturing)
         program->executor->device->backend->capture_end(program->executor->queue, NULL);
@@ -134,13 +138,13 @@ static whet_status run_entered(wh_program *program, wh_program *then)
     wh_replay *replay = &program->replays[then != NULL];
     if (replay->ready && replay->then == then && !executor->observer)
         return run_replay(executor, replay);
-    player play = {executor, NULL, false, WH_NO_LAUNCH};
+    player play = {executor, .unjoined_mark = WH_NO_LAUNCH};
     if (!executor->device->backend->capture_begin)
         return play_both(&play, program, then);
     /* Libraries set themselves up in a kernel's first run, which a capture would not allow. */
     pthread_mutex_lock(executor->device->lock);
     whet_status status = play_both(&play, program, then);
-    if (status == WHET_OK && !executor->observer)
+    if (status == WHET_OK && !executor->observer && !executor->device->options.debug)
         status = wh_replay_record(program, replay, then);
     pthread_mutex_unlock(executor->device->lock);
     return status;

@@ -1,39 +1,81 @@
-/* The quick test that "auto" gives a GPU: a convolution and a fused reduction with a known answer.
- */
+/* The quick test of a device: a convolution and a reduction, on whole numbers so small that every
+ * precision must give the exact answer. */
+#include "core/random.h"
 #include "runtime/executor.h"
 
-enum { CHANNELS = 8, SIDE = 4 };
+enum { CHANNELS = 8, SIDE = 5, TAPS = 3, LEFT = SIDE - TAPS + 1 };
+
+typedef struct problem {
+    float image[CHANNELS][SIDE][SIDE];
+    float filters[CHANNELS][CHANNELS][TAPS][TAPS];
+} problem;
+
+static void fill(float *values, size_t count, uint64_t seed)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(wh_mix(seed, i) % 3) - 1;
+}
+
+static float expected_at(const problem *given, int filter, int row, int column)
+{
+    float sum = 0;
+    for (int channel = 0; channel < CHANNELS; channel++)
+        for (int y = 0; y < TAPS; y++)
+            for (int x = 0; x < TAPS; x++)
+                sum += given->image[channel][row + y][column + x] *
+                       given->filters[filter][channel][y][x];
+    return fmaxf(sum, 0);
+}
+
+static whet_status judge(wh_program *program, const problem *given)
+{
+    whet_tensor features;
+    whet_tensor total;
+    float expected_total = 0;
+    WH_TRY(wh_program_output(program, 0, WHET_MEMORY_HOST, &features));
+    for (int i = 0; i < CHANNELS * LEFT * LEFT; i++) {
+        float expected = expected_at(given, i / (LEFT * LEFT), i / LEFT % LEFT, i % LEFT);
+        float got = ((const float *)features.data)[i];
+        expected_total += expected;
+        if (!(fabsf(got - expected) < 0.01F))
+            return WH_FAIL(WHET_INTERNAL_ERROR, "a convolution gave %g, not %g", got, expected);
+    }
+    WH_TRY(wh_program_output(program, 1, WHET_MEMORY_HOST, &total));
+    float got = *(const float *)total.data;
+    if (!(fabsf(got - expected_total) < 0.5F))
+        return WH_FAIL(WHET_INTERNAL_ERROR, "a sum gave %g, not %g", got, expected_total);
+    return WHET_OK;
+}
 
 static whet_status run_test(wh_executor *executor)
 {
-    float ones[CHANNELS * CHANNELS * 3 * 3];
-    for (size_t i = 0; i < WH_COUNT(ones); i++)
-        ones[i] = 1;
-    whet_tensor image = wh_tensor_over(ones, WHET_F32, &WH_SHAPE(1, CHANNELS, SIDE, SIDE));
-    whet_tensor filters = wh_tensor_over(ones, WHET_F32, &WH_SHAPE(CHANNELS, CHANNELS, 3, 3));
+    problem given;
+    fill((float *)given.image, sizeof given.image / sizeof(float), 1);
+    fill((float *)given.filters, sizeof given.filters / sizeof(float), 2);
+    whet_tensor image = wh_tensor_over(given.image, WHET_F32, &WH_SHAPE(1, CHANNELS, SIDE, SIDE));
+    whet_tensor filters =
+        wh_tensor_over(given.filters, WHET_F32, &WH_SHAPE(CHANNELS, CHANNELS, TAPS, TAPS));
     whet_graph *graph = wh_executor_graph(executor);
-    whet_value *features = whet_op_conv(graph, wh_input_like(graph, &image),
-                                        whet_graph_constant(graph, &filters), NULL, NULL);
-    whet_graph_output(graph, "total",
-                      whet_op_sum(graph, whet_op_relu(graph, features), 0, NULL, false));
+    if (!graph)
+        return WHET_OUT_OF_MEMORY;
+    whet_value *input = wh_input_like(graph, &image);
+    whet_value *features = whet_op_relu(
+        graph, whet_op_conv(graph, input, whet_graph_constant(graph, &filters), NULL, NULL));
+    whet_graph_output(graph, "features", features);
+    whet_graph_output(graph, "total", whet_op_sum(graph, features, 0, NULL, false));
 
     wh_program *program;
-    whet_tensor total;
     WH_TRY(wh_executor_compile(executor, graph, 0, &program));
     WH_TRY(wh_program_feed(program, &image));
     WH_TRY(wh_program_run(program, NULL));
-    WH_TRY(wh_program_output(program, 0, WHET_MEMORY_HOST, &total));
-    float expected = CHANNELS * (SIDE - 2) * (SIDE - 2) * CHANNELS * 3 * 3;
-    float got = *(const float *)total.data;
-    if (!(fabsf(got - expected) < 1))
-        return WH_FAIL(WHET_INTERNAL_ERROR, "a convolution gave %g, not %g", got, expected);
-    return WHET_OK;
+    return judge(program, &given);
 }
 
 whet_status wh_self_test(whet_device *device)
 {
     wh_executor executor = {0};
     whet_status status = wh_executor_open(&executor, device, false, NULL);
+    executor.thrifty = true;
     if (status == WHET_OK)
         status = run_test(&executor);
     wh_executor_close(&executor);

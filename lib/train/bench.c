@@ -142,6 +142,7 @@ static whet_status add_profile(bench *job, json_t **report)
     wh_json_set(report, "operations_per_s", json_real(job->profile.operations_per_s));
     wh_json_set(report, "floor_ms", json_real(1e3 * job->profile.floor_s));
     wh_json_set(report, "kernels", json_incref(job->profile.kernels));
+    wh_json_set(report, "traceEvents", json_incref(job->profile.events));
     return WHET_OK;
 }
 
@@ -195,5 +196,6 @@ whet_status whet_bench(char **json, whet_model *model, whet_device *device,
     wh_device_release(device, job.memory, job.memory_size);
     wh_pool_release(&job.data.pool);
     json_decref(job.profile.kernels);
+    json_decref(job.profile.events);
     return status;
 }

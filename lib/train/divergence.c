@@ -38,7 +38,6 @@ whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *mode
 /* Runs a launch, and stops the program with its name if a result is not finite. */
 static whet_status inspect(void *name, wh_executor *executor, const wh_launch *launch)
 {
-    const wh_group *group = launch->group;
     /* The other replicas are not running this. */
     wh_link *link = executor->link;
     if (link)
@@ -47,22 +46,11 @@ static whet_status inspect(void *name, wh_executor *executor, const wh_launch *l
     if (link)
         link->muted = false;
     WH_TRY(ran);
-    for (int i = 0; i < group->out_count; i++) {
-        const whet_value *out = group->out[i];
-        float *values;
-        WH_NEW(values, (size_t)wh_shape_count(&out->shape));
-        whet_status status =
-            wh_executor_read(executor, values, launch->addresses[group->in_count + i], out->dtype,
-                             &out->shape, out->strides);
-        bool finite = all_finite(values, wh_shape_count(&out->shape));
-        free(values);
-        WH_TRY(status);
-        if (!finite) {
-            wh_name_group(group, name, NAME_SIZE);
-            return WHET_DIVERGED;
-        }
-    }
-    return WHET_OK;
+    bool finite;
+    WH_TRY(wh_launch_is_finite(executor, launch, &finite));
+    if (!finite)
+        wh_name_group(launch->group, name, NAME_SIZE);
+    return finite ? WHET_OK : WHET_DIVERGED;
 }
 
 /* Runs the latest batch again, then puts back the state that this changed. */

@@ -85,6 +85,12 @@ static whet_status run_probes(wh_executor *executor, float *noise)
     return wh_program_run(program, NULL);
 }
 
+/* Whole numbers, since events that overlap by a rounding error are drawn one inside the other. */
+static json_int_t microseconds(const wh_profile *profile)
+{
+    return (json_int_t)(1e6 * profile->elapsed_s);
+}
+
 static whet_status record(void *user, wh_executor *executor, const wh_launch *launch)
 {
     wh_profile *profile = user;
@@ -96,12 +102,18 @@ static whet_status record(void *user, wh_executor *executor, const wh_launch *la
     double operations = count_operations(launch->group);
     double floor = fmax(bytes / profile->bytes_per_s, operations / profile->operations_per_s);
     profile->floor_s += floor;
+    json_int_t start = microseconds(profile);
+    profile->elapsed_s += seconds;
     char name[256];
     wh_name_group(launch->group, name, sizeof name);
-    wh_json_append(&profile->kernels,
-                   json_pack("{ss ss* sf sf sf sf}", "name", name, "kernel",
-                             launch->kernel->variant, "ms", 1e3 * seconds, "bytes", bytes,
-                             "operations", operations, "roofline", floor / seconds));
+    json_t *figures = json_pack("{ss ss* sf sf sf sf}", "name", name, "kernel",
+                                launch->kernel->variant, "ms", 1e3 * seconds, "bytes", bytes,
+                                "operations", operations, "roofline", floor / seconds);
+    wh_json_append(&profile->events,
+                   json_pack("{ss ss ss sI sI si si sO}", "name", name, "cat",
+                             launch->group->nodes[0]->op->name, "ph", "X", "ts", start, "dur",
+                             microseconds(profile) - start, "pid", 1, "tid", 1, "args", figures));
+    wh_json_append(&profile->kernels, figures);
     return WHET_OK;
 }
 
@@ -119,6 +131,8 @@ whet_status wh_profile_start(wh_profile *profile, wh_executor *executor)
     wh_executor_close(&probe);
     free(noise);
     profile->kernels = json_array();
+    profile->events = json_pack("[{ss ss si si s{ss}}]", "name", "thread_name", "ph", "M", "pid", 1,
+                                "tid", 1, "args", "name", executor->device->name);
     executor->observer = record;
     executor->observer_user = profile;
     return status;

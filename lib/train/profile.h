@@ -11,10 +11,12 @@ typedef struct wh_profile {
     double operations_per_s;
     double floor_s; /* the sum of the launches' floors */
     json_t *kernels;
+    json_t *events; /* the same launches, end to end, in the Trace Event format */
+    double elapsed_s;
 } wh_profile;
 
 /* Measures the ceilings, and has the executor's launches timed from now on. The caller releases
- * `kernels`. Launches are repeated, so what the executor computes is of no use afterwards. */
+ * the JSON. Launches are repeated, so what the executor computes is of no use afterwards. */
 whet_status wh_profile_start(wh_profile *profile, wh_executor *executor);
 
 #endif

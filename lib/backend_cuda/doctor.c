@@ -1,0 +1,118 @@
+/* For the doctor: whether NVIDIA's libraries fit each other and the GPU, and a copy between GPUs.
+ */
+#include "backend_cuda/gpu.h"
+#include "core/clock.h"
+
+#include <nvrtc.h>
+#include <stdio.h>
+
+enum { MAX_ARCHITECTURES = 64, PEER_SECONDS = 10 };
+
+typedef struct survey {
+    wh_take_library take;
+    void *user;
+} survey;
+
+/* A negative patch level is left out. */
+static void report(const survey *to, const char *name, int major, int minor, int patch,
+                   const char *problem)
+{
+    char version[40];
+    if (patch < 0)
+        snprintf(version, sizeof version, "%d.%d", major, minor);
+    else
+        snprintf(version, sizeof version, "%d.%d.%d", major, minor, patch);
+    to->take(to->user, name, version, problem);
+}
+
+static bool nvrtc_knows(int architecture)
+{
+    int known[MAX_ARCHITECTURES] = {0};
+    int count;
+    if (nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > MAX_ARCHITECTURES ||
+        nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS)
+        return false;
+    for (int i = 0; i < count; i++)
+        if (known[i] == architecture)
+            return true;
+    return false;
+}
+
+static void report_cudnn(const survey *to, const wh_gpu *gpu, int driver)
+{
+    int version = (int)cudnnGetVersion();
+    int runtime = (int)cudnnGetCudartVersion();
+    const char *problem = NULL;
+    /* cuDNN counts sm_90 as 900. */
+    if ((int)cudnnGetMaxDeviceVersion() / 100 < gpu->architecture / 10)
+        problem = "it is older than this GPU; install a later cuDNN 9";
+    else if (runtime / 1000 > driver / 1000)
+        problem = "it is for a later CUDA than the driver supports; update the driver";
+    else if (runtime / 1000 != CUDA_VERSION / 1000)
+        problem = "it is for another CUDA than whet was built with; install the cuDNN for that one";
+    report(to, "cuDNN", version / 10000, version / 100 % 100, version % 100, problem);
+    report(to, "CUDA runtime in cuDNN", runtime / 1000, runtime % 1000 / 10, -1, NULL);
+}
+
+/* A GPU whose driver is too old for the toolkit does not open, so never comes here. */
+void wh_gpu_libraries(void *device, wh_take_library take, void *user)
+{
+    const wh_gpu *gpu = device;
+    const survey to = {take, user};
+    int driver = 0;
+    int major = 0;
+    int minor = 0;
+    cuDriverGetVersion(&driver);
+    nvrtcVersion(&major, &minor);
+    report(&to, "CUDA driver", driver / 1000, driver % 1000 / 10, -1, NULL);
+    report(&to, "CUDA toolkit", CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, -1, NULL);
+    report(
+        &to, "NVRTC", major, minor, -1,
+        nvrtc_knows(gpu->architecture)
+            ? NULL
+            : "it cannot compile for this GPU; install a toolkit that can, and build whet with it");
+    int cublas = (int)cublasLtGetVersion();
+    report(&to, "cuBLASLt", cublas / 10000, cublas / 100 % 100, cublas % 100, NULL);
+    report_cudnn(&to, gpu, driver);
+    int nccl = wh_nccl_version();
+    if (nccl)
+        report(&to, "NCCL", nccl / 10000, nccl / 100 % 100, nccl % 100, NULL);
+    else
+        take(user, "NCCL", NULL, NULL);
+}
+
+static whet_status copy_by_deadline(const wh_gpu *gpu, const void *from, const wh_gpu *peer,
+                                    void *to, size_t size, CUstream stream)
+{
+    WH_CUDA(cuMemcpyPeerAsync, (CUdeviceptr)to, peer->context, (CUdeviceptr)from, gpu->context,
+            size, stream);
+    for (double start = wh_seconds(); wh_seconds() - start < PEER_SECONDS;) {
+        CUresult state = cuStreamQuery(stream);
+        if (state != CUDA_ERROR_NOT_READY)
+            return wh_cuda_status(state, "cuMemcpyPeerAsync");
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
+    return WH_FAIL(WHET_TIMED_OUT, "the copy did not end within %d s", PEER_SECONDS);
+}
+
+/* Peer access is left as the host program had it. */
+whet_status wh_gpu_copy_to_peer(void *device, const void *from, void *peer, void *to, size_t size,
+                                bool *direct)
+{
+    const wh_gpu *gpu = device;
+    const wh_gpu *other = peer;
+    int possible = 0;
+    CUstream stream;
+    if (gpu->device != other->device)
+        WH_CUDA(cuDeviceCanAccessPeer, &possible, gpu->device, other->device);
+    WH_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    CUresult enabled =
+        possible ? cuCtxEnablePeerAccess(other->context, 0) : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    *direct = gpu->device == other->device || enabled == CUDA_SUCCESS ||
+              enabled == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    whet_status status = copy_by_deadline(gpu, from, other, to, size, stream);
+    if (enabled == CUDA_SUCCESS && status != WHET_TIMED_OUT)
+        cuCtxDisablePeerAccess(other->context);
+    cuStreamDestroy(stream);
+    return status;
+}
