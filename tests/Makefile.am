@@ -2,6 +2,7 @@
 
 AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODULE_DIR; \
 	WHET_TEST_DATA="$${WHET_TEST_DATA:-$(abs_srcdir)/../shared/data}"; export WHET_TEST_DATA; \
+	LOCPATH='$(abs_builddir)/tests/locales'; export LOCPATH; \
 	CC='$(CC)' CXX='$(CXX)' MAKE='$(MAKE)'; export CC CXX MAKE;
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
@@ -24,9 +25,12 @@ c_tests += \
 	tests/test_chains \
 	tests/test_check \
 	tests/test_data \
+	tests/test_debug \
+	tests/test_faults \
 	tests/test_finetune \
 	tests/test_formats \
 	tests/test_graph \
+	tests/test_host \
 	tests/test_layouts \
 	tests/test_model \
 	tests/test_onnx \
@@ -36,6 +40,19 @@ c_tests += \
 	tests/test_predictor \
 	tests/test_trainer \
 	tests/test_transformers
+
+comma = ,
+faulty_calls = malloc calloc aligned_alloc realloc reallocarray vasprintf pthread_create free \
+	open fstat read pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename
+tests_test_faults_SOURCES = tests/test_faults.c tests/faults.c tests/faults.h
+tests_test_faults_LDFLAGS = $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
+
+# A locale with decimal commas. Where it cannot be made, its test says so.
+check_DATA = tests/locales/de_DE/LC_NUMERIC
+tests/locales/de_DE/LC_NUMERIC:
+	-$(AM_V_GEN)$(MKDIR_P) tests/locales && localedef -i de_DE -f ISO-8859-1 tests/locales/de_DE
+clean-local:
+	rm -rf tests/locales
 
 if HAVE_CUDA
 c_tests += tests/test_cuda

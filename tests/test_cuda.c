@@ -160,6 +160,7 @@ static void tuning_is_cached_and_a_damaged_cache_is_ignored(void **state)
     assert_int_equal(convolutions_tuned(cache.text, false), cold);
 }
 
+/* FAILURES.md, row 15. */
 static void a_full_gpu_is_a_status_and_then_works_again(void **state)
 {
     whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
