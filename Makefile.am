@@ -312,6 +312,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/launch.c \
 	lib/backend_cuda/makers.c \
 	lib/backend_cuda/matmul.c \
+	lib/backend_cuda/modules.c \
 	lib/backend_cuda/nccl.c \
 	lib/backend_cuda/queue.c \
 	lib/backend_cuda/race.c \

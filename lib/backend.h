@@ -274,6 +274,9 @@ typedef struct wh_backend {
     /* Optional: whether it takes these two as a chain. The region's innermost axis is the channels.
      */
     bool (*chains)(const wh_group *producer, const wh_group *consumer);
+    /* Optional: does for all of these at once what `prepare` would do for each in turn, where that
+     * is faster. They have no addresses yet. A failure is left for `prepare` to meet. */
+    void (*anticipate)(void *device, const wh_prepare_request *requests, size_t count);
     /* On failure, a kernel that was made is still handed out, to be released. */
     whet_status (*prepare)(void *device, const wh_prepare_request *request, wh_kernel **kernel);
 

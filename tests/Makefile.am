@@ -43,7 +43,7 @@ c_tests += \
 
 comma = ,
 faulty_calls = malloc calloc aligned_alloc realloc reallocarray vasprintf pthread_create free \
-	open fstat read pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename
+	open fstat read pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename json_loadb
 tests_test_faults_SOURCES = tests/test_faults.c tests/faults.c tests/faults.h
 tests_test_faults_LDFLAGS = $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
 

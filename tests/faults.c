@@ -23,11 +23,15 @@ static struct {
     const wh_backend *real;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* jansson's parser drops a character if one allocation fails and the next works, so there a
+ * shortage lasts until it returns. */
+static _Thread_local bool parsing;
+
 static bool fails(fault_kind kind)
 {
     pthread_mutex_lock(&state.lock);
     bool failing = state.armed && kind == state.kind &&
-                   (state.calls_left-- == 0 || (state.reached && state.lasting));
+                   (state.calls_left-- == 0 || (state.reached && (state.lasting || parsing)));
     state.reached |= failing;
     pthread_mutex_unlock(&state.lock);
     if (failing)
@@ -128,6 +132,14 @@ WRAP(int, pthread_create,
 {
     return fails(FAULT_HOST_MEMORY) ? EAGAIN
                                     : __real_pthread_create(thread, attributes, start, argument);
+}
+
+WRAP(json_t *, json_loadb, (const char *text, size_t size, size_t flags, json_error_t *error))
+{
+    parsing = true;
+    json_t *json = __real_json_loadb(text, size, flags, error);
+    parsing = false;
+    return json;
 }
 
 WRAP(void, free, (void *block))

@@ -42,7 +42,7 @@ static void a_damaged_safetensors_file_names_its_fault(void **state)
         {"{" ENTRY("a", "F32", "[1]", "[0,4]") "," ENTRY("a", "F32", "[1]", "[4,8]") "}",
          "duplicate"},
         {"{\"w\":3}", "needs a dtype"},
-        {"{\"w\":", "not valid JSON"},
+        {"{\"w\":", "not valid UTF-8 JSON"},
     };
     for (size_t i = 0; i < WH_COUNT(rows); i++) {
         wh_blob_list tensors = {0};

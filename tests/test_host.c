@@ -16,8 +16,16 @@
 size_t sanitizer_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes")
     __attribute__((weak));
 
+/* Blocks in glibc's cache for this thread count as in use, so it is filled first. */
 static double host_bytes(void)
 {
+    for (size_t size = 24; size <= 1032; size += 16) {
+        void *volatile blocks[16];
+        for (size_t i = 0; i < WH_COUNT(blocks); i++)
+            blocks[i] = malloc(size);
+        for (size_t i = 0; i < WH_COUNT(blocks); i++)
+            free(blocks[i]);
+    }
     struct mallinfo2 heap = mallinfo2();
     return (double)(sanitizer_bytes ? sanitizer_bytes() : heap.uordblks + heap.hblkhd);
 }

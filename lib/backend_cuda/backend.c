@@ -180,6 +180,7 @@ static void close_gpu(void *device)
     }
     free(gpu->plans.items);
     free(gpu->verdicts.items);
+    free(gpu->wanted.items);
     free(gpu->regions.items);
     free(gpu);
 }
@@ -237,6 +238,7 @@ WHET_API const wh_backend whet_cuda_backend = {
     .wait = wh_queue_wait,
     .accepts = wh_gpu_accepts,
     .chains = wh_gpu_chains,
+    .anticipate = wh_gpu_anticipate,
     .prepare = wh_gpu_prepare_any,
     .mark = wh_queue_mark,
     .await = wh_queue_await,

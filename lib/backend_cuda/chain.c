@@ -174,6 +174,8 @@ static whet_status time_ways(wh_gpu *gpu, const wh_prepare_request *request, con
         WH_TRY(prepare_way(gpu, request, ways->makers[i], &ways->kernels[i]));
     /* Without room to time in, a way that needs less memory stands. */
     *winner = ways->count - 1;
+    if (gpu->rehearsing)
+        return WHET_OK;
     whet_status status = wh_race(gpu, request, ways->kernels, ways->count, milliseconds);
     if (status != WHET_OK)
         return status == WHET_OUT_OF_MEMORY ? WHET_OK : status;

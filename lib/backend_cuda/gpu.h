@@ -31,6 +31,10 @@ typedef struct wh_gpu {
     WH_LIST(struct wh_conv_plan *) plans;
     /* Of timed chains: a key's hash, whose last two bits say which way won. */
     WH_LIST(uint64_t) verdicts;
+    /* In a rehearsal, preparing only lists the sources that it would compile. Its kernels cannot
+     * run. */
+    bool rehearsing;
+    WH_LIST(struct wh_compilation *) wanted;
 } wh_gpu;
 
 typedef struct wh_queue {
@@ -86,6 +90,9 @@ void wh_conv_plan_free(struct wh_conv_plan *plan);
 extern const wh_direct_sums wh_nccl_sums;
 int wh_nccl_version(void); /* 0 where it cannot be used */
 whet_status wh_nccl_await(struct wh_communicator *communicator, CUevent event, CUstream stream);
+
+/* In modules.c: the backend's function. */
+void wh_gpu_anticipate(void *device, const wh_prepare_request *requests, size_t count);
 
 /* In doctor.c: the backend's functions. */
 void wh_gpu_libraries(void *device, wh_take_library take, void *user);

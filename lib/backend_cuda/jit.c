@@ -1,58 +1,9 @@
-/* Kernels that are compiled at run time: finding them, launching them, and their arguments. */
+/* Launching the kernels that are compiled at run time, and their arguments. */
 #include "backend_cuda/jit.h"
 
-#include "backend_cuda/region_source.h"
-
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { FIRST_WITH_EARLY_LAUNCH = 90 };
-
-static whet_status load_module(wh_gpu *gpu, const char *definitions, CUmodule *module)
-{
-    const wh_host *host = gpu->host;
-    char *key = wh_format("region sm_%d %016" PRIx64 " %s", gpu->architecture,
-                          wh_region_compiler_hash(), definitions);
-    if (!key)
-        return WHET_OUT_OF_MEMORY;
-    size_t size;
-    void *image = host->cache_load(host->device, key, &size);
-    whet_status status = WHET_OK;
-    if (!image &&
-        (status = wh_compile_region(definitions, gpu->architecture, &image, &size)) == WHET_OK)
-        host->cache_store(host->device, key, image, size);
-    if (status == WHET_OK)
-        status = wh_cuda_status(cuModuleLoadData(module, image), "cuModuleLoadData");
-    free(image);
-    free(key);
-    return status;
-}
-
-static whet_status find_module(wh_gpu *gpu, const char *definitions, CUmodule *module)
-{
-    for (size_t i = 0; i < gpu->regions.count; i++) {
-        *module = gpu->regions.items[i].module;
-        if (strcmp(gpu->regions.items[i].definitions, definitions) == 0)
-            return WHET_OK;
-    }
-    WH_TRY(load_module(gpu, definitions, module));
-    char *kept = wh_format("%s", definitions);
-    if (kept && WH_PUSH(gpu->regions, ((wh_compiled){kept, *module})))
-        return WHET_OK;
-    cuModuleUnload(*module);
-    free(kept);
-    return WHET_OUT_OF_MEMORY;
-}
-
-whet_status wh_jit_function(wh_gpu *gpu, const char *definitions, const char *name,
-                            CUfunction *function)
-{
-    CUmodule module;
-    WH_TRY(find_module(gpu, definitions, &module));
-    WH_CUDA(cuModuleGetFunction, function, module, name);
-    return WHET_OK;
-}
 
 whet_status wh_jit_launch(const wh_gpu *gpu, CUfunction function, const wh_grid *grid,
                           const wh_launch_context *context, void **arguments)
@@ -77,12 +28,15 @@ whet_status wh_jit_capacity(const wh_gpu *gpu, CUfunction function, const wh_gri
                             int64_t *blocks)
 {
     int resident;
+    *blocks = gpu->multiprocessors;
+    if (gpu->rehearsing)
+        return WHET_OK;
     if (grid->shared_bytes)
         WH_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 (int)grid->shared_bytes);
     WH_CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident, function,
             (int)(grid->threads[0] * grid->threads[1]), grid->shared_bytes);
-    *blocks = (int64_t)gpu->multiprocessors * WH_MAX(resident, 1);
+    *blocks *= WH_MAX(resident, 1);
     return WHET_OK;
 }
 

@@ -4,7 +4,8 @@
 
 #include "backend_cuda/gpu.h"
 
-/* A function of the module that these definitions give, from memory, the disk cache or NVRTC. */
+/* In modules.c. A function of the module that these definitions give, from memory, the disk cache
+ * or NVRTC. */
 whet_status wh_jit_function(wh_gpu *gpu, const char *definitions, const char *name,
                             CUfunction *function);
 

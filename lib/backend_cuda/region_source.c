@@ -229,11 +229,16 @@ whet_status wh_compile_region(const char *definitions, int capability, void **im
     char architecture[40];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", capability,
              capability == 90 ? "a" : "");
-    const char *options[] = {architecture, "--std=c++17", "--disable-warnings"};
+    /* By default NVRTC raises the process's stack limit, and from 12.9 keeps a cache of its own. */
+    const char *options[] = {architecture, "--std=c++17", "--disable-warnings",
+                             "--modify-stack-limit=false", "--no-cache"};
+    int version[2] = {0};
+    nvrtcVersion(&version[0], &version[1]);
+    int option_count = (int)WH_COUNT(options) - (100 * version[0] + version[1] < 1209);
     nvrtcProgram program = NULL;
     nvrtcResult result = nvrtcCreateProgram(&program, source, "region.cu", 0, NULL, NULL);
     if (result == NVRTC_SUCCESS)
-        result = nvrtcCompileProgram(program, WH_COUNT(options), options);
+        result = nvrtcCompileProgram(program, option_count, options);
     if (result == NVRTC_SUCCESS)
         result = nvrtcGetCUBINSize(program, size);
     if (result == NVRTC_SUCCESS) {

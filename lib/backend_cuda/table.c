@@ -43,5 +43,8 @@ bool wh_gpu_accepts(const wh_node *node, wh_accepts *accepts)
 
 whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
 {
-    return find_preparer(request->group->nodes[0]->op)(device, request, kernel);
+    wh_gpu *gpu = device;
+    if (gpu->rehearsing && !request->group->region)
+        return wh_kernel_create(kernel, sizeof **kernel, NULL);
+    return find_preparer(request->group->nodes[0]->op)(gpu, request, kernel);
 }

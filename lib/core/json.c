@@ -1,6 +1,9 @@
 /* The few things that whet adds to jansson. */
 #include "core/json.h"
 
+#include "core/memory.h"
+
+#include <errno.h>
 #include <math.h>
 
 json_t *wh_json_number(double number)
@@ -42,15 +45,40 @@ json_t *wh_json_shape(const wh_shape *shape)
 
 bool wh_json_can_hold(const char *text)
 {
+    errno = 0;
     json_t *string = json_string(text);
-    bool valid = string != NULL;
+    bool valid = string || errno == ENOMEM;
     json_decref(string);
     return valid;
 }
 
+whet_status wh_json_parse(json_t **json, const char *text, size_t size, const char *what)
+{
+    json_error_t error;
+    errno = 0;
+    *json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    /* jansson reports most failed allocations as syntax errors, or not at all. */
+    if (!*json && (errno == ENOMEM || !error.text[0]))
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for %s", what);
+    return *json ? WHET_OK
+                 : WH_FAIL(WHET_BAD_FILE, "%s is not valid UTF-8 JSON at line %d: %s", what,
+                           error.line, error.text);
+}
+
+/* json_dumps leaves out a key when its buffer cannot grow, so the size is found first. */
+char *wh_json_text(const json_t *json, size_t flags)
+{
+    size_t size = json ? json_dumpb(json, NULL, 0, flags) : 0;
+    char *text = size ? wh_allocate(size + 1, 1) : NULL;
+    if (text && json_dumpb(json, text, size, flags) == size)
+        return text;
+    free(text);
+    return NULL;
+}
+
 whet_status wh_json_finish(char **text, json_t *report)
 {
-    *text = report ? json_dumps(report, JSON_REAL_PRECISION(7)) : NULL;
+    *text = wh_json_text(report, JSON_REAL_PRECISION(7));
     json_decref(report);
     return *text ? WHET_OK : WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for a report");
 }

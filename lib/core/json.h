@@ -22,6 +22,12 @@ double wh_json_get(const json_t *object, const char *key);
 /* Whether text is UTF-8, and so can be written as JSON. */
 bool wh_json_can_hold(const char *text);
 
+/* `what` names the text in a message. A key may not repeat. */
+whet_status wh_json_parse(json_t **json, const char *text, size_t size, const char *what);
+
+/* Text to free, or NULL if the JSON is NULL or memory ran out. */
+char *wh_json_text(const json_t *json, size_t flags);
+
 /* Turns a report into text for whet_text_free, and releases it. A NULL report ran out of memory. */
 whet_status wh_json_finish(char **text, json_t *report);
 

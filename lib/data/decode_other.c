@@ -74,5 +74,7 @@ whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t si
         memcpy(wh_image_row(decoded->image, 0), pixels,
                (size_t)height * decoded->image->row_stride);
     stbi_image_free(pixels);
+    if (!pixels && strcmp(reason, "outofmem") == 0)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the image");
     return whole ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "the image is damaged: %s", reason);
 }

@@ -159,10 +159,8 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *
                    MAX_HEADER_SIZE);
     if (length > size - sizeof length)
         return BAD("the file is cut short inside its header; download or copy it again");
-    json_error_t error;
-    json_t *header = json_loadb(text + sizeof length, length, JSON_REJECT_DUPLICATES, &error);
-    if (!header)
-        return BAD("the header is not valid JSON: %s", error.text);
+    json_t *header;
+    WH_TRY(wh_json_parse(&header, text + sizeof length, length, "the header"));
     whet_status status =
         read_entries(tensors, header, text + sizeof length + length, size - sizeof length - length);
     const char *own =
@@ -189,7 +187,7 @@ static char *header_text(const wh_blob_list *tensors, const char *note)
         complete = json_object_set_new(header, tensors->items[i].name, entry) == 0;
         offset = end;
     }
-    char *text = complete ? json_dumps(header, JSON_COMPACT) : NULL;
+    char *text = complete ? wh_json_text(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
 }

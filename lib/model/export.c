@@ -12,7 +12,7 @@
 
 static bool set_metadata(wh_onnx *document, const char *key, const json_t *json)
 {
-    char *text = json ? json_dumps(json, JSON_REAL_PRECISION(15)) : NULL;
+    char *text = wh_json_text(json, JSON_REAL_PRECISION(15));
     bool done = text && json_object_set_new(document->metadata, key, json_string(text)) == 0;
     free(text);
     return done;
@@ -36,19 +36,34 @@ static whet_status add_metadata(wh_onnx *document, const whet_model *model)
                 : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory for the metadata");
 }
 
-static json_t *get_metadata(const wh_onnx *document, const char *key)
+/* What another program wrote under the same key, if it is not JSON, counts as absent. */
+static whet_status copy_metadata(json_t **object, const char *name, const wh_onnx *document,
+                                 const char *key)
 {
     const char *text = json_string_value(json_object_get(document->metadata, key));
-    return text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    json_t *value = NULL;
+    whet_status status = text ? wh_json_parse(&value, text, strlen(text), key) : WHET_OK;
+    if (value)
+        wh_json_set(object, name, value);
+    if (status == WHET_OUT_OF_MEMORY || !*object)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory for the metadata");
+    return WHET_OK;
 }
 
-json_t *wh_metadata_config(const wh_onnx *document)
+whet_status wh_metadata_config(json_t **config, const wh_onnx *document)
 {
-    json_t *settings = get_metadata(document, SETTINGS);
-    if (!settings)
-        return NULL;
-    json_object_set_new(settings, "preprocessing", get_metadata(document, PREPROCESSING));
-    return json_pack("{so so*}", "whet", settings, "label_names", get_metadata(document, LABELS));
+    *config = json_object();
+    WH_TRY(copy_metadata(config, SETTINGS, document, SETTINGS));
+    if (!json_is_object(json_object_get(*config, SETTINGS))) {
+        json_decref(*config);
+        *config = NULL;
+        return WHET_OK;
+    }
+    json_t *settings = json_incref(json_object_get(*config, SETTINGS));
+    whet_status status = copy_metadata(&settings, PREPROCESSING, document, PREPROCESSING);
+    json_decref(settings);
+    WH_TRY(status);
+    return copy_metadata(config, "label_names", document, LABELS);
 }
 
 static whet_status from_graph(wh_onnx **out, const whet_model *model)

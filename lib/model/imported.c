@@ -322,8 +322,10 @@ whet_status wh_import(whet_model **out, const void *bytes, size_t size,
     wh_onnx *document;
     wh_config own = {0};
     whet_status status = wh_onnx_read(&document, bytes, size, elsewhere);
-    json_t *json = status == WHET_OK && !config ? wh_metadata_config(document) : NULL;
-    if (json)
+    json_t *json = NULL;
+    if (status == WHET_OK && !config)
+        status = wh_metadata_config(&json, document);
+    if (status == WHET_OK && json)
         status = wh_in_context(wh_config_read(&own, json, NULL), "its metadata");
     if (status == WHET_OK)
         status = adopt(out, document, json ? &own : config, head);

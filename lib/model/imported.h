@@ -57,7 +57,7 @@ json_t *wh_outline_json(const wh_onnx *document);
 /* The caller frees `bytes`. */
 whet_status wh_outline_bytes(const json_t *text, char **bytes, size_t *size);
 
-/* The config that export left in a document's metadata, or NULL. */
-json_t *wh_metadata_config(const wh_onnx *document);
+/* The config that export left in a document's metadata, or NULL. Release it after a failure too. */
+whet_status wh_metadata_config(json_t **config, const wh_onnx *document);
 
 #endif

@@ -210,11 +210,7 @@ static whet_status assemble(whet_model **out, sources *read, const whet_model_op
 static whet_status parse_json(json_t **json, const char *text, size_t size)
 {
     size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t error;
-    *json = json_loadb(text + mark, size - mark, JSON_REJECT_DUPLICATES, &error);
-    if (!*json)
-        return WH_FAIL(WHET_BAD_FILE, "line %d is not valid UTF-8 JSON: %s", error.line,
-                       error.text);
+    WH_TRY(wh_json_parse(json, text + mark, size - mark, "it"));
     return json_is_object(*json) ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "it must hold a JSON object");
 }
 

@@ -16,7 +16,7 @@ static whet_status open_in(wh_output *output, const char *directory, const char 
 static whet_status write_json(wh_output *output, const char *directory, const char *name,
                               json_t *json)
 {
-    char *text = json ? json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) : NULL;
+    char *text = wh_json_text(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     json_decref(json);
     whet_status status =
         text ? open_in(output, directory, name)

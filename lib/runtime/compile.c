@@ -81,6 +81,25 @@ static void convert_outputs(whet_graph *graph)
     }
 }
 
+static whet_status anticipate(const wh_program *program, wh_group_list groups)
+{
+    const wh_executor *executor = program->executor;
+    const whet_device *device = executor->device;
+    if (!device->backend->anticipate)
+        return WHET_OK;
+    wh_prepare_request *requests =
+        wh_graph_allocate(program->graph, groups.count, sizeof *requests);
+    if (!requests)
+        return WHET_OUT_OF_MEMORY;
+    size_t count = 0;
+    for (size_t i = 0; i < groups.count; i++)
+        if (!groups.items[i].nodes[0]->op->collective)
+            requests[count++] = (wh_prepare_request){&groups.items[i], executor->precision,
+                                                     executor->thrifty, executor->queue, NULL};
+    device->backend->anticipate(device->state, requests, count);
+    return WHET_OK;
+}
+
 static whet_status prepare_launches(wh_program *program, wh_group_list groups)
 {
     program->launches = wh_graph_allocate(program->graph, groups.count, sizeof *program->launches);
@@ -121,6 +140,7 @@ whet_status wh_program_compile(wh_program *program)
         wh_chain(graph, &groups, device->backend, executor->isolate);
     WH_TRY(whet_graph_status(graph));
 
+    WH_TRY(anticipate(program, groups));
     WH_TRY(wh_acquire_constants(program, groups));
     WH_TRY(prepare_launches(program, groups));
 

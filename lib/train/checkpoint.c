@@ -209,7 +209,7 @@ whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer 
 
 whet_status wh_checkpoint_write(const wh_checkpoint *checkpoint, const char *path)
 {
-    char *note = json_dumps(checkpoint->note, JSON_COMPACT);
+    char *note = wh_json_text(checkpoint->note, JSON_COMPACT);
     wh_output output = {0};
     whet_status status =
         note ? wh_output_open(&output, path)

@@ -1,0 +1,136 @@
+"""Times whet and PyTorch on one GPU, and prints the table of docs/performance.md.
+
+    python bench/gpu.py [--only TEXT] [--keep DIRECTORY]
+
+Every case has a process of its own, so that they compile side by side. They take turns on the GPU.
+"""
+
+import argparse
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    architecture: str
+    batch: int
+    train: bool
+    size: int = 224
+
+    @property
+    def name(self) -> str:
+        return f"{'train' if self.train else 'infer'}-{self.architecture}-{self.batch}"
+
+
+CASES = [
+    Case("resnet50", 256, True),
+    Case("resnet50", 32, True),
+    Case("mobilenet_v3_large", 256, True),
+    Case("densenet121", 128, True),
+    Case("fcn_resnet50", 16, True, 480),
+    Case("vit_base_patch16_224", 128, True),
+    Case("resnet50", 1, False),
+    Case("resnet50", 256, False),
+    Case("mobilenet_v3_large", 1, False),
+    Case("mobilenet_v3_large", 256, False),
+    Case("vit_base_patch16_224", 128, False),
+]
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What the processes of one run share."""
+
+    whet: str
+    directory: Path
+
+    def take_gpu(self) -> int:
+        """Waits for the GPU, which is then this process's until it closes the descriptor."""
+        lock = os.open(self.directory / "lock", os.O_CREAT | os.O_RDWR)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+    def run(self, *arguments: object) -> Report:
+        environment = os.environ | {"XDG_CACHE_HOME": str(self.directory / "cache")}
+        command = [self.whet, *map(str, arguments), "--json", "--quiet"]
+        start = time.perf_counter()
+        report: Report = json.loads(subprocess.check_output(command, env=environment))
+        return report | {"process_s": time.perf_counter() - start}
+
+    def bench(self, case: Case, *options: object, model: object = None) -> Report:
+        source = model or case.architecture
+        shape = "--batch", case.batch, "--size", case.size, *["--train"] * case.train
+        return self.run("bench", source, "--device", "cuda", *shape, *options)
+
+
+def print_start(shop: Workshop) -> None:
+    """With --seconds 0, a process makes ten steps and ends."""
+    libraries = shop.run("doctor")["libraries"]
+    print(", ".join(f"{library['name']} {library['version']}" for library in libraries))
+    for cache in "an empty", "a warm":
+        report = shop.bench(CASES[0], "--seconds", 0)
+        print(
+            f"{CASES[0].name} with {cache} cache: first step {report['first_step_s']:.1f} s,"
+            f" whole process {report['process_s']:.1f} s, {report['peak_bytes'] / 2**30:.2f} GiB",
+            flush=True,
+        )
+
+
+def print_row(case: Case, report: Report) -> None:
+    own, peers = report["whet"], report["peers"]
+    best = min(peers, key=peers.get)
+    others = ", ".join(f"{name} {ms:.3f}" for name, ms in peers.items() if name != best)
+    for name in "whet", "onnx":
+        if name in report:
+            ms = report[name]["ms_per_step"]
+            print(
+                f"| {case.name}{', from ONNX' * (name == 'onnx')} | {ms:.3f}"
+                f" | {peers[best]:.3f} ({best}) | {peers[best] / ms:.2f} | {own['floor_ms']:.2f}"
+                f" | {others} | {own['description']}, PyTorch {report['torch']} |",
+                flush=True,
+            )
+
+
+def measure(shop: Workshop, cases: list[Case]) -> bool:
+    print_start(shop)
+    peer = [sys.executable, str(Path(__file__).with_name("gpu_peer.py")), shop.whet]
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    workers = {c: subprocess.Popen([*peer, str(shop.directory), c.name]) for c in cases}
+    # whet fills its cache while PyTorch compiles.
+    for case in cases:
+        lock = shop.take_gpu()
+        shop.bench(case, "--seconds", 0)
+        os.close(lock)
+    print("| Case | whet, ms | Peer, ms | Speed-up | Floor, ms | Slower peers | On |")
+    print("|---|---|---|---|---|---|---|")
+    for case, worker in workers.items():
+        if worker.wait() == 0:
+            print_row(case, json.loads((shop.directory / f"{case.name}.json").read_text()))
+    return not any(worker.returncode for worker in workers.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--whet", default=str(Path(__file__).parents[1] / "cli/whet"))
+    parser.add_argument("--only", default="", help="run the cases whose names hold this")
+    parser.add_argument("--keep", help="a new directory for each case's report and profile")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        directory = Path(arguments.keep or scratch)
+        directory.mkdir(exist_ok=not arguments.keep)
+        cases = [case for case in CASES if arguments.only in case.name]
+        return 0 if measure(Workshop(arguments.whet, directory), cases) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
