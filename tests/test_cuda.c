@@ -1,4 +1,4 @@
-/* What is particular to the CUDA module. The first test needs no GPU. */
+/* What is particular to the CUDA module. The first two tests need no GPU. */
 #include "backend_cuda/region_source.h"
 #include "core/file.h"
 #include "operator_cases.h"
@@ -6,6 +6,26 @@
 
 #include <cuda_runtime_api.h>
 #include <dirent.h>
+#include <dlfcn.h>
+#include <signal.h>
+
+static void on_signal(int number, siginfo_t *about, void *context)
+{
+}
+
+/* This must be the process's first compilation. */
+static void compiling_leaves_the_hosts_signal_handlers_whole(void **state)
+{
+    struct sigaction hosts = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
+    struct sigaction usual;
+    void *image;
+    size_t size;
+    CHECK(sigaction(SIGTERM, &hosts, &usual) == 0);
+    OK(wh_compile_region("#define FOLDS\n", 90, &image, &size));
+    CHECK(sigaction(SIGTERM, &usual, &hosts) == 0);
+    CHECK(hosts.sa_sigaction == on_signal && hosts.sa_flags & SA_SIGINFO);
+    free(image);
+}
 
 static whet_status compile_for_turing_and_hopper(void *seen, wh_executor *executor,
                                                  const wh_launch *launch)
@@ -183,7 +203,74 @@ static void a_full_gpu_is_a_status_and_then_works_again(void **state)
     whet_device_free(device);
 }
 
-TEST_MAIN(cmocka_unit_test(every_formula_type_and_reduction_compiles),
+static size_t free_on_gpu(void)
+{
+    size_t free_bytes;
+    size_t total_bytes;
+    CHECK(cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess);
+    return free_bytes;
+}
+
+static void train_and_predict(const char *cache, int steps)
+{
+    whet_device_options options = test_device_options();
+    whet_device *device;
+    whet_trainer *trainer;
+    whet_model *model = small_model(3);
+    small_batch data;
+    float logits[2 * 3];
+    options.cache_directory = cache;
+    fill_small_batch(&data, 0, 2);
+    OK(whet_device_open(&device, "cuda", &options));
+    OK(whet_trainer_create(&trainer, model, device, NULL));
+    for (int i = 0; i < steps; i++)
+        OK(whet_trainer_step(trainer, &data.batch, NULL));
+    predict_logits(logits, model, device, &data.input);
+    whet_trainer_free(trainer);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
+/* As the driver counts it, which takes in cuDNN's memory, modules and graphs. Nothing else may use
+ * the GPU meanwhile. */
+static void the_gpu_gets_all_its_memory_back(void **state)
+{
+    whet_device_free(open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO));
+    path cache = scratch_path("cycles");
+    for (int i = 0; i < 3; i++)
+        train_and_predict(cache.text, 100);
+    size_t before = free_on_gpu();
+    train_and_predict(cache.text, 10000);
+    for (int i = 0; i < 50; i++)
+        train_and_predict(cache.text, 3);
+    assert_in_range(free_on_gpu(), before, SIZE_MAX);
+}
+
+static void *work_with_no_context(void *context)
+{
+    int (*get_current)(void **);
+    *(void **)&get_current =
+        dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "cuCtxGetCurrent");
+    train_and_predict(test_device_options().cache_directory, 3);
+    get_current(context);
+    return NULL;
+}
+
+/* A context is what makes a device current, and a new thread has none. */
+static void the_hosts_current_device_stays(void **state)
+{
+    whet_device_free(open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO));
+    pthread_t thread;
+    void *context = &thread;
+    CHECK(pthread_create(&thread, NULL, work_with_no_context, &context) == 0);
+    pthread_join(thread, NULL);
+    CHECK(context == NULL);
+}
+
+TEST_MAIN(cmocka_unit_test(compiling_leaves_the_hosts_signal_handlers_whole),
+          cmocka_unit_test(every_formula_type_and_reduction_compiles),
           cmocka_unit_test(a_hosts_own_stream_and_memory_give_the_same_logits),
           cmocka_unit_test(tuning_is_cached_and_a_damaged_cache_is_ignored),
-          cmocka_unit_test(a_full_gpu_is_a_status_and_then_works_again))
+          cmocka_unit_test(a_full_gpu_is_a_status_and_then_works_again),
+          cmocka_unit_test(the_gpu_gets_all_its_memory_back),
+          cmocka_unit_test(the_hosts_current_device_stays))

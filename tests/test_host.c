@@ -8,6 +8,8 @@
 #include <malloc.h>
 #include <math.h>
 #include <omp.h>
+#include <signal.h>
+#include <sys/resource.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -120,6 +122,20 @@ static unsigned vector_mode(void)
 #endif
 }
 
+/* The signal handlers, the stack's limit and the locale, as a hash. */
+static uint64_t process_settings(void)
+{
+    struct rlimit stack;
+    CHECK(getrlimit(RLIMIT_STACK, &stack) == 0);
+    uint64_t hash = wh_hash_text(stack.rlim_cur, setlocale(LC_ALL, NULL));
+    for (int number = 1; number <= SIGSYS; number++) {
+        struct sigaction action;
+        CHECK(sigaction(number, NULL, &action) == 0);
+        hash = wh_mix(hash, (uintptr_t)action.sa_handler);
+    }
+    return hash;
+}
+
 static void the_hosts_settings_are_as_it_left_them(void **state)
 {
     whet_device_free(open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO));
@@ -128,7 +144,9 @@ static void the_hosts_settings_are_as_it_left_them(void **state)
     fesetround(FE_TOWARDZERO);
     omp_set_num_threads(5);
     omp_set_max_active_levels(3);
+    CHECK(setlocale(LC_ALL, "C.UTF-8"));
     unsigned mode = vector_mode();
+    uint64_t settings = process_settings();
     whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
     whet_model *model = small_model(3);
     whet_model *tuned;
@@ -141,7 +159,9 @@ static void the_hosts_settings_are_as_it_left_them(void **state)
     assert_int_equal(omp_get_max_threads(), 5);
     assert_int_equal(omp_get_max_active_levels(), 3);
     CHECK(!omp_get_dynamic() && uselocale((locale_t)0) == LC_GLOBAL_LOCALE);
-    assert_string_equal(setlocale(LC_ALL, NULL), "C");
+    assert_string_equal(setlocale(LC_ALL, NULL), "C.UTF-8");
+    CHECK(process_settings() == settings);
+    setlocale(LC_ALL, "C");
     fesetenv(&usual);
 }
 

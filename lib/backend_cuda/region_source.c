@@ -4,6 +4,8 @@
 #include "core/random.h"
 
 #include <nvrtc.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 
 /* The .cuh files, one after another. The definitions in front of them pick a kernel. */
@@ -220,12 +222,8 @@ static whet_status compile_failure(nvrtcProgram program, nvrtcResult result)
                                                   : WHET_INTERNAL_ERROR;
 }
 
-whet_status wh_compile_region(const char *definitions, int capability, void **image, size_t *size)
+static whet_status compile(const char *source, int capability, void **image, size_t *size)
 {
-    *image = NULL;
-    char *source = wh_format("%s%s", definitions, kernel_text);
-    if (!source)
-        return WHET_OUT_OF_MEMORY;
     char architecture[40];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", capability,
              capability == 90 ? "a" : "");
@@ -248,6 +246,32 @@ whet_status wh_compile_region(const char *definitions, int capability, void **im
     whet_status status = result == NVRTC_SUCCESS ? WHET_OK : compile_failure(program, result);
     if (program)
         nvrtcDestroyProgram(&program);
+    return status;
+}
+
+/* NVRTC's first compilation takes these signals over, and gives the handlers back without their
+ * flags. So that one is of nothing, and the host's are then restored in full. */
+static void start_compiler(void)
+{
+    static const int taken[] = {SIGINT, SIGTERM, SIGXFSZ};
+    struct sigaction hosts[WH_COUNT(taken)];
+    void *image = NULL;
+    size_t size;
+    for (size_t i = 0; i < WH_COUNT(taken); i++)
+        sigaction(taken[i], NULL, &hosts[i]);
+    compile("", 75, &image, &size);
+    free(image);
+    for (size_t i = 0; i < WH_COUNT(taken); i++)
+        sigaction(taken[i], &hosts[i], NULL);
+}
+
+whet_status wh_compile_region(const char *definitions, int capability, void **image, size_t *size)
+{
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_compiler);
+    *image = NULL;
+    char *source = wh_format("%s%s", definitions, kernel_text);
+    whet_status status = source ? compile(source, capability, image, size) : WHET_OUT_OF_MEMORY;
     free(source);
     return status;
 }

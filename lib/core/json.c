@@ -65,6 +65,18 @@ whet_status wh_json_parse(json_t **json, const char *text, size_t size, const ch
                            error.line, error.text);
 }
 
+whet_status wh_json_unpack(json_t *json, const char *complaint, const char *format, ...)
+{
+    json_error_t error;
+    va_list arguments;
+    va_start(arguments, format);
+    int result = json_vunpack_ex(json, &error, 0, format, arguments);
+    va_end(arguments);
+    if (result != 0 && json_error_code(&error) == json_error_out_of_memory)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory");
+    return result == 0 ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "%s", complaint);
+}
+
 /* json_dumps leaves out a key when its buffer cannot grow, so the size is found first. */
 char *wh_json_text(const json_t *json, size_t flags)
 {

@@ -25,6 +25,9 @@ bool wh_json_can_hold(const char *text);
 /* `what` names the text in a message. A key may not repeat. */
 whet_status wh_json_parse(json_t **json, const char *text, size_t size, const char *what);
 
+/* json_unpack, where JSON of another form is a bad file. */
+whet_status wh_json_unpack(json_t *json, const char *complaint, const char *format, ...);
+
 /* Text to free, or NULL if the JSON is NULL or memory ran out. */
 char *wh_json_text(const json_t *json, size_t flags);
 

@@ -66,10 +66,11 @@ static whet_status parse_entry(json_t *entry, const char *data, size_t size, siz
     json_t *dims;
     json_int_t begin;
     json_int_t end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &dims, "data_offsets",
-                    &begin, &end) != 0 ||
-        !json_is_array(dims))
-        return BAD("it needs a dtype, a shape and two data_offsets");
+    const char *complaint = "it needs a dtype, a shape and two data_offsets";
+    WH_TRY(wh_json_unpack(entry, complaint, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &dims,
+                          "data_offsets", &begin, &end));
+    if (!json_is_array(dims))
+        return BAD("%s", complaint);
     size_t dtype = 0;
     while (dtype < WH_DTYPE_COUNT && strcmp(dtype_names[dtype], type) != 0)
         dtype++;

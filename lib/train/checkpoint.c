@@ -186,10 +186,11 @@ whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer 
     const char *optimizer;
     json_int_t updates;
     json_int_t samples;
-    if (json_unpack(checkpoint->note, "{s{ss sI sI}}", "trainer", "optimizer", &optimizer,
-                    "updates", &updates, "samples", &samples) != 0 ||
-        updates < 0 || samples < 0)
-        return WH_FAIL(WHET_BAD_FILE, "the checkpoint's record of its trainer is damaged");
+    const char *complaint = "the checkpoint's record of its trainer is damaged";
+    WH_TRY(wh_json_unpack(checkpoint->note, complaint, "{s{ss sI sI}}", "trainer", "optimizer",
+                          &optimizer, "updates", &updates, "samples", &samples));
+    if (updates < 0 || samples < 0)
+        return WH_FAIL(WHET_BAD_FILE, "%s", complaint);
     WH_REQUIRE(strcmp(optimizer, optimizer_names[trainer->options.optimizer]) == 0,
                "the checkpoint is of the optimizer %s, not %s", optimizer,
                optimizer_names[trainer->options.optimizer]);

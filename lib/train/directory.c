@@ -108,11 +108,12 @@ whet_status wh_run_resume(wh_run *run, const wh_checkpoint *checkpoint)
     json_t *history;
     json_int_t batch;
     json_int_t images;
-    if (json_unpack(saved, "{sI sI so si}", "batch", &batch, "images", &images, "history", &history,
-                    "best_epoch", &run->best_epoch) != 0 ||
-        !json_is_array(history) || images < 0 || run->best_epoch < 0 ||
+    const char *complaint = CHECKPOINT " has a damaged record of its run";
+    WH_TRY(wh_json_unpack(saved, complaint, "{sI sI so si}", "batch", &batch, "images", &images,
+                          "history", &history, "best_epoch", &run->best_epoch));
+    if (!json_is_array(history) || images < 0 || run->best_epoch < 0 ||
         (size_t)run->best_epoch > json_array_size(history))
-        return WH_FAIL(WHET_BAD_FILE, CHECKPOINT " has a damaged record of its run");
+        return WH_FAIL(WHET_BAD_FILE, "%s", complaint);
     json_decref(run->history);
     run->history = json_incref(history);
     run->batch = (size_t)batch;
