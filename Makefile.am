@@ -366,11 +366,12 @@ cli_whet_SOURCES = \
 	cli/terminal.c
 
 include tests/Makefile.am
+include tests/fuzz/Makefile.am
 
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
-	examples/finetune.c examples/graph.c
+	$(fuzz_sources) examples/finetune.c examples/graph.c
 
 .PHONY: tidy
 tidy: $(tidy_sources:.c=.tidy)

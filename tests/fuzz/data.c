@@ -1,0 +1,122 @@
+/* Fuzzes what holds data: RecordIO, npy, lists, EXIF blocks, and the code around the decoders. */
+#include "fuzz.h"
+
+#include "core/tensor.h"
+#include "data/dataset.h"
+#include "data/decode.h"
+
+#include <png.h>
+
+/* It needs stdio.h before it. */
+#include <jpeglib.h>
+
+#define TEXT_SEED(text) add_seed(text, sizeof(text) - 1)
+
+/* ---- RecordIO ---- */
+
+static void start_recordio(void)
+{
+    const uint32_t magic = 0xced7230a;
+    const uint32_t one = 0x3f800000;
+    uint32_t parts[] = {magic, 1U << 29 | 8, 0, one, magic, 2U << 29 | 24, 0, 0, 0, 0, 0,
+                        0,     magic,        3U << 29};
+    uint32_t labels[] = {magic, 48, 2, 0, 0, 0, 0, 0, one, 0, 0, 0, 0, 0};
+    memcpy(&parts[9], "P5 2  2 255\n", 13 - 1);
+    memcpy(&labels[10], "P5 2  2 255\n", 13 - 1);
+    add_seed(parts, sizeof parts);
+    add_seed(labels, sizeof labels);
+}
+
+static void run_recordio(const uint8_t *bytes, size_t size)
+{
+    whet_dataset *data;
+    put_file("data.rec", bytes, size);
+    if (!worked(whet_dataset_open(&data, "data.rec", NULL)))
+        return;
+    for (size_t i = 0; i < data->splits[0].count; i++) {
+        wh_example example = {0};
+        worked(data->read(data, &data->splits[0].items[i], &example));
+        wh_example_release(&example);
+    }
+    whet_dataset_free(data);
+}
+
+const fuzz_target fuzz_recordio = {"recordio", start_recordio, run_recordio};
+
+/* ---- npy ---- */
+
+static void start_npy(void)
+{
+    for (int dtype = WHET_F32; dtype <= WHET_F64; dtype++) {
+        whet_tensor tensor = wh_tensor_over((double[6]){0}, (whet_dtype)dtype, &WH_SHAPE(2, 3));
+        if (whet_tensor_save(&tensor, "x.npy") == WHET_OK)
+            add_seed_file("x.npy");
+    }
+    TEXT_SEED("\x93NUMPY\2\0\x38\0\0\0{'descr': '>u2', 'fortran_order': True, 'shape': (2,1)}\nabcd");
+}
+
+static void run_npy(const uint8_t *bytes, size_t size)
+{
+    whet_tensor *tensor;
+    put_file("x.npy", bytes, size);
+    if (!worked(whet_tensor_load(&tensor, "x.npy")))
+        return;
+    wh_shape shape = wh_tensor_shape(tensor);
+    touch(tensor->data, wh_bytes(tensor->dtype, &shape));
+    whet_tensor_free(tensor);
+}
+
+const fuzz_target fuzz_npy = {"npy", start_npy, run_npy};
+
+/* ---- Lists ---- */
+
+static void start_list(void)
+{
+    put_file("a.png", "", 0);
+    put_file("b", "", 0);
+    TEXT_SEED("\xef\xbb\xbf"
+              "file,label\r\na.png,cat\r\n\"b\",\"d\"\"og; cat|7\"\r\n,\r\n");
+    TEXT_SEED("path;x;y\na.png;1;0\n.\\b;0.0;1.0\n");
+    TEXT_SEED("a.png\t10\nb\t9\n");
+}
+
+static void run_list(const uint8_t *bytes, size_t size)
+{
+    whet_dataset *data;
+    const char *name = size % 4 ? "list.csv" : "list.tsv";
+    put_file(name, bytes, size);
+    if (!worked(whet_dataset_open(&data, name, NULL)))
+        return;
+    for (int split = 0; split < 2; split++) {
+        for (size_t i = 0; i < data->splits[split].count; i++) {
+            const wh_sample *sample = &data->splits[split].items[i];
+            for (uint32_t j = 0; j < sample->label_count; j++)
+                touch(data->classes.items[wh_labels_of(data, sample)[j]], 1);
+        }
+    }
+    whet_dataset_free(data);
+}
+
+const fuzz_target fuzz_list = {"list", start_list, run_list};
+
+/* ---- EXIF ---- */
+
+static const uint8_t exif[] = "Exif\0\0MM\0*\0\0\0\10\0\1\1\22\0\3\0\0\0\1\0\6\0\0\0\0\0";
+
+static void start_exif(void)
+{
+    add_seed(exif + 6, sizeof exif - 6);
+    TEXT_SEED("II*\0\10\0\0\0\2\0\0\1\3\0\1\0\0\0\1\0\0\0\22\1\3\0\1\0\0\0\5\0\0\0");
+}
+
+static void run_exif(const uint8_t *bytes, size_t size)
+{
+    wh_decoded decoded = {.orientation = wh_exif_orientation(bytes, size)};
+    if (decoded.orientation < 0 || decoded.orientation > 8)
+        give_up("an orientation is from 0 to 8");
+    MUST(wh_image_create(&decoded.image, 3, 2));
+    MUST(wh_turn_upright(&decoded));
+    whet_image_free(decoded.image);
+}
+
+const fuzz_target fuzz_exif = {"exif", start_exif, run_exif};
