@@ -166,6 +166,9 @@ libwhet_la_SOURCES = \
 	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
 	lib/formats/safetensors.h \
+	lib/data/cache.c \
+	lib/data/cache.h \
+	lib/data/callbacks.c \
 	lib/data/dataset.c \
 	lib/data/dataset.h \
 	lib/data/decode.c \
@@ -173,6 +176,9 @@ libwhet_la_SOURCES = \
 	lib/data/decode_jpeg.c \
 	lib/data/decode_other.c \
 	lib/data/decode_png.c \
+	lib/data/decode_webp.c \
+	lib/data/filter.c \
+	lib/data/filter.h \
 	lib/data/folder.c \
 	lib/data/listing.c \
 	lib/data/lists.c \
@@ -181,10 +187,13 @@ libwhet_la_SOURCES = \
 	lib/data/made_up.c \
 	lib/data/masks.c \
 	lib/data/orientation.c \
+	lib/data/prepare.c \
 	lib/data/preprocess.c \
 	lib/data/preprocess.h \
 	lib/data/records.c \
 	lib/data/resample.c \
+	lib/data/resample_bytes.c \
+	lib/data/skip_bad.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
 	lib/model/architecture.c \
@@ -244,6 +253,8 @@ libwhet_la_SOURCES = \
 	lib/train/synthetic.h \
 	lib/train/trainer.c \
 	lib/train/trainer.h \
+	lib/train/upload.c \
+	lib/train/upload.h \
 	lib/train/weights.c \
 	models/convnext.c \
 	models/densenet.c \
@@ -364,6 +375,12 @@ cli_whet_SOURCES = \
 	cli/reports.c \
 	cli/setup.c \
 	cli/terminal.c
+
+# ---- Benchmarks, built on request ----
+
+EXTRA_PROGRAMS = bench/loader
+bench_loader_LDADD = libwhet.la
+CLEANFILES += $(EXTRA_PROGRAMS)
 
 include tests/Makefile.am
 include tests/fuzz/Makefile.am

@@ -24,7 +24,8 @@ AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported],
       [AC_MSG_ERROR([whet needs a compiler with OpenMP (for clang, the package libomp-dev)])])
 
 WHET_REQUIRE([JANSSON], [jansson >= 2.11], [libjansson-dev])
-WHET_REQUIRE([IMAGE], [libjpeg libpng >= 1.6.32], [libjpeg-dev and libpng-dev])
+WHET_REQUIRE([IMAGE], [libjpeg >= 2.0.6 libpng >= 1.6.32 libwebp libwebpdemux],
+             [libjpeg-dev (libjpeg-turbo), libpng-dev and libwebp-dev])
 WHET_REQUIRE([STB], [stb], [libstb-dev])
 WHET_REQUIRE([BLAS], [openblas], [libopenblas-openmp-dev])
 WHET_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])

@@ -69,6 +69,7 @@ typedef struct arguments {
     bool deterministic;
     bool debug;
     bool multi_label;
+    bool skip_bad;
     bool embed;
     bool train;
     bool profile;

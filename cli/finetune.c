@@ -105,7 +105,19 @@ static int open_data(job *work, bool all_for_validation)
         work->given.multi_label || whet_model_task(work->model) == WHET_TASK_MULTI_LABEL;
     if (all_for_validation)
         options.validation_fraction = 1;
-    return exit_for(whet_dataset_open(&work->data, work->given.operands[1], &options));
+    options.skip_bad = work->given.skip_bad;
+    options.threads = work->given.threads;
+    TRY(whet_dataset_open(&work->data, work->given.operands[1], &options));
+    size_t skipped = 0;
+    for (const char *reason; whet_device_rank(work->device) == 0 &&
+                             (reason = whet_dataset_skipped(work->data, skipped));
+         skipped++)
+        failure("skipped: %s", reason);
+    if (skipped > 0)
+        failure("warning: left out %zu of %zu images", skipped,
+                skipped + whet_dataset_count(work->data, WHET_SPLIT_TRAIN) +
+                    whet_dataset_count(work->data, WHET_SPLIT_VALIDATION));
+    return EXIT_DONE;
 }
 
 static int complete_options(job *work, int *milestones)
@@ -192,6 +204,7 @@ int command_eval(job *work)
     whet_evaluate_options options;
     whet_evaluate_options_init(&options, sizeof options);
     options.batch_size = work->given.batch;
+    options.decoding = work->given.finetune.decoding;
     options.progress = on_progress;
     options.progress_user = work;
     char *text;

@@ -113,6 +113,15 @@ static const char *as_label(const char *text, const char *choices, void *field)
     return NULL;
 }
 
+static const char *as_mebibytes(const char *text, const char *choices, void *field)
+{
+    uint64_t count;
+    if (as_seed(text, choices, &count) || count > SIZE_MAX >> 20)
+        return "a whole number of MiB from 0 up";
+    *(size_t *)field = (size_t)count << 20;
+    return NULL;
+}
+
 static const char *as_numbers(const char *text, const char *choices, void *field)
 {
     number_list *list = field;
@@ -197,6 +206,9 @@ static const option_row rows[] = {
     {"no-flip", 0, FINETUNE, as_off, FIELD(finetune.random_flip), NULL, "no random flips"},
     {"ignore-label", 0, FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
     {"multi-label", 0, FINETUNE, as_flag, FIELD(multi_label), NULL, "score each class alone, though images have one"},
+    {"skip-bad", 0, FINETUNE | EVAL, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
+    {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
+    {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
     {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
     {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes to show (5)"},
     {"train", 0, CHECK | BENCH, as_flag, FIELD(train), NULL, "a training step, not inference"},

@@ -21,6 +21,10 @@ typedef struct whet_dataset_options {
      * masks hold nothing but 0 and 255, which are then two classes. */
     int ignore_label;
     bool multi_label; /* even where every image has exactly one label */
+    /* Read every image once while opening, and leave out those that are missing, damaged or of an
+     * unsupported format. Without this, the first such image is an error when it is reached. */
+    bool skip_bad;
+    int threads; /* for that reading; 0: one per available core */
 } whet_dataset_options;
 
 WHET_API void whet_dataset_options_init(whet_dataset_options *options, size_t size);
@@ -32,6 +36,40 @@ WHET_API void whet_dataset_options_init(whet_dataset_options *options, size_t si
  *  - train.rec and val.rec, or one such file, in MXNet's RecordIO. */
 WHET_API whet_status whet_dataset_open(whet_dataset **out, const char *path,
                                        const whet_dataset_options *options);
+
+/* One image of a data set that callbacks give. whet zeroes it, and may add fields at the end. */
+typedef struct whet_sample {
+    whet_image image;    /* in host memory; or, in its place, */
+    const void *encoded; /* the bytes of an image file */
+    size_t encoded_size;
+    whet_image mask;   /* for segmentation: grey u8 or u16 class numbers, of the image's size */
+    const char *error; /* why `read` failed, for the message */
+    void *handle;      /* yours, for `release` */
+} whet_sample;
+
+typedef struct whet_dataset_source {
+    size_t struct_size;
+    whet_task task;
+    const char *const *classes;
+    size_t class_count;
+    size_t count;            /* images to train on */
+    size_t validation_count; /* images whose indices follow those. With 0, a share is held out */
+    /* Writes an image's class numbers, at most class_count, and returns how many. It is called once
+     * for each image while the data set is made, and not for segmentation. */
+    size_t (*labels)(void *user, size_t index, int32_t *labels);
+    /* Called on whet's threads, several at once. Nothing is copied: what the sample points to must
+     * last until `release`, which follows each `read` on the same thread, and may be NULL. */
+    whet_status (*read)(void *user, size_t index, whet_sample *sample);
+    void (*release)(void *user, whet_sample *sample);
+    void *user;
+} whet_dataset_source;
+
+WHET_API void whet_dataset_source_init(whet_dataset_source *source, size_t size);
+
+/* Makes a data set of images that your program holds, or fetches. The class names are copied. */
+WHET_API whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *source,
+                                         const whet_dataset_options *options);
+
 /* Made-up images that a network can learn, for smoke tests: `count` to train on, and a quarter as
  * many for validation. */
 WHET_API whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t count,
@@ -44,6 +82,9 @@ WHET_API size_t whet_dataset_class_count(const whet_dataset *dataset);
 
 /* whet_dataset_class_count names, which live as long as the data set. */
 WHET_API const char *const *whet_dataset_classes(const whet_dataset *dataset);
+
+/* Why an image was left out under skip_bad, with its path. NULL past the last. */
+WHET_API const char *whet_dataset_skipped(const whet_dataset *dataset, size_t index);
 
 WHET_END
 

@@ -48,6 +48,14 @@ typedef enum whet_last_batch {
     WHET_LAST_BATCH_ROLL = 2 /* they start the next epoch's first batch */
 } whet_last_batch;
 
+/* A large JPEG decodes several times faster at 1/2, 1/4 or 1/8 of its size. It is never reduced
+ * below the model's input, but the pixels then differ a little from those that prediction sees. */
+typedef enum whet_decoding {
+    WHET_DECODING_AUTO = 0, /* reduced for random crops only */
+    WHET_DECODING_EXACT = 1,
+    WHET_DECODING_REDUCED = 2
+} whet_decoding;
+
 typedef struct whet_finetune_options {
     size_t struct_size;
     int epochs;
@@ -82,6 +90,11 @@ typedef struct whet_finetune_options {
     /* With both 0, a checkpoint follows an epoch once 30 seconds have passed since the last. */
     int checkpoint_epochs;
     int checkpoint_steps;
+
+    whet_decoding decoding;
+    /* The most bytes of decoded images to keep between epochs: 512 MiB by default, 0 for none. It
+     * changes no result. */
+    size_t image_cache;
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
@@ -97,6 +110,7 @@ typedef struct whet_evaluate_options {
     int batch_size;   /* 0 (the default): 32, or 8 for segmentation */
     whet_progress_callback progress;
     void *progress_user;
+    whet_decoding decoding;
 } whet_evaluate_options;
 
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);

@@ -29,8 +29,8 @@ typedef struct whet_image {
     float white;
 } whet_image;
 
-/* Decodes a JPEG, PNG, BMP, GIF, TGA or PNM file, told apart by content, and turns it upright by
- * its EXIF orientation. The result is u8 RGB. */
+/* Decodes a JPEG, PNG, WebP, BMP, GIF, TGA or PNM file, told apart by content, and turns it upright
+ * by its EXIF orientation. The result is u8 RGB. */
 WHET_API whet_status whet_image_load(whet_image **out, const char *path);
 
 /* The same, from a file's bytes. */

@@ -144,7 +144,7 @@ static whet_status hold_out(whet_dataset *dataset, const whet_dataset_options *o
 static whet_status read_file(const whet_dataset *dataset, const wh_sample *sample,
                              wh_example *example)
 {
-    return whet_image_load(&example->image, sample->path);
+    return wh_image_load(&example->image, sample->path, example->view);
 }
 
 static whet_status open_layout(whet_dataset *dataset, const char *path,
@@ -174,28 +174,48 @@ static whet_status open_layout(whet_dataset *dataset, const char *path,
     return wh_open_class_folders(dataset, path, root);
 }
 
-whet_status whet_dataset_open(whet_dataset **out, const char *path,
-                              const whet_dataset_options *options)
+whet_status wh_dataset_start(whet_dataset **out, whet_dataset_options *known,
+                             const whet_dataset_options *callers)
 {
-    WH_CLEAR_OUT(out);
-    WH_NOT_NULL(path);
-    WH_READ_OPTIONS(whet_dataset_options, known, options);
-    WH_REQUIRE(known.validation_fraction >= 0 && known.validation_fraction <= 1,
-               "the validation fraction is %g; it must be from 0 to 1", known.validation_fraction);
-    whet_dataset *dataset;
-    WH_NEW(dataset, 1);
-    dataset->task = known.multi_label ? WHET_TASK_MULTI_LABEL : WHET_TASK_CLASSIFY;
-    dataset->read = read_file;
-    wh_listing root = {0};
-    whet_status status = open_layout(dataset, path, &known, &root);
-    wh_listing_release(&root);
+    WH_READ_OPTIONS(whet_dataset_options, options, callers);
+    WH_REQUIRE(options.validation_fraction >= 0 && options.validation_fraction <= 1,
+               "the validation fraction is %g; it must be from 0 to 1",
+               options.validation_fraction);
+    WH_REQUIRE(options.threads >= 0, "threads is %d; it must be at least 0", options.threads);
+    WH_NEW(*out, 1);
+    (*out)->task = options.multi_label ? WHET_TASK_MULTI_LABEL : WHET_TASK_CLASSIFY;
+    (*out)->skip_bad = options.skip_bad;
+    *known = options;
+    return WHET_OK;
+}
+
+whet_status wh_dataset_finish(whet_dataset **out, whet_dataset *dataset,
+                              const whet_dataset_options *options, whet_status status)
+{
+    if (status == WHET_OK && options->skip_bad)
+        status = wh_drop_bad_samples(dataset, options->threads);
     if (status == WHET_OK && dataset->splits[WHET_SPLIT_VALIDATION].count == 0)
-        status = hold_out(dataset, &known);
+        status = hold_out(dataset, options);
     if (status == WHET_OK)
         *out = dataset;
     else
         whet_dataset_free(dataset);
     return status;
+}
+
+whet_status whet_dataset_open(whet_dataset **out, const char *path,
+                              const whet_dataset_options *options)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(path);
+    whet_dataset *dataset;
+    whet_dataset_options known;
+    WH_TRY(wh_dataset_start(&dataset, &known, options));
+    dataset->read = read_file;
+    wh_listing root = {0};
+    whet_status status = open_layout(dataset, path, &known, &root);
+    wh_listing_release(&root);
+    return wh_dataset_finish(out, dataset, &known, status);
 }
 
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset)
@@ -215,6 +235,7 @@ void whet_dataset_free(whet_dataset *dataset)
     if (!dataset)
         return;
     free(dataset->classes.items);
+    free(dataset->skipped.items);
     free(dataset->labels.items);
     free(dataset->splits[0].items);
     free(dataset->splits[1].items);
@@ -240,4 +261,9 @@ size_t whet_dataset_class_count(const whet_dataset *dataset)
 const char *const *whet_dataset_classes(const whet_dataset *dataset)
 {
     return dataset ? dataset->classes.items : NULL;
+}
+
+const char *whet_dataset_skipped(const whet_dataset *dataset, size_t index)
+{
+    return dataset && index < dataset->skipped.count ? dataset->skipped.items[index] : NULL;
 }

@@ -2,7 +2,7 @@
 #ifndef WH_DATASET_H
 #define WH_DATASET_H
 
-#include "core/memory.h"
+#include "data/decode.h"
 
 #include <whet/dataset.h>
 
@@ -12,7 +12,7 @@
 typedef struct wh_sample {
     const char *path;
     const char *mask;
-    uint64_t place; /* a record's offset in its file, or a made-up image's key */
+    uint64_t place; /* a record's offset, a callback's index or a made-up image's key */
     /* Its classes, in the data set's `labels`. */
     uint32_t first_label;
     uint32_t label_count;
@@ -21,10 +21,13 @@ typedef struct wh_sample {
 typedef WH_LIST(wh_sample) wh_sample_list;
 typedef WH_LIST(const char *) wh_text_list;
 
-/* A sample as it was read. The reader's caller frees both, even after a failure. */
+/* A sample as it was read. Zero it to start, and release it even after a failure. */
 typedef struct wh_example {
     whet_image *image;
     whet_image *mask; /* u16 classes and WH_IGNORED, of the image's size; NULL for other tasks */
+    wh_view *view;    /* the caller's, if part of the image will do */
+    const whet_dataset_source *lender;
+    whet_sample lent;
 } wh_example;
 
 #define WH_IGNORED UINT16_MAX
@@ -37,6 +40,10 @@ struct whet_dataset {
     WH_LIST(int32_t) labels;
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
 
+    whet_dataset_source source; /* `read` is NULL unless callbacks give the images */
+    bool skip_bad;
+    wh_text_list skipped;
+
     /* Segmentation. */
     int ignore_label;
     bool binary_masks; /* 255 stands for class 1 */
@@ -47,6 +54,8 @@ static inline void wh_example_release(wh_example *example)
 {
     whet_image_free(example->image);
     whet_image_free(example->mask);
+    if (example->lender && example->lender->release)
+        example->lender->release(example->lender->user, &example->lent);
 }
 
 static inline const int32_t *wh_labels_of(const whet_dataset *dataset, const wh_sample *sample)
@@ -58,6 +67,25 @@ static inline const int32_t *wh_labels_of(const whet_dataset *dataset, const wh_
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset);
 
 /* ---- For the files that each read one layout ---- */
+
+/* An empty data set. Finishing skips bad images, holds out a split, and hands it out or frees it.
+ */
+whet_status wh_dataset_start(whet_dataset **out, whet_dataset_options *known,
+                             const whet_dataset_options *callers);
+whet_status wh_dataset_finish(whet_dataset **out, whet_dataset *dataset,
+                              const whet_dataset_options *options, whet_status status);
+
+/* In skip_bad.c. Takes out the samples that cannot be read, and the classes that only they had. */
+whet_status wh_drop_bad_samples(whet_dataset *dataset, int threads);
+/* Whether the data set is to go on without a file that gave this status. */
+bool wh_may_skip(const whet_dataset *dataset, whet_status status);
+
+enum { WH_USUAL_IGNORE_LABEL = 255, WH_MAX_MASK_CLASSES = 4096 };
+
+/* In masks.c. Turns a mask's values into classes, in place; `name` is for the message. */
+whet_status wh_classify_mask(const whet_dataset *dataset, const char *name, whet_image *mask);
+/* The option's value, or for a negative one the default that suits the named classes. */
+int wh_ignore_label(const whet_dataset *dataset, int option);
 
 /* Adds a label to a sample, which must be the last that was given any. */
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label);

@@ -7,13 +7,19 @@
 
 enum { MAX_FILE_SIZE = 1 << 30 };
 
-whet_status wh_image_create(whet_image **out, int64_t width, int64_t height)
+whet_status wh_check_image_size(int64_t width, int64_t height)
 {
     if (width < 1 || height < 1 || width > WH_MAX_IMAGE_SIDE || height > WH_MAX_IMAGE_SIDE ||
         width * height > WH_MAX_IMAGE_PIXELS)
         return WH_FAIL(WHET_BAD_FILE,
                        "the image is %lldx%lld; the limits are %d a side and %d pixels",
                        (long long)width, (long long)height, WH_MAX_IMAGE_SIDE, WH_MAX_IMAGE_PIXELS);
+    return WHET_OK;
+}
+
+whet_status wh_image_create(whet_image **out, int64_t width, int64_t height)
+{
+    WH_TRY(wh_check_image_size(width, height));
     size_t header = wh_align(sizeof **out);
     *out = wh_allocate_aligned(header + (size_t)(3 * width * height));
     if (!*out)
@@ -44,17 +50,20 @@ static whet_status decode(wh_decoded *decoded, const uint8_t *bytes, size_t size
         size_t offset;
         char mark[5];
         const char *name;
-    } unsupported[] = {{8, "WEBP", "WebP"},
-                       {4, "ftyp", "HEIC or AVIF"},
-                       {0, "II*\0", "TIFF"},
-                       {0, "MM\0*", "TIFF"},
-                       {4, "JXL ", "JPEG XL"}};
+    } unsupported[] = {{4, "ftyp", "HEIC or AVIF"}, {0, "II*\0", "TIFF"},
+                       {0, "MM\0*", "TIFF"},        {4, "JXL ", "JPEG XL"},
+                       {4, "jP  ", "JPEG 2000"},    {0, "8BPS", "Photoshop"}};
     if (size == 0)
         return WH_FAIL(WHET_BAD_FILE, "the file is empty");
     if (has_mark(bytes, size, 0, "\xff\xd8\xff", 3))
         return wh_decode_jpeg(decoded, bytes, size);
     if (has_mark(bytes, size, 0, "\x89PNG", 4))
         return wh_decode_png(decoded, bytes, size);
+    if (has_mark(bytes, size, 0, "RIFF", 4) && has_mark(bytes, size, 8, "WEBP", 4))
+        return wh_decode_webp(decoded, bytes, size);
+    if (has_mark(bytes, size, 0, "\xff\x0a", 2))
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "JPEG XL images are not supported; convert to JPEG or PNG");
     for (size_t i = 0; i < WH_COUNT(unsupported); i++)
         if (has_mark(bytes, size, unsupported[i].offset, unsupported[i].mark, 4))
             return WH_FAIL(WHET_UNSUPPORTED, "%s images are not supported; convert to JPEG or PNG",
@@ -62,13 +71,11 @@ static whet_status decode(wh_decoded *decoded, const uint8_t *bytes, size_t size
     return wh_decode_other(decoded, bytes, size);
 }
 
-whet_status whet_image_decode(whet_image **out, const void *bytes, size_t size)
+whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh_view *view)
 {
-    WH_CLEAR_OUT(out);
-    WH_NOT_NULL(bytes);
     WH_REQUIRE(size <= MAX_FILE_SIZE, "an image file of %zu bytes is over the limit of %d", size,
                MAX_FILE_SIZE);
-    wh_decoded decoded = {0};
+    wh_decoded decoded = {.view = view};
     whet_status status = decode(&decoded, bytes, size);
     if (status == WHET_OK)
         status = wh_turn_upright(&decoded);
@@ -79,16 +86,28 @@ whet_status whet_image_decode(whet_image **out, const void *bytes, size_t size)
     return status;
 }
 
+whet_status wh_image_load(whet_image **out, const char *path, wh_view *view)
+{
+    char *bytes;
+    size_t size;
+    WH_TRY(wh_file_read(path, MAX_FILE_SIZE, &bytes, &size));
+    whet_status status = wh_in_context(wh_image_decode(out, bytes, size, view), path);
+    free(bytes);
+    return status;
+}
+
+whet_status whet_image_decode(whet_image **out, const void *bytes, size_t size)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(bytes);
+    return wh_image_decode(out, bytes, size, NULL);
+}
+
 whet_status whet_image_load(whet_image **out, const char *path)
 {
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(path);
-    char *bytes;
-    size_t size;
-    WH_TRY(wh_file_read(path, MAX_FILE_SIZE, &bytes, &size));
-    whet_status status = wh_in_context(whet_image_decode(out, bytes, size), path);
-    free(bytes);
-    return status;
+    return wh_image_load(out, path, NULL);
 }
 
 whet_status wh_mask_load(whet_image **out, const char *path)

@@ -9,11 +9,46 @@
 #define WH_MAX_IMAGE_SIDE 65535
 #define WH_MAX_IMAGE_PIXELS (1 << 28)
 
+typedef struct wh_box {
+    int x;
+    int y;
+    int width;
+    int height;
+} wh_box;
+
+/* Lets a decoder that can, which is JPEG's, give less than the whole image. It sets the upright
+ * size and `reducible`, and calls `choose`, which sets the rest. The image that comes back is
+ * `box`, which the decoder may have widened; its pixels are those of the whole at that reduction.
+ */
+typedef struct wh_view {
+    void (*choose)(struct wh_view *view);
+    int width;
+    int height;
+    bool reducible;
+    int halvings; /* of both sides, rounding up: at most WH_MAX_HALVINGS */
+    wh_box box;   /* in the pixels that are then left */
+} wh_view;
+
+#define WH_MAX_HALVINGS 3
+
+static inline wh_box wh_whole_view(const wh_view *view)
+{
+    return (wh_box){0, 0, ((view->width - 1) >> view->halvings) + 1,
+                    ((view->height - 1) >> view->halvings) + 1};
+}
+
 /* A decoder's result. The caller frees `image`, even after a failure. */
 typedef struct wh_decoded {
     whet_image *image;
     int orientation; /* EXIF's 1 to 8, or 0 */
+    wh_view *view;   /* may be NULL */
 } wh_decoded;
+
+/* whet_image_decode and whet_image_load, with a view that may be NULL. */
+whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh_view *view);
+whet_status wh_image_load(whet_image **out, const char *path, wh_view *view);
+
+whet_status wh_check_image_size(int64_t width, int64_t height);
 
 /* Allocates a u8 RGB image with its pixels, unless the size is past the limits. */
 whet_status wh_image_create(whet_image **out, int64_t width, int64_t height);
@@ -25,6 +60,7 @@ static inline uint8_t *wh_image_row(const whet_image *image, int64_t row)
 
 whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size);
+whet_status wh_decode_webp(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 
 /* Reads a grey or palette PNG's values, as they are stored, into a u16 image. */
@@ -36,8 +72,13 @@ static inline uint16_t *wh_mask_row(const whet_image *mask, int64_t row)
     return (uint16_t *)mask->data + (size_t)row * (size_t)mask->width;
 }
 
-/* The orientation in an EXIF block that starts at its TIFF header, or 0. */
+/* The orientation in an EXIF block or an XMP packet, or 0. EXIF's goes first. */
 int wh_exif_orientation(const uint8_t *tiff, size_t size);
+int wh_xmp_orientation(const uint8_t *text, size_t size);
+
+/* Where a box of the upright image lies in the stored one, of `width` by `height`; and back. */
+wh_box wh_box_as_stored(wh_box upright, int orientation, int width, int height);
+wh_box wh_box_upright(wh_box stored, int orientation, int width, int height);
 
 /* Replaces the image with an upright one. */
 whet_status wh_turn_upright(wh_decoded *decoded);

@@ -14,6 +14,14 @@
 /* Each scan of a progressive file costs a pass over the image, however few bytes it has. */
 enum { MAX_SCANS = 500 };
 
+/* Huffman coding spends at least a bit on each block of 8x8. A larger image than its file can hold
+ * would be filled with grey, which is harmless only while it is small. */
+enum { PIXELS_PER_BYTE = 512, HARMLESS_PIXELS = 1 << 24 };
+
+/* Chroma is interpolated, so pixels this near to the side of a crop differ from the whole image's.
+ */
+enum { MARGIN = 8 };
+
 typedef struct jpeg_reader {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
@@ -53,28 +61,82 @@ static void convert_cmyk(uint8_t *rgb, const uint8_t *cmyk, int width)
             *rgb++ = (uint8_t)((cmyk[channel] * cmyk[3] + 127) / 255);
 }
 
-static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *decoded)
+static int find_orientation(const struct jpeg_decompress_struct *jpeg)
+{
+    static const char xmp_mark[] = "http://ns.adobe.com/xap/1.0/";
+    int exif = 0;
+    int xmp = 0;
+    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker && !exif; marker = marker->next) {
+        if (marker->data_length > 6 && memcmp(marker->data, "Exif\0", 6) == 0)
+            exif = wh_exif_orientation(marker->data, marker->data_length);
+        else if (marker->data_length > sizeof xmp_mark &&
+                 memcmp(marker->data, xmp_mark, sizeof xmp_mark) == 0)
+            xmp = wh_xmp_orientation(marker->data, marker->data_length);
+    }
+    return exif ? exif : xmp;
+}
+
+static void choose_scale(struct jpeg_decompress_struct *jpeg, wh_view *view, int orientation)
+{
+    view->width = (int)(orientation >= 5 ? jpeg->image_height : jpeg->image_width);
+    view->height = (int)(orientation >= 5 ? jpeg->image_width : jpeg->image_height);
+    view->reducible = true;
+    view->choose(view);
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = 1U << view->halvings;
+}
+
+/* Narrows the output to about the box, and skips to its first row. */
+static wh_box crop(struct jpeg_decompress_struct *jpeg, wh_box box)
+{
+    JDIMENSION left = (JDIMENSION)WH_MAX(box.x - MARGIN, 0);
+    JDIMENSION width = WH_MIN((JDIMENSION)(box.x + box.width + MARGIN), jpeg->output_width) - left;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    jpeg_skip_scanlines(jpeg, (JDIMENSION)box.y);
+    return (wh_box){(int)left, box.y, (int)width, box.height};
+}
+
+static void read_rows(struct jpeg_decompress_struct *jpeg, const whet_image *image)
+{
+    JSAMPARRAY inks = NULL;
+    if (jpeg->out_color_space == JCS_CMYK)
+        inks = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * jpeg->output_width, 1);
+    for (int y = 0; y < image->height; y++) {
+        JSAMPROW row = wh_image_row(image, y);
+        jpeg_read_scanlines(jpeg, inks ? inks : &row, 1);
+        if (inks)
+            convert_cmyk(row, inks[0], image->width);
+    }
+}
+
+static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *decoded,
+                               const uint8_t *bytes, size_t size)
 {
     jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(jpeg, TRUE);
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker && !decoded->orientation;
-         marker = marker->next)
-        if (marker->data_length > 6 && memcmp(marker->data, "Exif\0", 6) == 0)
-            decoded->orientation = wh_exif_orientation(marker->data + 6, marker->data_length - 6);
-    WH_TRY(wh_image_create(&decoded->image, jpeg->image_width, jpeg->image_height));
-    bool cmyk = jpeg->out_color_space == JCS_CMYK;
-    if (!cmyk)
+    WH_TRY(wh_check_image_size(jpeg->image_width, jpeg->image_height));
+    if ((size_t)jpeg->image_width * jpeg->image_height >
+        WH_MAX(size * PIXELS_PER_BYTE, HARMLESS_PIXELS))
+        return WH_FAIL(WHET_BAD_FILE, "the JPEG is damaged: %zu bytes cannot hold %ux%u pixels",
+                       size, jpeg->image_width, jpeg->image_height);
+    int orientation = decoded->orientation = find_orientation(jpeg);
+    wh_view *view = decoded->view;
+    if (view)
+        choose_scale(jpeg, view, orientation);
+    if (jpeg->out_color_space != JCS_CMYK)
         jpeg->out_color_space = JCS_RGB;
     jpeg_start_decompress(jpeg);
-    JSAMPARRAY inks =
-        cmyk ? jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * jpeg->output_width, 1)
-             : NULL;
-    while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW row = wh_image_row(decoded->image, jpeg->output_scanline);
-        jpeg_read_scanlines(jpeg, inks ? inks : &row, 1);
-        if (inks)
-            convert_cmyk(row, inks[0], decoded->image->width);
-    }
+    int width = (int)jpeg->output_width;
+    int height = (int)jpeg->output_height;
+    wh_box box = {0, 0, width, height};
+    /* A file that may be cut short is read to its end, so that no crop hides the damage. */
+    bool is_complete = memcmp(bytes + size - 2, "\xff\xd9", 2) == 0;
+    if (view && is_complete && !jpeg_has_multiple_scans(jpeg))
+        box = crop(jpeg, wh_box_as_stored(view->box, orientation, width, height));
+    if (view)
+        view->box = wh_box_upright(box, orientation, width, height);
+    WH_TRY(wh_image_create(&decoded->image, box.width, box.height));
+    read_rows(jpeg, decoded->image);
     return WHET_OK;
 }
 
@@ -86,7 +148,7 @@ static whet_status read_guarded(jpeg_reader *reader, wh_decoded *decoded, const 
     jpeg_create_decompress(&reader->jpeg);
     reader->jpeg.progress = &reader->progress;
     jpeg_mem_src(&reader->jpeg, bytes, size);
-    return read_pixels(&reader->jpeg, decoded);
+    return read_pixels(&reader->jpeg, decoded, bytes, size);
 }
 
 whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t size)

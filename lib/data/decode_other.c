@@ -55,7 +55,7 @@ whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t si
     int height;
     int channels;
     if (!stbi_info_from_memory(bytes, (int)size, &width, &height, &channels))
-        return WH_FAIL(WHET_BAD_FILE, "this is not a JPEG, PNG, BMP, GIF, TGA or PNM image");
+        return WH_FAIL(WHET_BAD_FILE, "this is not a JPEG, PNG, WebP, BMP, GIF, TGA or PNM image");
     /* Debian 12's stb_image garbles these. */
     if (stbi_is_16_bit_from_memory(bytes, (int)size))
         return WH_FAIL(WHET_UNSUPPORTED, "16-bit PNM images are not supported; convert to PNG");

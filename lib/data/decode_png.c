@@ -43,10 +43,6 @@ static whet_status read_pixels(png_structp png, png_infop info, wh_decoded *deco
     png_read_info(png, info);
     WH_TRY(wh_image_create(&decoded->image, png_get_image_width(png, info),
                            png_get_image_height(png, info)));
-    png_bytep exif;
-    png_uint_32 exif_size;
-    if (png_get_eXIf_1(png, info, &exif_size, &exif))
-        decoded->orientation = wh_exif_orientation(exif, exif_size);
     png_set_expand(png);
     png_set_scale_16(png);
     png_set_strip_alpha(png);
@@ -119,8 +115,26 @@ static whet_status decode(png_reader reader, wh_decoded *decoded, const uint8_t 
     return status;
 }
 
+/* libpng would show only the chunks before the pixels. */
+static int find_orientation(const uint8_t *bytes, size_t size)
+{
+    enum { SIGNATURE = 8, FRAME = 12 };
+    static const char xmp_mark[] = "iTXtXML:com.adobe.xmp";
+    int exif = 0;
+    int xmp = 0;
+    for (size_t at = SIGNATURE, length; !exif && at + FRAME <= size; at += FRAME + length) {
+        length = WH_MIN(png_get_uint_32(bytes + at), size - at - FRAME);
+        if (memcmp(bytes + at + 4, "eXIf", 4) == 0)
+            exif = wh_exif_orientation(bytes + at + 8, length);
+        else if (length > sizeof xmp_mark && memcmp(bytes + at + 4, xmp_mark, sizeof xmp_mark) == 0)
+            xmp = wh_xmp_orientation(bytes + at + 8, length);
+    }
+    return exif ? exif : xmp;
+}
+
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
+    decoded->orientation = find_orientation(bytes, size);
     return decode(read_pixels, decoded, bytes, size);
 }
 

@@ -86,7 +86,7 @@ static const char *locate(whet_dataset *dataset, const table *list, const char *
 {
     int length = *name == '/' ? 0 : (int)(wh_last_part(list->path) - list->path);
     char *path = wh_format("%.*s%s", length, list->path, name);
-    if (path && !wh_is_file(path))
+    if (path && strchr(name, '\\') && !wh_is_file(path))
         for (char *slash = path + length; (slash = strchr(slash, '\\'));)
             *slash = '/';
     const char *kept = path ? wh_pool_text(&dataset->pool, path) : NULL;
@@ -127,7 +127,7 @@ static whet_status add_rows(whet_dataset *dataset, json_t *known, table *list,
         }
         if ((row == 1 && list->has_header) || (!*cells[at] && (!cells[at + 1] || !*cells[at + 1])))
             continue;
-        if (!exists)
+        if (!exists && !dataset->skip_bad)
             return WH_FAIL(WHET_BAD_FILE,
                            "%s, row %zu: there is no file %s; the first column holds paths, from "
                            "the list's own directory",

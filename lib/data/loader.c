@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { RING = 3, MAX_WORKERS = 32 };
+enum { RING = WH_LOADER_BATCHES, MAX_WORKERS = 64 };
 enum { DRAW_ORDER, DRAW_CROP, DRAW_FLIP };
 
 typedef struct slot {
@@ -35,6 +35,7 @@ struct wh_loader {
     size_t image_size;
     size_t target_size;
     size_t end; /* the batch after the last */
+    uint8_t *own_pixels;
     int worker_count;
     pthread_t workers[MAX_WORKERS];
 
@@ -86,6 +87,14 @@ static size_t measure(const wh_loader_plan *plan, size_t index, wh_loaded_batch 
     batch->first = wh_shard_start(batch->whole, plan->shard, plan->shards);
     batch->count = wh_shard_start(batch->whole, plan->shard + 1, plan->shards) - batch->first;
     return start;
+}
+
+size_t wh_batch_bytes(const wh_loader_plan *plan)
+{
+    wh_loaded_batch first;
+    measure(plan, 0, &first);
+    wh_shape shape = wh_pixels_shape(&plan->preprocessing, first.count);
+    return wh_align(wh_bytes(WHET_U8, &shape));
 }
 
 static size_t size_of_batch(const wh_loader *loader, size_t index)
@@ -141,40 +150,17 @@ static whet_tensor describe_targets(const wh_loader_plan *plan, const void *data
     return wh_tensor_over(data, WHET_I32, &WH_SHAPE(samples));
 }
 
-static void write_targets(const wh_loader_plan *plan, const wh_sample *sample,
-                          const wh_example *example, const wh_placement *placement, void *targets)
+static whet_status prepare(const wh_loader *loader, const task *work, wh_scratch *scratch)
 {
-    if (example->mask) {
-        wh_resample_mask(targets, example->mask, placement, &plan->preprocessing, plan->labels);
-    } else if (plan->data->task == WHET_TASK_CLASSIFY) {
-        *(int32_t *)targets = plan->labels[wh_labels_of(plan->data, sample)[0]];
-    } else {
-        memset(targets, 0, plan->class_count * sizeof(float));
-        for (uint32_t i = 0; i < sample->label_count; i++)
-            ((float *)targets)[plan->labels[wh_labels_of(plan->data, sample)[i]]] = 1;
-    }
-}
-
-static whet_status prepare(const wh_loader *loader, const task *work, wh_example *example,
-                           wh_scratch *scratch)
-{
-    const wh_loader_plan *plan = &loader->plan;
-    const wh_sample *sample = &plan->data->splits[plan->split].items[work->sample];
-    WH_TRY(plan->data->read(plan->data, sample, example));
-    whet_image *image = example->image;
-    WH_TRY(wh_image_complete(image));
-    uint64_t crop_key = wh_mix(epoch_key(loader, work->epoch, DRAW_CROP), work->sample);
-    wh_placement placement = plan->random_crop
-                                 ? wh_random_crop(&plan->preprocessing, image->width, image->height,
-                                                  plan->crop_area, crop_key)
-                                 : wh_fit(&plan->preprocessing, image->width, image->height);
-    placement.flip = plan->random_flip &&
-                     wh_uniform(epoch_key(loader, work->epoch, DRAW_FLIP), work->sample) < 0.5;
     const slot *target = &loader->slots[work->batch % RING];
-    write_targets(plan, sample, example, &placement,
-                  target->targets + work->place * loader->target_size);
-    return wh_resample(target->pixels + work->place * loader->image_size, WHET_U8, image,
-                       &placement, &plan->preprocessing, scratch);
+    wh_sample_order order = {
+        .sample = work->sample,
+        .crop_key = wh_mix(epoch_key(loader, work->epoch, DRAW_CROP), work->sample),
+        .flip = loader->plan.random_flip &&
+                wh_uniform(epoch_key(loader, work->epoch, DRAW_FLIP), work->sample) < 0.5,
+        .pixels = target->pixels + work->place * loader->image_size,
+        .targets = target->targets + work->place * loader->target_size};
+    return wh_prepare_sample(&loader->plan, &order, scratch);
 }
 
 static void *run_worker(void *argument)
@@ -185,9 +171,7 @@ static void *run_worker(void *argument)
     pthread_mutex_lock(&loader->lock);
     while (claim(loader, &work)) {
         pthread_mutex_unlock(&loader->lock);
-        wh_example example = {0};
-        whet_status status = prepare(loader, &work, &example, &scratch);
-        wh_example_release(&example);
+        whet_status status = prepare(loader, &work, &scratch);
         pthread_mutex_lock(&loader->lock);
         slot *target = &loader->slots[work.batch % RING];
         if (status != WHET_OK && (target->status == WHET_OK || work.place < target->failed_at)) {
@@ -207,11 +191,15 @@ static whet_status start(wh_loader *loader)
 {
     const wh_loader_plan *plan = &loader->plan;
     WH_NEW(loader->order, sample_count(plan));
-    for (int i = 0; i < RING; i++) {
-        WH_NEW(loader->slots[i].pixels, size_of_batch(loader, 0) * loader->image_size);
+    if (!plan->pixels)
+        WH_NEW(loader->own_pixels, RING * wh_batch_bytes(plan));
+    for (size_t i = 0; i < RING; i++) {
+        loader->slots[i].pixels =
+            (plan->pixels ? plan->pixels : loader->own_pixels) + i * wh_batch_bytes(plan);
         WH_NEW(loader->slots[i].targets, size_of_batch(loader, 0) * loader->target_size);
     }
-    while (loader->worker_count < WH_MIN(plan->threads, MAX_WORKERS) &&
+    size_t useful = WH_MIN(RING * WH_MAX(size_of_batch(loader, 0), 1), MAX_WORKERS);
+    while (loader->worker_count < WH_MIN(plan->threads, (int)useful) &&
            wh_thread_start(&loader->workers[loader->worker_count], run_worker, loader))
         loader->worker_count++;
     return loader->worker_count > 0
@@ -271,10 +259,9 @@ void wh_loader_free(wh_loader *loader)
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->worker_count; i++)
         pthread_join(loader->workers[i], NULL);
-    for (int i = 0; i < RING; i++) {
-        free(loader->slots[i].pixels);
+    for (int i = 0; i < RING; i++)
         free(loader->slots[i].targets);
-    }
+    free(loader->own_pixels);
     free(loader->order);
     pthread_cond_destroy(&loader->filled);
     pthread_cond_destroy(&loader->room);

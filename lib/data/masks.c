@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 /* With classes.txt, opening looks at only this many masks; the loader checks the rest. */
-enum { SAMPLED_MASKS = 32, USUAL_IGNORE_LABEL = 255, MAX_MASK_CLASSES = 4096 };
+enum { SAMPLED_MASKS = 32 };
 
 uint32_t whet_class_colour(size_t index)
 {
@@ -18,7 +18,7 @@ uint32_t whet_class_colour(size_t index)
     return colour;
 }
 
-static whet_status read_classes(const whet_dataset *dataset, const char *path, whet_image *mask)
+whet_status wh_classify_mask(const whet_dataset *dataset, const char *name, whet_image *mask)
 {
     for (int row = 0; row < mask->height; row++) {
         uint16_t *values = wh_mask_row(mask, row);
@@ -31,10 +31,16 @@ static whet_status read_classes(const whet_dataset *dataset, const char *path, w
                 return WH_FAIL(WHET_BAD_FILE,
                                "%s holds the value %d, and the classes are 0 to %zu; if it marks "
                                "pixels to leave out, pass --ignore-label %d (in C, ignore_label)",
-                               path, values[column], dataset->classes.count - 1, values[column]);
+                               name, values[column], dataset->classes.count - 1, values[column]);
         }
     }
     return WHET_OK;
+}
+
+int wh_ignore_label(const whet_dataset *dataset, int option)
+{
+    int usual = dataset->classes.count > WH_USUAL_IGNORE_LABEL ? WH_IGNORED : WH_USUAL_IGNORE_LABEL;
+    return option < 0 ? usual : option;
 }
 
 static whet_status read_pair(const whet_dataset *dataset, const wh_sample *sample,
@@ -47,22 +53,22 @@ static whet_status read_pair(const whet_dataset *dataset, const wh_sample *sampl
         return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and its image, turned upright, is %dx%d",
                        sample->mask, mask->width, mask->height, example->image->width,
                        example->image->height);
-    return read_classes(dataset, sample->mask, example->mask);
+    return wh_classify_mask(dataset, sample->mask, example->mask);
 }
 
 static whet_status add_pair(whet_dataset *dataset, const char *image, const char *name,
                             const char *masks, wh_sample_list *samples)
 {
     char path[PATH_MAX];
-    for (int upper = 1; upper >= 0; upper--) {
-        if (snprintf(path, sizeof path, "%s%.*s.%s", masks, (int)(strrchr(name, '.') - name), name,
-                     upper ? "PNG" : "png") >= PATH_MAX ||
-            !wh_is_file(path))
-            continue;
-        wh_sample sample = {.path = image, .mask = wh_pool_text(&dataset->pool, path)};
-        return sample.mask && WH_PUSH(*samples, sample) ? WHET_OK : WHET_OUT_OF_MEMORY;
-    }
-    return WH_FAIL(WHET_BAD_FILE, "%s has no mask: there is no %s", image, path);
+    bool found = false;
+    for (int upper = 1; upper >= 0 && !found; upper--)
+        found = snprintf(path, sizeof path, "%s%.*s.%s", masks, (int)(strrchr(name, '.') - name),
+                         name, upper ? "PNG" : "png") < PATH_MAX &&
+                wh_is_file(path);
+    if (!found && !dataset->skip_bad)
+        return WH_FAIL(WHET_BAD_FILE, "%s has no mask: there is no %s", image, path);
+    wh_sample sample = {.path = image, .mask = wh_pool_text(&dataset->pool, path)};
+    return sample.mask && WH_PUSH(*samples, sample) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
 static whet_status add_pairs(whet_dataset *dataset, const char *images, const char *masks,
@@ -119,9 +125,9 @@ static whet_status read_names(whet_dataset *dataset, const char *path)
         if (*line && !WH_PUSH(dataset->classes, line))
             return WHET_OUT_OF_MEMORY;
     }
-    if (dataset->classes.count == 0 || dataset->classes.count > MAX_MASK_CLASSES)
+    if (dataset->classes.count == 0 || dataset->classes.count > WH_MAX_MASK_CLASSES)
         return WH_FAIL(WHET_BAD_FILE, "%s must name from 1 to %d classes, one a line", path,
-                       MAX_MASK_CLASSES);
+                       WH_MAX_MASK_CLASSES);
     return WHET_OK;
 }
 
@@ -132,7 +138,10 @@ static whet_status survey(whet_dataset *dataset, size_t most, const char **holde
         for (size_t i = WH_MIN(most, dataset->splits[split].count); i-- > 0;) {
             const char *path = dataset->splits[split].items[i].mask;
             whet_image *mask;
-            WH_TRY(wh_mask_load(&mask, path));
+            whet_status status = wh_mask_load(&mask, path);
+            if (wh_may_skip(dataset, status))
+                continue;
+            WH_TRY(status);
             for (int row = 0; row < mask->height; row++)
                 for (int column = 0; column < mask->width; column++)
                     holders[wh_mask_row(mask, row)[column]] = path;
@@ -146,11 +155,11 @@ static whet_status survey(whet_dataset *dataset, size_t most, const char **holde
 
 static whet_status number_classes(whet_dataset *dataset, int count, const char *holder)
 {
-    if (count > MAX_MASK_CLASSES)
+    if (count > WH_MAX_MASK_CLASSES)
         return WH_FAIL(WHET_BAD_FILE,
                        "%s holds the value %d, over the limit of %d classes; if it marks pixels to "
                        "leave out, pass --ignore-label %d",
-                       holder, count - 1, MAX_MASK_CLASSES, count - 1);
+                       holder, count - 1, WH_MAX_MASK_CLASSES, count - 1);
     for (int i = 0; i < count; i++) {
         char name[16];
         snprintf(name, sizeof name, "%d", i);
@@ -165,8 +174,7 @@ static whet_status settle_classes(whet_dataset *dataset, int ignore_label, const
 {
     size_t named = dataset->classes.count;
     WH_TRY(survey(dataset, named ? SAMPLED_MASKS : SIZE_MAX, holders));
-    int usual = named > USUAL_IGNORE_LABEL ? WH_IGNORED : USUAL_IGNORE_LABEL;
-    dataset->ignore_label = ignore_label < 0 ? usual : ignore_label;
+    dataset->ignore_label = wh_ignore_label(dataset, ignore_label);
     int largest = UINT16_MAX;
     while (largest > 0 && (!holders[largest] || largest == dataset->ignore_label))
         largest--;
@@ -177,8 +185,8 @@ static whet_status settle_classes(whet_dataset *dataset, int ignore_label, const
     if (!named)
         return number_classes(dataset, dataset->binary_masks ? 2 : largest + 1, holders[largest]);
     uint16_t value = (uint16_t)largest;
-    return holders[largest] ? read_classes(dataset, holders[largest],
-                                           &(whet_image){&value, .width = 1, .height = 1})
+    return holders[largest] ? wh_classify_mask(dataset, holders[largest],
+                                               &(whet_image){&value, .width = 1, .height = 1})
                             : WHET_OK;
 }
 

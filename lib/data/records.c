@@ -42,7 +42,7 @@ static whet_status read_record(const whet_dataset *dataset, const wh_sample *sam
     whet_status status = wh_record_read(&record, file, size, sample->place, true);
     close(file);
     if (status == WHET_OK)
-        status = whet_image_decode(&example->image, record.image, record.image_size);
+        status = wh_image_decode(&example->image, record.image, record.image_size, example->view);
     free(record.bytes);
     return in_record(status, sample);
 }

@@ -4,93 +4,15 @@
  * computed. */
 #include "data/dataset.h"
 #include "data/decode.h"
-#include "data/preprocess.h"
+#include "data/filter.h"
 
 typedef float pixel __attribute__((vector_size(4 * sizeof(float))));
 
 typedef double wide_pixel __attribute__((vector_size(4 * sizeof(double))));
 
-/* For each output along an axis, the source pixels that it draws on and their weights. */
-typedef struct axis_filter {
-    int outputs;
-    int width; /* room per output in `weights` */
-    int *first;
-    int *count; /* 0 outside the scaled image */
-    float *weights;
-    int begin; /* the source pixels that any output uses */
-    int end;
-} axis_filter;
-
-static double filter_weight(whet_filter filter, double distance)
-{
-    double x = fabs(distance);
-    if (filter == WHET_FILTER_BILINEAR)
-        return x < 1 ? 1 - x : 0;
-    /* Keys' cubic with a = -0.5. */
-    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
-}
-
-static double widening(const wh_span *span)
-{
-    return fmax(1, span->length / (double)span->scaled);
-}
-
-static double reach(const wh_span *span, whet_filter filter)
-{
-    return (filter == WHET_FILTER_BICUBIC ? 2 : 1) * widening(span);
-}
-
-static void fill_filter(axis_filter *axis, const wh_span *span, whet_filter filter)
-{
-    double radius = reach(span, filter);
-    double narrowing = 1 / widening(span);
-    axis->begin = span->start + span->length;
-    axis->end = span->start;
-    for (int i = 0; i < axis->outputs; i++) {
-        int64_t position = i + span->shift;
-        double centre = ((double)position + 0.5) * (span->length / (double)span->scaled);
-        axis->count[i] = 0;
-        axis->first[i] = 0;
-        if (position < 0 || position >= span->scaled)
-            continue;
-        int first = WH_MAX((int)floor(centre - radius + 0.5), 0);
-        int count = WH_MIN((int)floor(centre + radius + 0.5), span->length) - first;
-        float *weights = axis->weights + (ptrdiff_t)i * axis->width;
-        double sum = 0;
-        for (int tap = 0; tap < count; tap++)
-            sum += filter_weight(filter, (first + tap - centre + 0.5) * narrowing);
-        for (int tap = 0; tap < count; tap++) {
-            double weight = filter_weight(filter, (first + tap - centre + 0.5) * narrowing) / sum;
-            weights[tap] = (float)(round(weight * 0x1p22) * 0x1p-22);
-        }
-        axis->first[i] = span->start + first;
-        axis->count[i] = count;
-        axis->begin = WH_MIN(axis->begin, axis->first[i]);
-        axis->end = WH_MAX(axis->end, axis->first[i] + count);
-    }
-}
-
-/* Takes `size` bytes from a block. With no block yet, it only measures. */
-static void *take(char *block, size_t *used, size_t size)
-{
-    size_t start = *used;
-    *used += wh_align(size);
-    return block ? block + start : NULL;
-}
-
-static void lay_out_filter(axis_filter *axis, const wh_span *span, int outputs, whet_filter filter,
-                           char *block, size_t *used)
-{
-    axis->outputs = outputs;
-    axis->width = 2 * (int)ceil(reach(span, filter)) + 2;
-    axis->first = take(block, used, (size_t)outputs * sizeof(int));
-    axis->count = take(block, used, (size_t)outputs * sizeof(int));
-    axis->weights = take(block, used, (size_t)outputs * (size_t)axis->width * sizeof(float));
-}
-
 typedef struct resizer {
-    axis_filter across;
-    axis_filter down;
+    wh_axis_filter across;
+    wh_axis_filter down;
     float *samples; /* one source row, as stored */
     pixel *source;  /* the same, in the output's channel order */
     pixel *ring;    /* the latest down.width rows, already resized across */
@@ -104,22 +26,17 @@ static size_t lay_out(resizer *work, const wh_placement *placement,
 {
     size_t used = 0;
     size_t line = (size_t)preprocessing->width * sizeof(pixel);
-    lay_out_filter(&work->across, &placement->x, preprocessing->width, preprocessing->filter, block,
-                   &used);
-    lay_out_filter(&work->down, &placement->y, preprocessing->height, preprocessing->filter, block,
-                   &used);
-    work->samples = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
-    work->source = take(block, &used, (size_t)placement->x.length * sizeof(pixel));
-    work->ring = take(block, &used, (size_t)work->down.width * line);
-    work->sums = take(block, &used, 2 * line);
-    work->line = take(block, &used, line);
-    work->packed = take(block, &used, line);
+    wh_filter_lay_out(&work->across, &placement->x, preprocessing->width, preprocessing->filter,
+                      block, &used);
+    wh_filter_lay_out(&work->down, &placement->y, preprocessing->height, preprocessing->filter,
+                      block, &used);
+    work->samples = wh_take(block, &used, (size_t)placement->x.length * sizeof(pixel));
+    work->source = wh_take(block, &used, (size_t)placement->x.length * sizeof(pixel));
+    work->ring = wh_take(block, &used, (size_t)work->down.width * line);
+    work->sums = wh_take(block, &used, 2 * line);
+    work->line = wh_take(block, &used, line);
+    work->packed = wh_take(block, &used, line);
     return used;
-}
-
-static bool is_blue_first(whet_pixel_format format)
-{
-    return format == WHET_PIXEL_BGR || format == WHET_PIXEL_BGRA;
 }
 
 static bool is_plain_bytes(const whet_image *image)
@@ -144,7 +61,7 @@ static void read_row(const resizer *work, const whet_image *image, int row,
     wh_load_floats(work->samples, (const char *)image->data + (size_t)row * image->row_stride,
                    image->dtype, work->across.begin * channels, 1, count * channels);
     int green = channels > 1;
-    int first = is_blue_first(image->format) != is_blue_first(wanted) ? 2 * green : 0;
+    int first = wh_is_blue_first(image->format) != wh_is_blue_first(wanted) ? 2 * green : 0;
     int last = 2 * green - first;
     float gain = 255 / (image->white - image->black);
     const float *sample = work->samples;
@@ -179,13 +96,13 @@ static inline pixel narrow(const wide_pixel *sum, bool whole)
 
 WH_VECTORISED static void resize_across(const resizer *work, pixel *out, bool whole)
 {
-    const axis_filter *axis = &work->across;
+    const wh_axis_filter *axis = &work->across;
     for (int x = 0; x < axis->outputs; x++) {
         const pixel *source = work->source + (axis->first[x] - axis->begin);
         wide_pixel sum = {0};
         for (int tap = 0; tap < axis->count[x]; tap++)
             sum += __builtin_convertvector(source[tap], wide_pixel) *
-                   (double)axis->weights[x * axis->width + tap];
+                   (axis->weights[x * axis->width + tap] / (double)(1 << WH_WEIGHT_BITS));
         out[x] = narrow(&sum, whole);
     }
 }
@@ -196,7 +113,8 @@ WH_VECTORISED static void resize_down(const resizer *work, int y, bool whole)
     memset(work->sums, 0, (size_t)count * sizeof *work->sums);
     for (int tap = 0; tap < work->down.count[y]; tap++) {
         const pixel *row = ring_row(work, work->down.first[y] + tap);
-        double weight = work->down.weights[y * work->down.width + tap];
+        double weight =
+            work->down.weights[y * work->down.width + tap] / (double)(1 << WH_WEIGHT_BITS);
         for (int x = 0; x < count; x++)
             work->sums[x] += __builtin_convertvector(row[x], wide_pixel) * weight;
     }
@@ -225,11 +143,14 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
                         const wh_placement *placement, const whet_preprocessing *preprocessing,
                         wh_scratch *scratch)
 {
+    if (dtype == WHET_U8 && is_plain_bytes(image) && image->format != WHET_PIXEL_GREY &&
+        preprocessing->channels != WHET_PIXEL_GREY)
+        return wh_resample_bytes(out, image, placement, preprocessing, scratch);
     resizer work;
     WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, placement, preprocessing, NULL)));
     lay_out(&work, placement, preprocessing, scratch->data);
-    fill_filter(&work.across, &placement->x, preprocessing->filter);
-    fill_filter(&work.down, &placement->y, preprocessing->filter);
+    wh_filter_fill(&work.across, &placement->x, preprocessing->filter);
+    wh_filter_fill(&work.down, &placement->y, preprocessing->filter);
     int next_row = work.down.begin;
     for (int y = 0; y < preprocessing->height; y++) {
         for (; next_row < work.down.first[y] + work.down.count[y]; next_row++) {

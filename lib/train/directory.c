@@ -201,7 +201,7 @@ whet_status wh_run_save_result(wh_run *run, whet_model *model)
     whet_status status = WHET_OK;
     if (run->data->splits[WHET_SPLIT_VALIDATION].count)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
-                             run->recipe.run.batch_size, &(wh_reporter){0});
+                             &run->plan, &(wh_reporter){0});
     if (status == WHET_OK && writes(run))
         status = save_report(run, model, &evaluation);
     wh_evaluation_release(&evaluation);

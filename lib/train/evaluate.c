@@ -97,6 +97,14 @@ static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
     return WHET_OK;
 }
 
+/* The thread that drives a GPU spins while it waits, and the GPU idles if it loses its core. */
+static int loading_threads(const whet_device *device)
+{
+    bool spares_one =
+        !device->info.host_memory && !device->options.threads && device->host.threads > 4;
+    return device->host.threads - spares_one;
+}
+
 whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,
                           whet_split split, const whet_device *device, int batch_size)
 {
@@ -109,7 +117,7 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
         .epochs = 1,
         .shard = device->peers.calls.rank,
         .shards = device->peers.calls.ranks,
-        .threads = device->host.threads};
+        .threads = loading_threads(device)};
     WH_REQUIRE(batch_size >= 0, "the batch size is %d; it must be at least 1", batch_size);
     WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
                split == WHET_SPLIT_TRAIN ? "training" : "validation");
@@ -216,13 +224,16 @@ static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *d
 }
 
 whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
-                        whet_split split, whet_device *device, int batch_size,
+                        whet_split split, whet_device *device, const wh_loader_plan *like,
                         wh_reporter *reporter)
 {
     evaluator job = {.tally = &result->tally};
     WH_TRY(wh_refuse_if_forked());
     WH_TRY(wh_model_copy(&job.model, model, NULL, 0));
-    whet_status status = wh_plan_split(&result->plan, job.model, data, split, device, batch_size);
+    whet_status status =
+        wh_plan_split(&result->plan, job.model, data, split, device, (int)like->batch_size);
+    result->plan.decoding = like->decoding;
+    result->plan.cache = like->cache;
     if (status == WHET_OK)
         status = measure(&job, result, device, reporter);
     wh_loader_free(job.loader);
@@ -252,11 +263,13 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     WH_READ_OPTIONS(whet_evaluate_options, known, options);
     WH_REQUIRE((unsigned)known.split <= WHET_SPLIT_VALIDATION, "the split %d is unknown",
                (int)known.split);
+    WH_REQUIRE((unsigned)known.decoding <= WHET_DECODING_REDUCED, "the decoding %d is unknown",
+               (int)known.decoding);
     wh_reporter reporter = {known.progress, known.progress_user,
                             wh_blank_progress(WHET_STAGE_EVALUATING, 1, 1)};
     wh_evaluation result = {0};
-    whet_status status =
-        wh_evaluate(&result, model, data, known.split, device, known.batch_size, &reporter);
+    wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
+    whet_status status = wh_evaluate(&result, model, data, known.split, device, &like, &reporter);
     if (status == WHET_OK)
         status = wh_json_finish(json, json_incref(result.report));
     wh_evaluation_release(&result);

@@ -34,8 +34,9 @@ typedef struct wh_evaluation {
     json_t *report;
 } wh_evaluation;
 
+/* Of `like`, the batch size, the decoding and the cache are used. */
 whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
-                        whet_split split, whet_device *device, int batch_size,
+                        whet_split split, whet_device *device, const wh_loader_plan *like,
                         wh_reporter *reporter);
 void wh_evaluation_release(wh_evaluation *result);
 

@@ -49,6 +49,8 @@ static whet_status train_step(wh_run *run, size_t end)
         } else {
             WH_TRY(
                 wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
+            if (run->uploader.pinned)
+                WH_TRY(wh_upload(&run->uploader, &trainer->feed.tensors[0], &trainer->executor));
             WH_TRY(wh_trainer_run_feed(trainer, targets, -1, update));
         }
         run->images += batch.whole;
@@ -117,7 +119,7 @@ static whet_status validate(wh_run *run, whet_progress *ended, double *score)
     whet_status status = wh_check_weights(run->trainer, model);
     if (status == WHET_OK)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
-                             run->recipe.run.batch_size, &run->reporter);
+                             &run->plan, &run->reporter);
     ended->validation_loss = wh_json_get(evaluation.report, "loss");
     ended->top1 = wh_json_get(evaluation.report, "top1");
     ended->miou = wh_json_get(evaluation.report, "miou");
@@ -216,6 +218,7 @@ static whet_status plan_training(wh_run *run)
     plan->crop_area = options->crop_area;
     plan->random_flip = options->random_flip;
     plan->seed = options->seed;
+    plan->decoding = options->decoding;
     for (int i = 0; i < wh_local_replicas(run->trainer); i++)
         wh_replica(run->trainer, i)->executor.thrifty = wh_is_short(plan);
     for (int epoch = 0; epoch < plan->epochs; epoch++)
@@ -239,6 +242,18 @@ static whet_status create_trainer(wh_run *run, const whet_model *model,
     run->recipe.trainer.rate = run->trainer->options.rate;
     run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
     return WHET_OK;
+}
+
+static whet_status start_loading(wh_run *run)
+{
+    wh_loader_plan *plan = &run->plan;
+    bool repeats = plan->epochs - wh_epochs_done(run) > 1;
+    WH_TRY(
+        wh_image_cache_create(&plan->cache, run->data, repeats ? run->recipe.run.image_cache : 0));
+    /* Replicas each fetch their own shard, through their own queues. */
+    if (run->device->backend->allocate_pinned && !run->trainer->team)
+        WH_TRY(wh_uploader_open(&run->uploader, run->device, plan));
+    return wh_loader_open(&run->loader, plan);
 }
 
 static whet_status start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint)
@@ -271,7 +286,7 @@ static whet_status start(wh_run *run, const whet_model *model, wh_checkpoint *ch
     }
     run->plan.first_batch = run->first_batch = run->batch;
     run->started = run->last_checkpoint = wh_seconds();
-    return wh_loader_open(&run->loader, &run->plan);
+    return start_loading(run);
 }
 
 static whet_status train(wh_run *run)
@@ -339,8 +354,10 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     snprintf(reason, sizeof reason, "%s", whet_last_error());
     wh_loader_free(run.loader);
     whet_trainer_free(run.trainer);
+    wh_uploader_close(&run.uploader);
     status = status == WHET_OK ? wh_peers_settle(&device->peers, wh_run_save_result(&run, result))
                                : WH_FAIL(status, "%s", reason);
+    wh_image_cache_free(run.plan.cache);
     whet_model_free(run.best);
     json_decref(run.history);
     free((void *)run.plan.labels);

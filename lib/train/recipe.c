@@ -53,6 +53,7 @@ static const field fields[] = {
     RUN(power, DOUBLE),
     RUN(last_batch, INT),
     RUN(accumulate, INT),
+    RUN(decoding, INT),
     TRAINER(optimizer, INT),
     TRAINER(rate, DOUBLE),
     TRAINER(head_rate_factor, DOUBLE),
@@ -86,7 +87,8 @@ void whet_finetune_options_init(whet_finetune_options *options, size_t size)
                                       .random_flip = true,
                                       .gamma = 0.1,
                                       .power = 0.9,
-                                      .accumulate = 1};
+                                      .accumulate = 1,
+                                      .image_cache = 512 << 20};
     wh_sized_write(options, size, &defaults, sizeof defaults);
 }
 
@@ -107,6 +109,8 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
                    (unsigned)run->last_batch <= WHET_LAST_BATCH_ROLL,
                "the schedule (%d) or the choice for the last batch (%d) is unknown",
                (int)run->schedule, (int)run->last_batch);
+    WH_REQUIRE((unsigned)run->decoding <= WHET_DECODING_REDUCED, "the decoding %d is unknown",
+               (int)run->decoding);
     WH_REQUIRE(run->warmup >= 0 && run->warmup <= 1,
                "the warm-up is %g; it must be a share from 0 to 1", run->warmup);
     WH_REQUIRE(run->crop_area > 0 && run->crop_area <= 1,

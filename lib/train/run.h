@@ -5,6 +5,7 @@
 #include "train/checkpoint.h"
 #include "train/evaluate.h"
 #include "train/recipe.h"
+#include "train/upload.h"
 
 typedef struct wh_run {
     wh_recipe recipe;
@@ -14,6 +15,7 @@ typedef struct wh_run {
     whet_trainer *trainer;
     wh_loader_plan plan;
     wh_loader *loader;
+    wh_uploader uploader; /* open for a trainer that is alone on a GPU */
     wh_reporter reporter;
     size_t steps;   /* of all epochs */
     double started; /* these two times are wh_seconds' */
