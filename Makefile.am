@@ -378,7 +378,8 @@ cli_whet_SOURCES = \
 
 # ---- Benchmarks, built on request ----
 
-EXTRA_PROGRAMS = bench/loader
+EXTRA_PROGRAMS = bench/frame bench/loader
+bench_frame_LDADD = libwhet.la
 bench_loader_LDADD = libwhet.la
 CLEANFILES += $(EXTRA_PROGRAMS)
 

@@ -53,9 +53,9 @@ static whet_model *make_model(void)
     must(whet_graph_create(&graph));
     whet_value *x =
         whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 224, 224});
-    x = whet_op_mean(graph, whet_op_slice(graph, x, 2, 0, 1, 1), 2, (int[]){2, 3}, false);
+    x = whet_op_mean(graph, whet_op_slice(graph, x, 2, 0, 1), 2, (int[]){2, 3}, false);
     whet_value *weight =
-        whet_graph_parameter(graph, "fc.weight", 2, (int64_t[]){2, 3}, WHET_INIT_ZEROS, 0);
+        whet_graph_parameter(graph, "fc.weight", WHET_INIT_ZEROS, 2, (int64_t[]){2, 3});
     whet_graph_output(graph, "logits", whet_op_linear(graph, x, weight, NULL));
     must(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
     whet_graph_free(graph);

@@ -35,6 +35,13 @@ echo text >'not "an" image.jpg'
 expect 1 'not "an" image.jpg: this is not a JPEG' whet predict tuned 'not "an" image.jpg' data/dark/1.pgm
 grep -q '  dark$' output || fail "the second image got no answer"
 
+cp -r data damaged
+echo text >damaged/dark/7.jpg
+expect 1 'damaged/dark/7.jpg: this is not a JPEG' whet eval tuned damaged
+expect 0 'left out 1 of 13 images' whet eval tuned damaged --skip-bad --json
+grep -q 'skipped: damaged/dark/7.jpg' output || fail "the bad image was not listed"
+grep -q '"count": 12, ' output || fail "the good images were not all counted"
+
 expect 2 "there is no command 'train'" whet train
 expect 2 'must be a whole number' whet finetune resnet18 data -o x --epochs ten
 expect 2 'does not take --epochs' whet predict tuned x.jpg --epochs 1

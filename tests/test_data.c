@@ -3,6 +3,8 @@
 #include "data/loader.h"
 #include "support.h"
 
+#include <unistd.h>
+
 static const uint8_t grey[] = {128, 128, 128};
 
 static void add_images(const char *folder, int count)
@@ -64,6 +66,27 @@ static void folders_as_users_have_them_are_read(void **state)
     add_images("flat", 2);
     FAILS(whet_dataset_open(&data, scratch_path("flat").text, NULL), WHET_BAD_FILE,
           "no class folders");
+}
+
+static void links_are_followed_and_a_loop_of_them_is_an_error(void **state)
+{
+    add_images("store/photos", 2);
+    add_images("linked/validation/a", 1);
+    path folder = scratch_path("store/photos");
+    path file = scratch_path("store/photos/0.ppm");
+    CHECK(symlink(folder.text, scratch_path("linked/train/a").text) == 0);
+    CHECK(symlink(file.text, scratch_path("linked/train/b/one.png").text) == 0);
+    whet_dataset *data = open_folder("linked");
+    CHECK(data->splits[WHET_SPLIT_TRAIN].count == 3 &&
+          data->splits[WHET_SPLIT_VALIDATION].count == 1);
+    wh_example example = {0};
+    OK(data->read(data, &data->splits[WHET_SPLIT_TRAIN].items[2], &example));
+    assert_int_equal(example.image->width, 24);
+    wh_example_release(&example);
+    whet_dataset_free(data);
+    CHECK(symlink(".", scratch_path("linked/train/b/again").text) == 0);
+    FAILS(whet_dataset_open(&data, scratch_path("linked").text, NULL), WHET_BAD_FILE,
+          "loop of links");
 }
 
 static void a_split_is_made_from_each_class(void **state)
@@ -185,6 +208,7 @@ static void the_loader_names_a_bad_file(void **state)
 TEST_MAIN(cmocka_unit_test(a_shortened_image_is_an_error),
           cmocka_unit_test(an_image_that_claims_a_huge_size_is_refused),
           cmocka_unit_test(folders_as_users_have_them_are_read),
+          cmocka_unit_test(links_are_followed_and_a_loop_of_them_is_an_error),
           cmocka_unit_test(a_split_is_made_from_each_class),
           cmocka_unit_test(batches_depend_on_seed_and_epoch_but_not_on_threads),
           cmocka_unit_test(a_short_last_batch_is_kept_dropped_or_rolled_over),

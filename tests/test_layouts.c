@@ -159,6 +159,9 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
          "\xef\xbb\xbf"
          "file,labels\r\na.ppm, chat; été\r\n\"in\\b, \"\"2\"\".ppm\",été\r\n,\r\n\r\n"},
         {"european.csv", "file;été;chat\na.ppm;1;1\n\"in/b, \"\"2\"\".ppm\";1;0\n"},
+        {"titled.csv", "Photos,,,\n\nWidth,Label 1,Path,Label 2\n4,chat,a.ppm,été\n"
+                       "4,été,\"in/b, \"\"2\"\".ppm\",\n"},
+        {"pandas.csv", ",file,chat,été\n0,a.ppm,True,True\n1,\"in/b, \"\"2\"\".ppm\",False,True\n"},
         {"tabs.TSV", "a.ppm\tchat|été\nin/b, \"2\".ppm\tété\t\n"}};
     for (size_t i = 0; i < WH_COUNT(lists); i++) {
         whet_dataset *data = open_data(write_list(lists[i][0], lists[i][1]), -1);
@@ -170,9 +173,19 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
               *wh_labels_of(data, &samples[1]) == 1);
         whet_dataset_free(data);
     }
-    whet_dataset *data = open_data(write_list("one.csv", "a.ppm,10\na.ppm,9\n"), -1);
+    whet_dataset *data = open_data(write_list("one.csv", "a.ppm,10\na.ppm,9.0\n"), -1);
     CHECK(data->task == WHET_TASK_CLASSIFY && strcmp(data->classes.items[0], "9") == 0);
     whet_dataset_free(data);
+    data = open_data(write_list("one.csv", "file,label,checked\na.ppm,0,1\na.ppm,1,1\n"), -1);
+    CHECK(data->task == WHET_TASK_CLASSIFY && strcmp(data->classes.items[1], "1") == 0);
+    whet_dataset_free(data);
+    FAILS(
+        whet_dataset_open(&data, write_list("bad.csv", "file,kind,note\na.ppm,x,blurred\n"), NULL),
+        WHET_BAD_FILE, "head the one with the classes 'label'");
+    FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,x\na.ppm,\n"), NULL), WHET_BAD_FILE,
+          "row 2 has no label");
+    FAILS(whet_dataset_open(&data, write_list("bad.csv", "id,label\na,x\n"), NULL), WHET_BAD_FILE,
+          "row 2 names no image file");
     FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,x\nc.ppm,y\n"), NULL),
           WHET_BAD_FILE, "row 2: there is no file");
     FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,\"x\n"), NULL), WHET_BAD_FILE,

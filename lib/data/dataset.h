@@ -112,6 +112,8 @@ void wh_listing_release(wh_listing *found);
 /* Appends every image at or below a directory. */
 whet_status wh_list_images(whet_dataset *dataset, const char *path, wh_text_list *images);
 bool wh_is_image_name(const char *name);
+/* Whether `length` bytes of text are one of the words, which spaces part, in any case. */
+bool wh_is_one_of(const char *text, size_t length, const char *words);
 bool wh_has_ending(const char *name, const char *ending);
 /* The path whose last part is one of the words in `names`, then `ending`, in any case; or NULL. */
 const char *wh_find_named(const wh_text_list *paths, const char *names, const char *ending);

@@ -25,7 +25,7 @@ static void sort_texts(wh_text_list *list)
         qsort(list->items, list->count, sizeof *list->items, by_text);
 }
 
-static bool is_one_of(const char *text, size_t length, const char *words)
+bool wh_is_one_of(const char *text, size_t length, const char *words)
 {
     for (; *words; words += strcspn(words, " "), words += *words == ' ')
         if (strcspn(words, " ") == length && strncasecmp(text, words, length) == 0)
@@ -44,7 +44,7 @@ bool wh_is_image_name(const char *name)
 {
     const char *dot = strrchr(name, '.');
     return dot &&
-           is_one_of(
+           wh_is_one_of(
                dot + 1, strlen(dot + 1),
                "jpg jpeg jpe jfif png bmp gif tga pgm ppm pnm webp heic heif avif tif tiff jxl");
 }
@@ -53,7 +53,7 @@ const char *wh_find_named(const wh_text_list *paths, const char *names, const ch
 {
     for (size_t i = 0; i < paths->count; i++) {
         const char *name = wh_last_part(paths->items[i]);
-        if (wh_has_ending(name, ending) && is_one_of(name, strlen(name) - strlen(ending), names))
+        if (wh_has_ending(name, ending) && wh_is_one_of(name, strlen(name) - strlen(ending), names))
             return paths->items[i];
     }
     return NULL;

@@ -128,9 +128,7 @@ static void write_line(const resizer *work, uint8_t *out, int y, bool flip, int3
         for (ptrdiff_t x = 0; x <= last; x++)
             if (work->down.count[y] == 0 || inside[x] == 0)
                 line[flip ? last - x : x] = outside;
-                /* Each copy runs over into the next pixel's place, which the next copy then takes.
-                 */
-#pragma GCC unroll 4
+    /* Each copy runs over into the next pixel's place, which the next copy then takes. */
     for (ptrdiff_t x = 0; x < last; x++)
         memcpy(out + 3 * x, &line[x], sizeof *line);
     memcpy(out + 3 * last, &line[last], 3);

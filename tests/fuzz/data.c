@@ -1,16 +1,9 @@
-/* Fuzzes what holds data: RecordIO, npy, lists, EXIF blocks, and the code around the decoders. */
+/* Fuzzes what holds data: RecordIO, npy, lists and EXIF blocks. */
 #include "fuzz.h"
 
 #include "core/tensor.h"
 #include "data/dataset.h"
 #include "data/decode.h"
-
-#include <png.h>
-
-/* It needs stdio.h before it. */
-#include <jpeglib.h>
-
-#define TEXT_SEED(text) add_seed(text, sizeof(text) - 1)
 
 /* ---- RecordIO ---- */
 
@@ -18,7 +11,7 @@ static void start_recordio(void)
 {
     const uint32_t magic = 0xced7230a;
     const uint32_t one = 0x3f800000;
-    uint32_t parts[] = {magic, 1U << 29 | 8, 0, one, magic, 2U << 29 | 24, 0, 0, 0, 0, 0,
+    uint32_t parts[] = {magic, 1U << 29 | 8, 0,       one, magic, 2U << 29 | 24, 0, 0, 0, 0, 0,
                         0,     magic,        3U << 29};
     uint32_t labels[] = {magic, 48, 2, 0, 0, 0, 0, 0, one, 0, 0, 0, 0, 0};
     memcpy(&parts[9], "P5 2  2 255\n", 13 - 1);
@@ -52,7 +45,8 @@ static void start_npy(void)
         if (whet_tensor_save(&tensor, "x.npy") == WHET_OK)
             add_seed_file("x.npy");
     }
-    TEXT_SEED("\x93NUMPY\2\0\x38\0\0\0{'descr': '>u2', 'fortran_order': True, 'shape': (2,1)}\nabcd");
+    TEXT_SEED(
+        "\x93NUMPY\2\0\x38\0\0\0{'descr': '>u2', 'fortran_order': True, 'shape': (2,1)}\nabcd");
 }
 
 static void run_npy(const uint8_t *bytes, size_t size)

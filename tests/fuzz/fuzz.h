@@ -27,6 +27,7 @@ bool worked(whet_status status);
 void put_file(const char *name, const void *bytes, size_t size);
 void add_seed(const void *bytes, size_t size);
 void add_seed_file(const char *name);
+#define TEXT_SEED(text) add_seed(text, sizeof(text) - 1)
 
 /* Reads every byte, so that AddressSanitizer sees any that is not there. */
 void touch(const void *bytes, size_t size);

@@ -1,4 +1,5 @@
-/* Fuzzes what holds a model: safetensors, ONNX, configs and checkpoints. What opens is also used. */
+/* Fuzzes what holds a model: safetensors, ONNX, configs and checkpoints. What opens is also used.
+ */
 #include "fuzz.h"
 
 #include "core/json.h"
@@ -37,8 +38,8 @@ static void make_run(void)
     MUST(whet_graph_create(&graph));
     whet_window pool;
     whet_window_init(&pool, sizeof pool, 2, 2, 0);
-    whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
-                                     (int64_t[]){WHET_UNKNOWN, 3, SIDE, SIDE});
+    whet_value *x =
+        whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, SIDE, SIDE});
     x = wh_norm_layer(graph, "norm", wh_conv_layer(graph, "conv", x, (wh_conv){2, .size = 1}));
     x = whet_op_max_pool(graph, whet_op_add(graph, whet_op_relu(graph, x), x), &pool);
     x = whet_op_mean(graph, x, 2, (int[]){2, 3}, false);
@@ -216,8 +217,8 @@ static bool write_checkpoint(const uint8_t *bytes, size_t size)
     for (size_t i = 0; changed.note && i < original.tensors.count; i++) {
         const wh_named_blob *tensor = &original.tensors.items[i];
         bool replaced = tensor->blob->shape.rank == 0 && at + sizeof(float) <= size;
-        wh_blob *blob = replaced ? wh_blob_create(WHET_F32, &(wh_shape){0})
-                                 : wh_blob_retain(tensor->blob);
+        wh_blob *blob =
+            replaced ? wh_blob_create(WHET_F32, &(wh_shape){0}) : wh_blob_retain(tensor->blob);
         if (replaced)
             memcpy(blob->data, bytes + at, sizeof(float));
         at += replaced * sizeof(float);

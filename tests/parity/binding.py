@@ -211,13 +211,14 @@ class Model:
             library.whet_predictor_free(predictor)
         return values
 
-    def run(self, array, device=DEVICE, output="logits"):
-        """Takes a tensor, or the u8 pixels of one RGB image."""
+    def run(self, array, device=DEVICE, output="logits", pixel_format=0):
+        """Takes a tensor, or the u8 pixels of one image, whose rows may lie apart."""
         opened = open_device(device)
         predictor = create("predictor_create", self.handle, opened, None)
         result, tensor = c.c_void_p(), Tensor()
         if array.dtype == np.uint8:
-            image = Image(array.ctypes.data, array.shape[1], array.shape[0], dtype=5)
+            height, width = array.shape[:2]
+            image = Image(array.ctypes.data, width, height, array.strides[0], pixel_format, 5)
             call("predictor_run_images", predictor, image, 1, c.byref(result))
         else:
             call("predictor_run", predictor, tensor_of(array), 1, c.byref(result))

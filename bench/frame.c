@@ -1,0 +1,81 @@
+/* Times the way from a 1080p BGR frame in memory to a model's answer.
+ *
+ *   bench/frame MODEL [DEVICE]
+ *
+ * It also times a frame that already has the model's size, so the difference is the resizing. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <whet/whet.h>
+
+enum { WIDTH = 1920, HEIGHT = 1080, RUNS = 300 };
+
+static void must(whet_status status)
+{
+    if (status == WHET_OK)
+        return;
+    fprintf(stderr, "%s\n", whet_last_error());
+    exit(1);
+}
+
+static double time_once(whet_predictor *predictor, const whet_image *frame)
+{
+    struct timespec start;
+    struct timespec end;
+    const whet_result *result;
+    whet_tensor scores;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    must(whet_predictor_run_images(predictor, frame, 1, &result));
+    must(whet_result_get(result, "scores", &scores));
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    return 1e3 * (double)(end.tv_sec - start.tv_sec) + 1e-6 * (double)(end.tv_nsec - start.tv_nsec);
+}
+
+static int by_value(const void *left, const void *right)
+{
+    double difference = *(const double *)left - *(const double *)right;
+    return (difference > 0) - (difference < 0);
+}
+
+static void compare_frames(whet_predictor *predictor, const whet_preprocessing *preprocessing)
+{
+    static unsigned char pixels[3 * WIDTH * HEIGHT];
+    static double times[2][RUNS];
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = (unsigned char)(i * i >> 9);
+    whet_image frames[2] = {{pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_BGR, .dtype = WHET_U8}};
+    frames[1] = frames[0];
+    frames[1].width = preprocessing->width < WIDTH ? preprocessing->width : WIDTH;
+    frames[1].height = preprocessing->height < HEIGHT ? preprocessing->height : HEIGHT;
+    time_once(predictor, &frames[0]);
+    for (int run = 0; run < RUNS; run++)
+        for (int i = 0; i < 2; i++)
+            times[i][run] = time_once(predictor, &frames[i]);
+    for (int i = 0; i < 2; i++) {
+        qsort(times[i], RUNS, sizeof **times, by_value);
+        printf("{\"frame\": \"%dx%d\", \"median_ms\": %.3f, \"p99_ms\": %.3f}\n", frames[i].width,
+               frames[i].height, times[i][RUNS / 2], times[i][RUNS * 99 / 100]);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        fputs("usage: bench/frame MODEL [DEVICE]\n", stderr);
+        return 2;
+    }
+    whet_device *device;
+    whet_model *model;
+    whet_predictor *predictor;
+    whet_preprocessing preprocessing;
+    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
+    must(whet_device_open(&device, argc > 2 ? argv[2] : "cpu", NULL));
+    must(whet_model_open(&model, argv[1], NULL));
+    must(whet_model_get_preprocessing(model, &preprocessing));
+    must(whet_predictor_create(&predictor, model, device, NULL));
+    compare_frames(predictor, &preprocessing);
+    whet_predictor_free(predictor);
+    whet_model_free(model);
+    whet_device_free(device);
+    return 0;
+}
