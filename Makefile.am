@@ -386,6 +386,9 @@ CLEANFILES += $(EXTRA_PROGRAMS)
 include tests/Makefile.am
 include tests/fuzz/Makefile.am
 
+clean-local:
+	rm -rf fuzz tests/locales
+
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \

@@ -53,8 +53,6 @@ tests_test_faults_LDFLAGS = $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
 check_DATA = tests/locales/de_DE/LC_NUMERIC
 tests/locales/de_DE/LC_NUMERIC:
 	-$(AM_V_GEN)$(MKDIR_P) tests/locales && localedef -i de_DE -f ISO-8859-1 tests/locales/de_DE
-clean-local:
-	rm -rf tests/locales
 
 if HAVE_CUDA
 c_tests += tests/test_cuda

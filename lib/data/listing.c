@@ -76,14 +76,27 @@ static whet_status add_entry(whet_dataset *dataset, const char *directory,
     return kept && WH_PUSH(*list, kept) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
+static whet_status cannot_read(const char *directory)
+{
+    return WH_FAIL(WHET_IO_ERROR, "cannot read the directory %s: %s", directory, strerror(errno));
+}
+
 whet_status wh_list_directory(whet_dataset *dataset, const char *path, wh_listing *found)
 {
     DIR *directory = opendir(path);
     if (!directory)
-        return WH_FAIL(WHET_IO_ERROR, "cannot read the directory %s: %s", path, strerror(errno));
+        return cannot_read(path);
     whet_status status = WHET_OK;
-    for (const struct dirent *entry; status == WHET_OK && (entry = readdir(directory));)
-        status = add_entry(dataset, path, entry, found);
+    while (status == WHET_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (entry)
+            status = add_entry(dataset, path, entry, found);
+        else if (errno)
+            status = cannot_read(path);
+        else
+            break;
+    }
     closedir(directory);
     sort_texts(&found->folders);
     sort_texts(&found->images);

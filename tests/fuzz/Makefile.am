@@ -22,6 +22,3 @@ fuzz/fuzz: $(fuzz_objects)
 .PHONY: check-fuzz
 check-fuzz: fuzz/fuzz
 	$(srcdir)/tests/fuzz/run.sh fuzz/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
-
-clean-local:
-	rm -rf fuzz
