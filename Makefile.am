@@ -9,7 +9,8 @@ AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -
 
 pkgconfig_DATA = whet.pc
 dist_doc_DATA = README.md LICENSE
-EXTRA_DIST = bootstrap docs bench examples models/imagenet_classes.txt
+EXTRA_DIST = bootstrap docs examples models/imagenet_classes.txt pyproject.toml \
+	$(wildcard $(srcdir)/bench/*.py $(srcdir)/bench/*.sh)
 BUILT_SOURCES = generated/imagenet_classes.inc generated/build_id.h
 CLEANFILES = $(BUILT_SOURCES)
 
@@ -33,6 +34,7 @@ pkginclude_HEADERS = \
 
 lib_LTLIBRARIES = libwhet.la
 pkglib_LTLIBRARIES =
+# docs/installing.md says when this version changes.
 libwhet_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^whet_'
 libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
@@ -376,6 +378,16 @@ cli_whet_SOURCES = \
 	cli/setup.c \
 	cli/terminal.c
 
+man_MANS = cli/whet.1
+cli/whet.1: cli/manual.awk cli/main.c cli/options.c cli/whet.1.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) cli && $(AWK) -v version=$(PACKAGE_VERSION) -f $(srcdir)/cli/manual.awk \
+		$(srcdir)/cli/main.c $(srcdir)/cli/options.c $(srcdir)/cli/whet.1.in >$@.part && mv $@.part $@
+CLEANFILES += cli/whet.1
+EXTRA_DIST += cli/manual.awk cli/whet.1.in
+
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = cli/completion/whet
+
 # ---- Benchmarks, built on request ----
 
 EXTRA_PROGRAMS = bench/frame bench/loader
@@ -383,11 +395,12 @@ bench_frame_LDADD = libwhet.la
 bench_loader_LDADD = libwhet.la
 CLEANFILES += $(EXTRA_PROGRAMS)
 
+include abi/Makefile.am
 include tests/Makefile.am
 include tests/fuzz/Makefile.am
 
 clean-local:
-	rm -rf fuzz tests/locales
+	rm -rf abi/built fuzz tests/locales
 
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 

@@ -12,35 +12,48 @@ typedef struct command {
     int most_operands;
     const char *operands;
     const char *summary;
+    const char *examples;
 } command;
 
+/* manual.awk reads this table too, and counts on its layout. */
+/* clang-format off */
 static const command commands[] = {
-    {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR",
-     "fine-tune on a folder of images"},
-    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL IMAGE...",
-     "classify, segment or embed images"},
-    {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too"},
-    {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors"},
-    {"export", EXPORT, command_export, 1, 1, "MODEL -o X.onnx", "write as ONNX"},
-    {"check", CHECK, command_check, 1, INT_MAX, "MODEL [IMAGE...]",
-     "compare two devices, kernel by kernel"},
-    {"bench", BENCH, command_bench, 1, 1, "MODEL", "time inference or training"},
-    {"info", INFO, command_info, 1, 1, "MODEL", "list layers and sizes"},
-    {"download", DOWNLOAD, command_download, 1, 1, "hf:OWNER/NAME",
-     "fetch a model, and print its directory"},
-    {"devices", DEVICES, command_devices, 0, 0, "", "list this machine's devices"},
-    {"doctor", DOCTOR, command_doctor, 0, 0, "", "test this machine's devices and libraries"},
+    {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR", "fine-tune on a folder of images",
+     "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n"
+     "  whet finetune net.onnx labels.csv -o tuned --freeze backbone --skip-bad\n"
+     "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned --resume\n"},
+    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL IMAGE...", "classify, segment or embed images",
+     "  whet predict tuned new.jpg --top 2\n"
+     "  whet predict tuned new.jpg --embed --json\n"},
+    {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too",
+     "  whet eval tuned photos\n"},
+    {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors",
+     "  whet run net.onnx -i x.npy -o outputs\n"
+     "  whet run net.onnx -i x.npy -o outputs --debug\n"},
+    {"export", EXPORT, command_export, 1, 1, "MODEL -o X.onnx", "write as ONNX",
+     "  whet export tuned -o tuned.onnx\n"},
+    {"check", CHECK, command_check, 1, INT_MAX, "MODEL [IMAGE...]", "compare two devices, kernel by kernel",
+     "  whet check tuned new.jpg --precision f32\n"},
+    {"bench", BENCH, command_bench, 1, 1, "MODEL", "time inference or training",
+     "  whet bench tuned --batch 8 --train\n"
+     "  whet bench tuned --profile --trace step.json\n"},
+    {"info", INFO, command_info, 1, 1, "MODEL", "list layers and sizes",
+     "  whet info net.onnx\n"},
+    {"download", DOWNLOAD, command_download, 1, 1, "hf:OWNER/NAME", "fetch a model, and print its directory",
+     "  whet download hf:timm/resnet18.a1_in1k\n"},
+    {"devices", DEVICES, command_devices, 0, 0, "", "list this machine's devices",
+     "  whet devices --json\n"},
+    {"doctor", DOCTOR, command_doctor, 0, 0, "", "test this machine's devices and libraries",
+     "  whet doctor\n"},
 };
 
 static const char operand_help[] =
-    "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an "
-    "architecture\n"
+    "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an architecture\n"
     "such as resnet50 (random weights).\n"
-    "DATA holds train/ and val/ with a folder per class, the class "
-    "folders\n"
-    "alone, images/ and masks/, train.csv and val.csv, or train.rec and val.rec. It may also be "
-    "one\n"
-    "such file, or synthetic[:IMAGES[,CLASSES]].\n";
+    "DATA holds train/ and val/ with a folder per class, the class folders alone, images/ and\n"
+    "masks/, train.csv and val.csv, or train.rec and val.rec. It may also be one such file, or\n"
+    "synthetic[:IMAGES[,CLASSES]].\n";
+/* clang-format on */
 
 static void print_overview(FILE *stream)
 {
@@ -51,7 +64,7 @@ static void print_overview(FILE *stream)
     fputs(operand_help, stream);
     fputs(
         "\n  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n  whet predict tuned new.jpg\n"
-        "\n'whet COMMAND --help' lists a command's options.\n",
+        "\n'whet COMMAND --help' gives a command's options and examples.\n",
         stream);
 }
 
@@ -62,6 +75,7 @@ static int run_command(const command *chosen, job *work, int argc, char **argv)
         printf("usage: whet %s %s [OPTION...]\n%s\n", chosen->name, chosen->operands,
                strstr(chosen->operands, "MODEL") ? operand_help : "");
         print_options(chosen->bit);
+        printf("\nexamples:\n%s", chosen->examples);
         return EXIT_DONE;
     }
     if (work->given.operand_count < chosen->least_operands ||

@@ -1,4 +1,4 @@
-/* The table of options, which drives both parsing and --help. */
+/* The table of options, which drives parsing, --help and, through manual.awk, the manual. */
 #include "cli.h"
 
 #include <ctype.h>

@@ -8,7 +8,7 @@ TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 
 shell_tests = tests/test_command.sh tests/test_install.sh tests/test_resume.sh \
-	tests/test_failures.sh tests/test_mpi.sh
+	tests/test_failures.sh tests/test_mpi.sh tests/test_fixtures.sh tests/test_manual.sh
 check_PROGRAMS = $(c_tests)
 TESTS = $(c_tests) $(shell_tests)
 
@@ -61,7 +61,8 @@ tests_test_cuda_LDADD = lib/backend_cuda/region_source.lo $(LDADD) $(CUDA_LDFLAG
 endif
 endif
 
-EXTRA_DIST += $(shell_tests) tests/support.sh tests/parity
+EXTRA_DIST += $(shell_tests) tests/support.sh tests/consumer tests/fixtures \
+	$(wildcard $(srcdir)/tests/parity/*.py) tests/parity/requirements.txt
 
 .PHONY: check-parity
 check-parity: all

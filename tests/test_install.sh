@@ -1,6 +1,7 @@
 # Installs to a fresh prefix, and builds and runs the examples there with pkg-config alone.
 # shellcheck shell=bash source=tests/support.sh
-examples=$(realpath "$(dirname "$0")/../examples")
+source=$(realpath "$(dirname "$0")/..")
+examples=$source/examples
 . "$(dirname "$0")/support.sh"
 
 unset WHET_MODULE_DIR
@@ -22,6 +23,22 @@ expect 0 'light/1.pgm: light' ./finetune start data tuned data/light/1.pgm
 expect 0 'step 300: mean squared error 0.000' ./graph
 expect 0 'a scratched frame looks scratched' ./steps
 grep -q 'a good frame looks good' output || fail "every frame looks scratched"
+
+# The README's example is a list of calls, each of which must succeed.
+# shellcheck disable=SC2016
+{
+    echo '#include <whet/whet.h>
+int main(void) { whet_device *device; whet_model *pretrained, *tuned; whet_dataset *data;'
+    sed -n '/^```c$/,/^```$/{/^```/d; s/^\(whet_[a-z_]*(.*)\);/if (\1) return 1;/; p}' "$source/README.md"
+    echo '}'
+} >readme.c
+$CC -std=c11 -Wall -Werror readme.c "${flags[@]}" -o readme
+rm -r tuned
+cp -r data photos
+cp start/model.safetensors resnet18.safetensors
+cp start/config.json .
+./readme || fail "the README's example failed"
+expect 0 '"index": 1, "label": "light"' whet predict tuned data/light/1.pgm --top 1 --json
 
 if nm -D --defined-only "$library" | grep -v ' whet_'; then
     fail "the library exports names that do not start with whet_"
