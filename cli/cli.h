@@ -68,6 +68,7 @@ typedef struct arguments {
     bool bgr;
     bool deterministic;
     bool debug;
+    bool always_tune;
     bool multi_label;
     bool skip_bad;
     bool embed;

@@ -21,6 +21,7 @@ whet_device_options device_options(const arguments *given)
     options.threads = given->threads;
     options.deterministic = given->deterministic;
     options.debug = given->debug;
+    options.always_tune = given->always_tune;
     options.cache_directory = given->cache_directory;
     options.module_directory = getenv("WHET_MODULE_DIR");
     options.log = log_to_stderr;

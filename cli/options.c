@@ -231,6 +231,7 @@ static const option_row rows[] = {
     {"reduce", 0, FINETUNE | BENCH, as_choice, FIELD(reduce), "auto|device|host", "where replicas add up their gradients"},
     {"timeout", 0, FINETUNE | EVAL | BENCH, as_number, FIELD(timeout), "S", "the longest wait for another replica (300)"},
     {"deterministic", 0, ALL_COMMANDS, as_flag, FIELD(deterministic), NULL, "the same bits on every run"},
+    {"always-tune", 0, ALL_COMMANDS, as_flag, FIELD(always_tune), NULL, "tune a GPU's kernels for a short run too"},
     {"debug", 0, ALL_COMMANDS, as_flag, FIELD(debug), NULL, "slow: name the node behind a fault or a NaN"},
     {"cache-dir", 0, ALL_COMMANDS, as_text, FIELD(cache_directory), "DIR", "for tuning results; '' for none (~/.cache/whet)"},
     {"json", 0, ALL_COMMANDS, as_flag, FIELD(json), NULL, "one JSON object a line"},

@@ -133,6 +133,17 @@ static void teams(void **state)
     release(&good);
 }
 
+static size_t label_by_parity(void *user, size_t index, int32_t *labels)
+{
+    *labels = (int32_t)(index % 2);
+    return 1;
+}
+
+static whet_status read_nothing(void *user, size_t index, whet_sample *sample)
+{
+    return WHET_IO_ERROR;
+}
+
 static void images_tensors_and_data(void **state)
 {
     static const char picture[] = "P5 1 1 255\nx";
@@ -150,7 +161,16 @@ static void images_tensors_and_data(void **state)
     MISUSE(whet_dataset_open, NEEDED(&made.data), NEEDED(scratch_path("data").text), SIZED(NULL));
     MISUSE(whet_dataset_synthetic, NEEDED(&made.data), OR(WHET_TASK_SEGMENT, (whet_task)9),
            OR(4, 0), OR(2, SIZE_MAX), 0);
-    /*CALLBACKS*/
+    whet_dataset_source source = {sizeof source,
+                                  WHET_TASK_CLASSIFY,
+                                  (const char *[]){"a", "b"},
+                                  2,
+                                  10,
+                                  .labels = label_by_parity,
+                                  .read = read_nothing};
+    whet_dataset_source mute = source;
+    mute.read = NULL;
+    MISUSE(whet_dataset_create, NEEDED(&made.data), NEEDED(SIZED(OR(&source, &mute))), SIZED(NULL));
     release(&good);
 }
 
@@ -435,6 +455,7 @@ static void queries_of_null_give_nothing(void **state)
     CHECK(CALL(whet_dataset_count, NULL, WHET_SPLIT_TRAIN) == 0);
     CHECK(CALL(whet_dataset_class_count, NULL) == 0);
     CHECK(!CALL(whet_dataset_classes, NULL));
+    CHECK(!CALL(whet_dataset_skipped, NULL, 0));
     CHECK(CALL(whet_model_task, NULL) == WHET_TASK_NONE);
     CHECK(CALL(whet_model_class_count, NULL) == 0);
     CHECK(!CALL(whet_model_class_name, NULL, 0));
@@ -468,6 +489,7 @@ static void initialisers_keep_to_the_size_given(void **state)
     INITIALISE(whet_check_options, sizeof(size_t));
     INITIALISE(whet_collectives, sizeof(size_t));
     INITIALISE(whet_dataset_options, sizeof(size_t));
+    INITIALISE(whet_dataset_source, sizeof(size_t));
     INITIALISE(whet_device_options, sizeof(size_t));
     INITIALISE(whet_evaluate_options, sizeof(size_t));
     INITIALISE(whet_finetune_options, sizeof(size_t));

@@ -82,6 +82,9 @@ typedef struct whet_device_options {
     /* Slow. Waits after every kernel, so that a fault names its node; fails a kernel that writes
      * beside its buffers; and logs a warning for each run's first result that is not finite. */
     bool debug;
+    /* Time and compile the fastest GPU kernels for a short fine-tune or evaluation too. That pays
+     * where many alike share the cache. */
+    bool always_tune;
 } whet_device_options;
 
 WHET_API void whet_device_options_init(whet_device_options *options, size_t size);

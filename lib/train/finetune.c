@@ -220,7 +220,8 @@ static whet_status plan_training(wh_run *run)
     plan->seed = options->seed;
     plan->decoding = options->decoding;
     for (int i = 0; i < wh_local_replicas(run->trainer); i++)
-        wh_replica(run->trainer, i)->executor.thrifty = wh_is_short(plan);
+        wh_replica(run->trainer, i)->executor.thrifty =
+            wh_is_short(plan) && !run->device->options.always_tune;
     for (int epoch = 0; epoch < plan->epochs; epoch++)
         run->steps += (size_t)wh_divide_up(
             (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),
