@@ -11,6 +11,11 @@ json_t *wh_json_number(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
+json_t *wh_json_optional(const char *text)
+{
+    return text ? json_string(text) : json_null();
+}
+
 static void drop_on_failure(json_t **container, int result)
 {
     if (result != 0) {

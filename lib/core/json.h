@@ -9,6 +9,8 @@
 
 /* null for a number that JSON cannot hold. */
 json_t *wh_json_number(double number);
+/* null for NULL. json_pack's "s?" and "s*" would hide a failed allocation. */
+json_t *wh_json_optional(const char *text);
 json_t *wh_json_shape(const wh_shape *shape);
 
 /* Each takes the value. If that fails, or the value is NULL, the container is released and becomes

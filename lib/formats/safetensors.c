@@ -177,7 +177,8 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *
 static char *header_text(const wh_blob_list *tensors, const char *note)
 {
     /* transformers refuses a file that does not say which framework's order it has. */
-    json_t *header = json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "whet", note);
+    json_t *header = json_pack(note ? "{s:{s:s, s:s}}" : "{s:{s:s}}", "__metadata__", "format",
+                               "pt", "whet", note);
     json_int_t offset = 0;
     bool complete = true;
     for (size_t i = 0; complete && i < tensors->count; i++) {

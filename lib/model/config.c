@@ -286,14 +286,14 @@ static json_t *timm_json(const whet_model *model)
         json_decref(names);
         return NULL;
     }
-    return json_pack("{ss? sI so s{s[iii] ss ss sf so so sI}}", "architecture",
-                     model->architecture ? model->architecture->name : NULL, "num_classes",
-                     (json_int_t)model->class_count, "label_names", names, "pretrained_cfg",
-                     "input_size", wh_channel_count(p->channels), p->height, p->width,
-                     "interpolation", filter_names[p->filter], "crop_mode", timm_fit_names[p->fit],
-                     "crop_pct", p->fit == WHET_FIT_CROP ? p->crop_fraction : 1, "mean",
-                     triple_json(p, p->mean, 255), "std", triple_json(p, p->std, 255),
-                     "num_classes", (json_int_t)model->class_count);
+    return json_pack(
+        "{so sI so s{s[iii] ss ss sf so so sI}}", "architecture",
+        wh_json_optional(model->architecture ? model->architecture->name : NULL), "num_classes",
+        (json_int_t)model->class_count, "label_names", names, "pretrained_cfg", "input_size",
+        wh_channel_count(p->channels), p->height, p->width, "interpolation",
+        filter_names[p->filter], "crop_mode", timm_fit_names[p->fit], "crop_pct",
+        p->fit == WHET_FIT_CROP ? p->crop_fraction : 1, "mean", triple_json(p, p->mean, 255), "std",
+        triple_json(p, p->std, 255), "num_classes", (json_int_t)model->class_count);
 }
 
 static json_t *transformers_json(const whet_model *model)
@@ -324,10 +324,11 @@ static json_t *transformers_json(const whet_model *model)
 json_t *wh_saved_config_json(const whet_model *model)
 {
     json_t *json = model->source_config ? transformers_json(model) : timm_json(model);
-    json_t *own = json_pack("{si ss? ss sb so}", "format_version", WH_FORMAT_VERSION,
-                            "architecture", model->architecture ? model->architecture->name : NULL,
-                            "task", task_names[model->task], "fine_tuned", model->fine_tuned,
-                            "preprocessing", wh_preprocessing_json(&model->preprocessing));
+    json_t *own =
+        json_pack("{si so ss sb so}", "format_version", WH_FORMAT_VERSION, "architecture",
+                  wh_json_optional(model->architecture ? model->architecture->name : NULL), "task",
+                  task_names[model->task], "fine_tuned", model->fine_tuned, "preprocessing",
+                  wh_preprocessing_json(&model->preprocessing));
     if (json_object_set_new(json, "whet", own) == 0)
         return json;
     json_decref(json);

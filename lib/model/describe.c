@@ -57,10 +57,10 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
                               parameter_count(node->in, (size_t)node->in_count)));
     }
     json_t *report =
-        json_pack("{ss? ss sI so sb so so so so so}", "architecture",
-                  model->architecture ? model->architecture->name
-                  : model->onnx       ? "onnx"
-                                      : NULL,
+        json_pack("{so ss sI so sb so so so so so}", "architecture",
+                  wh_json_optional(model->architecture ? model->architecture->name
+                                   : model->onnx       ? "onnx"
+                                                       : NULL),
                   "task", wh_task_name(model->task), "parameters",
                   parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
                   wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
@@ -80,8 +80,9 @@ whet_status whet_model_describe(char **json, const whet_model *model)
     whet_graph *sized = NULL;
     WH_TRY(wh_model_copy(&copy, model, NULL, 0));
     /* A graph that cannot take its own preprocessing's size is described with its sizes unknown. */
-    bool is_sized = wh_model_sized_graph(&sized, copy, 1) == WHET_OK;
-    whet_status status = wh_json_finish(json, describe(copy, is_sized ? sized : copy->graph));
+    whet_status status = wh_model_sized_graph(&sized, copy, 1);
+    if (status != WHET_OUT_OF_MEMORY)
+        status = wh_json_finish(json, describe(copy, status == WHET_OK ? sized : copy->graph));
     whet_graph_free(sized);
     whet_model_free(copy);
     return status;

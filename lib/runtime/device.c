@@ -284,12 +284,12 @@ const char *whet_device_name(const whet_device *device)
 }
 
 /* Lists and frees a device that may have failed to open. Returns whether it had opened. */
-static bool list_device(json_t *list, whet_status status, whet_device **device)
+static bool list_device(json_t **list, whet_status status, whet_device **device)
 {
     if (status != WHET_OK)
         return false;
-    json_array_append_new(list, json_pack("{ssss}", "name", (*device)->name, "description",
-                                          (*device)->info.description));
+    wh_json_append(list, json_pack("{ssss}", "name", (*device)->name, "description",
+                                   (*device)->info.description));
     whet_device_free(*device);
     return true;
 }
@@ -303,9 +303,9 @@ whet_status whet_device_list(char **json, const whet_device_options *options)
     json_t *list = json_array();
     whet_device *device = NULL;
     for (int index = 0;
-         index < MAX_GPUS && list_device(list, open_gpu(&device, index, &known), &device);)
+         index < MAX_GPUS && list_device(&list, open_gpu(&device, index, &known), &device);)
         index++;
-    list_device(list, open_named(&device, "cpu", -1, &known), &device);
-    list_device(list, open_named(&device, "ref", -1, &known), &device);
+    list_device(&list, open_named(&device, "cpu", -1, &known), &device);
+    list_device(&list, open_named(&device, "ref", -1, &known), &device);
     return wh_json_finish(json, list);
 }
