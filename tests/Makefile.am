@@ -32,6 +32,7 @@ c_tests += \
 	tests/test_graph \
 	tests/test_host \
 	tests/test_layouts \
+	tests/test_limits \
 	tests/test_loader \
 	tests/test_misuse \
 	tests/test_model \

@@ -162,6 +162,7 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
         {"titled.csv", "Photos,,,\n\nWidth,Label 1,Path,Label 2\n4,chat,a.ppm,été\n"
                        "4,été,\"in/b, \"\"2\"\".ppm\",\n"},
         {"pandas.csv", ",file,chat,été\n0,a.ppm,True,True\n1,\"in/b, \"\"2\"\".ppm\",False,True\n"},
+        {"declared.csv", "sep=;\ra.ppm;chat;été\r\"in/b, \"\"2\"\".ppm\";été;\r"},
         {"tabs.TSV", "a.ppm\tchat|été\nin/b, \"2\".ppm\tété\t\n"}};
     for (size_t i = 0; i < WH_COUNT(lists); i++) {
         whet_dataset *data = open_data(write_list(lists[i][0], lists[i][1]), -1);
@@ -192,6 +193,12 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
           "never closed");
     FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,\xe9t\xe9\n"), NULL), WHET_BAD_FILE,
           "not UTF-8");
+    write_file(scratch_path("wide.csv").text,
+               "\xff\xfe"
+               "a\0,\0x\0",
+               8);
+    FAILS(whet_dataset_open(&data, scratch_path("wide.csv").text, NULL), WHET_BAD_FILE,
+          "in Excel, 'CSV UTF-8'");
 }
 
 /* Checks a row of a *.records.tsv, and returns the offset of the next record. */

@@ -13,8 +13,21 @@
 #define IO_FAILURE(verb, path) \
     WH_FAIL(WHET_IO_ERROR, "cannot %s %s: %s", verb, path, strerror(errno))
 
-static whet_status read_open_file(int file, const char *path, size_t limit, char **data,
-                                  size_t *size)
+static whet_status read_until(int file, const char *path, size_t end, char *data, size_t *size)
+{
+    while (*size < end) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(file, data + *size, end - *size));
+        if (got < 0)
+            return IO_FAILURE("read", path);
+        if (got == 0)
+            break;
+        *size += (size_t)got;
+    }
+    return WHET_OK;
+}
+
+static whet_status read_open_file(int file, const char *path, size_t limit, wh_start_check check,
+                                  char **data, size_t *size)
 {
     struct stat about;
     if (fstat(file, &about) != 0)
@@ -28,19 +41,23 @@ static whet_status read_open_file(int file, const char *path, size_t limit, char
     *data = wh_allocate_aligned(length + 1);
     if (!*data)
         return WHET_OUT_OF_MEMORY;
-    while (*size < length) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(file, *data + *size, length - *size));
-        if (got < 0)
-            return IO_FAILURE("read", path);
-        if (got == 0)
-            break;
-        *size += (size_t)got;
+    if (check && length > 2 * WH_FILE_START) {
+        WH_TRY(read_until(file, path, WH_FILE_START, *data, size));
+        if (*size == WH_FILE_START)
+            WH_TRY(wh_in_context(check(*data, length), path));
     }
+    WH_TRY(read_until(file, path, length, *data, size));
     (*data)[*size] = '\0';
     return WHET_OK;
 }
 
 whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *size)
+{
+    return wh_file_read_checked(path, limit, NULL, data, size);
+}
+
+whet_status wh_file_read_checked(const char *path, size_t limit, wh_start_check check, char **data,
+                                 size_t *size)
 {
     *data = NULL;
     *size = 0;
@@ -48,7 +65,7 @@ whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *si
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return IO_FAILURE("open", path);
-    whet_status status = read_open_file(file, path, limit, data, size);
+    whet_status status = read_open_file(file, path, limit, check, data, size);
     close(file);
     if (status != WHET_OK) {
         free(*data);

@@ -9,6 +9,14 @@
 /* Reads a regular file of at most `limit` bytes. The caller frees `data`, which a NUL follows. */
 whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *size);
 
+/* Judges a file of `size` bytes, of which only the first WH_FILE_START may be looked at. */
+typedef whet_status (*wh_start_check)(const void *start, size_t size);
+#define WH_FILE_START ((size_t)17 << 20)
+
+/* The same, but the rest of a large file is not read unless its start passes. */
+whet_status wh_file_read_checked(const char *path, size_t limit, wh_start_check check, char **data,
+                                 size_t *size);
+
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
 

@@ -57,9 +57,33 @@ bool wh_json_can_hold(const char *text)
     return valid;
 }
 
+/* Three bytes of text, "{},", cost jansson about 240 of memory; a key or a plain value about 70. */
+enum { MAX_ITEMS = 1200000, ITEMS_PER_CONTAINER = 3 };
+
+static size_t count_items(const char *text, size_t size)
+{
+    size_t count = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else if (text[i] == '{' || text[i] == '[')
+            count += ITEMS_PER_CONTAINER;
+        else
+            count += text[i] == ',' || text[i] == ':';
+    }
+    return count;
+}
+
 whet_status wh_json_parse(json_t **json, const char *text, size_t size, const char *what)
 {
     json_error_t error;
+    *json = NULL;
+    if (count_items(text, size) > MAX_ITEMS)
+        return WH_FAIL(WHET_BAD_FILE, "%s is over the limit of %d JSON keys and values", what,
+                       MAX_ITEMS);
     errno = 0;
     *json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     /* jansson reports most failed allocations as syntax errors, or not at all. */

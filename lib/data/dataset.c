@@ -27,7 +27,8 @@ whet_status wh_read_text(whet_dataset *dataset, const char *path, char **text)
                   : NULL;
     free(bytes);
     if (!valid)
-        return WH_FAIL(WHET_BAD_FILE, "%s is not UTF-8 text; save it as that", path);
+        return WH_FAIL(WHET_BAD_FILE,
+                       "%s is not UTF-8 text; save it as that (in Excel, 'CSV UTF-8')", path);
     return *text ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 

@@ -11,7 +11,7 @@ whet_status wh_check_image_size(int64_t width, int64_t height)
 {
     if (width < 1 || height < 1 || width > WH_MAX_IMAGE_SIDE || height > WH_MAX_IMAGE_SIDE ||
         width * height > WH_MAX_IMAGE_PIXELS)
-        return WH_FAIL(WHET_BAD_FILE,
+        return WH_FAIL(width < 1 || height < 1 ? WHET_BAD_FILE : WHET_UNSUPPORTED,
                        "the image is %lldx%lld; the limits are %d a side and %d pixels",
                        (long long)width, (long long)height, WH_MAX_IMAGE_SIDE, WH_MAX_IMAGE_PIXELS);
     return WHET_OK;
@@ -86,11 +86,20 @@ whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh
     return status;
 }
 
+/* A start that is decoded alone looks damaged, but shows a format or a size that is unsupported. */
+static whet_status check_start(const void *start, size_t size)
+{
+    wh_decoded decoded = {0};
+    whet_status status = decode(&decoded, start, WH_FILE_START / 16);
+    whet_image_free(decoded.image);
+    return status == WHET_UNSUPPORTED ? status : WHET_OK;
+}
+
 whet_status wh_image_load(whet_image **out, const char *path, wh_view *view)
 {
     char *bytes;
     size_t size;
-    WH_TRY(wh_file_read(path, MAX_FILE_SIZE, &bytes, &size));
+    WH_TRY(wh_file_read_checked(path, MAX_FILE_SIZE, check_start, &bytes, &size));
     whet_status status = wh_in_context(wh_image_decode(out, bytes, size, view), path);
     free(bytes);
     return status;
@@ -116,7 +125,7 @@ whet_status wh_mask_load(whet_image **out, const char *path)
     size_t size;
     wh_decoded decoded = {0};
     *out = NULL;
-    WH_TRY(wh_file_read(path, MAX_FILE_SIZE, &bytes, &size));
+    WH_TRY(wh_file_read_checked(path, MAX_FILE_SIZE, check_start, &bytes, &size));
     whet_status status = wh_in_context(wh_decode_mask(&decoded, (uint8_t *)bytes, size), path);
     free(bytes);
     if (status == WHET_OK)

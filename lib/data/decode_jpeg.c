@@ -37,10 +37,14 @@ static void give_up(j_common_ptr jpeg)
     longjmp(((jpeg_reader *)jpeg)->escape, 1);
 }
 
-/* Cameras' files often draw harmless warnings. A file that ends early would get invented pixels. */
+/* Cameras' files often draw harmless warnings. A file that ends early would get invented pixels,
+ * and so would a large image whose data stops at a marker. */
 static void on_warning(j_common_ptr jpeg, int level)
 {
-    if (level < 0 && jpeg->err->msg_code == JWRN_JPEG_EOF)
+    const struct jpeg_decompress_struct *header = &((jpeg_reader *)jpeg)->jpeg;
+    bool large = (size_t)header->image_width * header->image_height > HARMLESS_PIXELS;
+    int code = jpeg->err->msg_code;
+    if (level < 0 && (code == JWRN_JPEG_EOF || (large && code == JWRN_HIT_MARKER)))
         give_up(jpeg);
 }
 

@@ -48,6 +48,29 @@ static int at_end(void *user)
     return source->at == source->size;
 }
 
+/* A GIF's canvas may be any amount larger than its frames, and stb_image fills 12 bytes a pixel. */
+enum { MAX_GIF_PIXELS = 1 << 23 };
+
+/* stb_image would fill all that a header claims before the file's end is noticed. */
+static whet_status check_claim(const uint8_t *bytes, size_t size, size_t pixels)
+{
+    enum { BMP_HEADER_SIZE = 14, BMP_DEPTH = 28, TGA_KIND = 2, TGA_RUNS = 8 };
+    if (bytes[0] == 'G' && pixels > MAX_GIF_PIXELS)
+        return WH_FAIL(WHET_UNSUPPORTED, "the GIF has %zu pixels, over the limit of %d", pixels,
+                       MAX_GIF_PIXELS);
+    size_t per_byte = 1;
+    if (bytes[0] == 'G')
+        per_byte = 4096;
+    else if (bytes[0] == 'B' && bytes[1] == 'M')
+        per_byte =
+            size > BMP_DEPTH && bytes[BMP_HEADER_SIZE] >= 40 && bytes[BMP_DEPTH] >= 8 ? 1 : 8;
+    else if (size > TGA_KIND && bytes[1] <= 1 && (bytes[TGA_KIND] & TGA_RUNS))
+        per_byte = 64;
+    return pixels <= size * per_byte
+               ? WHET_OK
+               : WH_FAIL(WHET_BAD_FILE, "the image is damaged: the file is cut short");
+}
+
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
     static const stbi_io_callbacks callbacks = {read_bytes, skip_bytes, at_end};
@@ -60,11 +83,9 @@ whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t si
     if (stbi_is_16_bit_from_memory(bytes, (int)size))
         return WH_FAIL(WHET_UNSUPPORTED, "16-bit PNM images are not supported; convert to PNG");
     /* A BMP stored top row first has a negative height. */
+    WH_TRY(wh_check_image_size(width, llabs(height)));
+    WH_TRY(check_claim(bytes, size, (size_t)width * (size_t)llabs(height)));
     WH_TRY(wh_image_create(&decoded->image, width, llabs(height)));
-    /* Only GIF packs more than 64 pixels into a byte. */
-    if ((size_t)decoded->image->width * (size_t)decoded->image->height >
-        size * (bytes[0] == 'G' ? 4096 : 64))
-        return WH_FAIL(WHET_BAD_FILE, "the image is damaged: the file is cut short");
     byte_source source = {bytes, size, 0, false};
     uint8_t *pixels = stbi_load_from_callbacks(&callbacks, &source, &width, &height, &channels, 3);
     bool whole = pixels && !source.overran && width == decoded->image->width &&

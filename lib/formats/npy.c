@@ -63,6 +63,7 @@ static void copy_from_column_major(char *to, const char *from, const wh_shape *s
                from + (size_t)wh_strided_offset(shape, strides, i) * element, element);
 }
 
+/* With `out` NULL, it looks only at the header. */
 static whet_status parse(whet_tensor **out, const char *bytes, size_t size)
 {
     if (size < MAGIC_SIZE + 6 || memcmp(bytes, MAGIC, MAGIC_SIZE) != 0)
@@ -83,6 +84,8 @@ static whet_status parse(whet_tensor **out, const char *bytes, size_t size)
     if (needed > size - start - length)
         return BAD("it is cut short: shape %s needs %zu bytes, and %zu follow the header",
                    wh_show(&shape).text, needed, size - start - length);
+    if (!out)
+        return WHET_OK;
     *out = wh_allocate_aligned(wh_align(sizeof tensor) + needed);
     if (!*out)
         return WHET_OUT_OF_MEMORY;
@@ -96,13 +99,19 @@ static whet_status parse(whet_tensor **out, const char *bytes, size_t size)
     return WHET_OK;
 }
 
+static whet_status check_start(const void *start, size_t size)
+{
+    return parse(NULL, start, size);
+}
+
 whet_status whet_tensor_load(whet_tensor **out, const char *path)
 {
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(path);
     char *bytes;
     size_t size;
-    WH_TRY(wh_file_read(path, (size_t)WH_MAX_ELEMENTS * sizeof(double), &bytes, &size));
+    WH_TRY(wh_file_read_checked(path, (size_t)WH_MAX_ELEMENTS * sizeof(double), check_start, &bytes,
+                                &size));
     whet_status status = wh_in_context(parse(out, bytes, size), path);
     free(bytes);
     return status;

@@ -7,6 +7,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "tensor files are read without swapping bytes");
 
 enum { MAX_HEADER_SIZE = 16 << 20 };
+_Static_assert(sizeof(uint64_t) + MAX_HEADER_SIZE <= WH_FILE_START, "a start holds any header");
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
@@ -136,7 +137,8 @@ static whet_status read_entries(wh_blob_list *tensors, json_t *header, const cha
         whet_status status = parse_entry(entry, data, size, &unclaimed, &tensor);
         if (status != WHET_OK)
             return WH_FAIL(status, "tensor '%s': %s", name, whet_last_error());
-        WH_TRY(add_tensor(tensors, name, &tensor));
+        if (tensors)
+            WH_TRY(add_tensor(tensors, name, &tensor));
     }
     return WHET_OK;
 }
@@ -171,6 +173,14 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *
         status = *note ? WHET_OK : WHET_OUT_OF_MEMORY;
     }
     json_decref(header);
+    return status;
+}
+
+whet_status wh_safetensors_check(const void *start, size_t size)
+{
+    char *note;
+    whet_status status = wh_safetensors_read(NULL, &note, start, size);
+    free(note);
     return status;
 }
 

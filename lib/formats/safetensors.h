@@ -26,6 +26,8 @@ void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(cons
 /* Appends every tensor, in the header's order. Floating-point ones become f32. `note` is the text
  * under "whet" in the metadata: NULL if there is none, and for the reader to free. */
 whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *bytes, size_t size);
+/* A wh_start_check. */
+whet_status wh_safetensors_check(const void *start, size_t size);
 whet_status wh_safetensors_write(wh_output *output, const wh_blob_list *tensors, const char *note);
 
 #endif

@@ -229,7 +229,7 @@ whet_status wh_read_weights(const char *path, wh_blob_list *tensors, json_t **no
 {
     char *bytes;
     size_t size;
-    WH_TRY(wh_file_read(path, (size_t)1 << 36, &bytes, &size));
+    WH_TRY(wh_file_read_checked(path, (size_t)1 << 36, wh_safetensors_check, &bytes, &size));
     whet_status status = wh_in_context(parse_weights(bytes, size, tensors, note), path);
     free(bytes);
     return status;

@@ -40,7 +40,7 @@ whet_status wh_onnx_translate_sample(wh_translation *translation, const wh_onnx 
     for (size_t attempt = 0; attempt <= WH_COUNT(usual); attempt++) {
         const int64_t *other = usual[attempt ? attempt - 1 : 0];
         wh_shape tried = attempt ? WH_SHAPE(1, other[0], other[1], other[1]) : *images;
-        wh_shape shapes[WH_ONNX_MAX_INPUTS];
+        wh_shape shapes[WH_ONNX_MAX_INPUTS] = {0};
         bool is_new = attempt == 0;
         for (size_t i = 0; i < document->inputs.count; i++) {
             wh_shape before = wh_onnx_input_shape(document, i, images);

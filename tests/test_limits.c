@@ -1,0 +1,297 @@
+/* Files beyond the limits of docs/formats.md, or that only claim a huge size, are refused by name
+ * and cheaply. Each is opened in a child process, whose time and peak memory are measured. */
+#include "core/file.h"
+#include "onnx/schema.h"
+#include "onnx/wire.h"
+#include "support.h"
+
+#include <png.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* It needs stdio.h before it. */
+#include <jpeglib.h>
+
+/* Files that are padded have holes, so they take no room on the disk. */
+enum { UNPADDED = 0, LARGE = 900 << 20, MOST_BYTES = 200000000 };
+
+/* A sanitizer's own time and memory would be measured too. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+static const bool measures = false;
+#else
+static const bool measures = true;
+#endif
+
+/* The child ends after this, so nothing is freed. */
+static whet_status open_by_name(const char *name)
+{
+    const char *ending = strrchr(name, '.');
+    if (strcmp(ending, ".npy") == 0)
+        return whet_tensor_load(&(whet_tensor *){NULL}, name);
+    if (strcmp(ending, ".rec") == 0 || strcmp(ending, ".csv") == 0)
+        return whet_dataset_open(&(whet_dataset *){NULL}, name, NULL);
+    if (strcmp(ending, ".safetensors") == 0 || strcmp(ending, ".onnx") == 0)
+        return whet_model_open(&(whet_model *){NULL}, name, NULL);
+    return whet_image_load(&(whet_image *){NULL}, name);
+}
+
+static void expect_refusal(const char *name, const char *reason)
+{
+    path file = scratch_path("%s", name);
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        whet_status status = open_by_name(file.text);
+        bool refused = (status == WHET_BAD_FILE || status == WHET_UNSUPPORTED) &&
+                       strstr(whet_last_error(), reason);
+        if (!refused)
+            fprintf(stderr, "%s: %s\n", whet_status_name(status), whet_last_error());
+        _exit(!refused);
+    }
+    int result;
+    struct rusage usage;
+    CHECK(child > 0 && wait4(child, &result, 0, &usage) == child);
+    /* The processor's time, since the clock's depends on what else is running. */
+    double seconds = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+                     1e-6 * (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+    long bytes = 1024 * usage.ru_maxrss;
+    printf("%5.2f s %4ld MB  %s: %s\n", seconds, bytes / 1000000, name, reason);
+    if (result != 0 || (measures && (seconds >= 1 || bytes >= MOST_BYTES)))
+        FAIL("%s was not refused with '%s' in a second and 200 MB", name, reason);
+}
+
+static void put(const char *name, const void *start, size_t size, off_t padded_size)
+{
+    write_file(scratch_path("%s", name).text, start, size);
+    CHECK(padded_size == UNPADDED || truncate(scratch_path("%s", name).text, padded_size) == 0);
+}
+
+static void refuse(const char *name, const void *start, size_t size, off_t padded_size,
+                   const char *reason)
+{
+    put(name, start, size, padded_size);
+    expect_refusal(name, reason);
+}
+
+#define REFUSE(name, literal, padded_size, reason) \
+    refuse(name, literal, sizeof(literal) - 1, padded_size, reason)
+
+/* A JSON object whose one array repeats an item. The caller frees it. */
+static char *repeated(const char *item, size_t count)
+{
+    char *text = malloc(count * strlen(item) + 16);
+    CHECK(text);
+    char *end = stpcpy(text, "{\"a\":[");
+    while (count-- > 0)
+        end = stpcpy(end, item);
+    stpcpy(end, "0]}");
+    return text;
+}
+
+/* Frees the header, so that the child does not start with it. */
+static void refuse_header(char *header, off_t padded_size, const char *reason)
+{
+    uint64_t length = strlen(header);
+    path file = scratch_path("x.safetensors");
+    OK(wh_file_write(file.text, &length, sizeof length, header, length));
+    free(header);
+    CHECK(padded_size == UNPADDED || truncate(file.text, padded_size) == 0);
+    expect_refusal("x.safetensors", reason);
+}
+
+static char *one_tensor(const char *shape, long long end)
+{
+    return wh_format("{\"w\":{\"dtype\":\"F32\",\"shape\":[%s],\"data_offsets\":[0,%lld]}}", shape,
+                     end);
+}
+
+static void safetensors_files(void **state)
+{
+    REFUSE("x.safetensors", "\xff\xff\xff\xff\xff\xff\xff\x7f{}", UNPADDED, "the header claims");
+    REFUSE("x.safetensors", "\1\0\0\1\0\0\0\0{}", LARGE, "over the limit of 16777216");
+    REFUSE("x.safetensors", "PK\3\4", LARGE, "pickle");
+    refuse_header(one_tensor("2147483647", 8589934588), UNPADDED, "cut short");
+    refuse_header(one_tensor("2147483647", 8589934588), LARGE, "cut short");
+    refuse_header(one_tensor("65536,32768", 8589934592), LARGE, "2147483647");
+    refuse_header(one_tensor("1,1,1,1,1,1,1,1,1", 4), 1024, "rank 9");
+    refuse_header(repeated("{},", 5000000), UNPADDED, "JSON keys and values");
+    refuse_header(repeated("[", 2049), UNPADDED, "depth");
+
+    char *header = calloc(16385, 64);
+    CHECK(header);
+    for (int i = 0, at = 0; i < 16385; i++)
+        at += sprintf(header + at,
+                      "%c\"%d\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}%s",
+                      i ? ',' : '{', i, i == 16384 ? "}" : "");
+    refuse_header(header, 2 << 20, "from 1 to 16384");
+}
+
+static void refuse_config(char *text, off_t padded_size, const char *reason)
+{
+    put("model/config.json", text, strlen(text), padded_size);
+    free(text);
+    expect_refusal("model/model.safetensors", reason);
+}
+
+static void configs(void **state)
+{
+    put("model/model.safetensors", "\2\0\0\0\0\0\0\0{}", 10, UNPADDED);
+    refuse_config(strdup("{}"), (32 << 20) + 1, "over the limit of 33554432");
+    refuse_config(repeated("{},", 10000000), UNPADDED, "JSON keys and values");
+    refuse_config(repeated("\"\\\"\",", 1200000), UNPADDED, "JSON keys and values");
+    /* The costliest that are still parsed. Commas inside a string do not count. */
+    refuse_config(repeated("{},", 299990), UNPADDED, "holds 0 tensors");
+    refuse_config(repeated("\"a,b,c\",", 1199990), UNPADDED, "holds 0 tensors");
+    refuse_config(strdup("{\"num_classes\":1048577}"), UNPADDED, "from 0 to 1048576");
+    refuse_config(strdup("{\"pretrained_cfg\":{\"input_size\":[3,16385,16385]}}"), UNPADDED,
+                  "16384");
+}
+
+/* Ends the open messages, innermost first. */
+static void refuse_onnx(wh_wire_writer *file, const size_t *begun, int count, const char *reason)
+{
+    while (count-- > 0)
+        wh_wire_end(file, begun[count]);
+    OK(file->failed);
+    put("x.onnx", file->bytes, file->size, UNPADDED);
+    free(file->bytes);
+    *file = (wh_wire_writer){0};
+    expect_refusal("x.onnx", reason);
+}
+
+static void refuse_initializer(int rank, int64_t side, const char *reason)
+{
+    wh_wire_writer file = {0};
+    size_t begun[2] = {wh_wire_begin(&file, MODEL_GRAPH)};
+    begun[1] = wh_wire_begin(&file, GRAPH_INITIALIZER);
+    wh_wire_put_text(&file, TENSOR_NAME, "w");
+    wh_wire_put_integer(&file, TENSOR_TYPE, 1);
+    while (rank-- > 0)
+        wh_wire_put_integer(&file, TENSOR_DIMS, side);
+    refuse_onnx(&file, begun, 2, reason);
+}
+
+static void onnx_files(void **state)
+{
+    enum { DEPTH = 100000, GRAPH_KIND = 5 };
+    static size_t begun[3 * DEPTH + 1];
+    REFUSE("x.onnx", "\x3a\xff\xff\xff\xff\x07", UNPADDED, "cut short");
+    REFUSE("x.onnx", "", (off_t)INT32_MAX + 1, "over the limit of 2147483647");
+    refuse_initializer(1, INT32_MAX, "needs 2147483647");
+    refuse_initializer(2, 65536, "over the limit of 2147483647 elements");
+    refuse_initializer(9, 1, "more than 8 axes");
+
+    wh_wire_writer file = {0};
+    begun[0] = wh_wire_begin(&file, MODEL_GRAPH);
+    for (int i = 0; i < 65537; i++)
+        wh_wire_put_text(&file, GRAPH_NODE, "");
+    refuse_onnx(&file, begun, 1, "over the limit of 65536 nodes");
+
+    begun[0] = wh_wire_begin(&file, MODEL_GRAPH);
+    for (int i = 0; i < DEPTH; i++) {
+        begun[3 * i + 1] = wh_wire_begin(&file, GRAPH_NODE);
+        wh_wire_put_text(&file, NODE_OP, "If");
+        begun[3 * i + 2] = wh_wire_begin(&file, NODE_ATTRIBUTE);
+        wh_wire_put_integer(&file, ATTRIBUTE_KIND, GRAPH_KIND);
+        begun[3 * i + 3] = wh_wire_begin(&file, ATTRIBUTE_GRAPH);
+    }
+    refuse_onnx(&file, begun, WH_COUNT(begun), "nested over the limit of 8");
+}
+
+static void npy_files(void **state)
+{
+#define NPY(shape) "\x93NUMPY\1\0\x60\0{'descr': '<f4', 'fortran_order': False, 'shape': " shape "}"
+    REFUSE("x.npy", NPY("(2147483647,)"), 1024, "cut short");
+    REFUSE("x.npy", NPY("(2147483647,)"), LARGE, "cut short");
+    REFUSE("x.npy", NPY("(65536, 32768)"), LARGE, "2147483647");
+    REFUSE("x.npy", NPY("(1,1,1,1,1,1,1,1,1)"), 1024, "at most 8 sizes");
+    REFUSE("x.npy", "\x93NUMPY\2\0\1\x10\0\0", LARGE, "over the limit of 4096");
+}
+
+static void records_and_lists(void **state)
+{
+    const uint32_t magic = 0xced7230a;
+    refuse("x.rec", (uint32_t[]){magic, (1U << 29) - 4}, 8, 1024, "cut short");
+    refuse("x.rec", (uint32_t[]){magic, 1U << 28, 65537}, 12, LARGE, "claims 65537 labels");
+    /* Two parts, each within the limit. */
+    put("x.rec", (uint32_t[]){magic, 1U << 29 | 1U << 28}, 8, 8 + (1 << 28));
+    FILE *file = fopen(scratch_path("x.rec").text, "ab");
+    CHECK(file && fwrite((uint32_t[]){magic, 3U << 29 | 1U << 28}, 4, 2, file) == 2);
+    CHECK(fclose(file) == 0 && truncate(scratch_path("x.rec").text, LARGE) == 0);
+    expect_refusal("x.rec", "over the limit of 2^29");
+    REFUSE("x.csv", "a.jpg,cat\n", (1 << 30) + 1, "over the limit of 1073741824");
+}
+
+/* A whole JPEG of 1024x1024 noise, whose header is then made to claim another size. */
+static void refuse_jpeg(int side, off_t padded_size, const char *reason)
+{
+    struct jpeg_error_mgr errors;
+    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
+    uint8_t row[1024];
+    uint8_t *bytes = NULL;
+    unsigned long size = 0;
+    jpeg_create_compress(&jpeg);
+    jpeg_mem_dest(&jpeg, &bytes, &size);
+    jpeg.image_width = jpeg.image_height = sizeof row;
+    jpeg.input_components = 1;
+    jpeg.in_color_space = JCS_GRAYSCALE;
+    jpeg_set_defaults(&jpeg);
+    jpeg_set_quality(&jpeg, 95, TRUE);
+    jpeg_start_compress(&jpeg, TRUE);
+    for (size_t y = 0; y < sizeof row; y++) {
+        for (size_t x = 0; x < sizeof row; x++)
+            row[x] = (uint8_t)wh_mix(y, x);
+        jpeg_write_scanlines(&jpeg, &(JSAMPROW){row}, 1);
+    }
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    uint8_t *frame = memmem(bytes, size, "\xff\xc0", 2);
+    CHECK(frame);
+    png_save_uint_16(frame + 5, (unsigned)side);
+    png_save_uint_16(frame + 7, (unsigned)side);
+    refuse("x.jpg", bytes, size, padded_size, reason);
+    free(bytes);
+}
+
+/* A header, and a chunk of pixels that holds a single byte. */
+static void refuse_png(png_uint_32 width, png_uint_32 height, off_t padded_size, const char *reason)
+{
+    path name = scratch_path("x.png");
+    FILE *file = fopen(name.text, "wb");
+    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, NULL, NULL);
+    png_infop info = png_create_info_struct(png);
+    CHECK(file && info);
+    png_init_io(png, file);
+    png_set_IHDR(png, info, width, height, 8, PNG_COLOR_TYPE_RGB, PNG_INTERLACE_ADAM7, 0, 0);
+    png_write_info(png, info);
+    png_write_chunk(png, (png_const_bytep) "IDAT", (png_const_bytep) "\x78\x9c\x63\0\0\0\1\0\1", 9);
+    png_destroy_write_struct(&png, &info);
+    CHECK(fclose(file) == 0 && (padded_size == UNPADDED || truncate(name.text, padded_size) == 0));
+    expect_refusal("x.png", reason);
+}
+
+static void images(void **state)
+{
+    enum { PHOTO = 8 << 20 };
+    refuse_jpeg(16385, UNPADDED, "268435456 pixels");
+    refuse_jpeg(16385, LARGE, "268435456 pixels");
+    refuse_jpeg(16384, UNPADDED, "premature end");
+    refuse_png(65536, 1, UNPADDED, "65535 a side");
+    refuse_png(16385, 16384, LARGE, "268435456 pixels");
+    refuse_png(16384, 16384, UNPADDED, "damaged");
+    REFUSE("x.ppm", "P6 16384 16384 255\n", PHOTO, "cut short");
+    REFUSE("x.ppm", "P6 1 1 255\n", (1 << 30) + 1, "over the limit of 1073741824");
+    REFUSE("x.bmp", "BM\0\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0\0\x40\0\0\0\x40\0\0\1\0\x18\0", PHOTO,
+           "cut short");
+    REFUSE("x.tga", "\0\0\2\0\0\0\0\0\0\0\0\0\0\x40\0\x40\x18\0", PHOTO, "cut short");
+    REFUSE("x.gif", "GIF89a\0\x40\0\x40\x80\0\0abcdef,\0\0\0\0\1\0\1\0\0\2\2\x44\1\0;", PHOTO,
+           "over the limit of 8388608");
+    REFUSE("x.webp", "RIFF\x16\0\0\0WEBPVP8L\x0a\0\0\0\x2f\xff\xff\xff\x0f\0\0\0\0\0", UNPADDED,
+           "damaged");
+    REFUSE("x.tif", "II*\0", LARGE, "TIFF images are not supported");
+}
+
+TEST_MAIN(cmocka_unit_test(safetensors_files), cmocka_unit_test(configs),
+          cmocka_unit_test(onnx_files), cmocka_unit_test(npy_files),
+          cmocka_unit_test(records_and_lists), cmocka_unit_test(images))
