@@ -41,10 +41,10 @@ install_from() {
     rm -r "$objects"
 }
 
-# run_main_job PREFIX: leaves images in data/, and a small model fine-tuned on them in tuned/.
+# run_main_job PREFIX: leaves images in data/, and a model fine-tuned on them in tuned/.
 run_main_job() {
     make_images data
-    expect 0 'saved the model' "$1/bin/whet" finetune resnet18:width=25% data --size 16 --epochs 12 \
+    expect 0 'saved the model' "$1/bin/whet" finetune resnet18 data --size 16 --epochs 12 \
         --precision f32 --overwrite -o tuned
     expect 0 '"label": "light"' "$1/bin/whet" predict tuned data/light/1.pgm --top 1 --json
     expect 0 '"label": "dark"' "$1/bin/whet" predict tuned data/dark/1.pgm --top 1 --json
