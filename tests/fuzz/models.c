@@ -241,7 +241,9 @@ static void run_checkpoint(const uint8_t *bytes, size_t size)
     if (!write_checkpoint(bytes, size))
         return;
     whet_model *opened;
-    use(whet_model_open(&opened, "run/checkpoint.safetensors", NULL), &opened);
+    /* With no graph given, a damaged config starts a slow search of every architecture. */
+    whet_model_options how = with_graph();
+    use(whet_model_open(&opened, "run/checkpoint.safetensors", size % 16 ? &how : NULL), &opened);
     int steps = 0;
     whet_finetune_options options = two_epochs();
     options.epochs = 3;
