@@ -61,10 +61,9 @@ class Workshop:
         return lock
 
     def run(self, *arguments: object) -> Report:
-        environment = os.environ | {"XDG_CACHE_HOME": str(self.directory / "cache")}
         command = [self.whet, *map(str, arguments), "--json", "--quiet"]
         start = time.perf_counter()
-        report: Report = json.loads(subprocess.check_output(command, env=environment))
+        report: Report = json.loads(subprocess.check_output(command))
         return report | {"process_s": time.perf_counter() - start}
 
     def bench(self, case: Case, *options: object, model: object = None) -> Report:
@@ -75,10 +74,8 @@ class Workshop:
 
 def print_start(shop: Workshop) -> None:
     """With --seconds 0, a process makes ten steps and ends."""
-    libraries = shop.run("doctor")["libraries"]
-    print(", ".join(f"{library['name']} {library['version']}" for library in libraries))
     for cache in "an empty", "a warm":
-        report = shop.bench(CASES[0], "--seconds", 0)
+        report = shop.bench(CASES[0], "--seconds", 0, "--cache-dir", shop.directory / "cache")
         print(
             f"{CASES[0].name} with {cache} cache: first step {report['first_step_s']:.1f} s,"
             f" whole process {report['process_s']:.1f} s, {report['peak_bytes'] / 2**30:.2f} GiB",
@@ -102,9 +99,8 @@ def print_row(case: Case, report: Report) -> None:
 
 
 def measure(shop: Workshop, cases: list[Case]) -> bool:
-    print_start(shop)
     peer = [sys.executable, str(Path(__file__).with_name("gpu_peer.py")), shop.whet]
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "8")
     workers = {c: subprocess.Popen([*peer, str(shop.directory), c.name]) for c in cases}
     # whet fills its cache while PyTorch compiles.
     for case in cases:
@@ -116,6 +112,7 @@ def measure(shop: Workshop, cases: list[Case]) -> bool:
     for case, worker in workers.items():
         if worker.wait() == 0:
             print_row(case, json.loads((shop.directory / f"{case.name}.json").read_text()))
+    print_start(shop)
     return not any(worker.returncode for worker in workers.values())
 
 

@@ -21,7 +21,8 @@ bool wh_is_depthwise(const wh_group *group);
 whet_status wh_prepare_depthwise_gradient(wh_gpu *gpu, const wh_prepare_request *request,
                                           wh_kernel **out);
 
-/* In stem.c: a convolution, chain or weight gradient over at most 4 channels, with a stride of 2.
+/* In stem.c: a convolution, chain or weight gradient over at most 4 channels, with a stride of 2 or
+ * patches.
  */
 bool wh_is_stem(const wh_group *group);
 whet_status wh_prepare_stem(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);

@@ -10,6 +10,25 @@ __device__ inline void await_earlier_kernels()
 #endif
 }
 
+__device__ inline float wh_bell(float x)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-0.72134752F * x * x));
+    return power;
+}
+
+// Abramowitz and Stegun's 7.1.26, good to 1e-7. With erff, GELU is bound by arithmetic.
+__device__ inline float wh_normal_share(float x)
+{
+    float t;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(t) : "f"(1 + 0.23164189F * fabsf(x)));
+    const float tail =
+        wh_bell(x) * t *
+        (0.127414796F +
+         t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702715F))));
+    return x < 0 ? tail : 1 - tail;
+}
+
 enum Kind { SUM, MAX, MEAN, VARIANCE };
 
 template <typename T> __device__ inline T combine(Kind kind, T a, T b)

@@ -34,10 +34,11 @@ __device__ inline void copy_shared_chunk(unsigned to, const TYPE *from, bool wan
                  "r"(wanted ? 16 : 0));
 }
 
-// Groups of 8 lines lie 1024 bytes apart, and transposed panels of 64 lines 8192.
-__device__ inline unsigned long long describe(unsigned address)
+// Groups of 8 lines lie 1024 bytes apart, and transposed panels of 64 lines 8192. With one panel,
+// that field is unused, and by convention 1.
+__device__ inline unsigned long long describe(unsigned address, bool panels)
 {
-    return 1ull << 62 | 64ull << 32 | 512u << 16 | (address & 0x3ffff) >> 4;
+    return 1ull << 62 | 64ull << 32 | (panels ? 512u : 1u) << 16 | (address & 0x3ffff) >> 4;
 }
 
 // Keeps the compiler from working out, ahead of a loop, more addresses than registers can hold.
@@ -234,8 +235,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
             asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
             __syncthreads();
             const unsigned long long image =
-                describe(ring + slot * SLOT_BYTES + thread / 128 * 64 * LINE);
-            const unsigned long long weights = describe(ring + slot * SLOT_BYTES + IMAGE_BYTES);
+                describe(ring + slot * SLOT_BYTES + thread / 128 * 64 * LINE, false);
+            const unsigned long long weights =
+                describe(ring + slot * SLOT_BYTES + IMAGE_BYTES, TRANSPOSED && TILE_COLUMNS > 64);
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
             for (int i = 0; i < 4; i++)

@@ -49,6 +49,42 @@ template <typename T, int N> __device__ inline Pack<T, N> narrow_pack(const floa
     return pack;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ inline unsigned larger_pair(unsigned a, unsigned b, f16)
+{
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+__device__ inline unsigned larger_pair(unsigned a, unsigned b, bf16)
+{
+    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+// The usual stem's pool for inference, with all nine loads in flight, and two elements an
+// instruction.
+template <typename T>
+__device__ inline uint4 largest_of_nine(const wh_window_arguments &arguments, const Place &at,
+                                        const uint4 *x)
+{
+    const unsigned lowest = narrow<T>(NEGATIVE_INFINITY).bits * 0x10001u;
+    uint4 taps[9];
+#pragma unroll
+    for (int i = 0; i < 9; i++) {
+        int source = at.input_at(arguments, wh_tap_position(&arguments.window, 0, at.row, i / 3),
+                                 wh_tap_position(&arguments.window, 1, at.column, i % 3));
+        taps[i] = source < 0 ? make_uint4(lowest, lowest, lowest, lowest) : __ldg(x + source);
+    }
+#pragma unroll
+    for (int i = 1; i < 9; i++)
+        taps[0] = make_uint4(
+            larger_pair(taps[0].x, taps[i].x, T()), larger_pair(taps[0].y, taps[i].y, T()),
+            larger_pair(taps[0].z, taps[i].z, T()), larger_pair(taps[0].w, taps[i].w, T()));
+    return taps[0];
+}
+#endif
+
 // `taps`, unless null, gets the tap that won each maximum.
 template <typename T, int N>
 __device__ void pool(const wh_window_arguments &arguments, const Pack<T, N> *x, Pack<T, N> *y,
@@ -58,6 +94,14 @@ __device__ void pool(const wh_window_arguments &arguments, const Pack<T, N> *x, 
     const wh_window *window = &arguments.window;
     if (at.index >= arguments.count)
         return;
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(T) == 2 && N == 8) {
+        if (arguments.maximum && !taps && window->size[0] == 3 && window->size[1] == 3) {
+            ((uint4 *)y)[at.index] = largest_of_nine<T>(arguments, at, (const uint4 *)x);
+            return;
+        }
+    }
+#endif
     const float share = arguments.maximum ? 0 : share_of(window, arguments.read, at.row, at.column);
     float result[N];
     Pack<u8, N> winners = {};

@@ -1,6 +1,7 @@
 /* Tensor cores want channels in eights, and a network's first convolution has three. With a stride
  * of 2, pairs of pixels can be folded into one of 8 channels, in the image and the weights alike,
- * which leaves a convolution of half the width with a stride of 1. */
+ * which leaves a convolution of half the width with a stride of 1. Where windows tile the width, as
+ * a transformer's patches do, each line of one is a pixel of many channels, and nothing moves. */
 #include "backend_cuda/chain.h"
 
 #include <stdlib.h>
@@ -29,6 +30,7 @@ typedef struct stem_kernel {
     const wh_gpu *gpu;
     CUfunction fold;
     CUfunction unfold;
+    bool patches;
     folded operands[2]; /* the image, then the weights */
     size_t inner_offset;
     wh_kernel *inner;
@@ -42,6 +44,12 @@ typedef struct stem_kernel {
     whet_value *values[MAX_OPERANDS];
 } stem_kernel;
 
+static bool has_patches(const wh_window *window, const wh_shape *x)
+{
+    return window->stride[1] == window->size[1] && window->before[1] + window->after[1] == 0 &&
+           x->dim[3] % window->size[1] == 0 && x->dim[1] * window->size[1] % 8 == 0;
+}
+
 bool wh_is_stem(const wh_group *group)
 {
     const char *name = group->nodes[0]->op->name;
@@ -52,8 +60,8 @@ bool wh_is_stem(const wh_group *group)
     const wh_shape *x = &wh_group_operand(group, wh_find_conv_roles(group).x)->shape;
     double folded_size = (double)x->dim[0] * (double)x->dim[2] * 4 *
                          (double)(x->dim[3] + (int64_t)2 * window->before[1] + 2);
-    return x->dim[1] <= 4 && window->groups == 1 && window->stride[1] == 2 &&
-           window->dilation[1] == 1 && folded_size <= WH_MAX_ELEMENTS;
+    return x->dim[1] <= 4 && window->groups == 1 && window->dilation[1] == 1 &&
+           (has_patches(window, x) || (window->stride[1] == 2 && folded_size <= WH_MAX_ELEMENTS));
 }
 
 static whet_status move(stem_kernel *kernel, folded *operand, CUfunction function,
@@ -72,6 +80,8 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     stem_kernel *kernel = (stem_kernel *)base;
     void *addresses[MAX_OPERANDS];
+    if (kernel->patches)
+        return kernel->inner->run(kernel->inner, context);
     memcpy(addresses, context->addresses,
            (size_t)(kernel->group.in_count + kernel->group.out_count) * sizeof(void *));
     for (int i = 0; i < 2; i++) {
@@ -105,11 +115,12 @@ static void fold_operand(stem_kernel *kernel, folded *operand, int place, int64_
     operand->how = (folding){wh_make_divisor(pairs),
                              (uint32_t)(value->shape.dim[0] * value->shape.dim[2] * pairs),
                              (int)value->shape.dim[3], (int)value->shape.dim[1], before};
-    value->shape.dim[1] = 8;
+    value->shape.dim[1] = kernel->patches ? value->shape.dim[1] * kernel->window.size[1] : 8;
     value->shape.dim[3] = pairs;
     wh_dense_strides(&value->shape, value->layout, value->strides);
     kernel->values[place] = value;
-    kernel->inner_offset += wh_align(wh_bytes(value->dtype, &value->shape));
+    if (!kernel->patches)
+        kernel->inner_offset += wh_align(wh_bytes(value->dtype, &value->shape));
 }
 
 static void fold_group(stem_kernel *kernel, const wh_group *group)
@@ -120,7 +131,8 @@ static void fold_group(stem_kernel *kernel, const wh_group *group)
         kernel->values[i] = wh_group_operand(group, i);
     wh_window *window = &kernel->window;
     *window = *(const wh_window *)group->nodes[0]->attributes;
-    int pairs = (window->size[1] + 1) / 2;
+    kernel->patches = has_patches(window, &kernel->values[roles.x]->shape);
+    int pairs = kernel->patches ? 1 : (window->size[1] + 1) / 2;
     fold_operand(kernel, &kernel->operands[0], roles.x,
                  wh_group_operand(producer, roles.y)->shape.dim[3] + pairs - 1, window->before[1]);
     fold_operand(kernel, &kernel->operands[1], roles.weight, pairs, 0);
@@ -148,8 +160,10 @@ whet_status wh_prepare_stem(wh_gpu *gpu, const wh_prepare_request *request, wh_k
     kernel->base.release = release;
     kernel->gpu = gpu;
     fold_group(kernel, request->group);
-    WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "fold", &kernel->fold));
-    WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "unfold", &kernel->unfold));
+    if (!kernel->patches) {
+        WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "fold", &kernel->fold));
+        WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "unfold", &kernel->unfold));
+    }
     wh_prepare_request inner = *request;
     inner.group = &kernel->group;
     WH_TRY(wh_gpu_prepare_any(gpu, &inner, &kernel->inner));

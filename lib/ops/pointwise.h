@@ -4,7 +4,20 @@
 
 #include "graph/op.h"
 
+#include <math.h>
+
 #define WH_MAX_ARITY 6
+
+/* For GELU: the normal distribution below x, and its density's shape. A GPU has its own forms. */
+static inline float wh_normal_share(float x)
+{
+    return 0.5F + 0.5F * erff(x * 0.70710678F);
+}
+
+static inline float wh_bell(float x)
+{
+    return expf(-0.5F * x * x);
+}
 
 /* X(name, gradient rule in pointwise.c, formula). Operands broadcast, and are read as f32 from any
  * type, so integers are exact up to 2^24. Comparisons are ordered so that a NaN passes through. */
@@ -33,8 +46,8 @@
     X(hard_sigmoid,    hard_sigmoid_gradient, a <= -3 ? 0.0F : a >= 3 ? 1.0F : a * (1.0F / 6) + 0.5F) \
     X(hard_swish,      hard_swish_gradient, a <= -3 ? 0.0F : a >= 3 ? a : a * (a * (1.0F / 6) + 0.5F)) \
     X(silu,            silu_gradient,     a / (1 + expf(-a))) \
-    X(gelu,            gelu_gradient,     0.5F * a * (1 + erff(a * 0.70710678F))) \
-    X(gelu_backward,   NULL,              a * (0.5F + 0.5F * erff(b * 0.70710678F) + 0.39894228F * b * expf(-0.5F * b * b))) \
+    X(gelu,            gelu_gradient,     a * wh_normal_share(a)) \
+    X(gelu_backward,   NULL,              a * (wh_normal_share(b) + 0.39894228F * b * wh_bell(b))) \
     X(erf,             erf_gradient,      erff(a)) \
     X(power,           power_gradient,    powf(a, b)) \
     X(sin,             sin_gradient,      sinf(a)) \

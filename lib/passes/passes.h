@@ -32,6 +32,9 @@ void wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed, wh_
 /* Removes the nodes that lead to no output and no state. */
 void wh_prune(whet_graph *graph);
 
+/* Once gradients are made, a detach does nothing, and would cost a launch after a reduction. */
+void wh_bypass_detaches(whet_graph *graph);
+
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 

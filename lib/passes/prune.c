@@ -27,3 +27,13 @@ void wh_prune(whet_graph *graph)
             graph->nodes.items[kept++] = graph->nodes.items[i];
     graph->nodes.count = kept;
 }
+
+void wh_bypass_detaches(whet_graph *graph)
+{
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        wh_node *node = graph->nodes.items[i];
+        for (int j = 0; j < node->in_count; j++)
+            if (node->in[j]->producer && node->in[j]->producer->op == WH_POINTWISE_OP(detach))
+                node->in[j] = node->in[j]->producer->in[0];
+    }
+}

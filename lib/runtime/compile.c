@@ -122,6 +122,7 @@ whet_status wh_program_compile(wh_program *program)
     whet_device *device = executor->device;
 
     convert_outputs(graph);
+    wh_bypass_detaches(graph);
     wh_prune(graph);
     wh_assign_precision(graph, executor->precision);
     if (executor->fuse && device->info.product_epilogues)
