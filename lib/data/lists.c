@@ -50,7 +50,7 @@ static whet_status cut_rows(table *list, char *text)
     if (separator == ',' && first && strcspn(text, ",") >= strcspn(text, "\r\n"))
         separator = *first;
     for (size_t row = 1; *text; row++) {
-        for (int end = separator; end == separator;) {
+        for (int end = (unsigned char)separator; end == separator;) {
             const char *field;
             end = cut_field(&text, separator, &field);
             if (end < 0)

@@ -27,8 +27,8 @@ typedef struct wh_loader_plan {
     int threads;
     bool shuffle;
     bool random_crop;
-    double crop_area;
     bool random_flip;
+    double crop_area;
     uint64_t seed;
     whet_decoding decoding;
     wh_image_cache *cache; /* may be NULL; for one plan a split */
