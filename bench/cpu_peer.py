@@ -1,0 +1,119 @@
+"""The peers' side of bench/cpu.py, which says how the two talk.
+
+Each engine imports only its own package, so that its resident memory is its own.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+Step = Callable[[], object]
+
+
+def images(batch: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-2, 2, (batch, 3, 224, 224)).astype(np.float32)
+
+
+def export(arguments: argparse.Namespace) -> None:
+    import torch
+    import torchvision
+
+    network = torchvision.models.get_model(arguments.model).eval()
+    example = torch.from_numpy(images(1))
+    torch.onnx.export(
+        network,
+        (example,),
+        arguments.onnx,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def onnx_runtime(arguments: argparse.Namespace) -> Step:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    options.add_free_dimension_override_by_name("batch", arguments.batch)
+    session = onnxruntime.InferenceSession(arguments.onnx, options, ["CPUExecutionProvider"])
+    feed = {"x": images(arguments.batch)}
+    return lambda: session.run(None, feed)
+
+
+def open_vino(arguments: argparse.Namespace) -> Step:
+    # Its converter is not needed, and reports its use over the network when it is imported.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    x = images(arguments.batch)
+    model = core.read_model(arguments.onnx)
+    model.reshape(list(x.shape))
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": arguments.threads,
+        "INFERENCE_PRECISION_HINT": arguments.precision,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer([x], share_inputs=True, share_outputs=True)
+
+
+def pytorch(arguments: argparse.Namespace) -> Step:
+    import torch
+    import torchvision
+
+    torch.set_num_threads(arguments.threads)
+    network = torchvision.models.get_model(arguments.model).to(memory_format=torch.channels_last)
+    x = torch.from_numpy(images(arguments.batch)).contiguous(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (arguments.batch,))
+    optimizer = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=1e-4, fused=True)
+    forward = torch.compile(network) if arguments.engine == "compile" else network
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", enabled=arguments.precision == "bf16"):
+            loss = torch.nn.functional.cross_entropy(forward(x), labels)
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+ENGINES = {"onnxruntime": onnx_runtime, "openvino": open_vino, "eager": pytorch, "compile": pytorch}
+
+
+def serve(step: Step) -> None:
+    for line in sys.stdin:
+        end = time.perf_counter() + float(line)
+        times: list[float] = []
+        while not times or time.perf_counter() < end:
+            start = time.perf_counter()
+            step()
+            times.append(1e3 * (time.perf_counter() - start))
+        print(*times, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=["export", *ENGINES])
+    parser.add_argument("model")
+    parser.add_argument("onnx", type=Path)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--precision", default="f32")
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.engine == "export":
+        export(arguments)
+    else:
+        serve(ENGINES[arguments.engine](arguments))
+
+
+if __name__ == "__main__":
+    main()
