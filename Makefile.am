@@ -132,9 +132,15 @@ libwhet_la_SOURCES = \
 	lib/layout/layout.h \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
+	lib/backend_cpu/conv.c \
+	lib/backend_cpu/conv.h \
+	lib/backend_cpu/dense.c \
+	lib/backend_cpu/depthwise.c \
 	lib/backend_cpu/kernels.h \
 	lib/backend_cpu/libraries.c \
+	lib/backend_cpu/max_pool.c \
 	lib/backend_cpu/move.c \
+	lib/backend_cpu/packed.c \
 	lib/backend_cpu/pool.c \
 	lib/backend_cpu/ref.c \
 	lib/backend_cpu/ref.h \
@@ -144,6 +150,26 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/ref_pool.c \
 	lib/backend_cpu/ref_product.c \
 	lib/backend_cpu/region.c \
+	lib/backend_cpu/sweep.c \
+	lib/backend_cpu/sweep.h \
+	lib/backend_cpu/sweep_program.c \
+	lib/backend_cpu/team.c \
+	lib/backend_cpu/team.h \
+	lib/backend_cpu/vector/avx2.c \
+	lib/backend_cpu/vector/avx512.c \
+	lib/backend_cpu/vector/avx512.h \
+	lib/backend_cpu/vector/avx512_bf16.c \
+	lib/backend_cpu/vector/depthwise.h \
+	lib/backend_cpu/vector/f32_only.h \
+	lib/backend_cpu/vector/loops.h \
+	lib/backend_cpu/vector/pool.h \
+	lib/backend_cpu/vector/portable.c \
+	lib/backend_cpu/vector/product.h \
+	lib/backend_cpu/vector/sweep.h \
+	lib/backend_cpu/vector/table.h \
+	lib/backend_cpu/vector/winograd.h \
+	lib/backend_cpu/weight_gradient.c \
+	lib/backend_cpu/winograd.c \
 	lib/runtime/compare.c \
 	lib/runtime/compare.h \
 	lib/runtime/compile.c \
@@ -390,7 +416,8 @@ dist_completion_DATA = cli/completion/whet
 
 # ---- Benchmarks, built on request ----
 
-EXTRA_PROGRAMS = bench/frame bench/loader
+EXTRA_PROGRAMS = bench/cpu_worker bench/frame bench/loader
+bench_cpu_worker_LDADD = libwhet.la $(DNNL_LIBS)
 bench_frame_LDADD = libwhet.la
 bench_loader_LDADD = libwhet.la
 CLEANFILES += $(EXTRA_PROGRAMS)

@@ -24,6 +24,7 @@ LDADD = tests/libsupport.la $(DNNL_LIBS)
 c_tests += \
 	tests/test_chains \
 	tests/test_check \
+	tests/test_cpu \
 	tests/test_data \
 	tests/test_debug \
 	tests/test_faults \

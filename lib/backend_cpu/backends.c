@@ -2,12 +2,16 @@
  * nothing. */
 #include "backend_cpu/backends.h"
 
-#include "backend_cpu/kernels.h"
+#include "backend_cpu/team.h"
 
 #include <omp.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
-/* What `cpu` runs with kernels of its own. Regions aside, the rest is left to the reference's. */
+enum { HUGE_PAGE = 2 << 20 };
+
+/* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
+ * reference's kernels. */
 static const struct {
     const char *op;
     wh_cpu_prepare prepare;
@@ -17,6 +21,9 @@ static const struct {
     {"conv_input_gradient", wh_dnnl_prepare_conv},
     {"conv_weight_gradient", wh_dnnl_prepare_conv},
     {"matmul", wh_dnnl_prepare_matmul},
+#else
+    {"conv_forward", wh_ref_prepare},         {"conv_input_gradient", wh_ref_prepare},
+    {"conv_weight_gradient", wh_ref_prepare}, {"matmul", wh_ref_prepare},
 #endif
     {"concat", wh_cpu_prepare_concat},
     {"resample", wh_cpu_prepare_resample},
@@ -62,16 +69,38 @@ static whet_status open_ref(const wh_host *host, int index, void **device, wh_de
     return WHET_OK;
 }
 
+static const wh_loops *best_loops(void)
+{
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return &wh_portable_loops;
+    if (!__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("bmi2"))
+        return &wh_avx2_loops;
+    return __builtin_cpu_supports("avx512bf16") ? &wh_avx512_bf16_loops : &wh_avx512_loops;
+#else
+    return &wh_portable_loops;
+#endif
+}
+
 static whet_status open_cpu(const wh_host *host, int index, void **device, wh_device_info *info)
 {
-    WH_TRY(open_host(host, device, info, "CPU"));
+    const wh_loops *loops = best_loops();
+    char kind[40];
+    snprintf(kind, sizeof kind, "CPU, %s", loops->name);
+    WH_TRY(open_host(host, device, info, kind));
+    ((wh_cpu *)*device)->loops = loops;
     info->layout = WHET_LAYOUT_CHANNELS_LAST;
     info->fuses = true;
+    if (loops->halves) {
+        info->precisions |= 1U << WHET_PRECISION_BF16;
+        info->training_precision = WHET_PRECISION_BF16;
+    }
 #ifdef HAVE_DNNL
     return wh_dnnl_open(*device, info);
 #else
     host->log(host->device, WHET_LOG_WARNING,
-              "this whet was built without oneDNN, so convolutions are slow");
+              "this whet was built without oneDNN, so attention and grouped convolutions are slow");
     return WHET_OK;
 #endif
 }
@@ -100,7 +129,15 @@ static void leave(void *device, intptr_t saved)
 static whet_status allocate(void *device, size_t size, void **memory)
 {
     *memory = wh_allocate_aligned(size);
-    return *memory ? WHET_OK : WHET_OUT_OF_MEMORY;
+    if (!*memory)
+        return WHET_OUT_OF_MEMORY;
+#ifdef MADV_HUGEPAGE
+    /* Huge pages are faster both to touch for the first time and to stream through. */
+    size_t skipped = -(uintptr_t)*memory % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise((char *)*memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return WHET_OK;
 }
 
 static void release(void *device, void *memory)
@@ -152,11 +189,33 @@ static whet_status ref_prepare(void *device, const wh_prepare_request *request, 
     return wh_ref_prepare(device, request, kernel);
 }
 
+static bool cpu_chains(const wh_group *producer, const wh_group *consumer)
+{
+    const wh_loops *loops = best_loops();
+    /* With every value of the two among its operands, as if the result were stored. */
+    wh_group chain = *consumer;
+    chain.producer = producer;
+    chain.consumer = consumer;
+    wh_sweep sweep;
+    return (wh_cpu_takes_conv(loops, producer, true) || wh_cpu_takes_max_pool(loops, producer)) &&
+           wh_sweep_chain(&sweep, &chain, loops->halves);
+}
+
+static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_group *group)
+{
+    if (group->region)
+        return wh_cpu_suits_sweep(cpu, group) ? wh_cpu_prepare_sweep : wh_cpu_prepare_region;
+    if (wh_cpu_takes_conv(cpu->loops, wh_producer(group), group->producer != NULL))
+        return wh_cpu_prepare_conv;
+    if (wh_cpu_takes_max_pool(cpu->loops, wh_producer(group)))
+        return wh_cpu_prepare_max_pool;
+    wh_cpu_prepare tuned = find_tuned(group->nodes[0]);
+    return tuned ? tuned : wh_ref_prepare;
+}
+
 static whet_status cpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
 {
-    wh_cpu_prepare prepare =
-        request->group->region ? wh_cpu_prepare_region : find_tuned(request->group->nodes[0]);
-    return (prepare ? prepare : wh_ref_prepare)(device, request, kernel);
+    return choose_kernel(device, request->group)(device, request, kernel);
 }
 
 #define HOST_FUNCTIONS \
@@ -165,6 +224,6 @@ static whet_status cpu_prepare(void *device, const wh_prepare_request *request, 
     .wait = wait_for_queue
 
 const wh_backend wh_cpu_backend = {HOST_FUNCTIONS, .open = open_cpu, .accepts = cpu_accepts,
-                                   .prepare = cpu_prepare};
+                                   .chains = cpu_chains, .prepare = cpu_prepare};
 const wh_backend wh_ref_backend = {HOST_FUNCTIONS, .open = open_ref, .accepts = ref_accepts,
                                    .prepare = ref_prepare};

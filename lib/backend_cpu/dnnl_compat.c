@@ -1,6 +1,8 @@
 /* One interface over oneDNN 2 and 3, whose C APIs differ in how descriptors are made. */
 #include "backend_cpu/dnnl_compat.h"
 
+#include "core/random.h"
+
 #define DIRECT dnnl_convolution_direct
 #define GEOMETRY(conv) (conv)->stride, (conv)->gaps, (conv)->before, (conv)->after
 
@@ -25,12 +27,31 @@ void wh_dnnl_layout_free(wh_dnnl_layout layout)
     dnnl_memory_desc_destroy(layout);
 }
 
+static uint64_t hash_list(uint64_t key, wh_dnnl_const_layout layout, dnnl_query_t length,
+                          dnnl_query_t list)
+{
+    int32_t count = 0;
+    const dnnl_dims_t *items = NULL;
+    dnnl_memory_desc_query(layout, length, &count);
+    dnnl_memory_desc_query(layout, list, (void *)&items);
+    return items ? wh_hash(key, *items, (size_t)count * sizeof(dnnl_dim_t)) : key;
+}
+
+uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
+{
+    uint64_t key = dnnl_memory_desc_get_size(layout);
+    key = hash_list(key, layout, dnnl_query_ndims_s32, dnnl_query_padded_dims);
+    key = hash_list(key, layout, dnnl_query_ndims_s32, dnnl_query_strides);
+    key = hash_list(key, layout, dnnl_query_inner_nblks_s32, dnnl_query_inner_blks);
+    return hash_list(key, layout, dnnl_query_inner_nblks_s32, dnnl_query_inner_idxs);
+}
+
 dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
                                        const wh_dnnl_conv *conv,
                                        const_dnnl_primitive_attr_t attributes)
 {
     return dnnl_convolution_forward_primitive_desc_create(out, engine, dnnl_forward_training,
-                                                          DIRECT, conv->x, conv->weight, conv->bias,
+                                                          DIRECT, conv->x, conv->weight, NULL,
                                                           conv->y, GEOMETRY(conv), attributes);
 }
 
@@ -53,16 +74,6 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
 {
     return dnnl_matmul_primitive_desc_create(out, engine, layouts[0], layouts[1], NULL, layouts[2],
                                              attributes);
-}
-
-dnnl_status_t wh_dnnl_append_epilogue(dnnl_post_ops_t steps, wh_epilogue epilogue)
-{
-    dnnl_status_t status = epilogue.residual
-                               ? dnnl_post_ops_append_sum(steps, 1, 0, dnnl_data_type_undef)
-                               : dnnl_success;
-    return status == dnnl_success && epilogue.relu
-               ? dnnl_post_ops_append_eltwise(steps, dnnl_eltwise_relu, 0, 0)
-               : status;
 }
 
 void wh_dnnl_silence(void)
@@ -88,6 +99,16 @@ wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype, dn
 void wh_dnnl_layout_free(wh_dnnl_layout layout)
 {
     free(layout);
+}
+
+uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
+{
+    const dnnl_blocking_desc_t *blocking = &layout->format_desc.blocking;
+    size_t axes = (size_t)layout->ndims * sizeof(dnnl_dim_t);
+    size_t blocks = (size_t)blocking->inner_nblks * sizeof(dnnl_dim_t);
+    uint64_t key = wh_hash(dnnl_memory_desc_get_size(layout), layout->padded_dims, axes);
+    key = wh_hash(wh_hash(key, blocking->strides, axes), blocking->inner_blks, blocks);
+    return wh_hash(key, blocking->inner_idxs, blocks);
 }
 
 /* oneDNN 2.6's bf16 kernel for 1x1 convolutions gives wrong sums at some image sizes when it has
@@ -127,7 +148,7 @@ dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t
 {
     dnnl_convolution_desc_t operation;
     dnnl_status_t status = dnnl_dilated_convolution_forward_desc_init(
-        &operation, dnnl_forward_training, DIRECT, conv->x, conv->weight, conv->bias, conv->y,
+        &operation, dnnl_forward_training, DIRECT, conv->x, conv->weight, NULL, conv->y,
         GEOMETRY(conv));
     return status == dnnl_success ? first_sound(out, &operation, conv, attributes, engine, NULL)
                                   : status;
@@ -157,14 +178,6 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
         dnnl_matmul_desc_init(&operation, layouts[0], layouts[1], NULL, layouts[2]);
     return status == dnnl_success
                ? dnnl_primitive_desc_create(out, &operation, attributes, engine, NULL)
-               : status;
-}
-
-dnnl_status_t wh_dnnl_append_epilogue(dnnl_post_ops_t steps, wh_epilogue epilogue)
-{
-    dnnl_status_t status = epilogue.residual ? dnnl_post_ops_append_sum(steps, 1) : dnnl_success;
-    return status == dnnl_success && epilogue.relu
-               ? dnnl_post_ops_append_eltwise(steps, 1, dnnl_eltwise_relu, 0, 0)
                : status;
 }
 

@@ -18,11 +18,12 @@ typedef const dnnl_memory_desc_t *wh_dnnl_const_layout;
 wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype,
                                      dnnl_format_tag_t tag);
 void wh_dnnl_layout_free(wh_dnnl_layout layout);
+/* Of where a blocked layout puts its elements. */
+uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout);
 
 typedef struct wh_dnnl_conv {
     wh_dnnl_layout x;
     wh_dnnl_layout weight;
-    wh_dnnl_layout bias; /* may be NULL */
     wh_dnnl_layout y;
     dnnl_dims_t stride;
     dnnl_dims_t gaps; /* the dilation, less 1 */
@@ -41,9 +42,6 @@ dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_
 dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
                                       wh_dnnl_layout const *layouts,
                                       const_dnnl_primitive_attr_t attributes);
-
-/* The residual is whatever the destination already holds. */
-dnnl_status_t wh_dnnl_append_epilogue(dnnl_post_ops_t steps, wh_epilogue epilogue);
 
 /* Stops oneDNN 3 from printing its errors to the host's stdout, unless the user asked for that. */
 void wh_dnnl_silence(void);

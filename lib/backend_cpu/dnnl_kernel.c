@@ -24,21 +24,28 @@ whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info)
     WH_NEW(cpu->dnnl, 1);
     wh_dnnl_silence();
     WH_TRY(from_dnnl(dnnl_engine_create(&cpu->dnnl->engine, dnnl_cpu, 0)));
-    info->conv_epilogues = true;
 #ifdef __x86_64__
     /* An instruction set's code includes the bits of those that it extends. AVX-512 emulates bf16.
      */
     dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
     if ((isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core)
         info->precisions |= 1U << WHET_PRECISION_BF16;
-    if ((isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16)
-        info->training_precision = WHET_PRECISION_BF16;
 #endif
     const dnnl_version_t *version = dnnl_version();
     size_t used = strlen(info->description);
     snprintf(info->description + used, sizeof info->description - used, ", oneDNN %d.%d.%d",
              version->major, version->minor, version->patch);
     return WHET_OK;
+}
+
+bool wh_dnnl_has_tiles(void)
+{
+#ifdef __x86_64__
+    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) ==
+           dnnl_cpu_isa_avx512_core_amx;
+#else
+    return false;
+#endif
 }
 
 void wh_dnnl_close(wh_dnnl *dnnl)
@@ -66,13 +73,6 @@ static dnnl_status_t run_step(const wh_dnnl_kernel *kernel, const wh_dnnl_step *
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     const wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)base;
-    const wh_group *group = kernel->group;
-    if (group->epilogue.residual) {
-        void *residual = context->addresses[group->in_count - 1];
-        void *out = context->addresses[group->in_count];
-        if (out != residual)
-            memcpy(out, residual, wh_bytes(group->out[0]->dtype, &group->out[0]->shape));
-    }
     for (int i = 0; i < kernel->step_count; i++)
         WH_TRY(from_dnnl(run_step(kernel, &kernel->steps[i], context)));
     return from_dnnl(dnnl_stream_wait(kernel->stream));
@@ -90,25 +90,11 @@ static void drop_steps(wh_dnnl_kernel *kernel)
     kernel->base.workspace_size = 0;
 }
 
-static void drop_packed(wh_cpu *cpu, wh_packed *packed)
-{
-    if (!packed || --packed->references > 0)
-        return;
-    wh_packed **link = &cpu->dnnl->packed;
-    while (*link != packed)
-        link = &(*link)->next;
-    *link = packed->next;
-    if (packed->memory)
-        dnnl_memory_destroy(packed->memory);
-    cpu->host->release(cpu->host->device, packed->data, packed->size);
-    free(packed);
-}
-
 static void release(wh_kernel *base)
 {
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)base;
     drop_steps(kernel);
-    drop_packed(kernel->cpu, kernel->packed);
+    wh_packed_release(kernel->cpu, kernel->packed);
     for (int i = 0; i < kernel->layout_count; i++)
         wh_dnnl_layout_free(kernel->layouts[i]);
     if (kernel->attributes)
@@ -199,41 +185,15 @@ void wh_dnnl_add_reorder(wh_dnnl_kernel *kernel, wh_dnnl_const_layout from, wh_d
         dnnl_primitive_attr_destroy(attributes);
 }
 
-static wh_packed *find_packed(const wh_dnnl *dnnl, uint64_t identity, wh_dnnl_const_layout layout)
-{
-    for (wh_packed *packed = dnnl->packed; packed; packed = packed->next) {
-        wh_dnnl_const_layout held;
-        if (packed->identity == identity &&
-            dnnl_memory_get_memory_desc(packed->memory, &held) == dnnl_success &&
-            dnnl_memory_desc_equal(held, layout))
-            return packed;
-    }
-    return NULL;
-}
-
 whet_status wh_dnnl_pack(wh_dnnl_kernel *kernel, const wh_prepare_request *request, int input,
                          wh_dnnl_const_layout from, wh_dnnl_const_layout to)
 {
-    wh_cpu *cpu = kernel->cpu;
-    uint64_t identity = request->group->in[input]->identity;
-    kernel->packed = find_packed(cpu->dnnl, identity, to);
-    if (kernel->packed) {
-        kernel->packed->references++;
+    bool empty;
+    WH_TRY(wh_packed_acquire(kernel->cpu, request->group->in[input], wh_dnnl_layout_hash(to),
+                             dnnl_memory_desc_get_size(to), &kernel->packed, &empty));
+    if (!empty)
         return WHET_OK;
-    }
-    wh_packed *packed;
-    WH_NEW(packed, 1);
-    *packed = (wh_packed){.next = cpu->dnnl->packed,
-                          .identity = identity,
-                          .references = 1,
-                          .size = dnnl_memory_desc_get_size(to)};
-    cpu->dnnl->packed = packed;
-    kernel->packed = packed;
-    WH_TRY(cpu->host->allocate(cpu->host->device, packed->size, &packed->data));
-    if (WH_DNNL(kernel,
-                dnnl_memory_create(&packed->memory, to, cpu->dnnl->engine, DNNL_MEMORY_NONE)))
-        wh_dnnl_add_reorder(kernel, from, wh_dnnl_address(input), to,
-                            (wh_dnnl_place){WH_PACKED, 0});
+    wh_dnnl_add_reorder(kernel, from, wh_dnnl_address(input), to, (wh_dnnl_place){WH_PACKED, 0});
     wh_launch_context context = {.addresses = request->addresses,
                                  .workspace = wh_allocate_aligned(kernel->base.workspace_size)};
     if (!context.workspace)

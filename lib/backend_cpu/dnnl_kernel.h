@@ -8,21 +8,10 @@
 
 #include <dnnl_debug.h>
 
-enum { WH_DNNL_STEPS = 2, WH_DNNL_ARGUMENTS = 5, WH_DNNL_LAYOUTS = 5 };
-
-/* Constant weights in a primitive's blocked format, shared by every kernel that wants the same. */
-typedef struct wh_packed {
-    struct wh_packed *next;
-    uint64_t identity;
-    int references;
-    dnnl_memory_t memory;
-    void *data;
-    size_t size;
-} wh_packed;
+enum { WH_DNNL_STEPS = 2, WH_DNNL_ARGUMENTS = 4, WH_DNNL_LAYOUTS = 4 };
 
 typedef struct wh_dnnl {
     dnnl_engine_t engine;
-    wh_packed *packed;
 } wh_dnnl;
 
 /* Where an argument's memory is when the kernel runs. */

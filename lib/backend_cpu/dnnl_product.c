@@ -42,8 +42,6 @@ static wh_dnnl_conv describe(wh_dnnl_kernel *kernel, wh_conv_roles roles)
     conv.y = image_layout(kernel, y);
     conv.weight =
         weight_layout(kernel, wh_group_operand(group, roles.weight), window->groups, true);
-    if (group->epilogue.bias)
-        conv.bias = wh_dnnl_add_layout(kernel, &WH_SHAPE(y->shape.dim[1]), WHET_F32, dnnl_a);
     for (int axis = 0; axis < 2; axis++) {
         conv.stride[axis] = window->stride[axis];
         conv.gaps[axis] = window->dilation[axis] - 1;
@@ -51,19 +49,6 @@ static wh_dnnl_conv describe(wh_dnnl_kernel *kernel, wh_conv_roles roles)
         conv.after[axis] = window->after[axis];
     }
     return conv;
-}
-
-static void set_epilogue(wh_dnnl_kernel *kernel)
-{
-    const wh_group *group = kernel->group;
-    dnnl_post_ops_t steps;
-    if (!WH_DNNL(kernel, dnnl_post_ops_create(&steps)))
-        return;
-    if (WH_DNNL(kernel, wh_dnnl_append_epilogue(steps, group->epilogue)))
-        kernel->status = dnnl_primitive_attr_set_post_ops(kernel->attributes, steps);
-    dnnl_post_ops_destroy(steps);
-    if (group->epilogue.residual)
-        kernel->base.in_place = (uint64_t)1 << (group->in_count - 1);
 }
 
 static dnnl_primitive_desc_t choose_primitive(wh_dnnl_kernel *kernel, const wh_dnnl_conv *conv,
@@ -109,8 +94,6 @@ static whet_status add_steps(wh_dnnl_kernel *kernel, const wh_prepare_request *r
     wh_dnnl_add_argument(kernel, names[0], conv->x, wh_dnnl_address(roles.x));
     wh_dnnl_add_argument(kernel, names[1], blocked, place);
     wh_dnnl_add_argument(kernel, names[2], conv->y, wh_dnnl_address(roles.y));
-    if (conv->bias)
-        wh_dnnl_add_argument(kernel, DNNL_ARG_BIAS, conv->bias, wh_dnnl_address(2));
     if (reorders && writes_weight)
         wh_dnnl_add_reorder(kernel, blocked, place, own, wh_dnnl_address(roles.weight));
     return wh_dnnl_kernel_status(kernel);
@@ -122,7 +105,6 @@ whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request,
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)*out;
     wh_conv_roles roles = wh_find_conv_roles(request->group);
     wh_dnnl_conv conv = describe(kernel, roles);
-    set_epilogue(kernel);
     dnnl_primitive_desc_t primitive = choose_primitive(kernel, &conv, roles);
     if (!primitive)
         return wh_dnnl_kernel_status(kernel);

@@ -2,15 +2,41 @@
 #ifndef WH_BACKEND_CPU_KERNELS_H
 #define WH_BACKEND_CPU_KERNELS_H
 
-#include "backend.h"
+#include "backend_cpu/vector/loops.h"
+
+typedef struct wh_packed {
+    struct wh_packed *next;
+    uint64_t identity; /* of the weight */
+    uint64_t format;
+    int references;
+    size_t size;
+    void *data;
+} wh_packed;
 
 typedef struct wh_cpu {
     const wh_host *host;
+    const wh_loops *loops; /* NULL on `ref` */
+    wh_packed *packed;
     struct wh_dnnl *dnnl; /* NULL on `ref`, and in a build without oneDNN */
 } wh_cpu;
 
 typedef whet_status (*wh_cpu_prepare)(wh_cpu *cpu, const wh_prepare_request *request,
                                       wh_kernel **out);
+
+/* Finds a constant weight in some format, or makes room that the caller must fill if `empty`. On
+ * failure, what was made is still handed out, to be released. */
+whet_status wh_packed_acquire(wh_cpu *cpu, const whet_value *weight, uint64_t format, size_t size,
+                              wh_packed **out, bool *empty);
+void wh_packed_release(wh_cpu *cpu, wh_packed *packed);
+
+/* Each of these three kernels is prepared only for what its test takes. */
+bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool chained);
+whet_status wh_cpu_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
+bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer);
+whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *request,
+                                    wh_kernel **out);
+bool wh_cpu_suits_sweep(const wh_cpu *cpu, const wh_group *group);
+whet_status wh_cpu_prepare_sweep(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 
 bool wh_ref_has_kernel(const wh_node *node);
 whet_status wh_ref_prepare(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
@@ -28,6 +54,13 @@ whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info);
 void wh_dnnl_close(struct wh_dnnl *dnnl);
 whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
+/* Whether oneDNN multiplies bf16 in AMX's tiles, which no loop of vectors can match. */
+bool wh_dnnl_has_tiles(void);
+#else
+static inline bool wh_dnnl_has_tiles(void)
+{
+    return false;
+}
 #endif
 
 #endif

@@ -8,6 +8,7 @@ typedef struct buffer_use {
     size_t writer; /* these are places among the groups, from 1 */
     size_t first_reader;
     int reads;
+    bool written; /* in whole or in part */
 } buffer_use;
 
 static void find_uses(const wh_group_list *groups, buffer_use *uses)
@@ -18,13 +19,15 @@ static void find_uses(const wh_group_list *groups, buffer_use *uses)
             buffer_use *use = &uses[group->in[j]->base->id];
             use->first_reader = use->reads++ ? use->first_reader : i + 1;
         }
-        for (int j = 0; j < group->out_count; j++)
+        for (int j = 0; j < group->out_count; j++) {
             uses[group->out[j]->id].writer = i + 1;
+            uses[group->out[j]->base->id].written = true;
+        }
     }
 }
 
 /* The region must read the result once, whole, and in its own order. */
-static bool can_lead(const wh_group *producer, const wh_group *consumer)
+static bool can_lead(const wh_group *producer, const wh_group *consumer, const buffer_use *uses)
 {
     const whet_value *y = producer->out[0];
     const wh_node *first = consumer->nodes[0];
@@ -38,7 +41,7 @@ static bool can_lead(const wh_group *producer, const wh_group *consumer)
             return false;
     /* State might be overwritten before the producer's new place. */
     for (int i = 0; i < producer->in_count; i++)
-        if (producer->in[i]->base->kind == WH_STATE)
+        if (producer->in[i]->base->kind == WH_STATE && uses[producer->in[i]->base->id].written)
             return false;
     return true;
 }
@@ -95,7 +98,7 @@ static void try_chain(whet_graph *graph, wh_group_list *groups, size_t index,
         wh_group *writer =
             use->writer && use->first_reader == index + 1 ? &groups->items[use->writer - 1] : NULL;
         if (writer && writer->node_count == 1 && is_better(writer, producer, uses) &&
-            can_lead(writer, consumer))
+            can_lead(writer, consumer, uses))
             producer = writer;
     }
     wh_group *parts = producer ? wh_graph_allocate(graph, 2, sizeof *parts) : NULL;

@@ -1,0 +1,136 @@
+/* Runs sweeps over blocks, and merges their totals. A sweeper's memory holds its slots, and then
+ * its totals in f64. */
+#include "backend_cpu/sweep.h"
+
+enum { SLOT_FLOATS = (WH_MAX_REGISTERS + 1) * WH_SWEEP_ROWS * WH_LANES };
+
+static int64_t kept_images(const wh_sweep *sweep)
+{
+    return sweep->totals_by_image ? sweep->images : 1;
+}
+
+static int64_t total_stride(const wh_sweep *sweep)
+{
+    return kept_images(sweep) * wh_padded(sweep->columns);
+}
+
+static size_t total_bytes(const wh_sweep *sweep)
+{
+    return (size_t)(sweep->total_count * total_stride(sweep)) * sizeof(double);
+}
+
+static double *totals_in(void *memory)
+{
+    return (double *)memory + SLOT_FLOATS / 2;
+}
+
+size_t wh_sweeper_size(const wh_sweep *sweep)
+{
+    /* A block that starts inside a vector adds zeros beyond the last column. */
+    return wh_align(SLOT_FLOATS * sizeof(float) + total_bytes(sweep) + WH_LANES * sizeof(double));
+}
+
+void wh_sweeper_start(const wh_sweeper *sweeper)
+{
+    memset(totals_in(sweeper->memory), 0, total_bytes(sweeper->sweep));
+}
+
+/* The block's first rows that lie in one image. */
+typedef struct stretch {
+    int64_t image;
+    int64_t row;
+    int rows;
+} stretch;
+
+static stretch first_stretch(const wh_sweep *sweep, wh_block block)
+{
+    if (sweep->images == 1)
+        return (stretch){0, block.first, block.rows};
+    int64_t row = block.first % sweep->image_rows;
+    return (stretch){block.first / sweep->image_rows, row,
+                     (int)WH_MIN(block.rows, wh_divide_up(sweep->image_rows - row, block.step))};
+}
+
+static wh_rows locate(const wh_sweeper *sweeper, const wh_sweep_operand *operand, wh_block block,
+                      stretch part)
+{
+    return (wh_rows){(char *)sweeper->addresses[operand->place] +
+                         part.image * operand->image_stride + part.row * operand->row_stride +
+                         block.column * operand->column_stride,
+                     operand->row_stride * block.step, operand->half};
+}
+
+static void advance(wh_block *block, int rows)
+{
+    block->first += rows * block->step;
+    block->rows -= rows;
+}
+
+void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *result, int64_t pitch)
+{
+    const wh_sweep *sweep = sweeper->sweep;
+    wh_rows operands[WH_MOST_OPERANDS];
+    wh_rows made = {(char *)result, pitch * (int64_t)sizeof(float), false};
+    while (block.rows > 0) {
+        stretch part = first_stretch(sweep, block);
+        for (int i = 0; i < sweep->operand_count; i++)
+            operands[i] = sweep->operands[i].place < 0
+                              ? made
+                              : locate(sweeper, &sweep->operands[i], block, part);
+        int64_t kept = sweep->totals_by_image ? part.image * wh_padded(sweep->columns) : 0;
+        sweeper->loops->sweep(&(wh_sweep_job){
+            &sweep->program, operands, sweeper->memory,
+            totals_in(sweeper->memory) + (sweep->total_count ? kept + block.column : 0),
+            total_stride(sweep), part.rows, block.columns, .fetches = !result});
+        if (result)
+            made = wh_rows_from(made, part.rows, 0);
+        advance(&block, part.rows);
+    }
+}
+
+void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishes)
+{
+    const wh_sweep *sweep = sweeper->sweep;
+    while (block.rows > 0) {
+        stretch part = first_stretch(sweep, block);
+        for (int i = 0; i < sweep->operand_count; i++)
+            if (sweep->operands[i].streams)
+                wh_wish(wishes, locate(sweeper, &sweep->operands[i], block, part), part.rows,
+                        block.columns);
+        advance(&block, part.rows);
+    }
+}
+
+/* A variance's total is the sum of squares, and follows that of its mean. */
+static void write_totals(const wh_sweeper *sweeper, int index, int64_t image)
+{
+    const wh_sweep *sweep = sweeper->sweep;
+    const wh_sweep_total *total = &sweep->totals[index];
+    const double *sums = totals_in(sweeper->memory) + index * total_stride(sweep) +
+                         image * wh_padded(sweep->columns);
+    float *out = (float *)sweeper->addresses[total->place] + image * total->image_stride;
+    int64_t count = sweep->image_rows * (sweep->totals_by_image ? 1 : sweep->images);
+    double share = total->kind == WH_TOTAL_SUM ? 1 : 1 / (double)count;
+    for (int64_t i = 0; total->kind != WH_TOTAL_VARIANCE && i < sweep->columns; i++)
+        out[i] = (float)(sums[i] * share);
+    for (int64_t i = 0; total->kind == WH_TOTAL_VARIANCE && i < sweep->columns; i++) {
+        double mean = sums[i - total_stride(sweep)] * share;
+        double variance = sums[i] * share - mean * mean;
+        out[i] = variance < 0 ? 0 : (float)variance;
+    }
+}
+
+void wh_sweeper_finish(const wh_sweeper *first, int count, size_t stride)
+{
+    const wh_sweep *sweep = first->sweep;
+    double *merged = totals_in(first->memory);
+    int64_t size = sweep->total_count * total_stride(sweep);
+    for (int i = 1; i < count; i++) {
+        const double *more = totals_in((char *)first->memory + (size_t)i * stride);
+        for (int64_t j = 0; j < size; j++)
+            merged[j] += more[j];
+    }
+    for (int i = 0; i < sweep->total_count; i++)
+        for (int64_t image = 0; image < kept_images(sweep); image++)
+            write_totals(first, i, image);
+}

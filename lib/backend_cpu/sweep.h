@@ -1,0 +1,70 @@
+/* A sweep runs a region whose innermost axis is dense, over some of its rows and columns. It is a
+ * kernel by itself, and the way in which a block of a convolution's result reaches memory. */
+#ifndef WH_BACKEND_CPU_SWEEP_H
+#define WH_BACKEND_CPU_SWEEP_H
+
+#include "backend_cpu/vector/loops.h"
+
+enum { WH_MOST_OPERANDS = 2 * WH_MAX_REGISTERS + 1 };
+
+typedef struct wh_sweep_operand {
+    int place; /* among the launch's addresses; -1 for the producer's block */
+    bool half;
+    bool streams;          /* each row has elements of its own */
+    int64_t column_stride; /* these three are bytes */
+    int64_t row_stride;
+    int64_t image_stride;
+} wh_sweep_operand;
+
+typedef struct wh_sweep_total {
+    wh_total_kind kind;
+    int place;
+    int64_t image_stride; /* floats */
+} wh_sweep_total;
+
+/* Rows are counted through all images. */
+typedef struct wh_sweep {
+    wh_sweep_program program;
+    int64_t images;
+    int64_t image_rows;
+    int64_t columns;
+    bool totals_by_image;
+    int operand_count;
+    int total_count;
+    wh_sweep_operand operands[WH_MOST_OPERANDS];
+    wh_sweep_total totals[WH_MAX_TOTALS];
+} wh_sweep;
+
+/* These two are false if a sweep cannot run the region. `halves` is as in wh_loops. */
+bool wh_sweep_region(wh_sweep *sweep, const wh_group *group, bool halves);
+bool wh_sweep_chain(wh_sweep *sweep, const wh_group *chain, bool halves);
+/* Only stores a producer's result, which is dense and has `columns` innermost. */
+void wh_sweep_result(wh_sweep *sweep, const wh_group *producer, int64_t columns);
+
+/* Rows `first`, `first + step`... */
+typedef struct wh_block {
+    int64_t first;
+    int64_t step;
+    int rows;
+    int64_t column;
+    int columns;
+} wh_block;
+
+/* One thread's state. */
+typedef struct wh_sweeper {
+    const wh_sweep *sweep;
+    const wh_loops *loops;
+    void *const *addresses;
+    void *memory; /* of wh_sweeper_size */
+} wh_sweeper;
+
+size_t wh_sweeper_size(const wh_sweep *sweep);
+void wh_sweeper_start(const wh_sweeper *sweeper);
+/* `result` is the producer's, with `pitch` floats to a row, or NULL if there is no producer. */
+void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *result, int64_t pitch);
+/* Wishes for the memory that running the block would touch. */
+void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishes);
+/* Merges and writes the totals of `count` sweepers, whose memories lie `stride` bytes apart. */
+void wh_sweeper_finish(const wh_sweeper *first, int count, size_t stride);
+
+#endif

@@ -1,0 +1,8 @@
+/* The rest of the vector operations, for an instruction set without bf16. */
+
+enum { HALVES = 0 };
+
+/* Code that is guarded by HALVES still names these three. */
+#define multiply_add_pairs multiply_add
+#define round_to_half(a) (a)
+#define load_pairs(from, halves) splat(0)

@@ -1,0 +1,246 @@
+/* The inner loops of the CPU's kernels. The other headers here hold them, written once over a few
+ * vector operations, and a source file per instruction set supplies those and compiles them. */
+#ifndef WH_BACKEND_CPU_VECTOR_LOOPS_H
+#define WH_BACKEND_CPU_VECTOR_LOOPS_H
+
+#include "backend.h"
+
+enum {
+    WH_LINE = 64,      /* bytes in a cache line */
+    WH_WORD = 4,       /* bytes in a float, or in a pair of bf16 */
+    WH_LANES = 16,     /* floats in the widest vector; scratch rows are padded to a multiple */
+    WH_PANEL = 64,     /* columns that are packed, and computed, together */
+    WH_SWEEP_ROWS = 12 /* that a sweep holds in registers */
+};
+
+static inline int64_t wh_padded(int64_t columns)
+{
+    return wh_divide_up(columns, WH_LANES) * WH_LANES;
+}
+
+/* Elements of f32 or bf16, in rows. */
+typedef struct wh_rows {
+    char *at;
+    int64_t stride; /* bytes */
+    bool half;
+} wh_rows;
+
+static inline int64_t wh_element_bytes(bool half)
+{
+    return half ? 2 : 4;
+}
+
+static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
+{
+    rows.at += row * rows.stride + column * wh_element_bytes(rows.half);
+    return rows;
+}
+
+/* ---- Products ---- */
+
+enum { WH_MOST_WISHES = 4096 };
+
+/* Cache lines that will be wanted soon. A product fetches one in each of its steps, so that memory
+ * and arithmetic overlap. */
+typedef struct wh_wishes {
+    int count;
+    int granted;
+    uintptr_t lines[WH_MOST_WISHES]; /* not pointers, since some lie beyond their buffers */
+} wh_wishes;
+
+static inline void wh_forget(wh_wishes *wishes)
+{
+    wishes->count = 0;
+    wishes->granted = 0;
+}
+
+/* Wishes beyond the limit are dropped. */
+static inline void wh_wish(wh_wishes *wishes, wh_rows from, int64_t rows, int64_t columns)
+{
+    int64_t size = columns * wh_element_bytes(from.half);
+    if (size == from.stride) {
+        size *= rows;
+        rows = 1;
+    }
+    int64_t count = wishes->count;
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t lines = WH_MIN(wh_divide_up(size, WH_LINE), WH_MOST_WISHES - count);
+        uintptr_t first = (uintptr_t)(from.at + row * from.stride);
+        for (int64_t i = 0; i < lines; i++)
+            wishes->lines[count + i] = first + (uintptr_t)i * WH_LINE;
+        count += lines;
+    }
+    wishes->count = (int)count;
+}
+
+static inline void wh_wish_floats(wh_wishes *wishes, const float *from, int64_t count)
+{
+    wh_wish(wishes, (wh_rows){(char *)from, 0, false}, 1, count);
+}
+
+/* c [rows, columns] = a [rows, depth] * b [depth, columns], with at most WH_PANEL columns. Strides
+ * and the depth count words of 4 bytes. Rows of b and c are padded. */
+typedef struct wh_product {
+    const void *a;
+    int64_t a_row;
+    int64_t a_step;
+    const float *b;
+    float *c;
+    int64_t c_row;
+    int rows;
+    int columns;
+    int depth;
+    bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
+    bool adds;  /* to what c holds */
+    wh_wishes *wishes;
+} wh_product;
+
+/* A channels-last image batch under a window, seen from a grid of outputs. */
+typedef struct wh_patches {
+    wh_rows pixels;
+    wh_window window; /* `input` is the size of an image */
+    int grid[2];
+    int channels;
+} wh_patches;
+
+/* ---- Sweeps ---- */
+
+/* A sweep's steps work on an accumulator of WH_SWEEP_ROWS vectors, one above the other. Each of a
+ * region's registers has a slot of that size. A uniform one, which all rows share, fills only the
+ * first vector of its slot. */
+typedef enum wh_sweep_code {
+    WH_SWEEP_LOAD, /* these three name an operand */
+    WH_SWEEP_ADD_LOADED,
+    WH_SWEEP_STORE,
+    WH_SWEEP_SAVE, /* these two name a slot */
+    WH_SWEEP_RECALL,
+    WH_SWEEP_SUM, /* these two name a total */
+    WH_SWEEP_MOMENTS,
+    WH_SWEEP_ROUND,
+    WH_SWEEP_FORMULA, /* names a pointwise function, and takes all of its inputs from slots */
+    /* The rest take their first input from the accumulator. */
+    WH_SWEEP_ADD,
+    WH_SWEEP_SUBTRACT,
+    WH_SWEEP_MULTIPLY,
+    WH_SWEEP_DIVIDE,
+    WH_SWEEP_RELU,
+    WH_SWEEP_CLAMP,
+    WH_SWEEP_HARD_SWISH,
+    WH_SWEEP_HARD_SWISH_BACKWARD,
+    WH_SWEEP_WHERE_POSITIVE,
+    WH_SWEEP_WHERE_BETWEEN,
+    WH_SWEEP_NORMALISE,
+    WH_SWEEP_CENTRED_PRODUCT,
+    WH_SWEEP_NORM_BACKWARD
+} wh_sweep_code;
+
+typedef struct wh_sweep_step {
+    uint8_t code;
+    uint8_t named;
+    uint8_t in[WH_MAX_ARITY];
+} wh_sweep_step;
+
+typedef struct wh_uniform_load {
+    uint8_t operand; /* which is also its slot */
+    bool scalar;     /* all columns share it too */
+} wh_uniform_load;
+
+typedef struct wh_sweep_program {
+    int step_count;
+    int uniform_count;
+    wh_sweep_step steps[8 * WH_MAX_REGISTERS];
+    wh_uniform_load uniforms[WH_MAX_REGISTERS];
+} wh_sweep_program;
+
+typedef struct wh_sweep_job {
+    const wh_sweep_program *program;
+    const wh_rows *operands; /* at the first row and column */
+    float *slots;
+    double *totals; /* at the first column */
+    int64_t total_stride;
+    int rows;
+    int columns;
+    bool fetches; /* the next rows, ahead of their use */
+} wh_sweep_job;
+
+/* ---- Winograd's convolution ---- */
+
+/* Tiles of `side` by `side` outputs, 2 or 4, become (side + 2)^2 positions. */
+typedef struct wh_transformed {
+    float *at;
+    int64_t tile_stride; /* floats */
+    int64_t position_stride;
+    int side;
+} wh_transformed;
+
+/* ---- Depthwise convolution ---- */
+
+/* Some output rows of one image, for at most WH_PANEL channels. */
+typedef struct wh_band {
+    wh_patches source; /* at that image and the first of those channels */
+    int spread[2];     /* the source's pixels lie this far apart, with zeros between */
+    int first_row;
+    int rows;
+    float *staging;
+    wh_wishes *wishes; /* for `depthwise` */
+} wh_band;
+
+enum { WH_BAND_STEP = 7 }; /* pixels of a row that are computed together */
+
+/* Of the zero-padded copy of its source that a band works on. */
+static inline int wh_staged_size(const wh_window *window, int axis, int outputs)
+{
+    if (axis == 1)
+        outputs = (int)wh_divide_up(outputs, WH_BAND_STEP) * WH_BAND_STEP;
+    return (outputs - 1) * window->stride[axis] +
+           (window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+/* ---- The table ---- */
+
+typedef void (*wh_formula_loop)(float *out, const float *const *in, int64_t count);
+
+typedef struct wh_loops {
+    const char *name;
+    int lanes;
+    bool halves; /* it reads, writes and multiplies bf16 */
+    const wh_formula_loop *formulas;
+    void (*sweep)(const wh_sweep_job *job);
+
+    void (*multiply)(const wh_product *product);
+    /* Both make a product's b, in pairs or else as f32, from `depth` elements of each column. The
+     * source has a row per step of depth, or for the second a row per column. */
+    void (*pack)(float *panel, wh_rows from, int depth, int columns, bool pairs);
+    void (*pack_transposed)(float *panel, wh_rows from, int depth, int columns, bool pairs);
+    /* A row per output, from `first` on: its taps' channels, then zeros up to a whole word. */
+    void (*gather)(wh_rows to, const wh_patches *from, int64_t first, int count);
+    void (*store_row)(wh_rows to, const float *from, int columns);
+
+    /* The grid is one of tiles. The second is the transpose of `untransform_outputs`. */
+    void (*transform_inputs)(wh_transformed to, const wh_patches *from, int64_t first, int count);
+    void (*transform_outputs)(wh_transformed to, const wh_patches *from, int64_t first, int count);
+    /* Makes `rows` by `width` pixels of WH_PANEL floats each, from a run of tiles side by side. */
+    void (*untransform_outputs)(float *to, wh_transformed from, int rows, int width, int columns);
+    /* Each of the nine taps is `count` floats, a padded number. The second is the transpose. */
+    void (*transform_filters)(wh_transformed to, const float *taps, int64_t count);
+    void (*untransform_filters)(float *taps, wh_transformed from, int64_t count);
+
+    /* Filters, their gradients and the result have a padded row of channels per tap or pixel. */
+    void (*depthwise)(float *result, const wh_band *band, const float *filters);
+    void (*depthwise_gradient)(float *sums, const wh_band *band, wh_rows dy);
+
+    /* Both make a row of WH_PANEL floats for each pixel from `first` on. `winners` has a byte for
+     * each of y's elements, and may be at NULL for the first. */
+    void (*maximum)(float *result, wh_rows winners, const wh_patches *x, int64_t first, int count);
+    void (*maximum_gradient)(float *result, wh_rows winners, const wh_patches *dy, int64_t first,
+                             int count);
+} wh_loops;
+
+extern const wh_loops wh_portable_loops;
+#ifdef __x86_64__
+extern const wh_loops wh_avx2_loops;
+extern const wh_loops wh_avx512_loops;
+extern const wh_loops wh_avx512_bf16_loops;
+#endif
+
+#endif

@@ -1,0 +1,91 @@
+/* The inner loops for any CPU, on the compiler's own vectors. This file also says what each vector
+ * operation means. */
+#include "backend_cpu/vector/loops.h"
+
+#define TARGET
+#define INLINE __attribute__((always_inline)) static inline
+
+/* A product's tile is six rows of TILE_VECTORS, and must fit in the registers. */
+#ifdef __aarch64__
+enum { LANES = 4, TILE_VECTORS = 4 };
+#else
+enum { LANES = 4, TILE_VECTORS = 2 };
+#endif
+typedef float vec __attribute__((vector_size(16), may_alias));
+typedef int32_t truths __attribute__((vector_size(16)));
+
+INLINE vec splat(float number)
+{
+    return (vec){number, number, number, number};
+}
+
+INLINE vec multiply_add(vec a, vec b, vec c)
+{
+#ifdef __aarch64__
+    return (vec){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                 fmaf(a[3], b[3], c[3])};
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE vec choose(truths which, vec then, vec otherwise)
+{
+    return (vec)(((truths)then & which) | ((truths)otherwise & ~which));
+}
+
+/* Both keep a NaN in `a`. */
+INLINE vec at_least(vec a, vec low)
+{
+    return choose(a < low, low, a);
+}
+
+INLINE vec at_most(vec a, vec high)
+{
+    return choose(a > high, high, a);
+}
+
+INLINE vec if_at_most(vec a, vec limit, vec then, vec otherwise)
+{
+    return choose(a <= limit, then, otherwise);
+}
+
+/* The first or the second half of each, interleaved. */
+INLINE vec zip(vec a, vec b, int half)
+{
+    return (vec){a[2 * half], b[2 * half], a[2 * half + 1], b[2 * half + 1]};
+}
+
+INLINE vec widen_bytes(const char *from)
+{
+    return (vec){(uint8_t)from[0], (uint8_t)from[1], (uint8_t)from[2], (uint8_t)from[3]};
+}
+
+/* These touch only the first `count` elements, which are bf16 if `half`. Other lanes load as 0. */
+INLINE vec load_some(const void *from, int count, bool half)
+{
+    vec a = {0};
+    if (count == LANES)
+        memcpy(&a, from, sizeof a);
+    else
+        memcpy(&a, from, (size_t)count * sizeof(float));
+    return a;
+}
+
+INLINE void store_some(void *to, vec a, int count, bool half)
+{
+    if (count == LANES)
+        memcpy(to, &a, sizeof a);
+    else
+        memcpy(to, &a, (size_t)count * sizeof(float));
+}
+
+INLINE void copy_bytes(char *to, const char *from, int64_t size)
+{
+    memcpy(to, from, (size_t)size);
+}
+
+#include "backend_cpu/vector/f32_only.h"
+#include "backend_cpu/vector/table.h"
+
+const wh_loops wh_portable_loops = {"portable loops", LANES, false, LOOPS};

@@ -1,0 +1,194 @@
+/* The matrix product, and the copies that lay out its operands. A tile of the result stays in
+ * registers for the whole depth: each step multiplies a row of b by one word of each row of a. */
+
+enum { TILE_ROWS = 6 };
+
+INLINE vec splat_word(const char *from)
+{
+    float word;
+    memcpy(&word, from, sizeof word);
+    return splat(word);
+}
+
+INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, int vectors,
+                          bool pairs)
+{
+    const char *a = (const char *)job->a + row * job->a_row * WH_WORD;
+    const float *b = job->b + column;
+    int64_t a_row = job->a_row * WH_WORD;
+    int64_t a_step = job->a_step * WH_WORD;
+    int64_t b_step = wh_padded(job->columns);
+    int64_t depth = job->depth;
+    wh_wishes *wishes = job->wishes;
+    const uintptr_t *lines = wishes->lines + wishes->granted;
+    int64_t granted = column ? 0 : WH_MIN(depth, wishes->count - wishes->granted);
+    wishes->granted += (int)granted;
+
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i / vectors][i % vectors] = splat(0);
+    for (int64_t step = 0; step < depth; step++, a += a_step, b += b_step) {
+        if (step < granted)
+            fetch(lines[step]);
+        UNROLLED
+        for (int i = 0; i < rows; i++) {
+            vec word = splat_word(a + i * a_row);
+            UNROLLED
+            for (int j = 0; j < vectors; j++) {
+                if (pairs)
+                    sums[i][j] = multiply_add_pairs(word, load(b + j * LANES), sums[i][j]);
+                else
+                    sums[i][j] = multiply_add(word, load(b + j * LANES), sums[i][j]);
+            }
+        }
+    }
+
+    int64_t c_row = job->c_row;
+    float *c = job->c + row * c_row + column;
+    if (job->adds) {
+        UNROLLED
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i / vectors][i % vectors] += load(c + i / vectors * c_row + i % vectors * LANES);
+    }
+    UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+        store(c + i / vectors * c_row + i % vectors * LANES, sums[i / vectors][i % vectors]);
+}
+
+#define TILES_OF(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#define TILES(X) \
+    TILES_OF(X, 1) TILES_OF(X, 2) TILES_OF(X, 3) TILES_OF(X, 4) TILES_OF(X, 5) TILES_OF(X, 6)
+
+#define DEFINE_TILE(rows, vectors) \
+    TARGET static void tile_##rows##_##vectors(const wh_product *job, int row, int column) \
+    { \
+        if ((vectors) <= TILE_VECTORS && HALVES && job->pairs) \
+            multiply_tile(job, row, column, rows, vectors, true); \
+        else if ((vectors) <= TILE_VECTORS) \
+            multiply_tile(job, row, column, rows, vectors, false); \
+    }
+TILES(DEFINE_TILE)
+
+#define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_##vectors,
+static void (*const tiles[TILE_ROWS][4])(const wh_product *, int, int) = {TILES(LIST_TILE)};
+
+TARGET static void multiply(const wh_product *job)
+{
+    int vectors = (job->columns + LANES - 1) / LANES;
+    for (int row = 0, rows; row < job->rows; row += rows) {
+        /* A very short tile would wait for its own sums, so the last two share what is left. */
+        int left = job->rows - row;
+        rows = left <= TILE_ROWS ? left : WH_MIN(TILE_ROWS, (left + 1) / 2);
+        for (int first = 0; first < vectors; first += TILE_VECTORS)
+            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1](job, row, first * LANES);
+    }
+}
+
+/* ---- Packing ---- */
+
+typedef uint32_t words __attribute__((vector_size(sizeof(vec))));
+
+TARGET static void pack(float *panel, wh_rows from, int depth, int columns, bool pairs)
+{
+    int pitch = (int)wh_padded(columns);
+    pairs &= HALVES;
+    for (int step = 0; step < depth; step += 1 + pairs, panel += pitch) {
+        for (int column = 0; column < pitch; column += LANES) {
+            const char *at = wh_rows_from(from, step, column).at;
+            int lanes = lanes_at(column, columns);
+            vec word = load_some(at, lanes, from.half);
+            if (pairs) {
+                vec second = step + 1 < depth ? load_some(at + from.stride, lanes, true) : splat(0);
+                word = (vec)((words)word >> 16 | (words)second);
+            }
+            store(panel + column, word);
+        }
+    }
+}
+
+INLINE void transpose(vec *square)
+{
+    UNROLLED
+    for (int round = 1; round < LANES; round *= 2) {
+        vec zipped[LANES];
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            zipped[i] = zip(square[i / 2], square[i / 2 + LANES / 2], i % 2);
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            square[i] = zipped[i];
+    }
+}
+
+TARGET static void pack_transposed(float *panel, wh_rows from, int depth, int columns, bool pairs)
+{
+    int64_t pitch = wh_padded(columns);
+    int per_word = HALVES && pairs ? 2 : 1;
+    for (int column = 0; column < pitch; column += LANES) {
+        for (int step = 0; step < depth; step += LANES * per_word) {
+            int count = WH_MIN(LANES * per_word, depth - step);
+            vec square[LANES];
+            UNROLLED
+            for (int i = 0; i < LANES; i++) {
+                const char *at = wh_rows_from(from, column + i, step).at;
+                square[i] = column + i >= columns ? splat(0)
+                            : per_word == 2       ? load_pairs(at, count)
+                                                  : load_some(at, count, from.half);
+            }
+            transpose(square);
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                if (i * per_word < count)
+                    store(panel + (step / per_word + i) * pitch + column, square[i]);
+        }
+    }
+}
+
+TARGET static void gather_taps(char *to, const wh_patches *from, cell at, int64_t size)
+{
+    const wh_window *window = &from->window;
+    for (int down = 0; down < window->size[0]; down++) {
+        for (int across = 0; across < window->size[1]; across++, to += size) {
+            const char *pixel = find_pixel(from, at.image, wh_tap_position(window, 0, at.row, down),
+                                           wh_tap_position(window, 1, at.column, across));
+            if (pixel)
+                copy_bytes(to, pixel, size);
+            else
+                memset(to, 0, (size_t)size);
+        }
+    }
+}
+
+TARGET static void gather(wh_rows to, const wh_patches *patches, int64_t first, int count)
+{
+    const wh_patches from = *patches;
+    const wh_window *window = &from.window;
+    int64_t size = from.channels * wh_element_bytes(to.half);
+    int64_t run = size * window->size[1];
+    int64_t down = from.pixels.stride * window->input[1] * window->dilation[0];
+    bool in_runs = window->size[1] == 1 || (window->dilation[1] == 1 && size == from.pixels.stride);
+    cell at = find_cell(from.grid, first);
+    for (int i = 0; i < count; i++, to.at += to.stride, next_cell(from.grid, &at)) {
+        int top = wh_tap_position(window, 0, at.row, 0);
+        int left = wh_tap_position(window, 1, at.column, 0);
+        int bottom = wh_tap_position(window, 0, at.row, window->size[0] - 1);
+        const char *corner = find_pixel(&from, at.image, top, left);
+        if (in_runs && corner && bottom < window->input[0] &&
+            left + window->size[1] <= window->input[1]) {
+            for (int row = 0; row < window->size[0]; row++)
+                copy_bytes(to.at + row * run, corner + row * down, run);
+        } else {
+            gather_taps(to.at, patches, at, size);
+        }
+        if (run * window->size[0] % 4)
+            memset(to.at + run * window->size[0], 0, 2);
+    }
+}
+
+TARGET static void store_row(wh_rows to, const float *from, int columns)
+{
+    for (int column = 0; column < columns; column += LANES)
+        store_some(wh_rows_from(to, 0, column).at, load(from + column), lanes_at(column, columns),
+                   to.half);
+}

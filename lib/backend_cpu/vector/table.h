@@ -1,0 +1,77 @@
+/* Compiles every inner loop over the vector operations of the file that includes this one. */
+
+#define UNROLLED _Pragma("GCC unroll 36")
+
+/* For scratch memory, whose rows are aligned and padded. */
+INLINE vec load(const float *from)
+{
+    return *(const vec *)from;
+}
+
+INLINE void store(float *to, vec a)
+{
+    *(vec *)to = a;
+}
+
+INLINE void fetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE void grant(wh_wishes *wishes, int count)
+{
+    int end = WH_MIN(wishes->count, wishes->granted + count);
+    for (int i = wishes->granted; i < end; i++)
+        fetch(wishes->lines[i]);
+    wishes->granted = end;
+}
+
+/* How many of `count` columns the vector at `column` holds. */
+INLINE int lanes_at(int64_t column, int64_t count)
+{
+    return (int)WH_MAX(0, WH_MIN(LANES, count - column));
+}
+
+/* A place in a batch's grid. */
+typedef struct cell {
+    int64_t image;
+    int row;
+    int column;
+} cell;
+
+INLINE cell find_cell(const int *grid, int64_t index)
+{
+    return (cell){index / grid[1] / grid[0], (int)(index / grid[1] % grid[0]),
+                  (int)(index % grid[1])};
+}
+
+INLINE void next_cell(const int *grid, cell *at)
+{
+    if (++at->column < grid[1])
+        return;
+    at->column = 0;
+    if (++at->row < grid[0])
+        return;
+    at->row = 0;
+    at->image++;
+}
+
+/* NULL in the padding. */
+INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, int column)
+{
+    const int *size = from->window.input;
+    if (row < 0 || row >= size[0] || column < 0 || column >= size[1])
+        return NULL;
+    return from->pixels.at + ((image * size[0] + row) * size[1] + column) * from->pixels.stride;
+}
+
+#include "backend_cpu/vector/depthwise.h"
+#include "backend_cpu/vector/pool.h"
+#include "backend_cpu/vector/product.h"
+#include "backend_cpu/vector/sweep.h"
+#include "backend_cpu/vector/winograd.h"
+
+#define LOOPS \
+    formulas, sweep, multiply, pack, pack_transposed, gather, store_row, transform_inputs, \
+        transform_outputs, untransform_outputs, transform_filters, untransform_filters, depthwise, \
+        depthwise_gradient, maximum, maximum_gradient

@@ -1,0 +1,187 @@
+/* The CPU's own kernels against `ref`: with each instruction set, with few threads and many, and at
+ * sizes that end inside a vector, a panel and a tile. */
+#include "backend_cpu/kernels.h"
+#include "layers.h"
+#include "operator_cases.h"
+#include "runtime/program.h"
+#include "train/trainer.h"
+
+enum { BATCH = 3, DEPTHWISE = -1, OPERATOR_SEEDS = 2 };
+
+typedef struct network {
+    int side;            /* of the image; the width is 3 more */
+    wh_conv layers[8];   /* after the stem */
+    const char *reaches; /* a kernel that training it in f32 must run */
+} network;
+
+static const network networks[] = {
+    {50, {{72, .size = 3}, {72, .size = 3}, {131, .size = 3}, {20, .size = 3}}, "Winograd 4x4"},
+    {5, {{136, .size = 1}, {136, .size = 3}, {200, .size = 3}}, "Winograd 2x2"},
+    {45,
+     {{330, .size = 1},
+      {570, .size = 1},
+      {70, 3, .stride = 2},
+      {38, 3, .dilation = 2},
+      {66, 1, .stride = 2},
+      {13, 4, .stride = 3},
+      {9, .size = 3}},
+     "product"},
+    {61,
+     {{75, .size = 1},
+      {75, 3, .groups = DEPTHWISE},
+      {75, 5, .stride = 2, .groups = DEPTHWISE},
+      {75, 7, .groups = DEPTHWISE},
+      {75, 3, .dilation = 2, .groups = DEPTHWISE},
+      {75, 5, .groups = DEPTHWISE},
+      {75, 3, .stride = 2, .groups = DEPTHWISE}},
+     "depthwise"},
+};
+
+static whet_value *activate(whet_graph *graph, whet_value *x, int layer)
+{
+    if (layer % 4 == 2)
+        return whet_op_clamp(graph, x, -0.5F, 1);
+    return (layer % 4 == 0   ? whet_op_relu
+            : layer % 4 == 1 ? whet_op_hard_swish
+                             : whet_op_silu)(graph, x);
+}
+
+static whet_model *build(const network *plan)
+{
+    whet_graph *graph;
+    whet_model *model;
+    OK(whet_graph_create(&graph));
+    whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
+                                     (int64_t[]){WHET_UNKNOWN, 3, plan->side, plan->side + 3});
+    x = wh_conv_layer(graph, "stem", x, (wh_conv){19, .size = plan->side % 2 ? 3 : 7});
+    x = wh_stem_pool(graph, whet_op_relu(graph, wh_norm_layer(graph, "stem.norm", x)));
+    for (int i = 0; plan->layers[i].channels; i++) {
+        wh_conv conv = plan->layers[i];
+        conv.groups = conv.groups ? (int)conv.channels : 1;
+        whet_value *y = wh_norm_layer(graph, WH_NAME("%d.norm", i),
+                                      wh_conv_layer(graph, WH_NAME("%d", i), x, conv));
+        if (!conv.stride && conv.channels == whet_value_size(x, 1))
+            y = whet_op_add(graph, y, x);
+        x = activate(graph, y, i);
+        if (conv.size == 5)
+            x = whet_op_multiply(graph, x, whet_op_sigmoid(graph, wh_global_pool(graph, x, true)));
+    }
+    whet_graph_output(graph, "logits",
+                      wh_linear_layer(graph, "fc", wh_global_pool(graph, x, false), 67));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+    return model;
+}
+
+typedef struct trial {
+    const wh_loops *loops;
+    whet_precision precision;
+    int threads;
+} trial;
+
+/* Each instruction set includes those with fewer lanes. */
+static whet_device *open_with(const trial *how)
+{
+    whet_device_options options = test_device_options();
+    whet_device *device = open_or_skip("cpu", how->precision, WHET_LAYOUT_AUTO);
+    const wh_loops *best = ((wh_cpu *)device->state)->loops;
+    whet_device_free(device);
+    if (how->loops->lanes > best->lanes || how->loops->halves > best->halves) {
+        print_message("skipped: this CPU lacks %s\n", how->loops->name);
+        skip();
+    }
+    options.precision = how->precision;
+    options.threads = how->threads;
+    OK(whet_device_open(&device, "cpu", &options));
+    ((wh_cpu *)device->state)->loops = how->loops;
+    return device;
+}
+
+static void expect_agreement(whet_model *model, whet_device *device, int batch, const char *name)
+{
+    for (int train = 0; train < 2; train++) {
+        char *text;
+        OK(whet_check(
+            &text, model, device, NULL,
+            &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
+        if (!strstr(text, "\"ok\": true"))
+            FAIL("%s: %.1000s", name, text);
+        whet_text_free(text);
+    }
+    whet_model_free(model);
+}
+
+static void every_launch_agrees_with_ref(void **state)
+{
+    whet_device *device = open_with(*state);
+    for (size_t i = 0; i < WH_COUNT(networks); i++)
+        expect_agreement(build(&networks[i]), device, BATCH, networks[i].reaches);
+    /* test_operators has the best instruction set, and threads would only wait here. */
+    for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)
+        for (uint64_t seed = 0; seed < OPERATOR_SEEDS; seed++)
+            expect_agreement(case_model(&operator_cases[i], seed), device, 0,
+                             operator_cases[i].name);
+    whet_device_free(device);
+}
+
+/* A bit for each direction in which the trainer's programs run a kernel. */
+static unsigned directions_of(const whet_trainer *trainer, const char *variant)
+{
+    unsigned directions = 0;
+    for (int i = 0; i < trainer->executor.program_count; i++) {
+        const wh_program *program = trainer->executor.programs[i];
+        for (int j = 0; j < program->launch_count; j++) {
+            const wh_launch *launch = &program->launches[j];
+            if (launch->kernel->variant && strcmp(launch->kernel->variant, variant) == 0)
+                directions |= 1U << wh_find_conv_roles(launch->group).direction;
+        }
+    }
+    return directions;
+}
+
+static void each_network_reaches_its_kernel_in_all_directions(void **state)
+{
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    ((wh_cpu *)device->state)->loops = &wh_portable_loops;
+    for (size_t i = 0; i < WH_COUNT(networks); i++) {
+        wh_shape shape = WH_SHAPE(BATCH, 3, networks[i].side, networks[i].side + 3);
+        float *pixels = random_floats((size_t)wh_shape_count(&shape), 0);
+        whet_tensor images = wh_tensor_over(pixels, WHET_F32, &shape);
+        whet_tensor labels = wh_tensor_over((int32_t[BATCH]){0}, WHET_I32, &WH_SHAPE(BATCH));
+        whet_model *model = build(&networks[i]);
+        whet_trainer *trainer;
+        whet_batch batch;
+        whet_batch_init(&batch, sizeof batch);
+        batch.inputs = &images;
+        batch.input_count = 1;
+        batch.targets = &labels;
+        OK(whet_trainer_create(&trainer, model, device, NULL));
+        OK(whet_trainer_accumulate(trainer, &batch, NULL));
+        if (directions_of(trainer, networks[i].reaches) != 0x7)
+            FAIL("network %zu no longer tests \"%s\"", i, networks[i].reaches);
+        whet_trainer_free(trainer);
+        whet_model_free(model);
+        free(pixels);
+    }
+    whet_device_free(device);
+}
+
+#define TRIAL(set, precision, threads) \
+    { \
+#set " in " #precision " on " #threads " threads", every_launch_agrees_with_ref, NULL, \
+            NULL, &(trial) \
+        { \
+            &wh_##set##_loops, WHET_PRECISION_##precision, threads \
+        } \
+    }
+
+#ifdef __x86_64__
+#define OTHER_TRIALS \
+    TRIAL(avx2, F32, 1), TRIAL(avx2, F32, 5), TRIAL(avx512, F32, 1), TRIAL(avx512, F32, 16), \
+        TRIAL(avx512_bf16, F32, 2), TRIAL(avx512_bf16, BF16, 2), TRIAL(avx512_bf16, BF16, 16),
+#else
+#define OTHER_TRIALS TRIAL(portable, F32, 16),
+#endif
+
+TEST_MAIN(OTHER_TRIALS TRIAL(portable, F32, 1),
+          cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions))
