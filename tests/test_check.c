@@ -120,6 +120,7 @@ static void a_planted_fault_is_found_and_named(void **state)
 
     wh_backend faulty = wh_cpu_backend;
     faulty.prepare = prepare_with_fault;
+    faulty.chains = NULL; /* a fault is planted by the first node of a launch */
     device->backend = &faulty;
     json_t *report = check(device, current->train);
     CHECK(json_is_false(json_object_get(report, "ok")));

@@ -92,7 +92,12 @@ static void the_arena_is_reused(void **state)
     whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
     whet_trainer *planned = accumulated(device, NULL, false);
     whet_trainer *apart = accumulated(device, NULL, true);
-    CHECK(planned->latest->plan.arena_size < apart->latest->plan.arena_size * 3 / 4);
+    /* Workspaces share memory in both, and outweigh so small a model's buffers. */
+    size_t workspace = 0;
+    for (int i = 0; i < planned->latest->launch_count; i++)
+        workspace = WH_MAX(workspace, planned->latest->launches[i].kernel->workspace_size);
+    CHECK(planned->latest->plan.arena_size - workspace <
+          (apart->latest->plan.arena_size - workspace) * 3 / 4);
     whet_trainer_free(planned);
     whet_trainer_free(apart);
     whet_device_free(device);

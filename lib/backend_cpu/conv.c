@@ -157,6 +157,42 @@ bool wh_is_pointwise(const wh_patches *patches)
     return pointwise;
 }
 
+void wh_wish_patches(wh_wishes *wishes, const wh_patches *patches, wh_range outputs)
+{
+    const wh_window *window = &patches->window;
+    const int *grid = patches->grid;
+    int step = window->size[1] == 1 ? window->stride[1] : 1;
+    for (int64_t first = outputs.first, count; first < outputs.end; first += count) {
+        int column = (int)(first % grid[1]);
+        int row = (int)(first / grid[1] % grid[0]);
+        count = WH_MIN(outputs.end - first, grid[1] - column);
+        int left = WH_MAX(0, wh_tap_position(window, 1, column, 0));
+        int right = WH_MIN(window->input[1] - 1, wh_tap_position(window, 1, column + (int)count - 1,
+                                                                 window->size[1] - 1));
+        int bottom = wh_tap_position(window, 0, row, window->size[0] - 1);
+        int top =
+            WH_MAX(wh_tap_position(window, 0, row, 0), row ? bottom + 1 - window->stride[0] : 0);
+        for (int line = WH_MAX(0, top);
+             left <= right && line <= WH_MIN(bottom, window->input[0] - 1); line++) {
+            wh_rows pixels = wh_rows_from(
+                patches->pixels,
+                (first / grid[1] / grid[0] * window->input[0] + line) * window->input[1] + left, 0);
+            pixels.stride *= step;
+            wh_wish(wishes, pixels, (right - left) / step + 1, patches->channels);
+        }
+    }
+}
+
+wh_patches wh_tile_patches(wh_patches pixels, int side)
+{
+    for (int axis = 0; axis < 2; axis++) {
+        pixels.grid[axis] = (int)wh_divide_up(pixels.grid[axis], side);
+        pixels.window.size[axis] += side - 1;
+        pixels.window.stride[axis] = side;
+    }
+    return pixels;
+}
+
 void wh_pack_tap(const wh_worker *worker, float *to, int tap, int first, int depth, int64_t panel,
                  bool pairs)
 {

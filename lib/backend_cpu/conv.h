@@ -62,6 +62,11 @@ wh_patches wh_backward_patches(const wh_conv_task *task);
 /* Whether each output's patch is just the pixel of the same number. */
 bool wh_is_pointwise(const wh_patches *patches);
 
+/* Wishes for the pixels that these outputs' patches add to those of the outputs before them. */
+void wh_wish_patches(wh_wishes *wishes, const wh_patches *patches, wh_range outputs);
+/* The patches of Winograd's tiles. */
+wh_patches wh_tile_patches(wh_patches pixels, int side);
+
 /* Packs one tap of the weight: `depth` read channels from `first`, for one panel of made ones. */
 void wh_pack_tap(const wh_worker *worker, float *to, int tap, int first, int depth, int64_t panel,
                  bool pairs);

@@ -62,13 +62,19 @@ static void pack(const wh_worker *worker)
             pack_panel(worker, &kernel->phases[i], panel);
 }
 
+static bool gathers(const wh_patches *patches)
+{
+    return !wh_is_pointwise(patches) || patches->pixels.stride % WH_WORD;
+}
+
 /* A block of one phase's pixels. */
 typedef struct dense_block {
     const conv_phase *phase;
+    const wh_patches *source;
     wh_range panels;
     int64_t first;
     int rows;
-    int next_rows; /* that follow these in memory, to be fetched */
+    int next_rows; /* of the next block, to be fetched */
     bool fetches_weight;
     wh_rows patches;
 } dense_block;
@@ -109,8 +115,13 @@ static void make_wishes(const wh_worker *worker, const dense_block *block, int64
         return;
     wh_range next = wh_share(block->next_rows, (panel - block->panels.first) * parts + part,
                              (block->panels.end - block->panels.first) * parts);
-    wh_wish(worker->wishes, wh_rows_from(block->patches, block->rows + next.first, 0),
-            next.end - next.first, block->phase->patches.channels);
+    int64_t end = block->first + block->rows;
+    if (gathers(block->source))
+        wh_wish_patches(worker->wishes, block->source,
+                        (wh_range){end + next.first, end + next.end});
+    else
+        wh_wish(worker->wishes, wh_rows_from(block->source->pixels, end + next.first, 0),
+                next.end - next.first, block->source->channels);
 }
 
 static void run_panel(const wh_worker *worker, const dense_block *block, int64_t panel)
@@ -154,11 +165,6 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
     }
 }
 
-static bool gathers(const wh_patches *patches)
-{
-    return !wh_is_pointwise(patches) || patches->pixels.stride % WH_WORD;
-}
-
 /* An odd number of cache lines, so that rows do not compete for the same sets. */
 static int64_t gathered_stride(const conv_phase *phase)
 {
@@ -174,8 +180,9 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
     source.pixels.at = worker->addresses[0];
     wh_range rows =
         wh_share(wh_pixels(task, source.grid), worker->index / split.columns, split.rows);
-    dense_block block = {phase, .panels = wh_share(wh_panel_count(wh_made_channels(task)),
-                                                   worker->index % split.columns, split.columns)};
+    dense_block block = {phase, &source,
+                         .panels = wh_share(wh_panel_count(wh_made_channels(task)),
+                                            worker->index % split.columns, split.columns)};
     int64_t weights = (block.panels.end - block.panels.first) * WH_PANEL * phase->depth;
     for (block.first = rows.first; block.first < rows.end; block.first += block.rows) {
         int64_t left = rows.end - block.first;
@@ -189,8 +196,8 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
                 worker->team->loops->gather(block.patches, &source, block.first, block.rows);
         } else {
             block.patches = wh_rows_from(source.pixels, block.first, 0);
-            block.next_rows = (int)WH_MIN(block.rows, left - block.rows);
         }
+        block.next_rows = (int)WH_MIN(block.rows, left - block.rows);
         for (int64_t panel = block.panels.first; panel < block.panels.end; panel++)
             run_panel(worker, &block, panel);
     }

@@ -5,6 +5,7 @@
 
 enum {
     TILE = 512,
+    FEW_COLUMNS = 4,
     GRAIN = 1 << 15 /* elements below which another thread costs more than it saves */
 };
 
@@ -75,6 +76,20 @@ static bool is_one_run(const wh_region *region, const wh_operand *operand, const
            row_stride(region, operand->strides) == at->columns * operand->strides[region->rank - 1];
 }
 
+/* For rows as short as an image's colours, which would each cost more to start than to copy. */
+static void load_by_columns(float *to, const void *memory, const wh_operand *operand,
+                            const wh_region *region, int64_t offset, const tile *at)
+{
+    float values[TILE];
+    for (int64_t i = 0; i < at->columns; i++) {
+        wh_load_floats(values, memory, operand->dtype,
+                       offset + i * operand->strides[region->rank - 1],
+                       row_stride(region, operand->strides), at->rows);
+        for (int64_t row = 0; row < at->rows; row++)
+            to[row * at->columns + i] = values[row];
+    }
+}
+
 static void load(worker *work, int index, const tile *at)
 {
     const wh_region *region = work->kernel->region;
@@ -94,6 +109,10 @@ static void load(worker *work, int index, const tile *at)
         return;
     work->held_offset[index] = offset;
     work->held_count[index] = count;
+    if (!one_run && at->columns <= FEW_COLUMNS) {
+        load_by_columns(storage, memory, operand, region, offset, at);
+        return;
+    }
     int64_t run = one_run ? count : at->columns;
     for (int64_t done = 0; done < count;
          done += run, offset += row_stride(region, operand->strides))

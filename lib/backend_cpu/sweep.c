@@ -24,6 +24,31 @@ static double *totals_in(void *memory)
     return (double *)memory + SLOT_FLOATS / 2;
 }
 
+void wh_sweep_mark_large(wh_sweep *sweep, int64_t least)
+{
+    for (int i = 0; i < sweep->program.step_count; i++) {
+        if (sweep->program.steps[i].code != WH_SWEEP_STORE)
+            continue;
+        wh_sweep_operand *store = &sweep->operands[sweep->program.steps[i].named];
+        int64_t row = sweep->columns * store->column_stride;
+        store->large = sweep->images * sweep->image_rows * row >= least &&
+                       (row | store->row_stride | store->image_stride) % WH_LINE == 0;
+    }
+}
+
+/* Streaming saves reading each line first, which is no gain where the sweep reads it anyway. */
+static bool bypasses(const wh_sweeper *sweeper, int index, wh_block block)
+{
+    const wh_sweep *sweep = sweeper->sweep;
+    if (!sweep->operands[index].large || (block.column | block.columns) % WH_LANES)
+        return false;
+    void *address = sweeper->addresses[sweep->operands[index].place];
+    for (int i = 0; i < index; i++)
+        if (sweep->operands[i].varies && sweeper->addresses[sweep->operands[i].place] == address)
+            return false;
+    return (uintptr_t)address % WH_LINE == 0;
+}
+
 size_t wh_sweeper_size(const wh_sweep *sweep)
 {
     /* A block that starts inside a vector adds zeros beyond the last column. */
@@ -71,6 +96,9 @@ void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *resu
     const wh_sweep *sweep = sweeper->sweep;
     wh_rows operands[WH_MOST_OPERANDS];
     wh_rows made = {(char *)result, pitch * (int64_t)sizeof(float), false};
+    bool bypassed[WH_MOST_OPERANDS];
+    for (int i = 0; i < sweep->operand_count; i++)
+        bypassed[i] = bypasses(sweeper, i, block);
     while (block.rows > 0) {
         stretch part = first_stretch(sweep, block);
         for (int i = 0; i < sweep->operand_count; i++)
@@ -78,10 +106,11 @@ void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *resu
                               ? made
                               : locate(sweeper, &sweep->operands[i], block, part);
         int64_t kept = sweep->totals_by_image ? part.image * wh_padded(sweep->columns) : 0;
-        sweeper->loops->sweep(&(wh_sweep_job){
-            &sweep->program, operands, sweeper->memory,
-            totals_in(sweeper->memory) + (sweep->total_count ? kept + block.column : 0),
-            total_stride(sweep), part.rows, block.columns, .fetches = !result});
+        sweeper->loops->sweep(&(wh_sweep_job){&sweep->program, operands, sweeper->memory,
+                                              totals_in(sweeper->memory) +
+                                                  (sweep->total_count ? kept + block.column : 0),
+                                              total_stride(sweep), part.rows, block.columns,
+                                              .fetches = !result, .bypasses = bypassed});
         if (result)
             made = wh_rows_from(made, part.rows, 0);
         advance(&block, part.rows);
@@ -94,7 +123,7 @@ void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishe
     while (block.rows > 0) {
         stretch part = first_stretch(sweep, block);
         for (int i = 0; i < sweep->operand_count; i++)
-            if (sweep->operands[i].streams)
+            if (sweep->operands[i].varies && !bypasses(sweeper, i, block))
                 wh_wish(wishes, locate(sweeper, &sweep->operands[i], block, part), part.rows,
                         block.columns);
         advance(&block, part.rows);

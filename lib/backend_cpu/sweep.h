@@ -10,7 +10,8 @@ enum { WH_MOST_OPERANDS = 2 * WH_MAX_REGISTERS + 1 };
 typedef struct wh_sweep_operand {
     int place; /* among the launch's addresses; -1 for the producer's block */
     bool half;
-    bool streams;          /* each row has elements of its own */
+    bool varies; /* each row has elements of its own */
+    bool large;  /* a store that would push more out of the caches than it could gain there */
     int64_t column_stride; /* these three are bytes */
     int64_t row_stride;
     int64_t image_stride;
@@ -40,6 +41,9 @@ bool wh_sweep_region(wh_sweep *sweep, const wh_group *group, bool halves);
 bool wh_sweep_chain(wh_sweep *sweep, const wh_group *chain, bool halves);
 /* Only stores a producer's result, which is dense and has `columns` innermost. */
 void wh_sweep_result(wh_sweep *sweep, const wh_group *producer, int64_t columns);
+
+/* Marks the stores of at least so many bytes as large, if they are whole cache lines. */
+void wh_sweep_mark_large(wh_sweep *sweep, int64_t least);
 
 /* Rows `first`, `first + step`... */
 typedef struct wh_block {

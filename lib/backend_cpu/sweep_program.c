@@ -36,6 +36,7 @@ static const struct {
     {WH_FUNCTION_clamp, WH_SWEEP_CLAMP, 0x6},
     {WH_FUNCTION_hard_swish, WH_SWEEP_HARD_SWISH, 0},
     {WH_FUNCTION_hard_swish_backward, WH_SWEEP_HARD_SWISH_BACKWARD, 0},
+    {WH_FUNCTION_select, WH_SWEEP_SELECT, 0},
     {WH_FUNCTION_where_positive, WH_SWEEP_WHERE_POSITIVE, 0},
     {WH_FUNCTION_where_between, WH_SWEEP_WHERE_BETWEEN, 0xc},
     {WH_FUNCTION_normalise, WH_SWEEP_NORMALISE, 0x1e},
@@ -263,9 +264,13 @@ static wh_sweep_operand describe(const translation *state, const wh_operand *ope
     int64_t column = stride_from_end(region, operand, 0);
     int64_t row =
         region->rank == 1 ? column * state->sweep->columns : stride_from_end(region, operand, 1);
-    return (wh_sweep_operand){place,      operand->dtype == WHET_BF16,
-                              row != 0,   column * size,
-                              row * size, stride_from_end(region, operand, 2) * size};
+    return (wh_sweep_operand){place,
+                              operand->dtype == WHET_BF16,
+                              row != 0,
+                              false,
+                              column * size,
+                              row * size,
+                              stride_from_end(region, operand, 2) * size};
 }
 
 static bool is_readable(const wh_operand *operand, bool halves)
@@ -323,13 +328,13 @@ static bool add_loads(translation *state, const wh_group *launch, const wh_group
             continue;
         wh_sweep_operand operand =
             describe(state, load, place_of(launch, consumer->in[load->address]));
-        bool scalar = operand.column_stride == 0 && !operand.streams;
+        bool scalar = operand.column_stride == 0 && !operand.varies;
         if (!is_readable(load, halves) || !(is_dense(state, load) || scalar))
             return false;
         sweep->operands[i] = operand;
-        state->uniform[i] = !operand.streams;
-        state->unloaded += operand.streams;
-        if (!operand.streams)
+        state->uniform[i] = !operand.varies;
+        state->unloaded += operand.varies;
+        if (!operand.varies)
             program->uniforms[program->uniform_count++] = (wh_uniform_load){(uint8_t)i, scalar};
     }
     return true;
@@ -399,6 +404,7 @@ void wh_sweep_result(wh_sweep *sweep, const wh_group *producer, int64_t columns)
         .image_rows = wh_shape_count(&y->shape) / columns,
         .columns = columns,
         .operand_count = 2,
-        .operands = {{.place = NONE}, {producer->in_count, half, true, size, columns * size, 0}},
+        .operands = {{.place = NONE},
+                     {producer->in_count, half, true, false, size, columns * size, 0}},
     };
 }

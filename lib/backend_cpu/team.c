@@ -3,6 +3,10 @@
 
 enum {
     LEAST_CYCLES = 6000, /* of work for which a thread is worth waking */
+    /* Bytes from which a result is streamed. A product hides the wait for the lines that it writes.
+     */
+    LARGE_ALONE = 4 << 20,
+    LARGE_IN_CHAIN = 16 << 20,
     SWEPT_ROWS = 1 << 20 /* at a time, to keep counts small */
 };
 
@@ -41,6 +45,10 @@ static void run_stage(const wh_team *team, const wh_launch_context *context, wh_
         }
         stage(&worker);
     }
+#ifdef __x86_64__
+    /* Streamed stores are not ordered with the rest. */
+    __builtin_ia32_sfence();
+#endif
 }
 
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
@@ -110,6 +118,7 @@ static whet_status pack_once(wh_team *team, const wh_prepare_request *request, u
 
 whet_status wh_team_complete(wh_team *team, const wh_prepare_request *request, uint64_t format)
 {
+    wh_sweep_mark_large(&team->sweep, request->group->region ? LARGE_ALONE : LARGE_IN_CHAIN);
     if (team->pack && request->group->in[1]->constant)
         WH_TRY(pack_once(team, request, format));
     team->base.workspace_size =

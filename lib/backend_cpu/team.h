@@ -62,6 +62,12 @@ static inline wh_range wh_share(int64_t count, int64_t part, int64_t parts)
     return (wh_range){count * part / parts, count * (part + 1) / parts};
 }
 
+static inline wh_range wh_part_of(wh_range whole, int64_t part, int64_t parts)
+{
+    wh_range share = wh_share(whole.end - whole.first, part, parts);
+    return (wh_range){whole.first + share.first, whole.first + share.end};
+}
+
 /* One side of a grid of work. A part of it is whole steps, and costs `extra` more than its size. */
 typedef struct wh_extent {
     int64_t size;

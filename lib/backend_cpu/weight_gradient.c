@@ -54,7 +54,7 @@ static weight_block find_block(const gradient_kernel *kernel, int64_t index)
 static weight_strip find_strip(const gradient_kernel *kernel, int64_t index)
 {
     int64_t inputs = kernel->conv.task.inputs;
-    int taps = wh_taps(&kernel->source.window);
+    int taps = wh_taps(&kernel->conv.task.window);
     if (kernel->thin)
         return (weight_strip){index * WH_PANEL, wh_panel_columns(taps * inputs, index)};
     return (weight_strip){index % taps * inputs + index / taps * WH_PANEL,
@@ -98,16 +98,36 @@ static void wish_for_chunk(const wh_worker *worker, const weight_block *block, w
     const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
     const wh_conv_task *task = &kernel->conv.task;
     wh_rows dy = wh_dense_rows(worker->addresses[0], task->outputs, task->half);
-    wh_rows x = wh_dense_rows(worker->addresses[1], task->inputs, task->half);
+    wh_patches x = kernel->source;
+    x.pixels.at = worker->addresses[1];
+    if (!kernel->thin) {
+        int64_t first = block->strips.first / wh_taps(&x.window) * WH_PANEL;
+        int64_t end = wh_divide_up(block->strips.end, wh_taps(&x.window)) * WH_PANEL;
+        x.pixels = wh_rows_from(x.pixels, 0, first);
+        x.channels = (int)(WH_MIN(x.channels, end) - first);
+    }
     int64_t count = pixels.end - pixels.first;
-    wh_forget(worker->wishes);
-    if (count <= 0)
-        return;
     wh_wish(worker->wishes, wh_rows_from(dy, pixels.first, block->first_row), count, block->rows);
-    int64_t first = block->strips.first * WH_PANEL;
-    if (wh_is_pointwise(&kernel->source))
-        wh_wish(worker->wishes, wh_rows_from(x, pixels.first, first), count,
-                WH_MIN(task->inputs, block->strips.end * WH_PANEL) - first);
+    if (wh_is_pointwise(&x))
+        wh_wish(worker->wishes, wh_rows_from(x.pixels, pixels.first, 0), count, x.channels);
+    else
+        wh_wish_patches(worker->wishes, &x, pixels);
+}
+
+/* Wishes for what the sweep of a block will touch. */
+static void wish_for_sweep(const wh_worker *worker, const weight_block *block)
+{
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    int64_t inputs = kernel->conv.task.inputs;
+    int64_t taps = wh_taps(&kernel->conv.task.window);
+    for (int64_t i = block->strips.first;
+         !kernel->thin && kernel->split.rows == 1 && i < block->strips.end; i++) {
+        weight_strip strip = find_strip(kernel, i);
+        wh_sweeper_wish(&worker->sweeper,
+                        (wh_block){block->first_row * taps + strip.start / inputs, taps,
+                                   (int)block->rows, strip.start % inputs, strip.columns},
+                        worker->wishes);
+    }
 }
 
 static void add_chunk(const wh_worker *worker, const weight_block *block, wh_range pixels,
@@ -117,6 +137,8 @@ static void add_chunk(const wh_worker *worker, const weight_block *block, wh_ran
     const wh_conv_task *task = &kernel->conv.task;
     const wh_loops *loops = worker->team->loops;
     int count = (int)(pixels.end - pixels.first);
+    int products = (int)((block->strips.end - block->strips.first) *
+                         (block->panels.end - block->panels.first));
     float *packed_x = (float *)worker->scratch + kernel->block_floats;
     float *packed_dy = packed_x + CHUNK_FLOATS;
     wh_rows dy = wh_dense_rows(worker->addresses[0], task->outputs, task->half);
@@ -145,6 +167,7 @@ static void add_chunk(const wh_worker *worker, const weight_block *block, wh_ran
                 .pairs = task->half,
                 .adds = adds,
                 .wishes = worker->wishes,
+                .followers = --products,
             });
         }
     }
@@ -154,10 +177,15 @@ static void sum_directly(const wh_worker *worker, const weight_block *block, wh_
                          float *sums)
 {
     const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
-    int64_t chunk = CHUNK << task->half;
+    int64_t count = pixels.end - pixels.first;
+    int64_t chunk = wh_divide_up(count, 2 * wh_divide_up(count, CHUNK << task->half)) * 2;
     for (int64_t first = pixels.first; first < pixels.end; first += chunk) {
         int64_t end = WH_MIN(pixels.end, first + chunk);
-        wish_for_chunk(worker, block, (wh_range){end, WH_MIN(pixels.end, end + chunk)});
+        wh_forget(worker->wishes);
+        if (end < pixels.end)
+            wish_for_chunk(worker, block, (wh_range){end, WH_MIN(pixels.end, end + chunk)});
+        else
+            wish_for_sweep(worker, block);
         add_chunk(worker, block, (wh_range){first, end}, sums, first > pixels.first);
     }
 }
@@ -173,14 +201,15 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
     const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
     const wh_conv_task *task = &kernel->conv.task;
     const wh_loops *loops = worker->team->loops;
-    int64_t positions = (int64_t)(kernel->side + 2) * (kernel->side + 2);
+    int side = kernel->side;
+    int64_t positions = (int64_t)(side + 2) * (side + 2);
     weight_strip strip = find_strip(kernel, block->strips.first);
     wh_patches x = kernel->source;
     x.pixels.at = (char *)worker->addresses[1] + strip.start * wh_element_bytes(task->half);
     x.channels = strip.columns;
     wh_patches dy = {wh_rows_from(wh_dense_rows(worker->addresses[0], task->outputs, task->half), 0,
                                   block->first_row),
-                     {.input = {task->grid[0], task->grid[1]}},
+                     {{side, side}, {side, side}, {1, 1}, .input = {task->grid[0], task->grid[1]}},
                      {x.grid[0], x.grid[1]},
                      (int)block->rows};
     wh_transformed inputs = {(float *)worker->scratch + kernel->block_floats, WH_PANEL, TILE_FLOATS,
@@ -191,10 +220,17 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
     inputs.tile_stride = wh_padded(strip.columns);
     int64_t chunks = wh_divide_up(tiles.end - tiles.first, TILES);
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        wh_range part = wh_share(tiles.end - tiles.first, chunk, chunks);
+        wh_range part = wh_part_of(tiles, chunk, chunks);
         int count = (int)(part.end - part.first);
-        loops->transform_inputs(inputs, &x, tiles.first + part.first, count);
-        loops->transform_outputs(outputs, &dy, tiles.first + part.first, count);
+        loops->transform_inputs(inputs, &x, part.first, count);
+        loops->transform_outputs(outputs, &dy, part.first, count);
+        wh_forget(worker->wishes);
+        if (chunk + 1 < chunks) {
+            wh_wish_patches(worker->wishes, &x, wh_part_of(tiles, chunk + 1, chunks));
+            wh_wish_patches(worker->wishes, &dy, wh_part_of(tiles, chunk + 1, chunks));
+        } else {
+            wish_for_sweep(worker, block);
+        }
         for (int64_t i = 0; i < positions; i++)
             loops->multiply(&(wh_product){
                 .a = outputs.at + i * TILE_FLOATS,
@@ -208,6 +244,7 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
                 .depth = count,
                 .adds = chunk > 0,
                 .wishes = worker->wishes,
+                .followers = (int)(positions - 1 - i),
             });
     }
     loops->untransform_filters(sums, squares, block->rows * WH_PANEL);
@@ -220,7 +257,7 @@ static void sweep_rows(const wh_worker *worker, const weight_block *block, wh_ra
 {
     const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
     int64_t inputs = kernel->conv.task.inputs;
-    int64_t taps = wh_taps(&kernel->source.window);
+    int64_t taps = wh_taps(&kernel->conv.task.window);
     for (int64_t i = block->strips.first; i < block->strips.end;
          i++, sums += block->rows * WH_PANEL) {
         weight_strip strip = find_strip(kernel, i);
@@ -294,8 +331,7 @@ static int64_t choose_blocks(gradient_kernel *kernel)
         WH_MIN(task->outputs, wh_divide_up(panels, kernel->row_blocks) * WH_PANEL);
     if (!side)
         return (int64_t)(1 + MOST_PANELS) * CHUNK_FLOATS + CHUNK * gathered_columns(kernel);
-    for (int axis = 0; axis < 2; axis++)
-        kernel->source.grid[axis] = (int)wh_divide_up(task->grid[axis], side);
+    kernel->source = wh_tile_patches(kernel->source, side);
     return (int64_t)(side + 2) * (side + 2) * (2 * TILE_FLOATS + SQUARE_FLOATS);
 }
 

@@ -131,7 +131,9 @@ static void wish_for_pixels(const wh_worker *worker, wh_range tiles, int64_t pan
     }
 }
 
-static void run_panel(const wh_worker *worker, wh_range tiles, int64_t panel, int64_t next_panel)
+/* `later` is this panel's share of the next block, to be fetched. */
+static void run_panel(const wh_worker *worker, const wh_patches *source, wh_range tiles,
+                      wh_range later, int64_t panel, int64_t next_panel)
 {
     const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
     wh_transformed inputs = find_inputs(kernel, worker->scratch);
@@ -141,14 +143,14 @@ static void run_panel(const wh_worker *worker, wh_range tiles, int64_t panel, in
     int positions = count_positions(kernel->side);
     for (int i = 0; i < positions; i++) {
         const float *weight = filters.at + i * filters.position_stride;
-        wh_range share = wh_share(tiles.end - tiles.first, i, positions);
+
         wh_forget(worker->wishes);
         wh_wish_floats(worker->wishes,
                        i + 1 < positions ? weight + filters.position_stride
                                          : find_filters(kernel, worker->shared, next_panel).at,
                        filters.position_stride);
-        wish_for_pixels(worker, (wh_range){tiles.first + share.first, tiles.first + share.end},
-                        panel, columns);
+        wish_for_pixels(worker, wh_part_of(tiles, i, positions), panel, columns);
+        wh_wish_patches(worker->wishes, source, wh_part_of(later, i, positions));
         worker->team->loops->multiply(&(wh_product){
             .a = inputs.at + i * inputs.position_stride,
             .a_row = inputs.tile_stride,
@@ -180,8 +182,11 @@ static void work(const wh_worker *worker)
         wh_range tiles = {first, WH_MIN(own.end, first + kernel->block_tiles)};
         worker->team->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source, first,
                                               (int)(tiles.end - first));
+        wh_range next = {tiles.end, WH_MIN(own.end, tiles.end + kernel->block_tiles)};
         for (int64_t panel = panels.first; panel < panels.end; panel++)
-            run_panel(worker, tiles, panel, panel + 1 < panels.end ? panel + 1 : panels.first);
+            run_panel(worker, &source, tiles,
+                      wh_part_of(next, panel - panels.first, panels.end - panels.first), panel,
+                      panel + 1 < panels.end ? panel + 1 : panels.first);
     }
 }
 
@@ -245,12 +250,10 @@ whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
     wh_team *team = &kernel->conv.team;
     int side = wh_winograd_side(cpu, task, request->group->in[1]->constant);
     kernel->side = side;
-    kernel->source =
+    wh_patches pixels =
         task->direction == WH_CONV_FORWARD ? wh_forward_patches(task) : wh_backward_patches(task);
-    for (int axis = 0; axis < 2; axis++) {
-        kernel->size[axis] = kernel->source.grid[axis];
-        kernel->source.grid[axis] = (int)wh_divide_up(kernel->size[axis], side);
-    }
+    kernel->source = wh_tile_patches(pixels, side);
+    memcpy(kernel->size, pixels.grid, sizeof kernel->size);
     int64_t tiles = count_tiles(task, side);
     int64_t columns = wh_made_channels(task);
     kernel->split = wh_choose_split(wh_useful_workers(cpu, estimate_cycles(cpu, task, side, true)),

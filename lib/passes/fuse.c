@@ -109,12 +109,15 @@ static int choose_position(const fusion *pass, const wh_node *node, int own)
     int end = (int)pass->graph->nodes.count;
     if (last < end && can_join(pass->drafts[last], node))
         return last;
-    bool small = wh_shape_count(index_space(node)) < SMALL;
+    /* An update's writes to flat state share their inputs further back. */
+    bool eager =
+        wh_shape_count(index_space(node)) < SMALL ||
+        (pass->device->host_memory && node->op->writes_state && index_space(node)->rank == 1);
     int tried = 0;
     for (int position = own + 1; position <= last && position < end && tried < NEIGHBOURS;
          position++) {
         const draft *group = pass->drafts[position];
-        if (can_join(group, node) && (small || shares_large_input(group, node)))
+        if (can_join(group, node) && (eager || shares_large_input(group, node)))
             return position;
         tried += group != NULL;
     }

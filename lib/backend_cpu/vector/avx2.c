@@ -70,6 +70,11 @@ INLINE void copy_bytes(char *to, const char *from, int64_t size)
     memcpy(to, from, (size_t)size);
 }
 
+INLINE void stream(void *to, vec a, bool half)
+{
+    _mm256_stream_ps(to, a);
+}
+
 #include "backend_cpu/vector/f32_only.h"
 #include "backend_cpu/vector/table.h"
 

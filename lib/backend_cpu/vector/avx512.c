@@ -15,6 +15,11 @@ INLINE void store_some(void *to, vec a, int count, bool half)
     _mm512_mask_storeu_ps(to, (__mmask16)_bzhi_u32(~0U, (unsigned)count), a);
 }
 
+INLINE void stream(void *to, vec a, bool half)
+{
+    _mm512_stream_ps(to, a);
+}
+
 #include "backend_cpu/vector/f32_only.h"
 #include "backend_cpu/vector/table.h"
 

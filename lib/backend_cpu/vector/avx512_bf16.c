@@ -37,6 +37,14 @@ INLINE void store_some(void *to, vec a, int count, bool half)
         _mm512_mask_storeu_ps(to, lanes, a);
 }
 
+INLINE void stream(void *to, vec a, bool half)
+{
+    if (half)
+        _mm256_stream_si256(to, (__m256i)_mm512_cvtneps_pbh(a));
+    else
+        _mm512_stream_ps(to, a);
+}
+
 INLINE vec load_pairs(const void *from, int halves)
 {
     return (vec)_mm512_maskz_loadu_epi16(_bzhi_u32(~0U, (unsigned)halves), from);

@@ -38,13 +38,14 @@ static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
 
 /* ---- Products ---- */
 
-enum { WH_MOST_WISHES = 4096 };
+enum { WH_MOST_WISHES = 6144 };
 
 /* Cache lines that will be wanted soon. A product fetches one in each of its steps, so that memory
  * and arithmetic overlap. */
 typedef struct wh_wishes {
     int count;
     int granted;
+    int pace;                        /* lines for each tile of a product: a burst would stall it */
     uintptr_t lines[WH_MOST_WISHES]; /* not pointers, since some lie beyond their buffers */
 } wh_wishes;
 
@@ -93,6 +94,7 @@ typedef struct wh_product {
     bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
     bool adds;  /* to what c holds */
     wh_wishes *wishes;
+    int followers; /* products that share the wishes with this one */
 } wh_product;
 
 /* A channels-last image batch under a window, seen from a grid of outputs. */
@@ -127,6 +129,7 @@ typedef enum wh_sweep_code {
     WH_SWEEP_CLAMP,
     WH_SWEEP_HARD_SWISH,
     WH_SWEEP_HARD_SWISH_BACKWARD,
+    WH_SWEEP_SELECT,
     WH_SWEEP_WHERE_POSITIVE,
     WH_SWEEP_WHERE_BETWEEN,
     WH_SWEEP_NORMALISE,
@@ -160,7 +163,8 @@ typedef struct wh_sweep_job {
     int64_t total_stride;
     int rows;
     int columns;
-    bool fetches; /* the next rows, ahead of their use */
+    bool fetches;         /* the next rows, ahead of their use */
+    const bool *bypasses; /* for each operand: it is stored past the caches */
 } wh_sweep_job;
 
 /* ---- Winograd's convolution ---- */

@@ -21,85 +21,113 @@ INLINE vec load_bytes(const char *from, int count)
 
 enum { MOST_TAPS = 256 };
 
-/* The pixels that one result draws on, by their numbers, and the tap of each. */
+/* Along one axis, the pixels that a result draws on, and the tap of each. */
 typedef struct tap_list {
     int count;
-    int64_t pixels[MOST_TAPS];
+    int pixels[MOST_TAPS];
     float taps[MOST_TAPS];
 } tap_list;
 
-INLINE void list_taps(tap_list *list, const wh_window *window, cell at, bool backward)
+INLINE void list_taps(tap_list *list, const wh_window *window, int axis, int position,
+                      bool backward)
 {
-    list->count = 0;
-    for (int down = 0; down < window->size[0]; down++) {
-        int row = backward ? wh_tap_output(window, 0, at.row, down, window->input[0])
-                           : wh_tap_position(window, 0, at.row, down);
-        for (int across = 0; row >= 0 && row < window->input[0] && across < window->size[1];
-             across++) {
-            int column = backward ? wh_tap_output(window, 1, at.column, across, window->input[1])
-                                  : wh_tap_position(window, 1, at.column, across);
-            if (column < 0 || column >= window->input[1])
-                continue;
-            list->pixels[list->count] =
-                (at.image * window->input[0] + row) * window->input[1] + column;
-            list->taps[list->count++] = (float)(down * window->size[1] + across);
+    int worth = axis ? 1 : window->size[1];
+    int stride = window->stride[axis];
+    int dilation = window->dilation[axis];
+    int count = 0;
+    for (int tap = 0; !backward && tap < window->size[axis]; tap++) {
+        list->pixels[count] = wh_tap_position(window, axis, position, tap);
+        list->taps[count] = (float)(tap * worth);
+        count += list->pixels[count] >= 0 && list->pixels[count] < window->input[axis];
+    }
+    position += window->before[axis];
+    for (int pixel = backward ? WH_MIN(position / stride, window->input[axis] - 1) : -1;
+         pixel >= 0 && position - pixel * stride <= (window->size[axis] - 1) * dilation; pixel--) {
+        int offset = position - pixel * stride;
+        if (dilation > 1 && offset % dilation)
+            continue;
+        int tap = dilation > 1 ? offset / dilation : offset;
+        list->pixels[count] = pixel;
+        list->taps[count++] = (float)(tap * worth);
+    }
+    list->count = count;
+}
+
+typedef enum pooling { MAXIMUM, WINNERS, ROUTING } pooling;
+
+/* Up to TILE_VECTORS vectors of one pixel, from `column` on. */
+INLINE void pool_pixel(pooling kind, float *result, wh_rows winners, const wh_patches *from,
+                       const tap_list *lists, int64_t image, int64_t own, int column)
+{
+    vec made[TILE_VECTORS];
+    vec won[TILE_VECTORS];
+    int lanes[TILE_VECTORS];
+    UNROLLED
+    for (int i = 0; i < TILE_VECTORS; i++) {
+        made[i] = splat(kind == ROUTING ? 0 : -INFINITY);
+        won[i] = splat(0);
+        lanes[i] = lanes_at(column + i * LANES, from->channels);
+    }
+    for (int down = 0; down < lists[0].count; down++) {
+        int64_t row =
+            (image * from->window.input[0] + lists[0].pixels[down]) * from->window.input[1];
+        for (int across = 0; across < lists[1].count; across++) {
+            int64_t pixel = row + lists[1].pixels[across];
+            vec tap = splat(lists[0].taps[down] + lists[1].taps[across]);
+            UNROLLED
+            for (int i = 0; i < TILE_VECTORS; i++) {
+                if (!lanes[i])
+                    break;
+                vec value = load_some(wh_rows_from(from->pixels, pixel, column + i * LANES).at,
+                                      lanes[i], from->pixels.half);
+                if (kind == ROUTING) {
+                    vec apart =
+                        tap - load_bytes(winners.at + pixel * winners.stride + column + i * LANES,
+                                         lanes[i]);
+                    made[i] += if_at_most(apart * apart, splat(0), value, splat(0));
+                    continue;
+                }
+                /* Only a NaN is not at most itself. */
+                won[i] =
+                    if_at_most(value, made[i], won[i], if_at_most(made[i], made[i], tap, won[i]));
+                made[i] = if_at_most(value, value, at_least(made[i], value), value);
+            }
         }
     }
-}
-
-INLINE vec find_maximum(const tap_list *list, wh_rows from, int lanes, vec *winner)
-{
-    vec best = splat(-INFINITY);
-    *winner = splat(0);
-    for (int i = 0; i < list->count; i++) {
-        vec value = load_some(from.at + list->pixels[i] * from.stride, lanes, from.half);
-        /* Only a NaN is not at most itself. */
-        vec tap = if_at_most(best, best, splat(list->taps[i]), *winner);
-        *winner = if_at_most(value, best, *winner, tap);
-        best = if_at_most(value, best, best, if_at_most(best, best, value, best));
+    UNROLLED
+    for (int i = 0; i < TILE_VECTORS; i++) {
+        store(result + column + i * LANES, made[i]);
+        if (kind == WINNERS && lanes[i])
+            store_bytes(winners.at + own * winners.stride + column + i * LANES, won[i], lanes[i]);
     }
-    return best;
 }
 
-TARGET static void maximum(float *result, wh_rows winners, const wh_patches *patches, int64_t first,
+INLINE void pool_pixels(pooling kind, float *result, wh_rows winners, wh_patches from,
+                        int64_t first, int count)
+{
+    tap_list lists[2];
+    cell at = find_cell(from.grid, first);
+    for (int64_t i = 0; i < count; i++, next_cell(from.grid, &at)) {
+        if (i == 0 || at.column == 0)
+            list_taps(&lists[0], &from.window, 0, at.row, kind == ROUTING);
+        list_taps(&lists[1], &from.window, 1, at.column, kind == ROUTING);
+        for (int column = 0; column < from.channels; column += TILE_VECTORS * LANES)
+            pool_pixel(kind, result + i * WH_PANEL, winners, &from, lists, at.image, first + i,
+                       column);
+    }
+}
+
+TARGET static void maximum(float *result, wh_rows winners, const wh_patches *x, int64_t first,
                            int count)
 {
-    const wh_patches from = *patches;
-    tap_list list;
-    cell at = find_cell(from.grid, first);
-    for (int64_t i = 0; i < count; i++, next_cell(from.grid, &at)) {
-        list_taps(&list, &from.window, at, false);
-        for (int column = 0; column < from.channels; column += LANES) {
-            int lanes = lanes_at(column, from.channels);
-            vec winner;
-            store(result + i * WH_PANEL + column,
-                  find_maximum(&list, wh_rows_from(from.pixels, 0, column), lanes, &winner));
-            if (winners.at)
-                store_bytes(winners.at + (first + i) * winners.stride + column, winner, lanes);
-        }
-    }
+    if (winners.at)
+        pool_pixels(WINNERS, result, winners, *x, first, count);
+    else
+        pool_pixels(MAXIMUM, result, winners, *x, first, count);
 }
 
-TARGET static void maximum_gradient(float *result, wh_rows winners, const wh_patches *patches,
+TARGET static void maximum_gradient(float *result, wh_rows winners, const wh_patches *dy,
                                     int64_t first, int count)
 {
-    const wh_patches from = *patches;
-    tap_list list;
-    cell at = find_cell(from.grid, first);
-    for (int64_t i = 0; i < count; i++, next_cell(from.grid, &at)) {
-        list_taps(&list, &from.window, at, true);
-        for (int column = 0; column < from.channels; column += LANES) {
-            int lanes = lanes_at(column, from.channels);
-            vec sum = splat(0);
-            for (int j = 0; j < list.count; j++) {
-                vec apart =
-                    load_bytes(winners.at + list.pixels[j] * winners.stride + column, lanes) -
-                    splat(list.taps[j]);
-                vec slope = load_some(wh_rows_from(from.pixels, list.pixels[j], column).at, lanes,
-                                      from.pixels.half);
-                sum += if_at_most(apart * apart, splat(0), slope, splat(0));
-            }
-            store(result + i * WH_PANEL + column, sum);
-        }
-    }
+    pool_pixels(ROUTING, result, winners, *dy, first, count);
 }

@@ -80,6 +80,12 @@ INLINE void store_some(void *to, vec a, int count, bool half)
         memcpy(to, &a, (size_t)count * sizeof(float));
 }
 
+/* Stores a whole, aligned vector, past the caches if the instruction set can. */
+INLINE void stream(void *to, vec a, bool half)
+{
+    store_some(to, a, LANES, half);
+}
+
 INLINE void copy_bytes(char *to, const char *from, int64_t size)
 {
     memcpy(to, from, (size_t)size);

@@ -21,7 +21,8 @@ INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, 
     int64_t depth = job->depth;
     wh_wishes *wishes = job->wishes;
     const uintptr_t *lines = wishes->lines + wishes->granted;
-    int64_t granted = column ? 0 : WH_MIN(depth, wishes->count - wishes->granted);
+    int64_t granted =
+        column ? 0 : WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
     wishes->granted += (int)granted;
 
     vec sums[TILE_ROWS][TILE_VECTORS];
@@ -76,6 +77,8 @@ static void (*const tiles[TILE_ROWS][4])(const wh_product *, int, int) = {TILES(
 TARGET static void multiply(const wh_product *job)
 {
     int vectors = (job->columns + LANES - 1) / LANES;
+    int tile_count = (job->rows + TILE_ROWS - 1) / TILE_ROWS * (1 + job->followers);
+    job->wishes->pace = (job->wishes->count - job->wishes->granted + tile_count - 1) / tile_count;
     for (int row = 0, rows; row < job->rows; row += rows) {
         /* A very short tile would wait for its own sums, so the last two share what is left. */
         int left = job->rows - row;

@@ -67,6 +67,15 @@ INLINE void store_strip(wh_rows to, const vec *from, strip at)
         EACH(if (i < at.rows) store_some(first + i * to.stride, from[i], at.lanes, false));
 }
 
+INLINE void stream_strip(wh_rows to, const vec *from, strip at)
+{
+    char *first = wh_rows_from(to, at.row, at.column).at;
+    if (HALVES && to.half)
+        EACH(if (i < at.rows) stream(first + i * to.stride, from[i], true));
+    else
+        EACH(if (i < at.rows) stream(first + i * to.stride, from[i], false));
+}
+
 INLINE void add_sums(double *totals, const vec *values, int rows)
 {
     vec sums[3] = {0};
@@ -152,7 +161,10 @@ INLINE void run_step(const wh_sweep_job *job, const wh_sweep_step *step, strip a
         EACH(held[i] += loaded[i]);
         break;
     case WH_SWEEP_STORE:
-        store_strip(job->operands[step->named], held, at);
+        if (job->bypasses[step->named])
+            stream_strip(job->operands[step->named], held, at);
+        else
+            store_strip(job->operands[step->named], held, at);
         break;
     case WH_SWEEP_SAVE:
         slots += step->named * SLOT;
@@ -198,6 +210,10 @@ INLINE void run_step(const wh_sweep_job *job, const wh_sweep_step *step, strip a
         break;
     case WH_SWEEP_HARD_SWISH_BACKWARD:
         EACH(held[i] = hard_swish_backward(held[i], ROW(1)));
+        break;
+    case WH_SWEEP_SELECT:
+        EACH(held[i] = if_at_most(held[i], splat(0), if_at_most(splat(0), held[i], ROW(2), ROW(1)),
+                                  ROW(1)));
         break;
     case WH_SWEEP_WHERE_POSITIVE:
         EACH(held[i] = if_at_most(ROW(1), splat(0), splat(0), held[i]));
