@@ -16,7 +16,7 @@ typedef struct network {
 
 static const network networks[] = {
     {50, {{72, .size = 3}, {72, .size = 3}, {131, .size = 3}, {20, .size = 3}}, "Winograd 4x4"},
-    {1, {{136, .size = 1}, {136, .size = 3}, {200, .size = 3}}, "Winograd 2x2"},
+    {9, {{136, .size = 1}, {136, .size = 3}, {200, .size = 3}}, "Winograd 2x2"},
     {45,
      {{330, .size = 1},
       {570, .size = 1},

@@ -248,7 +248,7 @@ whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
     WH_TRY(wh_conv_kernel_create(cpu, request->group, task, sizeof(winograd_kernel), out));
     winograd_kernel *kernel = (winograd_kernel *)*out;
     wh_team *team = &kernel->conv.team;
-    int side = wh_winograd_side(cpu, task, request->group->in[1]->constant);
+    int side = wh_winograd_side(cpu, task, request->group->in[1]->constant) == 2 ? 2 : 4;
     kernel->side = side;
     wh_patches pixels =
         task->direction == WH_CONV_FORWARD ? wh_forward_patches(task) : wh_backward_patches(task);

@@ -7,9 +7,9 @@
 
 enum { HALVES = 1 };
 
-INLINE vec multiply_add_pairs(vec a, vec b, vec c)
+INLINE vec multiply_add_words(vec a, vec b, vec c, bool pairs)
 {
-    return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
+    return pairs ? _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b) : multiply_add(a, b, c);
 }
 
 INLINE vec widen(__m256i halves)

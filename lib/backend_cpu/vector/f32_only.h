@@ -3,6 +3,6 @@
 enum { HALVES = 0 };
 
 /* Code that is guarded by HALVES still names these three. */
-#define multiply_add_pairs multiply_add
+#define multiply_add_words(a, b, c, pairs) multiply_add(a, b, c)
 #define round_to_half(a) (a)
 #define load_pairs(from, halves) splat(0)

@@ -107,8 +107,9 @@ INLINE void pool_pixels(pooling kind, float *result, wh_rows winners, wh_patches
 {
     tap_list lists[2];
     cell at = find_cell(from.grid, first);
+    list_taps(&lists[0], &from.window, 0, at.row, kind == ROUTING);
     for (int64_t i = 0; i < count; i++, next_cell(from.grid, &at)) {
-        if (i == 0 || at.column == 0)
+        if (at.column == 0)
             list_taps(&lists[0], &from.window, 0, at.row, kind == ROUTING);
         list_taps(&lists[1], &from.window, 1, at.column, kind == ROUTING);
         for (int column = 0; column < from.channels; column += TILE_VECTORS * LANES)

@@ -36,12 +36,8 @@ INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, 
         for (int i = 0; i < rows; i++) {
             vec word = splat_word(a + i * a_row);
             UNROLLED
-            for (int j = 0; j < vectors; j++) {
-                if (pairs)
-                    sums[i][j] = multiply_add_pairs(word, load(b + j * LANES), sums[i][j]);
-                else
-                    sums[i][j] = multiply_add(word, load(b + j * LANES), sums[i][j]);
-            }
+            for (int j = 0; j < vectors; j++)
+                sums[i][j] = multiply_add_words(word, load(b + j * LANES), sums[i][j], pairs);
         }
     }
 
