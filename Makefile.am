@@ -345,6 +345,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/depthwise.c \
 	lib/backend_cuda/doctor.c \
 	lib/backend_cuda/gpu.h \
+	lib/backend_cuda/handles.c \
 	lib/backend_cuda/jit.c \
 	lib/backend_cuda/jit.h \
 	lib/backend_cuda/kernels.h \

@@ -388,11 +388,7 @@ whet_status wh_gpu_prepare_attention(wh_gpu *gpu, const wh_prepare_request *requ
     const whet_value *query = group->in[QUERY];
     const int64_t *dim = query->shape.dim;
     const wh_attention *how = group->nodes[0]->attributes;
-    for (int lane = 0; lane < WH_LANES; lane++)
-        if (!gpu->cudnn[lane])
-            WH_CUDNN(cudnnCreate, &gpu->cudnn[lane]);
-    /* The handle may still hold the stream of a queue that has since been freed. */
-    WH_CUDNN(cudnnSetStream, gpu->cudnn[0], ((wh_queue *)request->queue)->lanes[0]);
+    WH_TRY(wh_cudnn_ready(gpu, request->queue));
     problem key = {gpu->device,
                    group->in_count > GRADIENT,
                    query->dtype == WHET_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16,

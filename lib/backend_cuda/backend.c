@@ -159,9 +159,7 @@ static void release_libraries(wh_gpu *gpu)
         cuModuleUnload(gpu->regions.items[i].module);
         free(gpu->regions.items[i].definitions);
     }
-    for (int lane = 0; lane < WH_LANES; lane++)
-        if (gpu->cudnn[lane])
-            cudnnDestroy(gpu->cudnn[lane]);
+    wh_cudnn_give_back(gpu);
     if (gpu->cublas)
         cublasLtDestroy(gpu->cublas);
     if (gpu->kernels)

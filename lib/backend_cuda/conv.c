@@ -206,11 +206,7 @@ whet_status wh_gpu_prepare_conv(wh_gpu *gpu, const wh_prepare_request *request, 
 {
     WH_TRY(wh_kernel_create(out, sizeof(conv_kernel), run));
     conv_kernel *kernel = (conv_kernel *)*out;
-    for (int lane = 0; lane < WH_LANES; lane++)
-        if (!gpu->cudnn[lane])
-            WH_CUDNN(cudnnCreate, &gpu->cudnn[lane]);
-    /* The handle may still hold the stream of a queue that has since been freed. */
-    WH_CUDNN(cudnnSetStream, gpu->cudnn[0], ((wh_queue *)request->queue)->lanes[0]);
+    WH_TRY(wh_cudnn_ready(gpu, request->queue));
     kernel->gpu = gpu;
     WH_TRY(find_plan(gpu, request, &kernel->plan));
     kernel->base.workspace_size = kernel->plan->engine.workspace_size;

@@ -86,6 +86,11 @@ whet_status wh_gpu_prepare_histogram(wh_gpu *gpu, const wh_prepare_request *requ
                                      wh_kernel **out);
 void wh_conv_plan_free(struct wh_conv_plan *plan);
 
+/* In handles.c: gives the GPU its cuDNN handles, the first on the queue's stream, and takes them.
+ */
+whet_status wh_cudnn_ready(wh_gpu *gpu, const wh_queue *queue);
+void wh_cudnn_give_back(wh_gpu *gpu);
+
 /* In nccl.c. Awaiting is for an event, or else for a stream and every sum that has started. */
 extern const wh_direct_sums wh_nccl_sums;
 int wh_nccl_version(void); /* 0 where it cannot be used */
