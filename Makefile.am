@@ -435,10 +435,14 @@ clean-local:
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
 	$(fuzz_sources) examples/finetune.c examples/graph.c
 
+# The steps that the analyser spends on a function. Its own default, 225000, takes five times as
+# long, so .ci/release uses that.
+TIDY_NODES = 30000
+
 .PHONY: tidy
 tidy: $(tidy_sources:.c=.tidy)
 	clang-tidy --quiet $(srcdir)/examples/steps.cpp -- -std=c++17 -I$(srcdir)/include
 
 .c.tidy:
 	clang-tidy --quiet $< -- $(DEFS) -I. $(AM_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) \
-		-fno-caret-diagnostics
+		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)

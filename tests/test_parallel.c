@@ -301,7 +301,7 @@ static void tensors_are_split_and_reduced(void **state)
     whet_team *team;
     whet_tensor shards[4];
     float rows[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
-    float got[4];
+    float got[4] = {0};
     OK(whet_team_create(&team, device));
     whet_device_free(device);
     assert_int_equal(whet_team_size(team), 4);

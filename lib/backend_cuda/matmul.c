@@ -29,7 +29,7 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     const matmul_kernel *kernel = (matmul_kernel *)base;
     void *const *at = context->addresses;
     const float one = 1;
-    const float kept = kernel->inputs > RESIDUAL;
+    const float kept = kernel->inputs > RESIDUAL ? 1.0F : 0.0F;
     if (kernel->inputs > BIAS)
         CUBLAS(cublasLtMatmulDescSetAttribute, kernel->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                &at[BIAS], sizeof at[BIAS]);

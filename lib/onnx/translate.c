@@ -25,8 +25,10 @@ static wh_term *convert(wh_call *call, const wh_onnx_operator *op)
     if (!call->in)
         wh_graph_record(call->graph, WHET_OUT_OF_MEMORY);
     for (int i = 0; call->in && i < node->in_count; i++) {
-        call->in[i] = node->in[i] == WH_ABSENT ? NULL : find_term(call, node->in[i]);
-        if (call->in[i] && !call->in[i]->numbers && wh_is_setting(op, i))
+        if (node->in[i] == WH_ABSENT)
+            continue;
+        call->in[i] = find_term(call, node->in[i]);
+        if (!call->in[i]->numbers && wh_is_setting(op, i))
             return WH_REFUSE(
                 call,
                 "its input '%s' must be a constant or follow from shapes, and depends on the data",

@@ -109,6 +109,15 @@ static bool is_repeatable(const recomputing *pass, const wh_node *node)
     return repeatable;
 }
 
+static void mark_changing(recomputing *pass, const whet_value *state)
+{
+    pass->of[state->id].may_change = state->kind == WH_STATE;
+    while (state->producer && state->producer->in_count) {
+        state = state->producer->in[0];
+        pass->of[state->id].may_change = state->kind == WH_STATE;
+    }
+}
+
 static void study(recomputing *pass, wh_node *node)
 {
     int stage = 0;
@@ -204,12 +213,9 @@ void wh_recompute(whet_graph *graph)
     recomputing pass = {graph, wh_graph_allocate(graph, graph->values.count, sizeof(facts))};
     if (!wh_graph_ok(graph))
         return;
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        const wh_node *node = graph->nodes.items[i];
-        for (whet_value *state = node->op->writes_state ? node->in[0] : NULL; state;
-             state = state->producer ? state->producer->in[0] : NULL)
-            pass.of[state->id].may_change = state->kind == WH_STATE;
-    }
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.items[i]->op->writes_state)
+            mark_changing(&pass, graph->nodes.items[i]->in[0]);
     for (size_t i = 0; i < graph->nodes.count; i++)
         study(&pass, graph->nodes.items[i]);
 

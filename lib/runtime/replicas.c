@@ -8,12 +8,12 @@
 
 enum { MAX_LISTED = 64, DEFAULT_TIMEOUT = 300, MAX_TIMEOUT = 1000000 };
 
-static int count_host_devices(const char *list)
+static int share_of_cores(const char *list)
 {
     int count = 0;
     for (const char *name = list; name; name = strchr(name, ',') ? strchr(name, ',') + 1 : NULL)
         count += strncmp(name + strspn(name, " "), "cuda", 4) != 0;
-    return count;
+    return WH_MAX(wh_available_cores() / WH_MAX(count, 1), 1);
 }
 
 static whet_status open_list(whet_device **out, const char *list, int turn,
@@ -27,9 +27,7 @@ static whet_status open_list(whet_device **out, const char *list, int turn,
         WH_REQUIRE(!*out || (*out)->others.count + 1 < MAX_LISTED,
                    "a list holds at most %d devices", MAX_LISTED);
         bool shares_cores = !threads && strchr(list, ',') && strncmp(name, "cuda", 4) != 0;
-        options.threads =
-            shares_cores ? WH_MAX(wh_available_cores() / WH_MAX(count_host_devices(list), 1), 1)
-                         : threads;
+        options.threads = shares_cores ? share_of_cores(list) : threads;
         whet_device *device = NULL;
         WH_TRY(wh_device_open_one(&device, name, turn, &options));
         if (!*out) {

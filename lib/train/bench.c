@@ -77,7 +77,7 @@ static whet_status narrow_image(bench *job, whet_tensor *image)
 static whet_status move_to_device(bench *job)
 {
     /* Several devices each load their part from the host, as in training. */
-    if (job->trainer && job->device->others.count)
+    if (job->options.train && job->device->others.count)
         return WHET_OK;
     WH_TRY(narrow_image(job, &job->data.tensors[0]));
     for (size_t i = 0; i < job->data.count; i++)
