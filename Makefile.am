@@ -157,9 +157,8 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/team.h \
 	lib/backend_cpu/vector/avx2.c \
 	lib/backend_cpu/vector/avx512.c \
-	lib/backend_cpu/vector/avx512.h \
-	lib/backend_cpu/vector/avx512_bf16.c \
 	lib/backend_cpu/vector/depthwise.h \
+	lib/backend_cpu/vector/ending.h \
 	lib/backend_cpu/vector/f32_only.h \
 	lib/backend_cpu/vector/loops.h \
 	lib/backend_cpu/vector/pool.h \

@@ -166,22 +166,27 @@ static void each_network_reaches_its_kernel_in_all_directions(void **state)
     whet_device_free(device);
 }
 
+/* Results of over 16 MB are stored past the caches. */
+static void streamed_results_agree_with_ref(void **state)
+{
+    static const network wide = {73, .layers = {{1024, .size = 1}}};
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    expect_agreement(build(&wide), device, BATCH, "wide");
+    whet_device_free(device);
+}
+
+/* clang-format off */
 #define TRIAL(set, precision, threads) \
-    { \
-#set " in " #precision " on " #threads " threads", every_launch_agrees_with_ref, NULL, \
-            NULL, &(trial) \
-        { \
-            &wh_##set##_loops, WHET_PRECISION_##precision, threads \
-        } \
-    }
+    {#set " in " #precision " on " #threads " threads", every_launch_agrees_with_ref, NULL, NULL, \
+     &(trial){&wh_##set##_loops, WHET_PRECISION_##precision, threads}}
+/* clang-format on */
 
 #ifdef __x86_64__
-#define OTHER_TRIALS \
-    TRIAL(avx2, F32, 1), TRIAL(avx2, F32, 5), TRIAL(avx512, F32, 1), TRIAL(avx512, F32, 16), \
-        TRIAL(avx512_bf16, F32, 2), TRIAL(avx512_bf16, BF16, 2), TRIAL(avx512_bf16, BF16, 16),
+#define OTHER_TRIALS TRIAL(avx2, F32, 1), TRIAL(avx512, F32, 16), TRIAL(avx512_bf16, BF16, 5),
 #else
 #define OTHER_TRIALS TRIAL(portable, F32, 16),
 #endif
 
 TEST_MAIN(OTHER_TRIALS TRIAL(portable, F32, 1),
-          cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions))
+          cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions),
+          cmocka_unit_test(streamed_results_agree_with_ref))

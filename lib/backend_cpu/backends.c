@@ -8,7 +8,10 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
+enum {
+    HUGE_PAGE = 2 << 20,
+    LEAST_SHARED = 256 << 10 /* bytes of a copy that repay waking the threads */
+};
 
 /* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
  * reference's kernels. */
@@ -158,7 +161,17 @@ static void queue_free(void *queue)
 
 static whet_status copy(void *queue, wh_copy_kind kind, void *to, const void *from, size_t size)
 {
-    memmove(to, from, size);
+    bool overlaps = (uintptr_t)to - (uintptr_t)from + size < 2 * size;
+    if (size < LEAST_SHARED || overlaps) {
+        memmove(to, from, size);
+        return WHET_OK;
+    }
+#pragma omp parallel
+    {
+        wh_range own = wh_share((int64_t)size, omp_get_thread_num(), omp_get_num_threads());
+        memcpy((char *)to + own.first, (const char *)from + own.first,
+               (size_t)(own.end - own.first));
+    }
     return WHET_OK;
 }
 

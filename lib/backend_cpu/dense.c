@@ -100,17 +100,27 @@ static wh_block find_pixels(const dense_kernel *kernel, const dense_block *block
     return found;
 }
 
-/* Each of a panel's products fetches the next one's weights, and its share of what comes later. */
-static void make_wishes(const wh_worker *worker, const dense_block *block, int64_t panel, int part,
-                        int parts)
+static void wish_for_next_pixels(const wh_worker *worker, dense_block block, int64_t panel,
+                                 int part, int parts)
 {
-    const dense_kernel *kernel = (const dense_kernel *)worker->team;
-    wh_range own = wh_share(block->rows, part, parts);
+    if (++panel == block.panels.end) {
+        panel = block.panels.first;
+        block.first += block.rows;
+        block.rows = block.next_rows;
+    }
+    wh_range own = wh_share(block.rows, part, parts);
     for (int done = (int)own.first; done < own.end;) {
-        wh_block pixels = find_pixels(kernel, block, done, (int)own.end, panel);
+        wh_block pixels =
+            find_pixels((const dense_kernel *)worker->team, &block, done, (int)own.end, panel);
         wh_sweeper_wish(&worker->sweeper, pixels, worker->wishes);
         done += pixels.rows;
     }
+}
+
+/* Each of a panel's products fetches its share of the next block's patches. */
+static void wish_for_next_patches(const wh_worker *worker, const dense_block *block, int64_t panel,
+                                  int part, int parts)
+{
     if (block->next_rows == 0)
         return;
     wh_range next = wh_share(block->next_rows, (panel - block->panels.first) * parts + part,
@@ -134,15 +144,20 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
     float *result = worker->scratch;
     const float *weight = find_panel(worker, phase, panel);
     int parts = (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
+    wh_block all = find_pixels(kernel, block, 0, block->rows, panel);
+    wh_ending room;
+    const wh_ending *ending =
+        all.rows == block->rows ? wh_sweeper_ending(&worker->sweeper, all, &room) : NULL;
     for (int part = 0; part < parts; part++) {
         wh_range depth = wh_share(phase->depth, part, parts);
         const float *next = part + 1 < parts || panel + 1 < block->panels.end
                                 ? weight + depth.end * pitch
                                 : find_panel(worker, phase, block->panels.first);
         wh_forget(worker->wishes);
-        if (block->fetches_weight)
+        if (block->fetches_weight && block->rows > WH_FEW_ROWS)
             wh_wish_floats(worker->wishes, next, (depth.end - depth.first) * pitch);
-        make_wishes(worker, block, panel, part, parts);
+        wish_for_next_pixels(worker, *block, panel, part, parts);
+        wish_for_next_patches(worker, block, panel, part, parts);
         worker->team->loops->multiply(&(wh_product){
             .a = block->patches.at + depth.first * WH_WORD,
             .a_row = block->patches.stride / WH_WORD,
@@ -155,10 +170,11 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
             .depth = (int)(depth.end - depth.first),
             .pairs = task->half,
             .adds = part > 0,
+            .ending = part + 1 == parts ? ending : NULL,
             .wishes = worker->wishes,
         });
     }
-    for (int done = 0; done < block->rows;) {
+    for (int done = 0; !ending && done < block->rows;) {
         wh_block pixels = find_pixels(kernel, block, done, block->rows, panel);
         wh_sweeper_run(&worker->sweeper, pixels, result + done * pitch, pitch);
         done += pixels.rows;

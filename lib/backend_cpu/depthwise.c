@@ -2,7 +2,10 @@
  * panel of channels. */
 #include "backend_cpu/conv.h"
 
-enum { BAND_PIXELS = 224 }; /* that are read for one band, roughly */
+enum {
+    BAND_PIXELS = 224, /* that are read for one band, roughly */
+    LEAST_SHARE = 7    /* rows that repay reading those above and below them */
+};
 
 typedef struct depthwise_kernel {
     wh_conv_kernel conv;
@@ -80,10 +83,13 @@ static void filter(const wh_worker *worker)
                               panel * WH_PANEL, band.source.channels};
             wh_forget(worker->wishes);
             wh_sweeper_wish(&worker->sweeper, block, worker->wishes);
+            wh_ending room;
             band.wishes = worker->wishes;
+            band.ending = wh_sweeper_ending(&worker->sweeper, block, &room);
             worker->team->loops->depthwise(result, &band,
                                            (float *)worker->shared + panel * WH_PANEL * taps);
-            wh_sweeper_run(&worker->sweeper, block, result, wh_padded(block.columns));
+            if (!band.ending)
+                wh_sweeper_run(&worker->sweeper, block, result, wh_padded(block.columns));
         }
     }
 }
@@ -163,9 +169,18 @@ static whet_status create(wh_cpu *cpu, const wh_group *group, const wh_conv_task
     int width = wh_staged_size(&source->window, 1, source->grid[1]);
     int rows = WH_MAX(source->window.size[0] - 1,
                       BAND_PIXELS / source->grid[1] / source->window.stride[0]);
+    /* Threads then keep the rows that they have in the layers either side. */
+    int64_t share = wh_divide_up(source->grid[0], wh_divide_up(cpu->host->threads, task->images));
+    rows = (int)WH_MIN(rows, WH_MAX(LEAST_SHARE, share));
     kernel->band_rows =
         (int)wh_divide_up(source->grid[0], wh_divide_up(source->grid[0], WH_MAX(1, rows)));
     kernel->bands = wh_divide_up(source->grid[0], kernel->band_rows);
+    /* The next band is fetched ahead, or if that is near anyway, the next channels. */
+    int64_t line = source->pixels.stride * source->window.input[1];
+    kernel->whole.ahead =
+        task->images * source->window.input[0] * line < WH_CACHED / 2
+            ? WH_LINE
+            : line * (kernel->band_rows * source->window.stride[0] / kernel->whole.spread[0]);
     kernel->staged_floats =
         (int64_t)wh_staged_size(&source->window, 0, kernel->band_rows) * width * WH_LANES;
 

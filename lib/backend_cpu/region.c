@@ -12,6 +12,7 @@ enum {
 typedef struct region_kernel {
     wh_kernel base;
     const wh_region *region;
+    const wh_formula_loop *formulas;
     int chunks;
     size_t chunk_size; /* bytes of workspace per chunk: its registers, then its totals */
     int64_t tile_columns;
@@ -39,23 +40,6 @@ typedef struct worker {
     int64_t held_count[WH_MAX_REGISTERS];
 } worker;
 
-#define DEFINE_LOOP(name, gradient, formula) \
-    WH_VECTORISED static void loop_##name(float *out, const float *const *in, int64_t count) \
-    { \
-        const float *in_a = in[0], *in_b = in[1], *in_c = in[2], *in_d = in[3], *in_e = in[4], \
-                    *in_f = in[5]; \
-        _Pragma("omp simd") for (int64_t i = 0; i < count; i++) \
-        { \
-            __attribute__((unused)) float a = in_a[i], b = in_b[i], c = in_c[i], d = in_d[i], \
-                                          e = in_e[i], f = in_f[i]; \
-            out[i] = formula; \
-        } \
-    }
-WH_POINTWISE(DEFINE_LOOP)
-
-#define LIST_LOOP(name, gradient, formula) loop_##name,
-static void (*const loops[])(float *, const float *const *, int64_t) = {WH_POINTWISE(LIST_LOOP)};
-
 static int64_t offset_of(const wh_region *region, const int64_t *strides, const tile *at)
 {
     int64_t offset = 0;
@@ -76,18 +60,30 @@ static bool is_one_run(const wh_region *region, const wh_operand *operand, const
            row_stride(region, operand->strides) == at->columns * operand->strides[region->rank - 1];
 }
 
+WH_VECTORISED static void interleave_colours(float *to, float (*colours)[TILE], int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        to[3 * i] = colours[0][i];
+        to[3 * i + 1] = colours[1][i];
+        to[3 * i + 2] = colours[2][i];
+    }
+}
+
 /* For rows as short as an image's colours, which would each cost more to start than to copy. */
 static void load_by_columns(float *to, const void *memory, const wh_operand *operand,
                             const wh_region *region, int64_t offset, const tile *at)
 {
-    float values[TILE];
+    float values[FEW_COLUMNS][TILE];
     for (int64_t i = 0; i < at->columns; i++) {
-        wh_load_floats(values, memory, operand->dtype,
+        wh_load_floats(values[i], memory, operand->dtype,
                        offset + i * operand->strides[region->rank - 1],
                        row_stride(region, operand->strides), at->rows);
-        for (int64_t row = 0; row < at->rows; row++)
-            to[row * at->columns + i] = values[row];
+        for (int64_t row = 0; at->columns != 3 && row < at->rows; row++)
+            to[row * at->columns + i] = values[i][row];
     }
+    if (at->columns == 3)
+        interleave_colours(to, values, at->rows);
 }
 
 static void load(worker *work, int index, const tile *at)
@@ -170,7 +166,7 @@ static void run_tile(worker *work, const tile *at)
         for (int j = 0; j < WH_MAX_ARITY; j++)
             in[j] = work->registers[step->in[j < step->arity ? j : 0]];
         float *out = work->storage + (ptrdiff_t)(region->load_count + i) * TILE;
-        loops[step->op->function](out, in, at->rows * at->columns);
+        kernel->formulas[step->op->function](out, in, at->rows * at->columns);
         work->registers[region->load_count + i] = out;
     }
     /* Totals come first: a register may point straight at memory that a store overwrites. */
@@ -294,6 +290,7 @@ whet_status wh_cpu_prepare_region(wh_cpu *cpu, const wh_prepare_request *request
     const wh_region *region = request->group->region;
     int inner = region->rank - 1;
     kernel->region = region;
+    kernel->formulas = cpu->loops->formulas;
     kernel->tile_columns = WH_MIN(region->size[inner], TILE);
     kernel->tile_rows = TILE / kernel->tile_columns;
     kernel->tile_count = 1;

@@ -26,6 +26,11 @@ static double *totals_in(void *memory)
 
 void wh_sweep_mark_large(wh_sweep *sweep, int64_t least)
 {
+    int64_t bytes = 0;
+    for (int i = 0; i < sweep->operand_count; i++)
+        if (sweep->operands[i].varies)
+            bytes += sweep->images * sweep->image_rows * sweep->operands[i].row_stride;
+    sweep->distant = bytes >= WH_CACHED;
     for (int i = 0; i < sweep->program.step_count; i++) {
         if (sweep->program.steps[i].code != WH_SWEEP_STORE)
             continue;
@@ -34,6 +39,35 @@ void wh_sweep_mark_large(wh_sweep *sweep, int64_t least)
         store->large = sweep->images * sweep->image_rows * row >= least &&
                        (row | store->row_stride | store->image_stride) % WH_LINE == 0;
     }
+}
+
+static bool is_scalar(const wh_sweep *sweep, int operand)
+{
+    return sweep->operands[operand].column_stride == 0;
+}
+
+void wh_sweep_find_ending(wh_sweep *sweep)
+{
+    const wh_sweep_step *step = sweep->program.steps;
+    const wh_sweep_step *last = step + sweep->program.step_count - 1;
+    wh_ending_plan *plan = &sweep->ending;
+    *plan = (wh_ending_plan){.bias = -1, .added = -1, .to = -1};
+    if (sweep->images > 1 || step >= last || last->code != WH_SWEEP_STORE ||
+        step->code != WH_SWEEP_LOAD || sweep->operands[step->named].place >= 0)
+        return;
+    step++;
+    plan->rounds = step->code == WH_SWEEP_ROUND;
+    step += plan->rounds;
+    if (step->code == WH_SWEEP_ADD && step->named && !is_scalar(sweep, step->in[1]))
+        plan->bias = step++->in[1];
+    if (step->code == WH_SWEEP_ADD_LOADED)
+        plan->added = step++->named;
+    if (step->code == WH_SWEEP_RELU || step->code == WH_SWEEP_HARD_SWISH ||
+        (step->code == WH_SWEEP_CLAMP && is_scalar(sweep, step->in[1]) &&
+         is_scalar(sweep, step->in[2])))
+        plan->activation = *step++;
+    if (step == last)
+        plan->to = last->named;
 }
 
 /* Streaming saves reading each line first, which is no gain where the sweep reads it anyway. */
@@ -117,10 +151,38 @@ void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *resu
     }
 }
 
+static void read_uniform(float *to, const wh_sweeper *sweeper, int index, int64_t column, int count)
+{
+    const wh_sweep_operand *operand = &sweeper->sweep->operands[index];
+    wh_load_floats(to, sweeper->addresses[operand->place], operand->half ? WHET_BF16 : WHET_F32,
+                   column, 1, count);
+}
+
+const wh_ending *wh_sweeper_ending(const wh_sweeper *sweeper, wh_block block, wh_ending *ending)
+{
+    const wh_sweep *sweep = sweeper->sweep;
+    const wh_ending_plan *plan = &sweep->ending;
+    if (plan->to < 0 || bypasses(sweeper, plan->to, block))
+        return NULL;
+    stretch all = first_stretch(sweep, block);
+    *ending = (wh_ending){.rounds = plan->rounds,
+                          .activation = plan->activation.code,
+                          .to = locate(sweeper, &sweep->operands[plan->to], block, all)};
+    if (plan->bias >= 0)
+        read_uniform(ending->bias, sweeper, plan->bias, block.column, block.columns);
+    if (plan->added >= 0)
+        ending->added = locate(sweeper, &sweep->operands[plan->added], block, all);
+    if (ending->activation != WH_SWEEP_CLAMP)
+        return ending;
+    read_uniform(&ending->low, sweeper, plan->activation.in[1], 0, 1);
+    read_uniform(&ending->high, sweeper, plan->activation.in[2], 0, 1);
+    return ending->low <= ending->high ? ending : NULL;
+}
+
 void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishes)
 {
     const wh_sweep *sweep = sweeper->sweep;
-    while (block.rows > 0) {
+    while (sweep->distant && block.rows > 0) {
         stretch part = first_stretch(sweep, block);
         for (int i = 0; i < sweep->operand_count; i++)
             if (sweep->operands[i].varies && !bypasses(sweeper, i, block))

@@ -119,6 +119,7 @@ static whet_status pack_once(wh_team *team, const wh_prepare_request *request, u
 whet_status wh_team_complete(wh_team *team, const wh_prepare_request *request, uint64_t format)
 {
     wh_sweep_mark_large(&team->sweep, request->group->region ? LARGE_ALONE : LARGE_IN_CHAIN);
+    wh_sweep_find_ending(&team->sweep);
     if (team->pack && request->group->in[1]->constant)
         WH_TRY(pack_once(team, request, format));
     team->base.workspace_size =

@@ -363,5 +363,7 @@ whet_status wh_prepare_weight_gradient(wh_cpu *cpu, const wh_prepare_request *re
     team->base.variant = kernel->side == 4 ? "Winograd 4x4"
                          : kernel->side    ? "Winograd 2x2"
                                            : "product";
-    return wh_team_complete(team, request, 0);
+    WH_TRY(wh_team_complete(team, request, 0));
+    team->sweep.distant = true; /* a whole step has passed since a gradient was touched */
+    return WHET_OK;
 }

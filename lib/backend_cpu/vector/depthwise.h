@@ -22,8 +22,6 @@ TARGET static void stage(const wh_band *band, int channel)
     int end = (int)WH_MIN(window->input[1], wh_divide_up(width - window->before[1], spread));
     int64_t left = WH_MIN(width, first * spread + window->before[1]);
     int64_t right = spread > 1 ? left : left + WH_MAX(0, end - first);
-    int64_t ahead = source->pixels.stride * window->input[1] *
-                    (band->rows * window->stride[0] / band->spread[0]);
     for (int i = 0; i < height; i++) {
         float *to = band->staging + i * width * LANES;
         int row = wh_tap_position(window, 0, band->first_row, 0) + i;
@@ -36,7 +34,7 @@ TARGET static void stage(const wh_band *band, int channel)
         int64_t pixel = (int64_t)(row / band->spread[0]) * window->input[1] + first;
         if (inside)
             stage_row(to + left * LANES, wh_rows_from(source->pixels, pixel, channel), end - first,
-                      spread * LANES, lanes_at(channel, source->channels), ahead);
+                      spread * LANES, lanes_at(channel, source->channels), band->ahead);
     }
 }
 
@@ -85,41 +83,48 @@ INLINE walk fixed(walk how, int size, int stride)
     return how;
 }
 
-INLINE void filter_row(walk how, float *to, const float *from, const float *filters, int width,
-                       wh_wishes *wishes)
+INLINE void filter_pixels(walk how, vec *sums, const float *from, const float *weight)
 {
-    for (int left = 0; left < width; left += WH_BAND_STEP) {
-        grant(wishes, 2 * WH_BAND_STEP);
-        vec sums[WH_BAND_STEP];
-        UNROLLED
-        for (int i = 0; i < WH_BAND_STEP; i++)
-            sums[i] = splat(0);
-        const float *weight = filters;
-        for (int down = 0; down < how.size[0]; down++) {
-            const float *row = from + down * how.tap[0] + left * how.output[1];
-            for (int across = 0; across < how.size[1]; across++, weight += how.pitch) {
-                UNROLLED
-                for (int i = 0; i < WH_BAND_STEP; i++)
-                    sums[i] = multiply_add(load(row + across * how.tap[1] + i * how.output[1]),
-                                           load(weight), sums[i]);
-            }
+    for (int down = 0; down < how.size[0]; down++, from += how.tap[0]) {
+        for (int across = 0; across < how.size[1]; across++, weight += how.pitch) {
+            UNROLLED
+            for (int i = 0; i < WH_BAND_STEP; i++)
+                sums[i] = multiply_add(load(from + across * how.tap[1] + i * how.output[1]),
+                                       load(weight), sums[i]);
         }
-        UNROLLED
-        for (int i = 0; i < WH_BAND_STEP; i++)
-            if (left + i < width)
-                store(to + (left + i) * how.pitch, sums[i]);
+    }
+}
+
+INLINE void filter_band(walk how, float *result, const wh_band *band, const float *filters,
+                        int channel)
+{
+    int width = band->source.grid[1];
+    patch at = {WH_BAND_STEP, 1, .column = channel,
+                .last_lanes = lanes_at(channel, band->source.channels)};
+    for (int64_t line = 0; line < band->rows; line++) {
+        for (int left = 0; left < width; left += WH_BAND_STEP) {
+            grant(band->wishes, 2 * WH_BAND_STEP);
+            vec sums[WH_BAND_STEP];
+            EACH_SUM(at, sums[i] = splat(0));
+            filter_pixels(how, sums, band->staging + line * how.output[0] + left * how.output[1],
+                          filters + channel);
+            at.row = line * width + left;
+            at.kept_rows = width - left;
+            if (band->ending)
+                run_ending(band->ending, sums, at);
+            else
+                EACH_SUM(at, if (row < at.kept_rows)
+                                 store(result + (at.row + row) * how.pitch + channel, sums[i]));
+        }
     }
 }
 
 TARGET static void depthwise(float *result, const wh_band *band, const float *filters)
 {
     walk how = plan_walk(band);
-    int width = band->source.grid[1];
     for (int channel = 0; channel < band->source.channels; channel += LANES) {
         stage(band, channel);
-        for (int64_t row = 0; row < band->rows; row++)
-            WITH_WALK(how, filter_row, result + row * width * how.pitch + channel,
-                      band->staging + row * how.output[0], filters + channel, width, band->wishes);
+        WITH_WALK(how, filter_band, result, band, filters, channel);
     }
 }
 

@@ -36,9 +36,24 @@ static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
     return rows;
 }
 
+/* The commonest sweep, for one panel: add a bias and an operand, activate, and store. A kernel that
+ * runs it on its registers hides the stores behind its arithmetic. */
+typedef struct wh_ending {
+    _Alignas(WH_LINE) float bias[WH_PANEL];
+    wh_rows added; /* at NULL for none */
+    wh_rows to;
+    int activation; /* the sweep's code for ReLU, clamp or hard swish; any other for none */
+    float low;
+    float high;
+    bool rounds; /* the sums to bf16 first, so that every bit is the sweep's */
+} wh_ending;
+
 /* ---- Products ---- */
 
-enum { WH_MOST_WISHES = 6144 };
+enum {
+    WH_MOST_WISHES = 6144,
+    WH_FEW_ROWS = 2 /* use b faster than wishes could fetch it, so their product reads ahead */
+};
 
 /* Cache lines that will be wanted soon. A product fetches one in each of its steps, so that memory
  * and arithmetic overlap. */
@@ -91,8 +106,9 @@ typedef struct wh_product {
     int rows;
     int columns;
     int depth;
-    bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
-    bool adds;  /* to what c holds */
+    bool pairs;              /* a word of a or b is two bf16 that follow each other in depth */
+    bool adds;               /* to what c holds */
+    const wh_ending *ending; /* takes the result in place of c, unless NULL */
     wh_wishes *wishes;
     int followers; /* products that share the wishes with this one */
 } wh_product;
@@ -185,8 +201,10 @@ typedef struct wh_band {
     int spread[2];     /* the source's pixels lie this far apart, with zeros between */
     int first_row;
     int rows;
+    int64_t ahead; /* bytes from each pixel of the source to one that is fetched meanwhile */
     float *staging;
-    wh_wishes *wishes; /* for `depthwise` */
+    wh_wishes *wishes; /* these two are for `depthwise`, as in a product */
+    const wh_ending *ending;
 } wh_band;
 
 enum { WH_BAND_STEP = 7 }; /* pixels of a row that are computed together */

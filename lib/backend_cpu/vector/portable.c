@@ -61,14 +61,26 @@ INLINE vec widen_bytes(const char *from)
     return (vec){(uint8_t)from[0], (uint8_t)from[1], (uint8_t)from[2], (uint8_t)from[3]};
 }
 
+/* These two are rare, and would be much of the code if they were inlined. */
+__attribute__((noinline)) static vec load_part(const void *from, int count)
+{
+    vec a = {0};
+    memcpy(&a, from, (size_t)count * sizeof(float));
+    return a;
+}
+
+__attribute__((noinline)) static void store_part(void *to, vec a, int count)
+{
+    memcpy(to, &a, (size_t)count * sizeof(float));
+}
+
 /* These touch only the first `count` elements, which are bf16 if `half`. Other lanes load as 0. */
 INLINE vec load_some(const void *from, int count, bool half)
 {
-    vec a = {0};
-    if (count == LANES)
-        memcpy(&a, from, sizeof a);
-    else
-        memcpy(&a, from, (size_t)count * sizeof(float));
+    if (count < LANES)
+        return load_part(from, count);
+    vec a;
+    memcpy(&a, from, sizeof a);
     return a;
 }
 
@@ -77,7 +89,7 @@ INLINE void store_some(void *to, vec a, int count, bool half)
     if (count == LANES)
         memcpy(to, &a, sizeof a);
     else
-        memcpy(to, &a, (size_t)count * sizeof(float));
+        store_part(to, a, count);
 }
 
 /* Stores a whole, aligned vector, past the caches if the instruction set can. */

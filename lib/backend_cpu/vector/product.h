@@ -1,7 +1,7 @@
 /* The matrix product, and the copies that lay out its operands. A tile of the result stays in
  * registers for the whole depth: each step multiplies a row of b by one word of each row of a. */
 
-enum { TILE_ROWS = 6 };
+enum { TILE_ROWS = 6, READ_AHEAD = 4096 /* bytes */ };
 
 INLINE vec splat_word(const char *from)
 {
@@ -10,11 +10,10 @@ INLINE vec splat_word(const char *from)
     return splat(word);
 }
 
-INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, int vectors,
-                          bool pairs)
+INLINE void add_products(const wh_product *job, vec *sums, patch at, bool pairs)
 {
-    const char *a = (const char *)job->a + row * job->a_row * WH_WORD;
-    const float *b = job->b + column;
+    const char *a = (const char *)job->a + at.row * job->a_row * WH_WORD;
+    const float *b = job->b + at.column;
     int64_t a_row = job->a_row * WH_WORD;
     int64_t a_step = job->a_step * WH_WORD;
     int64_t b_step = wh_padded(job->columns);
@@ -22,35 +21,36 @@ INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, 
     wh_wishes *wishes = job->wishes;
     const uintptr_t *lines = wishes->lines + wishes->granted;
     int64_t granted =
-        column ? 0 : WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
+        at.column ? 0 : WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
     wishes->granted += (int)granted;
-
-    vec sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED
-    for (int i = 0; i < rows * vectors; i++)
-        sums[i / vectors][i % vectors] = splat(0);
     for (int64_t step = 0; step < depth; step++, a += a_step, b += b_step) {
         if (step < granted)
             fetch(lines[step]);
-        UNROLLED
-        for (int i = 0; i < rows; i++) {
-            vec word = splat_word(a + i * a_row);
-            UNROLLED
-            for (int j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add_words(word, load(b + j * LANES), sums[i][j], pairs);
-        }
+        for (int i = 0; at.rows <= WH_FEW_ROWS && i < at.vectors * LANES; i += WH_LINE / WH_WORD)
+            fetch((uintptr_t)(b + i) + READ_AHEAD);
+        EACH_SUM(at, sums[i] = multiply_add_words(splat_word(a + row * a_row), load(b + column),
+                                                  sums[i], pairs));
     }
+}
+
+INLINE void multiply_tile(const wh_product *job, patch at)
+{
+    vec sums[TILE_ROWS * TILE_VECTORS];
+    EACH_SUM(at, sums[i] = splat(0));
+    if (HALVES && job->pairs)
+        add_products(job, sums, at, true);
+    else
+        add_products(job, sums, at, false);
 
     int64_t c_row = job->c_row;
-    float *c = job->c + row * c_row + column;
-    if (job->adds) {
-        UNROLLED
-        for (int i = 0; i < rows * vectors; i++)
-            sums[i / vectors][i % vectors] += load(c + i / vectors * c_row + i % vectors * LANES);
-    }
-    UNROLLED
-    for (int i = 0; i < rows * vectors; i++)
-        store(c + i / vectors * c_row + i % vectors * LANES, sums[i / vectors][i % vectors]);
+    float *c = job->c + at.row * c_row + at.column;
+    if (job->adds)
+        EACH_SUM(at, sums[i] += load(c + row * c_row + column));
+    at.last_lanes = lanes_at(at.column + (at.vectors - 1) * LANES, job->columns);
+    if (job->ending)
+        run_ending(job->ending, sums, at);
+    else
+        EACH_SUM(at, store(c + row * c_row + column, sums[i]));
 }
 
 #define TILES_OF(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
@@ -60,10 +60,8 @@ INLINE void multiply_tile(const wh_product *job, int row, int column, int rows, 
 #define DEFINE_TILE(rows, vectors) \
     TARGET static void tile_##rows##_##vectors(const wh_product *job, int row, int column) \
     { \
-        if ((vectors) <= TILE_VECTORS && HALVES && job->pairs) \
-            multiply_tile(job, row, column, rows, vectors, true); \
-        else if ((vectors) <= TILE_VECTORS) \
-            multiply_tile(job, row, column, rows, vectors, false); \
+        if ((vectors) <= TILE_VECTORS) \
+            multiply_tile(job, (patch){rows, vectors, row, column, .kept_rows = (rows)}); \
     }
 TILES(DEFINE_TILE)
 
@@ -159,6 +157,13 @@ TARGET static void gather_taps(char *to, const wh_patches *from, cell at, int64_
     }
 }
 
+INLINE void copy_runs(char *to, int64_t to_step, const char *from, int64_t from_step, int count,
+                      int64_t size)
+{
+    for (int i = 0; i < count; i++)
+        copy_bytes(to + i * to_step, from + i * from_step, size);
+}
+
 TARGET static void gather(wh_rows to, const wh_patches *patches, int64_t first, int count)
 {
     const wh_patches from = *patches;
@@ -166,22 +171,30 @@ TARGET static void gather(wh_rows to, const wh_patches *patches, int64_t first, 
     int64_t size = from.channels * wh_element_bytes(to.half);
     int64_t run = size * window->size[1];
     int64_t down = from.pixels.stride * window->input[1] * window->dilation[0];
+    int64_t across = from.pixels.stride * window->stride[1];
     bool in_runs = window->size[1] == 1 || (window->dilation[1] == 1 && size == from.pixels.stride);
+    for (int i = 0; run * window->size[0] % WH_WORD && i < count; i++)
+        memset(to.at + i * to.stride + run * window->size[0], 0, 2);
     cell at = find_cell(from.grid, first);
-    for (int i = 0; i < count; i++, to.at += to.stride, next_cell(from.grid, &at)) {
+    for (int done = 0, pixels; done < count; done += pixels) {
         int top = wh_tap_position(window, 0, at.row, 0);
         int left = wh_tap_position(window, 1, at.column, 0);
         int bottom = wh_tap_position(window, 0, at.row, window->size[0] - 1);
+        int room = window->input[1] - left - window->size[1];
         const char *corner = find_pixel(&from, at.image, top, left);
-        if (in_runs && corner && bottom < window->input[0] &&
-            left + window->size[1] <= window->input[1]) {
+        pixels = 1;
+        if (in_runs && corner && bottom < window->input[0] && room >= 0) {
+            /* These patches lie side by side, clear of the padding. */
+            pixels = WH_MIN(WH_MIN(count - done, from.grid[1] - at.column),
+                            room / window->stride[1] + 1);
             for (int row = 0; row < window->size[0]; row++)
-                copy_bytes(to.at + row * run, corner + row * down, run);
+                copy_runs(to.at + row * run, to.stride, corner + row * down, across, pixels, run);
         } else {
             gather_taps(to.at, patches, at, size);
         }
-        if (run * window->size[0] % 4)
-            memset(to.at + run * window->size[0], 0, 2);
+        to.at += pixels * to.stride;
+        at.column += pixels - 1;
+        next_cell(from.grid, &at);
     }
 }
 

@@ -111,12 +111,6 @@ INLINE void add_moments(double *totals, double *square_totals, const vec *values
     }
 }
 
-INLINE vec hard_swish(vec a)
-{
-    vec gate = multiply_add(a, splat(1.0F / 6), splat(0.5F));
-    return at_least(a, splat(-3)) * at_most(at_least(gate, splat(0)), splat(1));
-}
-
 INLINE vec hard_swish_backward(vec dy, vec x)
 {
     vec between = dy * multiply_add(x, splat(1.0F / 3), splat(0.5F));
