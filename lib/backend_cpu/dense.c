@@ -8,7 +8,7 @@ enum {
     DEPTH_STEP = 256,       /* words in one call of the product */
     BLOCK_WORDS = 64 << 10, /* of patches, which stay in the second-level cache */
     LEAST_ROWS = 48,
-    MOST_ROWS = 96,
+    MOST_ROWS = 96,         /* of a whole panel */
     CACHED_WORDS = 96 << 10 /* a weight up to this size stays in that cache too */
 };
 
@@ -25,6 +25,7 @@ typedef struct dense_kernel {
     wh_conv_kernel conv;
     wh_split split;
     int block_rows;
+    bool distant; /* input 0 is unlikely to be cached */
     int phase_count;
     conv_phase phases[WH_MOST_PHASES];
 } dense_kernel;
@@ -121,7 +122,7 @@ static void wish_for_next_pixels(const wh_worker *worker, dense_block block, int
 static void wish_for_next_patches(const wh_worker *worker, const dense_block *block, int64_t panel,
                                   int part, int parts)
 {
-    if (block->next_rows == 0)
+    if (block->next_rows == 0 || !((const dense_kernel *)worker->team)->distant)
         return;
     wh_range next = wh_share(block->next_rows, (panel - block->panels.first) * parts + part,
                              (block->panels.end - block->panels.first) * parts);
@@ -286,7 +287,8 @@ whet_status wh_prepare_dense(wh_cpu *cpu, const wh_prepare_request *request,
         gathered |= gathers(&kernel->phases[i].patches);
     }
     int fitting = BLOCK_WORDS / WH_MAX(1, deepest->depth) / WH_SWEEP_ROWS * WH_SWEEP_ROWS;
-    kernel->block_rows = WH_MAX(LEAST_ROWS, WH_MIN(MOST_ROWS, fitting));
+    int most = MOST_ROWS * (WH_PANEL / (int)wh_padded(wh_panel_columns(columns, 0)));
+    kernel->block_rows = WH_MAX(LEAST_ROWS, WH_MIN(most, fitting));
 
     /* Reading a weight costs as much as multiplying it by some rows, and a patch likewise. */
     wh_extent rows = {wh_pixels(task, kernel->phases[0].patches.grid), 1, 8};
@@ -300,6 +302,8 @@ whet_status wh_prepare_dense(wh_cpu *cpu, const wh_prepare_request *request,
     if (gathered)
         team->scratch_size +=
             (size_t)(WH_MIN(rows.size, kernel->block_rows * 3 / 2) * gathered_stride(deepest));
+    const int *read = task->direction == WH_CONV_FORWARD ? task->window.input : task->grid;
+    kernel->distant = wh_pixels(task, read) * deepest->patches.pixels.stride >= WH_CACHED / 2;
     team->pack = pack;
     team->work = work;
     team->base.variant = "product";

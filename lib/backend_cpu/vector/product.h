@@ -20,8 +20,7 @@ INLINE void add_products(const wh_product *job, vec *sums, patch at, bool pairs)
     int64_t depth = job->depth;
     wh_wishes *wishes = job->wishes;
     const uintptr_t *lines = wishes->lines + wishes->granted;
-    int64_t granted =
-        at.column ? 0 : WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
+    int64_t granted = WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
     wishes->granted += (int)granted;
     for (int64_t step = 0; step < depth; step++, a += a_step, b += b_step) {
         if (step < granted)
@@ -46,39 +45,51 @@ INLINE void multiply_tile(const wh_product *job, patch at)
     float *c = job->c + at.row * c_row + at.column;
     if (job->adds)
         EACH_SUM(at, sums[i] += load(c + row * c_row + column));
-    at.last_lanes = lanes_at(at.column + (at.vectors - 1) * LANES, job->columns);
     if (job->ending)
         run_ending(job->ending, sums, at);
     else
         EACH_SUM(at, store(c + row * c_row + column, sums[i]));
 }
 
+INLINE void multiply_tiles(const wh_product job, patch at, int end)
+{
+    at.last_lanes = lanes_at(at.column + (at.vectors - 1) * LANES, job.columns);
+    do
+        multiply_tile(&job, at);
+    while (at.rows == TILE_ROWS && (at.row += TILE_ROWS) < end);
+}
+
 #define TILES_OF(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
 #define TILES(X) \
     TILES_OF(X, 1) TILES_OF(X, 2) TILES_OF(X, 3) TILES_OF(X, 4) TILES_OF(X, 5) TILES_OF(X, 6)
 
+/* Each makes the tiles of one column from `row` to `end`. */
 #define DEFINE_TILE(rows, vectors) \
-    TARGET static void tile_##rows##_##vectors(const wh_product *job, int row, int column) \
+    TARGET static void tile_##rows##_##vectors(const wh_product *job, int row, int end, \
+                                               int column) \
     { \
         if ((vectors) <= TILE_VECTORS) \
-            multiply_tile(job, (patch){rows, vectors, row, column, .kept_rows = (rows)}); \
+            multiply_tiles(*job, (patch){rows, vectors, row, column, .kept_rows = (rows)}, end); \
     }
 TILES(DEFINE_TILE)
 
 #define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_##vectors,
-static void (*const tiles[TILE_ROWS][4])(const wh_product *, int, int) = {TILES(LIST_TILE)};
+static void (*const tiles[TILE_ROWS][4])(const wh_product *, int, int, int) = {TILES(LIST_TILE)};
 
 TARGET static void multiply(const wh_product *job)
 {
     int vectors = (job->columns + LANES - 1) / LANES;
-    int tile_count = (job->rows + TILE_ROWS - 1) / TILE_ROWS * (1 + job->followers);
+    int tile_count = (job->rows + TILE_ROWS - 1) / TILE_ROWS *
+                     ((vectors + TILE_VECTORS - 1) / TILE_VECTORS) * (1 + job->followers);
     job->wishes->pace = (job->wishes->count - job->wishes->granted + tile_count - 1) / tile_count;
-    for (int row = 0, rows; row < job->rows; row += rows) {
+    for (int row = 0, end; row < job->rows; row = end) {
         /* A very short tile would wait for its own sums, so the last two share what is left. */
         int left = job->rows - row;
-        rows = left <= TILE_ROWS ? left : WH_MIN(TILE_ROWS, (left + 1) / 2);
+        int rows = left <= TILE_ROWS ? left : WH_MIN(TILE_ROWS, (left + 1) / 2);
+        end = row + rows * (rows < TILE_ROWS ? 1 : WH_MAX(1, (left - TILE_ROWS + 1) / TILE_ROWS));
         for (int first = 0; first < vectors; first += TILE_VECTORS)
-            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1](job, row, first * LANES);
+            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1](job, row, end,
+                                                                       first * LANES);
     }
 }
 
