@@ -4,6 +4,7 @@ import ctypes as c
 import functools
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -133,6 +134,12 @@ def command(*arguments):
     line = [BUILD / "cli/whet", *map(str, arguments), "--json", "--device", DEVICE]
     output = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [json.loads(line) for line in output.splitlines()]
+
+
+def architectures():
+    """The built-in ones, as the refusal of an unknown name lists them."""
+    library.whet_model_open(c.byref(c.c_void_p()), b"no such architecture", None)
+    return re.findall(r"(\w+), ", library.whet_last_error().decode().split(";")[1])
 
 
 class Graph:

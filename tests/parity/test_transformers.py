@@ -1,5 +1,7 @@
 """ViT, DINOv2 and ConvNeXt against transformers, timm and torchvision."""
 
+import math
+
 import numpy as np
 import pytest
 import timm
@@ -7,7 +9,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from binding import Model, Trainer, command, relative_error
+from binding import Model, Trainer, architectures, command, relative_error
 from onnx_support import LIMIT, noise, prepared
 from PIL import Image
 from safetensors.torch import save_file
@@ -95,3 +97,24 @@ def test_dinov2_by_timms_names(tmp_path):
     with torch.no_grad():
         expected = network(torch.from_numpy(batch))
     assert relative_error(Model.open(tmp_path).run(batch, output="embedding"), expected) < LIMIT
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in architectures() if x.startswith(("vit_", "convnext_"))]
+)
+def test_every_size_has_timms_shapes_and_heads(name, tmp_path):
+    """The outputs come from a tenth of the blocks, which is enough to show the heads."""
+    with torch.device("meta"):
+        whole = timm.create_model(name, num_classes=1000)
+    tensors = Model.open(name).describe()["tensors"]
+    expected = {key: list(x.shape) for key, x in whole.state_dict().items()}
+    assert {x["name"]: x["shape"] for x in tensors} == expected
+    if name.startswith("vit_"):
+        depth = math.ceil(len(whole.blocks) / 10)
+        network = prepared(timm.create_model(name, depth=depth, num_classes=7), 0)
+        save_file(network.state_dict(), tmp_path / "model.safetensors")
+        batch = noise(1, 3, *network.patch_embed.img_size)
+        with torch.no_grad():
+            logits = network(torch.from_numpy(batch))
+        model = Model.open(tmp_path, architecture=f"{name}:depth=10%".encode())
+        assert relative_error(model.run(batch), logits) < LIMIT
