@@ -322,6 +322,7 @@ static void one_value_per_channel_trains_with_the_running_statistics(void **stat
 static void a_histogram_counts_exactly(void **state)
 {
     enum { BINS = 21, COUNT = 70001 };
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
     float *values = random_floats(COUNT, 0);
     float expected[BINS] = {0};
     for (size_t i = 0, run = 0; i < COUNT; run++) {
@@ -335,7 +336,6 @@ static void a_histogram_counts_exactly(void **state)
     whet_graph *graph;
     whet_model *model;
     whet_predictor *predictor;
-    whet_device *device = open_or_skip(*state, WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
     whet_tensor input = wh_tensor_over(values, WHET_F32, &WH_SHAPE(COUNT));
     OK(whet_graph_create(&graph));
     whet_graph_output(

@@ -196,6 +196,7 @@ static void ranks_update_as_one_device_does(void **state)
 /* FAILURES.md, row 7. With BatchNorm frozen, only the weighting could make a difference. */
 static void nine_samples_in_eights_on_four_devices_count_equally(void **state)
 {
+    whet_device_free(open_or_skip(*state, WHET_PRECISION_F32, WHET_LAYOUT_AUTO));
     whet_model *model = small_model(3);
     whet_trainer *trainers[2];
     float logits[2][8 * 3];

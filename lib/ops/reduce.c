@@ -155,6 +155,9 @@ static whet_value *reduce(whet_graph *graph, const wh_op *op, whet_value *x, int
     if (count < 0 || (count > 0 && !axes))
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT, "%s: the list of %d axes is missing",
                              op->name, count);
+    if (count > WHET_MAX_RANK)
+        return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT, "%s: %d axes are more than a tensor has",
+                             op->name, count);
     wh_reducing how = {x && count == 0 ? wh_all_axes(x) : 0, keep_axes};
     for (int i = 0; i < count; i++) {
         int axis = axes[i];
