@@ -6,12 +6,8 @@
 
 #include <omp.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
-enum {
-    HUGE_PAGE = 2 << 20,
-    LEAST_SHARED = 256 << 10 /* bytes of a copy that repay waking the threads */
-};
+enum { LEAST_SHARED = 256 << 10 }; /* bytes of a copy that repay waking the threads */
 
 /* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
  * reference's kernels. */
@@ -131,16 +127,8 @@ static void leave(void *device, intptr_t saved)
 
 static whet_status allocate(void *device, size_t size, void **memory)
 {
-    *memory = wh_allocate_aligned(size);
-    if (!*memory)
-        return WHET_OUT_OF_MEMORY;
-#ifdef MADV_HUGEPAGE
-    /* Huge pages are faster both to touch for the first time and to stream through. */
-    size_t skipped = -(uintptr_t)*memory % HUGE_PAGE;
-    if (size >= skipped + HUGE_PAGE)
-        madvise((char *)*memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-    return WHET_OK;
+    *memory = wh_allocate_lasting(size);
+    return *memory ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
 static void release(void *device, void *memory)

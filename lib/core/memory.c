@@ -4,8 +4,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { POOL_BLOCK_SIZE = 1 << 16 };
+enum { POOL_BLOCK_SIZE = 1 << 16, HUGE_PAGE = 2 << 20 };
 
 struct wh_pool_block {
     struct wh_pool_block *next;
@@ -31,6 +32,18 @@ void *wh_allocate_aligned(size_t size)
     if (size > PTRDIFF_MAX)
         return checked(NULL, size);
     return checked(aligned_alloc(WH_ALIGNMENT, wh_align(WH_MAX(size, 1))), size);
+}
+
+void *wh_allocate_lasting(size_t size)
+{
+    if (size < HUGE_PAGE || size > PTRDIFF_MAX)
+        return wh_allocate_aligned(size);
+    void *memory = aligned_alloc(HUGE_PAGE, (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE);
+#ifdef MADV_HUGEPAGE
+    if (memory)
+        madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return checked(memory, size);
 }
 
 char *wh_format(const char *format, ...)

@@ -19,6 +19,8 @@ void *wh_allocate(size_t count, size_t size);
 
 /* Aligned to WH_ALIGNMENT, and not zeroed. */
 void *wh_allocate_aligned(size_t size);
+/* The same in huge pages where it fills some, which are faster both to touch first and to read. */
+void *wh_allocate_lasting(size_t size);
 
 char *wh_format(const char *format, ...) WH_PRINTF(1, 2);
 

@@ -8,7 +8,7 @@ wh_blob *wh_blob_create(whet_dtype dtype, const wh_shape *shape)
 {
     static atomic_uint_fast64_t created;
     size_t header = wh_align(sizeof(wh_blob));
-    wh_blob *blob = wh_allocate_aligned(header + wh_bytes(dtype, shape));
+    wh_blob *blob = wh_allocate_lasting(header + wh_bytes(dtype, shape));
     if (!blob)
         return NULL;
     atomic_init(&blob->references, 1);
