@@ -160,6 +160,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/vector/depthwise.h \
 	lib/backend_cpu/vector/ending.h \
 	lib/backend_cpu/vector/f32_only.h \
+	lib/backend_cpu/vector/formulas.h \
 	lib/backend_cpu/vector/loops.h \
 	lib/backend_cpu/vector/pool.h \
 	lib/backend_cpu/vector/portable.c \

@@ -166,6 +166,31 @@ static void each_network_reaches_its_kernel_in_all_directions(void **state)
     whet_device_free(device);
 }
 
+static void expect_last_places(int function, double (*exact)(double), const wh_loops *loops)
+{
+    enum { COUNT = 1 << 18 };
+    static float x[COUNT];
+    static float y[COUNT];
+    /* Every exponent with both signs, and so both zeros, both infinities and NaNs. */
+    for (uint32_t i = 0; i < COUNT; i++)
+        x[i] = wh_bits_float(i << 14);
+    loops->formulas[function](y, (const float *[WH_MAX_ARITY]){x, x, x, x, x, x}, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        float wanted = (float)exact(x[i]);
+        float place = nextafterf(fabsf(wanted), INFINITY) - fabsf(wanted);
+        if (!(isnan(wanted) ? isnan(y[i]) : y[i] == wanted || fabsf(y[i] - wanted) <= 3 * place))
+            FAIL("%a gives %a, not %a", x[i], y[i], wanted);
+    }
+}
+
+static void exp_and_erf_are_within_three_last_places(void **state)
+{
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    expect_last_places(WH_FUNCTION_exp, exp, ((wh_cpu *)device->state)->loops);
+    expect_last_places(WH_FUNCTION_erf, erf, ((wh_cpu *)device->state)->loops);
+    whet_device_free(device);
+}
+
 /* Results of over 16 MB are stored past the caches. */
 static void streamed_results_agree_with_ref(void **state)
 {
@@ -189,4 +214,5 @@ static void streamed_results_agree_with_ref(void **state)
 
 TEST_MAIN(OTHER_TRIALS TRIAL(portable, F32, 1),
           cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions),
+          cmocka_unit_test(exp_and_erf_are_within_three_last_places),
           cmocka_unit_test(streamed_results_agree_with_ref))

@@ -1,28 +1,5 @@
 /* Runs a sweep's program over rows and columns, with the accumulator in registers throughout. */
 
-#define DEFINE_FORMULA(name, gradient, formula) \
-    TARGET static void formula_##name(float *out, const float *const *in, int64_t count) \
-    { \
-        const float *in_a = in[0], *in_b = in[1], *in_c = in[2], *in_d = in[3], *in_e = in[4], \
-                    *in_f = in[5]; \
-        INDEPENDENT for (int64_t i = 0; i < count; i++) \
-        { \
-            __attribute__((unused)) float a = in_a[i], b = in_b[i], c = in_c[i], d = in_d[i], \
-                                          e = in_e[i], f = in_f[i]; \
-            out[i] = formula; \
-        } \
-    }
-/* clang warns of each marked loop that it cannot vectorise, such as one that calls expf. */
-#ifdef __clang__
-#define INDEPENDENT
-#else
-#define INDEPENDENT _Pragma("omp simd")
-#endif
-WH_POINTWISE(DEFINE_FORMULA)
-
-#define LIST_FORMULA(name, gradient, formula) formula_##name,
-static const wh_formula_loop formulas[] = {WH_POINTWISE(LIST_FORMULA)};
-
 enum { SLOT = WH_SWEEP_ROWS * LANES };
 
 /* `statement` for each row i of the accumulator. */

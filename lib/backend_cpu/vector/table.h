@@ -68,6 +68,7 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 #include "backend_cpu/vector/ending.h"
 
 #include "backend_cpu/vector/depthwise.h"
+#include "backend_cpu/vector/formulas.h"
 #include "backend_cpu/vector/pool.h"
 #include "backend_cpu/vector/product.h"
 #include "backend_cpu/vector/sweep.h"
