@@ -1,7 +1,12 @@
 /* The matrix product, and the copies that lay out its operands. A tile of the result stays in
  * registers for the whole depth: each step multiplies a row of b by one word of each row of a. */
 
-enum { TILE_ROWS = 6, READ_AHEAD = 4096 /* bytes */ };
+enum {
+    TILE_ROWS = 6,
+    SHARED_TILES =
+        4, /* whose rows of a stay in the first-level cache from one column to the next */
+    READ_AHEAD = 4096 /* bytes */
+};
 
 INLINE vec splat_word(const char *from)
 {
@@ -86,7 +91,8 @@ TARGET static void multiply(const wh_product *job)
         /* A very short tile would wait for its own sums, so the last two share what is left. */
         int left = job->rows - row;
         int rows = left <= TILE_ROWS ? left : WH_MIN(TILE_ROWS, (left + 1) / 2);
-        end = row + rows * (rows < TILE_ROWS ? 1 : WH_MAX(1, (left - TILE_ROWS + 1) / TILE_ROWS));
+        int count = WH_MAX(1, (left - TILE_ROWS + 1) / TILE_ROWS);
+        end = row + rows * (vectors > TILE_VECTORS ? WH_MIN(count, SHARED_TILES) : count);
         for (int first = 0; first < vectors; first += TILE_VECTORS)
             tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1](job, row, end,
                                                                        first * LANES);
