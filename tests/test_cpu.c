@@ -57,7 +57,7 @@ static whet_model *build(const network *plan)
     x = wh_stem_pool(graph, whet_op_relu(graph, wh_norm_layer(graph, "stem.norm", x)));
     for (int i = 0; plan->layers[i].channels; i++) {
         wh_conv conv = plan->layers[i];
-        conv.groups = conv.groups ? (int)conv.channels : 1;
+        conv.groups = conv.groups == DEPTHWISE ? (int)conv.channels : WH_MAX(1, conv.groups);
         whet_value *y = wh_norm_layer(graph, WH_NAME("%d.norm", i),
                                       wh_conv_layer(graph, WH_NAME("%d", i), x, conv));
         if (!conv.stride && conv.channels == whet_value_size(x, 1))
@@ -191,6 +191,16 @@ static void exp_and_erf_are_within_three_last_places(void **state)
     whet_device_free(device);
 }
 
+/* oneDNN 2.6's first choice of kernel gives NaN for this weight gradient. */
+static void a_grouped_convolution_may_stride_past_its_image(void **state)
+{
+    static const network narrow = {
+        1, .layers = {{32, 3, .stride = 2}, {32, 3, .stride = 2, .groups = 2}}};
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_BF16, WHET_LAYOUT_AUTO);
+    expect_agreement(build(&narrow), device, 12, "narrow");
+    whet_device_free(device);
+}
+
 /* Results of over 16 MB are stored past the caches. */
 static void streamed_results_agree_with_ref(void **state)
 {
@@ -215,4 +225,5 @@ static void streamed_results_agree_with_ref(void **state)
 TEST_MAIN(OTHER_TRIALS TRIAL(portable, F32, 1),
           cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions),
           cmocka_unit_test(exp_and_erf_are_within_three_last_places),
+          cmocka_unit_test(a_grouped_convolution_may_stride_past_its_image),
           cmocka_unit_test(streamed_results_agree_with_ref))
