@@ -36,7 +36,8 @@ void wh_sweep_mark_large(wh_sweep *sweep, int64_t least)
             continue;
         wh_sweep_operand *store = &sweep->operands[sweep->program.steps[i].named];
         int64_t row = sweep->columns * store->column_stride;
-        store->large = sweep->images * sweep->image_rows * row >= least &&
+        /* A vector of bf16 is half a line, and streaming half lines is slower than storing. */
+        store->large = !store->half && sweep->images * sweep->image_rows * row >= least &&
                        (row | store->row_stride | store->image_stride) % WH_LINE == 0;
     }
 }

@@ -70,7 +70,7 @@ INLINE void copy_bytes(char *to, const char *from, int64_t size)
     memcpy(to, from, (size_t)size);
 }
 
-INLINE void stream(void *to, vec a, bool half)
+INLINE void stream(void *to, vec a)
 {
     _mm256_stream_ps(to, a);
 }

@@ -103,12 +103,9 @@ INLINE void store_some(void *to, vec a, int count, bool half)
         _mm512_mask_storeu_ps(to, lanes, a);
 }
 
-INLINE void stream(void *to, vec a, bool half)
+INLINE void stream(void *to, vec a)
 {
-    if (half)
-        _mm256_stream_si256(to, narrow(a));
-    else
-        _mm512_stream_ps(to, a);
+    _mm512_stream_ps(to, a);
 }
 
 INLINE vec load_pairs(const void *from, int halves)

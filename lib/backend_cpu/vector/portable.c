@@ -93,9 +93,9 @@ INLINE void store_some(void *to, vec a, int count, bool half)
 }
 
 /* Stores a whole, aligned vector, past the caches if the instruction set can. */
-INLINE void stream(void *to, vec a, bool half)
+INLINE void stream(void *to, vec a)
 {
-    store_some(to, a, LANES, half);
+    store_some(to, a, LANES, false);
 }
 
 INLINE void copy_bytes(char *to, const char *from, int64_t size)

@@ -47,10 +47,7 @@ INLINE void store_strip(wh_rows to, const vec *from, strip at)
 INLINE void stream_strip(wh_rows to, const vec *from, strip at)
 {
     char *first = wh_rows_from(to, at.row, at.column).at;
-    if (HALVES && to.half)
-        EACH(if (i < at.rows) stream(first + i * to.stride, from[i], true));
-    else
-        EACH(if (i < at.rows) stream(first + i * to.stride, from[i], false));
+    EACH(if (i < at.rows) stream(first + i * to.stride, from[i]));
 }
 
 INLINE void add_sums(double *totals, const vec *values, int rows)
