@@ -10,7 +10,7 @@ AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -
 pkgconfig_DATA = whet.pc
 dist_doc_DATA = README.md LICENSE
 EXTRA_DIST = bootstrap docs examples models/imagenet_classes.txt pyproject.toml \
-	$(wildcard $(srcdir)/bench/*.py $(srcdir)/bench/*.sh)
+	bench/requirements.txt $(wildcard $(srcdir)/bench/*.py $(srcdir)/bench/*.sh)
 BUILT_SOURCES = generated/imagenet_classes.inc generated/build_id.h
 CLEANFILES = $(BUILT_SOURCES)
 

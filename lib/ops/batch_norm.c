@@ -129,7 +129,7 @@ static bool lower_batch_norm(whet_graph *graph, const wh_node *node, whet_value 
     whet_value *variance = wh_per_channel(graph, node->in[4], x->shape.rank);
     bool shared = graph->lowering->sync_batch_norm;
     const wh_moments *own = takes_statistics(graph->lowering, node) ? find_moments(graph, x) : NULL;
-    statistics batch = {NULL};
+    statistics batch = {0};
     if (own) {
         batch = (statistics){own->mean, own->variance, wh_number(graph, values_per_channel(x))};
         if (shared)
