@@ -11,6 +11,11 @@ expect 0 '"file": "data/light/1.pgm", "top": \[\{"index": 1, "label": "light"' \
 expect 0 '"count": 12, .*"top1": 1.0' whet eval tuned/model.safetensors data --json
 expect 0 '2 classes: dark; light' whet info tuned
 expect 0 '"ok": true' whet check tuned data/dark/1.pgm data/light/2.pgm --device cpu --json
+# Each of these gives OpenBLAS fewer threads than it asks for.
+for setting in OMP_THREAD_LIMIT=3 OMP_DYNAMIC=true OMP_MAX_ACTIVE_LEVELS=0; do
+    expect 0 '"ok": true' env $setting timeout 120 "$build/cli/whet" check \
+        resnet18:depths=1-1-1-1,width=25% --size 64 --batch 2 --device cpu --threads 4 --json
+done
 expect 0 '"ms_per_step": [0-9].*"peak_bytes": [1-9]' whet bench tuned --train --batch 2 --seconds 0 --json
 expect 0 '^cpu ' whet devices
 

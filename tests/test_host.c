@@ -144,6 +144,7 @@ static void the_hosts_settings_are_as_it_left_them(void **state)
     fesetround(FE_TOWARDZERO);
     omp_set_num_threads(5);
     omp_set_max_active_levels(3);
+    omp_set_dynamic(1);
     CHECK(setlocale(LC_ALL, "C.UTF-8"));
     unsigned mode = vector_mode();
     uint64_t settings = process_settings();
@@ -158,10 +159,11 @@ static void the_hosts_settings_are_as_it_left_them(void **state)
     assert_int_equal(vector_mode(), mode);
     assert_int_equal(omp_get_max_threads(), 5);
     assert_int_equal(omp_get_max_active_levels(), 3);
-    CHECK(!omp_get_dynamic() && uselocale((locale_t)0) == LC_GLOBAL_LOCALE);
+    CHECK(omp_get_dynamic() && uselocale((locale_t)0) == LC_GLOBAL_LOCALE);
     assert_string_equal(setlocale(LC_ALL, NULL), "C.UTF-8");
     CHECK(process_settings() == settings);
     setlocale(LC_ALL, "C");
+    omp_set_dynamic(0);
     fesetenv(&usual);
 }
 

@@ -112,17 +112,22 @@ static void close_host(void *device)
     free(device);
 }
 
-/* oneDNN and OpenBLAS take their thread count from the calling thread's OpenMP setting. */
+/* oneDNN and OpenBLAS take their thread count from the calling thread's OpenMP setting. OpenBLAS
+ * waits for ever for threads that it was promised and did not get, so OpenMP must grant them all.
+ */
 static intptr_t enter(void *device)
 {
-    int saved = omp_get_max_threads();
-    omp_set_num_threads(((wh_cpu *)device)->host->threads);
+    intptr_t saved = 2 * (intptr_t)omp_get_max_threads() + (omp_get_dynamic() != 0);
+    int granted = omp_get_max_active_levels() > 0 ? omp_get_thread_limit() : 1;
+    omp_set_dynamic(0);
+    omp_set_num_threads(WH_MIN(((wh_cpu *)device)->host->threads, granted));
     return saved;
 }
 
 static void leave(void *device, intptr_t saved)
 {
-    omp_set_num_threads((int)saved);
+    omp_set_num_threads((int)(saved / 2));
+    omp_set_dynamic((int)(saved % 2));
 }
 
 static whet_status allocate(void *device, size_t size, void **memory)

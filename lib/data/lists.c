@@ -102,7 +102,7 @@ static const char *locate(whet_dataset *dataset, const table *list, const char *
 static whet_status find_body(whet_dataset *dataset, table *list)
 {
     const char **row = list->cells.items;
-    for (size_t number = 1; number <= MAX_LEADING_ROWS && row != end_of(list); number++) {
+    for (size_t number = 1; row && row != end_of(list) && number <= MAX_LEADING_ROWS; number++) {
         for (size_t i = 0; row[i]; i++) {
             const char *path = locate(dataset, list, row[i]);
             if (!path)
