@@ -41,6 +41,13 @@ static void an_image_that_claims_a_huge_size_is_refused(void **state)
     static const char header[] = "P5 60000 60000 255\n";
     whet_image *image;
     CHECK(whet_image_decode(&image, header, sizeof header) != WHET_OK && !image);
+    /* The width is 2^32 + 1. Digits in a comment, or as pixels, are no number. */
+    static const char wraps[] = "P5 4294967297 1 255\nx";
+    static const char digits[] = "P5\n# 99999999999\n11 1 255\n99999999999";
+    FAILS(whet_image_decode(&image, wraps, sizeof wraps - 1), WHET_BAD_FILE, "too large");
+    OK(whet_image_decode(&image, digits, sizeof digits - 1));
+    assert_int_equal(image->width, 11);
+    whet_image_free(image);
     FAILS(whet_image_decode(&image, "\0\0\0\30ftypheic", 12), WHET_UNSUPPORTED, "HEIC");
     FAILS(whet_image_load(&image, "no such.jpg"), WHET_IO_ERROR, "no such.jpg");
 }

@@ -71,12 +71,35 @@ static whet_status check_claim(const uint8_t *bytes, size_t size, size_t pixels)
                : WH_FAIL(WHET_BAD_FILE, "the image is damaged: the file is cut short");
 }
 
+/* stb_image lets the three numbers of a PNM header overflow, and so takes a wrong size for right.
+ */
+static whet_status check_pnm_numbers(const uint8_t *bytes, size_t size)
+{
+    if (size < 2 || bytes[0] != 'P' || (bytes[1] != '5' && bytes[1] != '6'))
+        return WHET_OK;
+    bool comment = false;
+    int64_t value = -1;
+    for (size_t at = 2, numbers = 0; at < size && numbers < 3; at++) {
+        uint8_t byte = bytes[at];
+        comment = byte == '#' || (comment && byte != '\n' && byte != '\r');
+        if (comment || byte < '0' || byte > '9') {
+            numbers += value >= 0;
+            value = -1;
+        } else if ((value = 10 * WH_MAX(value, 0) + (byte - '0')) > INT32_MAX) {
+            return WH_FAIL(WHET_BAD_FILE,
+                           "the image is damaged: a number in its header is too large");
+        }
+    }
+    return WHET_OK;
+}
+
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
     static const stbi_io_callbacks callbacks = {read_bytes, skip_bytes, at_end};
     int width;
     int height;
     int channels;
+    WH_TRY(check_pnm_numbers(bytes, size));
     if (!stbi_info_from_memory(bytes, (int)size, &width, &height, &channels))
         return WH_FAIL(WHET_BAD_FILE, "this is not a JPEG, PNG, WebP, BMP, GIF, TGA or PNM image");
     /* Debian 12's stb_image garbles these. */
