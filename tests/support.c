@@ -184,6 +184,19 @@ static int remove_entry(const char *name, const struct stat *about, int kind, st
     return remove(name);
 }
 
+void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name)
+{
+    for (int train = 0; train < 2; train++) {
+        char *text;
+        OK(whet_check(
+            &text, model, device, NULL,
+            &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
+        if (!strstr(text, "\"ok\": true"))
+            FAIL("%s: %.1000s", name, text);
+        whet_text_free(text);
+    }
+}
+
 int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
 {
     if (!mkdtemp(scratch))

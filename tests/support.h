@@ -62,6 +62,9 @@ float *random_floats(size_t count, uint64_t seed);
 /* Parses and frees a report's text. */
 json_t *parse_report(char *text);
 
+/* whet_check must pass, for inference and for training. */
+void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name);
+
 /* Conv, BatchNorm, ReLU, max pool, a residual block, mean and "fc", for images of 16x16. */
 whet_graph *small_graph(int64_t classes);
 whet_model *small_model(int64_t classes);

@@ -85,14 +85,7 @@ static void every_launch_agrees_with_ref(void **state)
     options.precision = how->precision;
     OK(whet_device_open(&device, how->device, &options));
     whet_model *model = build(how->plan);
-    for (int train = 0; train < 2; train++) {
-        char *text;
-        OK(whet_check(&text, model, device, NULL,
-                      &(whet_check_options){sizeof(whet_check_options), train, .batch_size = 3}));
-        if (!strstr(text, "\"ok\": true"))
-            FAIL("%.1000s", text);
-        whet_text_free(text);
-    }
+    expect_agreement(model, device, 3, how->device);
     whet_model_free(model);
     whet_device_free(device);
 }

@@ -97,17 +97,9 @@ static whet_device *open_with(const trial *how)
     return device;
 }
 
-static void expect_agreement(whet_model *model, whet_device *device, int batch, const char *name)
+static void check_and_free(whet_model *model, whet_device *device, int batch, const char *name)
 {
-    for (int train = 0; train < 2; train++) {
-        char *text;
-        OK(whet_check(
-            &text, model, device, NULL,
-            &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
-        if (!strstr(text, "\"ok\": true"))
-            FAIL("%s: %.1000s", name, text);
-        whet_text_free(text);
-    }
+    expect_agreement(model, device, batch, name);
     whet_model_free(model);
 }
 
@@ -115,12 +107,11 @@ static void every_launch_agrees_with_ref(void **state)
 {
     whet_device *device = open_with(*state);
     for (size_t i = 0; i < WH_COUNT(networks); i++)
-        expect_agreement(build(&networks[i]), device, BATCH, networks[i].reaches);
+        check_and_free(build(&networks[i]), device, BATCH, networks[i].reaches);
     /* test_operators has the best instruction set, and threads would only wait here. */
     for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)
         for (uint64_t seed = 0; seed < OPERATOR_SEEDS; seed++)
-            expect_agreement(case_model(&operator_cases[i], seed), device, 2,
-                             operator_cases[i].name);
+            check_and_free(case_model(&operator_cases[i], seed), device, 2, operator_cases[i].name);
     whet_device_free(device);
 }
 
@@ -197,7 +188,7 @@ static void a_grouped_convolution_may_stride_past_its_image(void **state)
     static const network narrow = {
         1, .layers = {{32, 3, .stride = 2}, {32, 3, .stride = 2, .groups = 2}}};
     whet_device *device = open_or_skip("cpu", WHET_PRECISION_BF16, WHET_LAYOUT_AUTO);
-    expect_agreement(build(&narrow), device, 12, "narrow");
+    check_and_free(build(&narrow), device, 12, "narrow");
     whet_device_free(device);
 }
 
@@ -206,7 +197,7 @@ static void streamed_results_agree_with_ref(void **state)
 {
     static const network wide = {73, .layers = {{1024, .size = 1}}};
     whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
-    expect_agreement(build(&wide), device, BATCH, "wide");
+    check_and_free(build(&wide), device, BATCH, "wide");
     whet_device_free(device);
 }
 

@@ -50,6 +50,18 @@ static inline int wh_made_channels(const wh_conv_task *task)
     return task->direction == WH_CONV_INPUT_GRADIENT ? task->inputs : task->outputs;
 }
 
+/* A worker's part of the result: its places on the grid, and its panels of made channels. */
+static inline wh_range wh_own_pixels(const wh_conv_task *task, const int *grid, wh_split split,
+                                     int worker)
+{
+    return wh_share(wh_pixels(task, grid), worker / split.columns, split.rows);
+}
+
+static inline wh_range wh_own_panels(const wh_conv_task *task, wh_split split, int worker)
+{
+    return wh_share(wh_panel_count(wh_made_channels(task)), worker % split.columns, split.columns);
+}
+
 static inline wh_rows wh_dense_rows(void *at, int64_t columns, bool half)
 {
     return (wh_rows){at, columns * wh_element_bytes(half), half};

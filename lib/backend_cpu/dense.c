@@ -195,11 +195,8 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
     wh_split split = kernel->split;
     wh_patches source = phase->patches;
     source.pixels.at = worker->addresses[0];
-    wh_range rows =
-        wh_share(wh_pixels(task, source.grid), worker->index / split.columns, split.rows);
-    dense_block block = {phase, &source,
-                         .panels = wh_share(wh_panel_count(wh_made_channels(task)),
-                                            worker->index % split.columns, split.columns)};
+    wh_range rows = wh_own_pixels(task, source.grid, split, worker->index);
+    dense_block block = {phase, &source, .panels = wh_own_panels(task, split, worker->index)};
     int64_t weights = (block.panels.end - block.panels.first) * WH_PANEL * phase->depth;
     for (block.first = rows.first; block.first < rows.end; block.first += block.rows) {
         int64_t left = rows.end - block.first;

@@ -174,10 +174,8 @@ static void work(const wh_worker *worker)
     wh_split split = kernel->split;
     wh_patches source = kernel->source;
     source.pixels.at = worker->addresses[0];
-    wh_range own =
-        wh_share(wh_pixels(task, source.grid), worker->index / split.columns, split.rows);
-    wh_range panels = wh_share(wh_panel_count(wh_made_channels(task)),
-                               worker->index % split.columns, split.columns);
+    wh_range own = wh_own_pixels(task, source.grid, split, worker->index);
+    wh_range panels = wh_own_panels(task, split, worker->index);
     for (int64_t first = own.first; first < own.end; first += kernel->block_tiles) {
         wh_range tiles = {first, WH_MIN(own.end, first + kernel->block_tiles)};
         worker->team->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source, first,
