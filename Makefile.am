@@ -320,7 +320,8 @@ generated/build_id.h: $(interface_headers)
 # NVRTC compiles these at run time, in this order.
 jit_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/common.cuh \
 	lib/backend_cuda/region_parts.cuh lib/backend_cuda/region_kernel.cuh \
-	lib/backend_cuda/gather_kernel.cuh lib/backend_cuda/gemm_kernel.cuh \
+	lib/backend_cuda/gather_kernel.cuh lib/backend_cuda/hopper.cuh lib/backend_cuda/gemm_kernel.cuh \
+	lib/backend_cuda/bulk_kernel.cuh lib/backend_cuda/stem_kernel.cuh \
 	lib/backend_cuda/thin_kernel.cuh lib/backend_cuda/filter_kernels.cuh
 EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels.cu
 
@@ -337,6 +338,8 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/attention.c \
 	lib/backend_cuda/attention.h \
 	lib/backend_cuda/backend.c \
+	lib/backend_cuda/bulk.c \
+	lib/backend_cuda/bulk.h \
 	lib/backend_cuda/chain.c \
 	lib/backend_cuda/chain.h \
 	lib/backend_cuda/conv.c \
@@ -361,6 +364,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/region_source.c \
 	lib/backend_cuda/region_source.h \
 	lib/backend_cuda/stem.c \
+	lib/backend_cuda/stem_gradient.c \
 	lib/backend_cuda/table.c
 
 BUILT_SOURCES += generated/region_kernel.inc

@@ -8,37 +8,46 @@
 typedef struct network {
     int side;          /* of the image; the width is 3 more */
     wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
+    int stem_channels; /* if not 16 */
 } network;
 
 static const network networks[] = {
-    {170,
-     {{24, .size = 1},
-      {72, 3, .dilation = 2},
-      {72, .size = 1},
-      {136, .size = 1},
-      {40, 3, .stride = 2},
-      {16, 1, .stride = 2}}},
-    {37,
-     {{72, .size = 1},
-      {72, 3, .groups = -1},
-      {72, 5, .stride = 2, .groups = -1},
-      {200, .size = 3},
-      {200, 5, .groups = -1},
-      {200, 3, .stride = 2, .groups = -1},
-      {8, .size = 1}}},
-    {72,
-     {{264, .size = 1},
-      {264, 7, .groups = -1},
-      {264, 3, .dilation = 2, .groups = -1},
-      {64, .size = 1},
-      {64, .size = 3}}},
-    {121,
-     {{264, .size = 1},
-      {136, .size = 1},
-      {128, .size = 1},
-      {64, .size = 1},
-      {16, .size = 1},
-      {16, .size = 1}}},
+    {170, .layers = {{24, .size = 1},
+                     {72, 3, .dilation = 2},
+                     {72, .size = 1},
+                     {136, .size = 1},
+                     {40, 3, .stride = 2},
+                     {16, 1, .stride = 2}}},
+    {37, .layers = {{72, .size = 1},
+                    {72, 3, .groups = -1},
+                    {72, 5, .stride = 2, .groups = -1},
+                    {200, .size = 3},
+                    {200, 5, .groups = -1},
+                    {200, 3, .stride = 2, .groups = -1},
+                    {8, .size = 1}}},
+    {72, .layers = {{264, .size = 1},
+                    {264, 7, .groups = -1},
+                    {264, 3, .dilation = 2, .groups = -1},
+                    {64, .size = 1},
+                    {64, .size = 3}}},
+    {121, .layers = {{264, .size = 1},
+                     {136, .size = 1},
+                     {128, .size = 1},
+                     {64, .size = 1},
+                     {16, .size = 1},
+                     {16, .size = 1}}},
+    /* Large enough for the bulk kernel, with several turns, and weights that stay or not. */
+    {230, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
+     72},
+    {131,
+     .layers = {{192, .size = 1},
+                {192, 3, .dilation = 2},
+                {64, .size = 3},
+                {520, 1, .stride = 2},
+                {520, .size = 1}},
+     64},
+    /* Few pixels and a deep product, which clusters of 8, 4 and 2 blocks share out. */
+    {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}}},
 };
 
 static whet_model *build(const network *plan)
@@ -48,7 +57,9 @@ static whet_model *build(const network *plan)
     OK(whet_graph_create(&graph));
     whet_value *x = whet_graph_input(graph, "image", WHET_F32, 4,
                                      (int64_t[]){WHET_UNKNOWN, 3, plan->side, plan->side + 3});
-    x = wh_conv_layer(graph, "stem", x, (wh_conv){16, plan->side % 2 ? 3 : 7, .stride = 2});
+    x = wh_conv_layer(graph, "stem", x,
+                      (wh_conv){plan->stem_channels ? plan->stem_channels : 16,
+                                plan->side % 2 ? 3 : 7, .stride = 2});
     x = whet_op_relu(graph, wh_norm_layer(graph, "stem.norm", x));
     for (int i = 0; plan->layers[i].channels; i++) {
         wh_conv conv = plan->layers[i];
@@ -102,4 +113,8 @@ static void every_launch_agrees_with_ref(void **state)
     TRIAL(device, precision, 0), TRIAL(device, precision, 1), TRIAL(device, precision, 2), \
         TRIAL(device, precision, 3)
 
-TEST_MAIN(TRIALS("cuda", FP16), TRIALS("cuda", BF16), TRIALS("cpu", F32))
+#define GPU_TRIALS(precision) \
+    TRIALS("cuda", precision), TRIAL("cuda", precision, 4), TRIAL("cuda", precision, 5), \
+        TRIAL("cuda", precision, 6)
+
+TEST_MAIN(GPU_TRIALS(FP16), GPU_TRIALS(BF16), TRIALS("cpu", F32))

@@ -3,6 +3,7 @@
  */
 #include "backend_cuda/chain.h"
 
+#include "backend_cuda/bulk.h"
 #include "backend_cuda/conv.h"
 #include "core/random.h"
 
@@ -11,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PLACES = 2 * WH_MAX_REGISTERS + WH_CONV_TENSORS, IN_WORKSPACE = -1, MAX_WAYS = 3 };
+enum { MAX_PLACES = 2 * WH_MAX_REGISTERS + WH_CONV_TENSORS, IN_WORKSPACE = -1, MAX_WAYS = 5 };
 
 /* Multiply-adds below which one launch always beats two or three. */
 static const double worth_timing = 5e7;
@@ -95,12 +96,22 @@ static whet_status prepare_apart(wh_gpu *gpu, const wh_prepare_request *request,
     return wh_gpu_prepare(gpu, &part, &kernel->second);
 }
 
+static const wh_group *producer_of(const wh_group *group)
+{
+    return group->producer ? group->producer : group;
+}
+
 /* With no maker, the parts run apart. */
 static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, wh_maker maker,
                                wh_kernel **out)
 {
     const wh_group *group = request->group;
-    const wh_group *producer = group->producer ? group->producer : group;
+    const wh_group *producer = producer_of(group);
+    if (maker == WH_MAKER_NONE && producer == group) {
+        WH_TRY(wh_gpu_prepare(gpu, request, out));
+        (*out)->variant = "cuDNN";
+        return WHET_OK;
+    }
     WH_TRY(wh_kernel_create(out, sizeof(chain_kernel), run));
     chain_kernel *kernel = (chain_kernel *)*out;
     kernel->base.release = release;
@@ -116,7 +127,8 @@ static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, w
     if (maker != WH_MAKER_NONE) {
         wh_source source;
         wh_region_form form = wh_choose_chain_form(gpu, producer, consumer, maker, &source);
-        kernel->base.variant = maker == WH_MAKER_THIN ? "thin" : "together";
+        static const char *const others[] = {"thin", "bulk", "tall"};
+        kernel->base.variant = maker >= WH_MAKER_THIN ? others[maker - WH_MAKER_THIN] : "together";
         WH_TRY(wh_prepare_region_as(gpu, consumer, form, &source, keep, &kernel->second));
     } else {
         WH_TRY(prepare_apart(gpu, request, kernel, keep));
@@ -157,8 +169,8 @@ typedef struct field {
 static int recall(const wh_gpu *gpu, const char *key, const field *ways)
 {
     for (size_t i = 0; i < gpu->verdicts.count; i++)
-        if (gpu->verdicts.items[i] >> 2 == wh_hash_text(0, key) >> 2)
-            return (int)(gpu->verdicts.items[i] & 3);
+        if (gpu->verdicts.items[i] >> 3 == wh_hash_text(0, key) >> 3)
+            return (int)(gpu->verdicts.items[i] & 7);
     size_t size = 0;
     unsigned char *cached = gpu->host->cache_load(gpu->host->device, key, &size);
     int winner = cached && size == 1 && *cached < ways->count ? *cached : -1;
@@ -187,14 +199,18 @@ static whet_status time_ways(wh_gpu *gpu, const wh_prepare_request *request, con
                        milliseconds[i], ways->kernels[i]->variant);
     }
     gpu->host->cache_store(gpu->host->device, key, &(unsigned char){(unsigned char)*winner}, 1);
-    return WH_PUSH(gpu->verdicts, wh_hash_text(0, key) >> 2 << 2 | (uint64_t)*winner)
+    return WH_PUSH(gpu->verdicts, wh_hash_text(0, key) >> 3 << 3 | (uint64_t)*winner)
                ? WHET_OK
                : WHET_OUT_OF_MEMORY;
 }
 
-/* Untimed, whet's kernels take the convolutions that are small, or bound by memory. */
+/* Untimed, cuDNN is left with the deep products that are too small for the bulk kernel. */
 static wh_maker guess(const wh_gpu *gpu, const wh_group *producer, double pixels, double weights)
 {
+    if (wh_can_make(gpu, producer, WH_MAKER_BULK_TALL) && weights > 1 << 18)
+        return WH_MAKER_BULK_TALL;
+    if (wh_can_make(gpu, producer, WH_MAKER_BULK))
+        return WH_MAKER_BULK;
     if (pixels >= many_pixels && wh_can_make(gpu, producer, WH_MAKER_THIN))
         return WH_MAKER_THIN;
     return wh_can_make(gpu, producer, WH_MAKER_GEMM) &&
@@ -205,12 +221,12 @@ static wh_maker guess(const wh_gpu *gpu, const wh_group *producer, double pixels
 
 static whet_status prepare_product(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
 {
-    const wh_group *producer = request->group->producer;
+    const wh_group *producer = producer_of(request->group);
     const wh_shape *y = &wh_group_operand(producer, wh_find_conv_roles(producer).y)->shape;
     double pixels = (double)wh_shape_count(y) / (double)y->dim[1];
     double weights = (double)wh_shape_count(&producer->in[1]->shape);
     field ways = {{WH_MAKER_NONE}, .count = 1};
-    for (wh_maker maker = WH_MAKER_GEMM; maker <= WH_MAKER_THIN; maker++)
+    for (wh_maker maker = WH_MAKER_GEMM; maker <= WH_MAKER_BULK_TALL; maker++)
         if (wh_can_make(gpu, producer, maker))
             ways.makers[ways.count++] = maker;
     if (request->thrifty || ways.count == 1)
@@ -234,18 +250,22 @@ static whet_status prepare_product(wh_gpu *gpu, const wh_prepare_request *reques
 whet_status wh_gpu_prepare_any(void *device, const wh_prepare_request *request, wh_kernel **out)
 {
     const wh_group *group = request->group;
-    const wh_group *producer = group->producer ? group->producer : group;
+    const wh_group *producer = producer_of(group);
     if (group->region)
         return wh_gpu_prepare(device, request, out);
     if (wh_is_stem(producer))
         return wh_prepare_stem(device, request, out);
     wh_maker maker = wh_find_maker(producer);
-    if (maker == WH_MAKER_GEMM && group->producer)
+    if (maker == WH_MAKER_GEMM)
         return prepare_product(device, request, out);
-    if (maker != WH_MAKER_NONE && maker != WH_MAKER_GEMM)
+    if (maker != WH_MAKER_NONE)
         return prepare_way(device, request, maker, out);
-    if (strcmp(group->nodes[0]->op->name, "conv_weight_gradient") == 0 &&
-        wh_is_half_image_work(group) && wh_is_depthwise(group))
+    if (strcmp(group->nodes[0]->op->name, "conv_weight_gradient") != 0 ||
+        !wh_is_half_image_work(group))
+        return wh_gpu_prepare(device, request, out);
+    if (wh_is_depthwise(group))
         return wh_prepare_depthwise_gradient(device, request, out);
-    return wh_gpu_prepare(device, request, out);
+    return !request->thrifty && wh_has_stem_gradient(device, group)
+               ? wh_prepare_stem_gradient(device, request, out)
+               : wh_gpu_prepare(device, request, out);
 }

@@ -60,6 +60,10 @@ extern "C" __global__ void __launch_bounds__(256, 2)
     }
 }
 
+#endif
+
+#if defined(ROWS_AT_ONCE) || defined(STRIP_PIXELS)
+// From partial sums of [blocks, taps, channels] to a gradient of [channels, taps].
 extern "C" __global__ void finish(const float *partials, unsigned blocks, unsigned taps,
                                   unsigned channels, TYPE *gradient)
 {

@@ -6,14 +6,16 @@
 // in flight during an epilogue. A finished tile passes through the slot that was read last, which
 // leaves each thread with the same 8 channels every time, as the region's macros expect.
 //
-// More definitions: TYPE, WARPGROUPS, RESIDENT, TRANSPOSED (the weights of a gradient), POINTWISE
-// (1x1, with no stride or padding), and MULTIPLY, the wgmma instruction.
+// Where tiles are too few to fill the GPU, a cluster of SPLITS blocks shares out the inner axis,
+// and the first adds up their sums.
+//
+// More definitions: TYPE, WARPGROUPS, RESIDENT, TRANSPOSED (the weights of a gradient), and
+// POINTWISE (1x1, with no stride or padding).
 #ifdef TILE_COLUMNS
 
 constexpr int THREADS = 128 * WARPGROUPS;
 constexpr int TILE_ROWS = 64 * WARPGROUPS;
 constexpr int PACKS = TILE_COLUMNS / 8;
-constexpr int LINE = 128; // bytes: 64 elements, whose 16-byte chunks are swizzled by line
 constexpr int IMAGE_BYTES = TILE_ROWS * LINE;
 constexpr int SLOT_BYTES =
     IMAGE_BYTES + (TRANSPOSED && TILE_COLUMNS < 64 ? 64 : TILE_COLUMNS) * LINE;
@@ -34,13 +36,6 @@ __device__ inline void copy_shared_chunk(unsigned to, const TYPE *from, bool wan
                  "r"(wanted ? 16 : 0));
 }
 
-// Groups of 8 lines lie 1024 bytes apart, and transposed panels of 64 lines 8192. With one panel,
-// that field is unused, and by convention 1.
-__device__ inline unsigned long long describe(unsigned address, bool panels)
-{
-    return 1ull << 62 | 64ull << 32 | (panels ? 512u : 1u) << 16 | (address & 0x3ffff) >> 4;
-}
-
 // Keeps the compiler from working out, ahead of a loop, more addresses than registers can hold.
 __device__ inline int opaque(int number)
 {
@@ -53,6 +48,7 @@ struct Feeder {
     unsigned pixels;
     int thread;
     int depth; // the whole inner axis
+    int share; // of it, for each block of the cluster
     int weights_to_copy;
     unsigned tile;
     int slice;   // where the next one starts on the inner axis
@@ -60,6 +56,11 @@ struct Feeder {
     int down;
     int across;
     Corner corners[OWN_ROWS];
+
+    __device__ int first_slice() const
+    {
+        return SPLITS > 1 ? blockIdx.z * share : 0;
+    }
 
     __device__ void wrap_channel()
     {
@@ -73,8 +74,9 @@ struct Feeder {
     __device__ void start_tile(unsigned index)
     {
         tile = index;
-        slice = down = across = 0;
-        channel = 8 * (thread % 8);
+        down = across = 0;
+        slice = first_slice();
+        channel = slice + 8 * (thread % 8);
         wrap_channel();
 #pragma unroll
         for (int i = 0; i < OWN_ROWS && !POINTWISE; i++)
@@ -147,6 +149,16 @@ struct Feeder {
         }
     }
 
+    // This may come ahead of the wait for earlier kernels, since it reads nothing.
+    __device__ void prefetch_weights() const
+    {
+        const int filter = blockIdx.x * TILE_COLUMNS + thread % TILE_COLUMNS;
+        const int end = min(first_slice() + share, depth);
+        for (int inner = first_slice() + thread / TILE_COLUMNS * 64;
+             filter < source.result_channels && inner < end; inner += THREADS / TILE_COLUMNS * 64)
+            prefetch((const TYPE *)source.other + filter * depth + inner);
+    }
+
     __device__ void fill(unsigned slot)
     {
         if (tile * TILE_ROWS < pixels) {
@@ -159,26 +171,12 @@ struct Feeder {
             slice += 64;
             channel += 64;
             wrap_channel();
-            if (slice >= depth)
+            if (slice >= first_slice() + share)
                 start_tile(tile + gridDim.y);
         }
         asm volatile("cp.async.commit_group;");
     }
 };
-
-__device__ inline unsigned narrow_pair(float low, float high, f16)
-{
-    unsigned pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
-__device__ inline unsigned narrow_pair(float low, float high, bf16)
-{
-    unsigned pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
 
 // Where a pack of a finished tile lies, such that neither rows nor columns collide in a bank.
 __device__ inline int staged_at(int row, int pack)
@@ -186,7 +184,41 @@ __device__ inline int staged_at(int row, int pack)
     return row * PACKS + (pack ^ (PACKS >= 8 ? row & 7 : row >> 1 & 3));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+// The others leave their sums in a slot that they have done with. All then arrive at the cluster's
+// barrier again, and must wait there before that slot is refilled or gone.
+__device__ inline void add_up_cluster(float (&sums)[TILE_COLUMNS / 2], unsigned own)
+{
+    static_assert(SPLITS == 1 || THREADS * TILE_COLUMNS * 2 <= IMAGE_BYTES, "weights may stay");
+#pragma unroll
+    for (int i = 0; i < TILE_COLUMNS / 2 && blockIdx.z > 0; i += 4)
+        *(float4 *)__cvta_shared_to_generic(own + i * 4 * THREADS) = {sums[i], sums[i + 1],
+                                                                      sums[i + 2], sums[i + 3]};
+    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+#pragma unroll
+    for (int block = 1; block < SPLITS && blockIdx.z == 0; block++) {
+        unsigned theirs;
+        asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(own), "r"(block));
+#pragma unroll
+        for (int i = 0; i < TILE_COLUMNS / 2; i += 4) {
+            float part[4];
+            asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                         : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+                         : "r"(theirs + i * 4 * THREADS));
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                sums[i + j] += part[j];
+        }
+    }
+    asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
+}
+
+#if SPLITS > 1
+#define CLUSTER __cluster_dims__(1, 1, SPLITS)
+#else
+#define CLUSTER
+#endif
+
+extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
     region(const Addresses addresses, const Geometry geometry, float *partials,
            const __grid_constant__ Source source)
 {
@@ -197,16 +229,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     const unsigned pixels = geometry.looped_count;
     // Loads past the last pixel or channel read the last, since a conditional one would hold its
     // registers all through the product.
-    const bool active = blockIdx.x * PACKS + threadIdx.x < geometry.fixed_count;
+    const bool leads = SPLITS == 1 || blockIdx.z == 0;
+    const bool active = leads && blockIdx.x * PACKS + threadIdx.x < geometry.fixed_count;
     const unsigned own_pack = min(blockIdx.x * PACKS + threadIdx.x, geometry.fixed_count - 1);
     // A warp finishes the 16 rows that it has multiplied, 32 / PACKS at a time.
     constexpr int ROWS_APART = 32 / PACKS;
 
     Feeder feeder = {source, pixels, thread, source.taps[0] * source.taps[1] * source.channels};
+    feeder.share =
+        SPLITS > 1 ? (feeder.depth + 64 * SPLITS - 1) / (64 * SPLITS) * 64 : feeder.depth;
     // Where each slot always takes the same slice, and a tile leaves its weights alone, they stay.
-    const bool stay = TILE_COLUMNS <= 64 && STAGES % ((feeder.depth + 63) / 64) == 0;
+    const bool stay = TILE_COLUMNS <= 64 && STAGES % ((feeder.share + 63) / 64) == 0;
     feeder.weights_to_copy = stay ? STAGES : 0x7fffffff;
     feeder.start_tile(blockIdx.y);
+    if (WARPGROUPS == 1 && !TRANSPOSED)
+        feeder.prefetch_weights();
     await_earlier_kernels();
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
@@ -228,7 +265,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         for (int i = 0; i < TILE_COLUMNS / 2; i++)
             sums[i] = 0;
 #pragma unroll 1
-        for (int slice = 0; slice < feeder.depth; slice += 64) {
+        for (int slice = 0; slice < feeder.share; slice += 64) {
             const int spent = slot;
             slot = slot + 1 == STAGES ? 0 : slot + 1;
             asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
@@ -238,16 +275,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
                 describe(ring + slot * SLOT_BYTES + thread / 128 * 64 * LINE, false);
             const unsigned long long weights =
                 describe(ring + slot * SLOT_BYTES + IMAGE_BYTES, TRANSPOSED && TILE_COLUMNS > 64);
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            begin_products();
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                MULTIPLY(sums, image + 2 * i, weights + (TRANSPOSED ? 16 * LINE / 16 : 2) * i);
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+                MULTIPLY(sums, image + 2 * i, weights + (TRANSPOSED ? 16 * LINE / 16 : 2) * i, 1);
+            end_products();
             feeder.fill(ring + spent * SLOT_BYTES);
-            asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-            for (int i = 0; i < TILE_COLUMNS / 2; i++)
-                asm volatile("" : "+f"(sums[i])::"memory");
+            await_products<0>();
+            settle(sums);
         }
 
         const int place = opaque(thread);
@@ -255,6 +290,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         const int warp_row = place / 32 * 16;
         Pack<TYPE, 8> *const staged = (Pack<TYPE, 8> *)(ring_start + slot * SLOT_BYTES);
         __syncthreads();
+        if (SPLITS > 1)
+            add_up_cluster(sums, ring + slot * SLOT_BYTES + 16 * place);
+        if (!leads) {
+            asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+            continue;
+        }
 #pragma unroll
         for (int i = 0; i < TILE_COLUMNS / 2; i += 2)
             ((unsigned *)&staged[staged_at(warp_row + place % 32 / 4 + i % 4 * 4, i / 4)])[place %
@@ -281,6 +322,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
                     RUN_STEPS
             }
         }
+        if (SPLITS > 1)
+            asm volatile("barrier.cluster.wait;" ::: "memory");
     }
 #if TOTAL_COUNT > 0
     Pack<float, 8> *const shared = (Pack<float, 8> *)ring_start;

@@ -9,6 +9,7 @@
 #include <cudnn.h>
 
 enum { WH_LANES = 2, WH_STAGING_SLOTS = 16, WH_STAGING_SIZE = 2 << 20, WH_BLOCK_THREADS = 256 };
+enum { WH_AMPERE = 80, WH_HOPPER = 90 };
 
 typedef struct wh_compiled {
     char *definitions; /* the generated part of its source */
@@ -29,7 +30,7 @@ typedef struct wh_gpu {
     cublasLtHandle_t cublas;
     WH_LIST(wh_compiled) regions;
     WH_LIST(struct wh_conv_plan *) plans;
-    /* Of timed chains: a key's hash, whose last two bits say which way won. */
+    /* Of timed chains: a key's hash, whose last three bits say which way won. */
     WH_LIST(uint64_t) verdicts;
     /* In a rehearsal, preparing only lists the sources that it would compile. Its kernels cannot
      * run. */

@@ -5,6 +5,8 @@
 #include "backend_cuda/kernels.h"
 #include "core/random.h"
 
+#include <limits.h>
+
 struct Place {
     unsigned index;
     int pack;
@@ -62,26 +64,56 @@ __device__ inline unsigned larger_pair(unsigned a, unsigned b, bf16)
     return a;
 }
 
-// The usual stem's pool for inference, with all nine loads in flight, and two elements an
-// instruction.
+// All ones in each half where the two are equal.
+__device__ inline unsigned equal_pair(unsigned a, unsigned b, f16)
+{
+    asm("set.eq.u32.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+__device__ inline unsigned equal_pair(unsigned a, unsigned b, bf16)
+{
+#if __CUDA_ARCH__ >= 900
+    asm("set.eq.u32.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return (__uint_as_float(a << 16) == __uint_as_float(b << 16) ? 0xffff : 0) |
+           (__uint_as_float(a & ~0xffff) == __uint_as_float(b & ~0xffff) ? ~0xffff : 0);
+#endif
+}
+
+// The usual stem's pool, with all nine loads in flight, and two elements an instruction. It gives
+// up where a winner is wanted and is a NaN, which equals nothing.
 template <typename T>
-__device__ inline uint4 largest_of_nine(const wh_window_arguments &arguments, const Place &at,
-                                        const uint4 *x)
+__device__ inline bool pool_nine(const wh_window_arguments &arguments, const Place &at,
+                                 const Pack<unsigned, 4> *x, Pack<unsigned, 4> *y, uint2 *winners)
 {
     const unsigned lowest = narrow<T>(NEGATIVE_INFINITY).bits * 0x10001u;
-    uint4 taps[9];
+    Pack<unsigned, 4> taps[9];
 #pragma unroll
     for (int i = 0; i < 9; i++) {
         int source = at.input_at(arguments, wh_tap_position(&arguments.window, 0, at.row, i / 3),
                                  wh_tap_position(&arguments.window, 1, at.column, i % 3));
-        taps[i] = source < 0 ? make_uint4(lowest, lowest, lowest, lowest) : __ldg(x + source);
+        const uint4 tap = source < 0 ? make_uint4(lowest, lowest, lowest, lowest)
+                                     : __ldg((const uint4 *)x + source);
+        taps[i] = {tap.x, tap.y, tap.z, tap.w};
     }
+    Pack<unsigned, 4> largest = taps[0];
 #pragma unroll
-    for (int i = 1; i < 9; i++)
-        taps[0] = make_uint4(
-            larger_pair(taps[0].x, taps[i].x, T()), larger_pair(taps[0].y, taps[i].y, T()),
-            larger_pair(taps[0].z, taps[i].z, T()), larger_pair(taps[0].w, taps[i].w, T()));
-    return taps[0];
+    for (int i = 4; i < 36; i++)
+        largest.lane[i % 4] = larger_pair(largest.lane[i % 4], taps[i / 4].lane[i % 4], T());
+    y[at.index] = largest;
+    if (!winners)
+        return true;
+    unsigned first[4] = {~0u, ~0u, ~0u, ~0u};
+#pragma unroll
+    for (int i = 35; i >= 0; i--) {
+        const unsigned wins = equal_pair(taps[i / 4].lane[i % 4], largest.lane[i % 4], T());
+        first[i % 4] = (wins & i / 4 * 0x10001u) | (~wins & first[i % 4]);
+    }
+    winners[at.index] = make_uint2(__byte_perm(first[0], first[1], 0x6420),
+                                   __byte_perm(first[2], first[3], 0x6420));
+    return ((first[0] | first[1] | first[2] | first[3]) & 0x80008000) == 0;
 }
 #endif
 
@@ -96,10 +128,10 @@ __device__ void pool(const wh_window_arguments &arguments, const Pack<T, N> *x, 
         return;
 #if __CUDA_ARCH__ >= 800
     if constexpr (sizeof(T) == 2 && N == 8) {
-        if (arguments.maximum && !taps && window->size[0] == 3 && window->size[1] == 3) {
-            ((uint4 *)y)[at.index] = largest_of_nine<T>(arguments, at, (const uint4 *)x);
+        if (arguments.maximum && window->size[0] == 3 && window->size[1] == 3 &&
+            pool_nine<T>(arguments, at, (const Pack<unsigned, 4> *)x, (Pack<unsigned, 4> *)y,
+                         (uint2 *)taps))
             return;
-        }
     }
 #endif
     const float share = arguments.maximum ? 0 : share_of(window, arguments.read, at.row, at.column);
@@ -173,30 +205,67 @@ __device__ void pad(const wh_window_arguments &arguments, const Pack<T, N> *x, P
     y[at.index] = source < 0 ? Pack<T, N>{} : x[source];
 }
 
+// A weight of zero leaves its element out, whatever that is.
+template <typename T, int N>
+__device__ inline Pack<float, N> weigh_line(const Pack<T, N> *x, int packs, const float *weights,
+                                            int taps)
+{
+    Pack<float, N> sum = {};
+#pragma unroll 4
+    for (int tap = 0; tap < taps; tap++) {
+        const Pack<T, N> values = x[tap * packs];
+#pragma unroll
+        for (int lane = 0; lane < N; lane++)
+            sum.lane[lane] += weights[tap] == 0 ? 0 : widen(values.lane[lane]) * weights[tap];
+    }
+    return sum;
+}
+
+// A thread makes several rows, and visits once each line of the input that any of them draws on.
 template <typename T, int N>
 __device__ void resample(const wh_window_arguments &arguments, const Pack<T, N> *x,
                          const float *down, const float *across, Pack<T, N> *y)
 {
+    constexpr int ROWS = WH_RESAMPLED_AT_ONCE / N;
     const Place at(arguments);
     const int *taps = arguments.window.size;
     if (at.index >= arguments.count)
         return;
-    down += at.row * (1 + taps[0]);
+    const int rows = min(ROWS, arguments.rows - at.row * ROWS);
+    down += at.row * ROWS * (1 + taps[0]);
     across += at.column * (1 + taps[1]);
-    x += at.input_at(arguments, (int)down[0], (int)across[0]);
-    float result[N] = {};
-    for (int row = 0; row < taps[0]; row++) {
-        for (int column = 0; column < taps[1]; column++) {
-            const float weight = down[1 + row] * across[1 + column];
-            if (weight == 0)
-                continue;
-            const Pack<T, N> values = x[(row * arguments.read[1] + column) * arguments.packs];
+    x += at.input_at(arguments, 0, (int)across[0]);
+    int firsts[ROWS];
+    int next = INT_MAX;
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
+        firsts[i] = i < rows ? (int)down[i * (1 + taps[0])] : INT_MAX;
+        next = min(next, firsts[i]);
+    }
+    float result[ROWS][N] = {};
+    while (next < INT_MAX) {
+        const int line = next;
+        const Pack<float, N> sum = weigh_line(x + line * arguments.read[1] * arguments.packs,
+                                              arguments.packs, across + 1, taps[1]);
+        next = INT_MAX;
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) {
+            const int tap = line - firsts[i];
+            const float weight = tap >= 0 && tap < taps[0] ? down[i * (1 + taps[0]) + 1 + tap] : 0;
 #pragma unroll
             for (int lane = 0; lane < N; lane++)
-                result[lane] += widen(values.lane[lane]) * weight;
+                result[i][lane] += weight == 0 ? 0 : sum.lane[lane] * weight;
+            if (tap + 1 < taps[0])
+                next = min(next, max(firsts[i], line + 1));
         }
     }
-    y[at.index] = narrow_pack<T>(result);
+    const int pitch = arguments.written[1] * arguments.packs;
+    y +=
+        (at.image * arguments.rows + at.row * ROWS) * pitch + at.column * arguments.packs + at.pack;
+#pragma unroll
+    for (int i = 0; i < ROWS; i++)
+        if (i < rows)
+            y[i * pitch] = narrow_pack<T>(result[i]);
 }
 
 template <typename P>

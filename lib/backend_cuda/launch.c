@@ -104,7 +104,16 @@ whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *reque
 {
     whet_value *const *in = request->group->in;
     wh_window taps = {.size = {(int)in[1]->shape.dim[1] - 1, (int)in[2]->shape.dim[1] - 1}};
-    return create_over_image(gpu, request->group, "resample", &taps, out);
+    WH_TRY(create_over_image(gpu, request->group, "resample", &taps, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    wh_window_arguments *shape = &kernel->arguments.window;
+    shape->rows = shape->written[0];
+    if (wh_interleaved(request->group->out[0]) % WIDE_PACK) {
+        shape->written[0] = (int)wh_divide_up(shape->rows, WH_RESAMPLED_AT_ONCE);
+        kernel->threads = kernel->threads / shape->rows * shape->written[0];
+        shape->count = (unsigned)kernel->threads;
+    }
+    return WHET_OK;
 }
 
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)

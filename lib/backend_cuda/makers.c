@@ -1,9 +1,17 @@
 /* Which of whet's kernels can make a chain's first value, and in what form. */
 #include "backend_cuda/chain.h"
 
+#include "backend_cuda/bulk.h"
+
 #include <string.h>
 
-enum { PACK = 8, MAX_TAPS = 49, MAX_REACH = 16, MAX_THIN_DEPTH = 256, AMPERE = 80, HOPPER = 90 };
+enum {
+    PACK = 8,
+    MAX_TAPS = 49,
+    MAX_REACH = 16,
+    MAX_THIN_DEPTH = 256,
+    MAX_SPREAD_WORK = 2000000000
+};
 
 static bool is_op(const wh_group *group, const char *name)
 {
@@ -73,12 +81,21 @@ bool wh_gpu_chains(const wh_group *producer, const wh_group *consumer)
     return maker != WH_MAKER_NONE && reduces_well && wh_packs_fit(consumer, PACK);
 }
 
-/* The largest tiles that still give most multiprocessors one. */
-static void choose_tiles(const wh_gpu *gpu, const whet_value *y, wh_region_form *form)
+static int64_t depth_of(const wh_group *producer)
 {
+    const wh_window *window = producer->nodes[0]->attributes;
+    return producer->in[0]->shape.dim[1] * window->size[0] * window->size[1];
+}
+
+/* The largest tiles that still give most multiprocessors one. */
+static void choose_tiles(const wh_gpu *gpu, const wh_group *producer, wh_region_form *form)
+{
+    enum { MAX_SPLITS = 8, LEAST_SHARE = 512 };
+    const whet_value *y = producer->out[0];
     int64_t channels = y->shape.dim[1];
     int64_t pixels = wh_shape_count(&y->shape) / channels;
     int64_t enough = gpu->multiprocessors * 2 / 3;
+    form->splits = 1;
     form->warpgroups = 2;
     form->columns = channels > 64 ? 128 : channels > 32 ? 64 : 32;
     form->stages = form->columns == 128 ? 3 : 4;
@@ -88,6 +105,10 @@ static void choose_tiles(const wh_gpu *gpu, const whet_value *y, wh_region_form 
     form->columns =
         channels > 32 && wh_divide_up(pixels, 64) * wh_divide_up(channels, 64) >= enough ? 64 : 32;
     form->stages = 6;
+    int64_t tiles = wh_divide_up(pixels, 64) * wh_divide_up(channels, form->columns);
+    while (form->splits < MAX_SPLITS && 2 * tiles * form->splits <= gpu->multiprocessors &&
+           depth_of(producer) / form->splits / 2 >= LEAST_SHARE)
+        form->splits *= 2;
 }
 
 static bool is_pointwise(const wh_window *window)
@@ -96,38 +117,69 @@ static bool is_pointwise(const wh_window *window)
            window->before[0] + window->before[1] + window->after[0] + window->after[1] == 0;
 }
 
-static int64_t depth_of(const wh_group *producer)
+static wh_source source_of(const wh_group *producer)
 {
-    const wh_window *window = producer->nodes[0]->attributes;
-    return producer->in[0]->shape.dim[1] * window->size[0] * window->size[1];
+    return wh_make_source(producer->nodes[0]->attributes, producer->in[0], producer->out[0],
+                          !is_forward(producer));
+}
+
+/* Its tiles are large, and half of the multiprocessors should get one. Few channels leave most of a
+ * tile empty, and only a deep product has time to spare for a tall tile's region. */
+static bool suits_bulk(const wh_gpu *gpu, const wh_group *producer, bool tall)
+{
+    wh_source source = source_of(producer);
+    int64_t pixels = wh_shape_count(&producer->out[0]->shape) / source.result_channels;
+    int64_t tiles = pixels * wh_divide_up(source.result_channels, 64) / (tall ? 512 : 256);
+    int64_t depth = depth_of(producer);
+    if (gpu->capability != WH_HOPPER || tiles < gpu->multiprocessors / 2 ||
+        !wh_bulk_can_copy(&source))
+        return false;
+    if (wh_bulk_is_stem(&source))
+        return !tall && is_forward(producer) && source.result_channels >= 32;
+    if (tall)
+        return source.channels >= 32 && source.result_channels >= 128 && depth >= 512;
+    return source.channels >= 32 && source.result_channels >= (depth >= 512 ? 32 : 48);
 }
 
 bool wh_can_make(const wh_gpu *gpu, const wh_group *producer, wh_maker maker)
 {
-    if (maker != WH_MAKER_THIN)
-        return maker != WH_MAKER_GEMM || gpu->capability == HOPPER;
+    if (wh_is_bulk(maker))
+        return suits_bulk(gpu, producer, maker == WH_MAKER_BULK_TALL);
+    if (maker == WH_MAKER_GEMM) {
+        /* A strided gradient is mostly products with zero, which only a small one can afford. */
+        wh_source source = source_of(producer);
+        bool spread = source.spread_shift[0] || source.spread_shift[1];
+        return gpu->capability == WH_HOPPER &&
+               (!spread ||
+                wh_shape_count(&producer->out[0]->shape) * depth_of(producer) < MAX_SPREAD_WORK);
+    }
     int64_t channels = producer->in[0]->shape.dim[1];
     /* Whole tiles of 64 suit the other kernels, so those are not worth a compilation. */
     bool ragged = channels % 64 || producer->out[0]->shape.dim[1] % 64;
-    return gpu->capability >= AMPERE && depth_of(producer) <= MAX_THIN_DEPTH && ragged &&
+    return gpu->capability >= WH_AMPERE && depth_of(producer) <= MAX_THIN_DEPTH && ragged &&
            (is_pointwise(producer->nodes[0]->attributes) ||
             (channels == PACK && is_forward(producer)));
 }
 
 static void choose_product(const wh_gpu *gpu, const wh_group *producer, const wh_region *region,
-                           wh_region_form *form)
+                           wh_region_form *form, wh_source *source)
 {
     const whet_value *y = producer->out[0];
     int streams = wh_count_streams(region, *form);
     form->transposed = !is_forward(producer);
     form->pointwise = is_pointwise(producer->nodes[0]->attributes);
+    if (wh_is_bulk(form->maker)) {
+        wh_choose_bulk_form(gpu, wh_shape_count(&y->shape) / y->shape.dim[1], streams, form,
+                            source);
+        return;
+    }
     if (form->maker == WH_MAKER_THIN) {
         form->slices = (int)wh_divide_up(depth_of(producer), 32);
         form->width = y->shape.dim[1] <= 16 ? PACK / 2 : PACK;
         form->unroll = (streams + region->total_count) * form->width > 2 * PACK ? 2 : 4;
         return;
     }
-    choose_tiles(gpu, y, form);
+    choose_tiles(gpu, producer, form);
     /* A short product waits mostly in its epilogue, which a third block hides if it fits. */
     bool light = region->load_count <= 3 && (region->total_count == 0 || form->columns == 32);
     form->resident =
@@ -141,7 +193,7 @@ wh_region_form wh_choose_chain_form(const wh_gpu *gpu, const wh_group *producer,
 {
     const wh_window *window = producer->nodes[0]->attributes;
     const whet_value *y = producer->out[0];
-    *source = wh_make_source(window, producer->in[0], y, !is_forward(producer));
+    *source = source_of(producer);
     wh_region_form form = wh_choose_region_form(consumer);
     form.maker = maker;
     form.width = PACK;
@@ -151,8 +203,8 @@ wh_region_form wh_choose_chain_form(const wh_gpu *gpu, const wh_group *producer,
     form.made = 0;
     while (consumer->in[form.made] != y)
         form.made++;
-    if (maker == WH_MAKER_GEMM || maker == WH_MAKER_THIN) {
-        choose_product(gpu, producer, consumer->region, &form);
+    if (maker >= WH_MAKER_GEMM) {
+        choose_product(gpu, producer, consumer->region, &form, source);
         return form;
     }
     form.spread = 1 + source->spread_shift[0];

@@ -1,6 +1,8 @@
 /* Launches regions: finds the kernel, and shapes its grid. See region_parts.cuh. */
 #include "backend_cuda/region.h"
 
+#include "backend_cuda/bulk.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +22,8 @@ typedef struct region_kernel {
     wh_operand stores[WH_MAX_REGISTERS + 1];
     int source_at; /* among the launch's addresses; 0 without one */
     wh_source source;
+    wh_region_form form;
+    wh_bulk_plan plan;
     CUfunction main;
     CUfunction finish;
     wh_grid grid;
@@ -50,9 +54,12 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
         kernel->source.image = context->addresses[kernel->source_at];
         kernel->source.other = context->addresses[kernel->source_at + 1];
     }
+    if (wh_is_bulk(kernel->form.maker))
+        WH_TRY(wh_map_bulk(&kernel->source, kernel->form, kernel->geometry[1], &kernel->plan));
     void *partials = context->workspace;
-    WH_TRY(wh_jit_launch(kernel->gpu, kernel->main, &kernel->grid, context,
-                         (void *[]){addresses, kernel->geometry, &partials, &kernel->source}));
+    WH_TRY(wh_jit_launch(
+        kernel->gpu, kernel->main, &kernel->grid, context,
+        (void *[]){addresses, kernel->geometry, &partials, &kernel->source, &kernel->plan}));
     if (!kernel->finish)
         return WHET_OK;
     /* Narrow blocks when there are many partial totals, so that several multiprocessors share them.
@@ -115,6 +122,8 @@ static int64_t shape_blocks(region_kernel *kernel, wh_region_form form)
     int64_t looped = wh_divide_up(kernel->geometry[1], form.unroll);
     if (form.maker == WH_MAKER_THIN)
         return shape_thin_blocks(kernel, form);
+    if (wh_is_bulk(form.maker))
+        return wh_plan_bulk(&kernel->source, form, kernel->geometry[1], &kernel->plan, grid);
     if (form.maker == WH_MAKER_GEMM) {
         unsigned packs = (unsigned)form.columns / 8;
         int lines =
@@ -163,9 +172,9 @@ static whet_status shape_grid(region_kernel *kernel, wh_region_form form)
         int64_t each = wh_divide_up(images, WH_MAX(capacity / parts, 1));
         grid->blocks[0] = (unsigned)(parts * wh_divide_up(images, each));
     }
-    grid->blocks[1] =
-        (unsigned)WH_MAX(1, WH_MIN(WH_MIN(capacity / grid->blocks[0], useful), MAX_GRID_Y));
-    grid->blocks[2] = 1;
+    grid->blocks[2] = (unsigned)WH_MAX(form.splits, 1);
+    grid->blocks[1] = (unsigned)WH_MAX(
+        1, WH_MIN(WH_MIN(capacity / grid->blocks[0] / grid->blocks[2], useful), MAX_GRID_Y));
     kernel->kept_count = (int64_t)kernel->geometry[0] *
                          (form.looped >> (kernel->region.rank - 1) & 1 ? 1 : form.width);
     kernel->base.workspace_size =
@@ -199,6 +208,7 @@ whet_status wh_prepare_region_as(wh_gpu *gpu, const wh_group *group, wh_region_f
     WH_TRY(wh_kernel_create(out, sizeof(region_kernel), run));
     region_kernel *kernel = (region_kernel *)*out;
     kernel->gpu = gpu;
+    kernel->form = form;
     kernel->region = *group->region;
     kernel->base.in_place = wh_region_in_place(group->region);
     if (source) {

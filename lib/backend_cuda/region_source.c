@@ -138,26 +138,45 @@ static void print_made(FILE *text, const wh_region *region, wh_region_form form)
                 form.taps[1], form.spread, form.stride, form.origin, form.step);
 }
 
+void wh_define_product(char text[WH_PRODUCT_TEXT], whet_dtype dtype, int columns,
+                       bool left_transposed, bool right_transposed)
+{
+    int sums = columns / 2;
+    const char *type = wh_dtype_name(dtype);
+    const char *end = text + WH_PRODUCT_TEXT;
+    text += snprintf(
+        text, (size_t)(end - text),
+        "#define MULTIPLY(d, a, b, adding) asm volatile(\"{.reg .pred p; setp.ne.u32 p, %%%d, 0; "
+        "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
+        sums + 2, columns, type, type);
+    for (int i = 0; i < sums; i++)
+        text += snprintf(text, (size_t)(end - text), "%s%%%d", i ? "," : "", i);
+    text += snprintf(text, (size_t)(end - text), "}, %%%d, %%%d, p, 1, 1, %d, %d;}\" :", sums,
+                     sums + 1, left_transposed, right_transposed);
+    for (int i = 0; i < sums; i++)
+        text += snprintf(text, (size_t)(end - text), "%s\"+f\"(d[%d])", i ? "," : "", i);
+    snprintf(text, (size_t)(end - text), " : \"l\"(a), \"l\"(b), \"r\"(adding))\n");
+}
+
 static void print_product(FILE *text, wh_region_form form)
 {
-    int sums = form.columns / 2;
-    const char *type = wh_dtype_name(form.dtype);
-    fprintf(text,
-            "\n#define WARPGROUPS %d\n#define TILE_COLUMNS %d\n#define STAGES %d\n#define RESIDENT "
-            "%d\n#define "
-            "TRANSPOSED %d\n#define POINTWISE %d",
-            form.warpgroups, form.columns, form.stages, form.resident, form.transposed,
-            form.pointwise);
-    fprintf(text,
-            "\n#define MULTIPLY(d, a, b) asm "
-            "volatile(\"wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
-            form.columns, type, type);
-    for (int i = 0; i < sums; i++)
-        fprintf(text, "%s%%%d", i ? "," : "", i);
-    fprintf(text, "}, %%%d, %%%d, 1, 1, 1, 0, %d;\" :", sums, sums + 1, form.transposed);
-    for (int i = 0; i < sums; i++)
-        fprintf(text, "%s\"+f\"(d[%d])", i ? "," : "", i);
-    fputs(" : \"l\"(a), \"l\"(b))", text);
+    char product[WH_PRODUCT_TEXT];
+    if (form.maker == WH_MAKER_GEMM) {
+        wh_define_product(product, form.dtype, form.columns, false, form.transposed);
+        fprintf(text,
+                "\n#define WARPGROUPS %d\n#define TILE_COLUMNS %d\n#define STAGES %d\n#define "
+                "RESIDENT %d\n#define SPLITS %d",
+                form.warpgroups, form.columns, form.stages, form.resident, form.splits);
+    } else {
+        wh_define_product(product, form.dtype, form.rows, form.transposed, false);
+        fprintf(text,
+                "\n#define TILE_PIXELS %d\n#define WIDE %d\n#define FINISHERS %d\n#define "
+                "STEM_DOWN %d\n#define STEM_ACROSS %d",
+                form.rows, form.columns == 128, form.finishers, form.stem * form.taps[0],
+                form.stem * form.taps[1]);
+    }
+    fprintf(text, "\n#define TRANSPOSED %d\n#define POINTWISE %d\n%s", form.transposed,
+            form.pointwise, product);
 }
 
 static void print_steps(FILE *text, const wh_region *region)
@@ -186,7 +205,7 @@ char *wh_region_definitions(const wh_region *region, wh_region_form form)
                 form.unroll, form.looped);
         print_operands(text, region, form);
         print_made(text, region, form);
-        if (form.maker == WH_MAKER_GEMM)
+        if (form.maker == WH_MAKER_GEMM || wh_is_bulk(form.maker))
             print_product(text, form);
         print_steps(text, region);
         bool written = !ferror(text);

@@ -11,7 +11,10 @@ typedef enum wh_maker {
 
     WH_MAKER_POOL_GRADIENT,
     WH_MAKER_GEMM,
-    WH_MAKER_THIN /* another way to make some of the products */
+    /* These are other ways to make some of the products. */
+    WH_MAKER_THIN,
+    WH_MAKER_BULK,
+    WH_MAKER_BULK_TALL /* with longer tiles, and fewer warps for the region */
 } wh_maker;
 
 /* The choices that a region's kernel is compiled for. */
@@ -32,10 +35,19 @@ typedef struct wh_region_form {
     int columns;
     int stages;
     int resident; /* blocks on a multiprocessor */
+    int splits;   /* blocks that share a tile */
     int slices;   /* of a thin product: 32 each of its inner axis */
     bool transposed;
     bool pointwise;
+    int rows; /* of a bulk product */
+    int finishers;
+    bool stem;
 } wh_region_form;
+
+static inline bool wh_is_bulk(wh_maker maker)
+{
+    return maker >= WH_MAKER_BULK;
+}
 
 /* The kernel numbers operands: loads, then stores, then totals. */
 int wh_region_operand_count(const wh_region *region);
@@ -52,6 +64,11 @@ int wh_count_streams(const wh_region *region, wh_region_form form);
 
 /* The definitions that go before the kernel, for the caller to free. NULL if memory ran out. */
 char *wh_region_definitions(const wh_region *region, wh_region_form form);
+
+/* Writes hopper.cuh's MULTIPLY, for a right matrix of up to 256 columns. */
+enum { WH_PRODUCT_TEXT = 3000 };
+void wh_define_product(char text[WH_PRODUCT_TEXT], whet_dtype dtype, int columns,
+                       bool left_transposed, bool right_transposed);
 
 /* What a cached image depends on besides its definitions: the kernel's text and NVRTC's version. */
 uint64_t wh_region_compiler_hash(void);

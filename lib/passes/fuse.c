@@ -110,9 +110,8 @@ static int choose_position(const fusion *pass, const wh_node *node, int own)
     if (last < end && can_join(pass->drafts[last], node))
         return last;
     /* An update's writes to flat state share their inputs further back. */
-    bool eager =
-        wh_shape_count(index_space(node)) < SMALL ||
-        (pass->device->host_memory && node->op->writes_state && index_space(node)->rank == 1);
+    bool eager = wh_shape_count(index_space(node)) < SMALL ||
+                 (node->op->writes_state && index_space(node)->rank == 1);
     int tried = 0;
     for (int position = own + 1; position <= last && position < end && tried < NEIGHBOURS;
          position++) {

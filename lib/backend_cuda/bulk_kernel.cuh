@@ -1,0 +1,357 @@
+// A large convolution or its input gradient on Hopper, with a region as its epilogue.
+//
+// Warps have one job each. One thread has the copy engine fill a ring with slices of 64 along the
+// inner axis. Two teams each make a tile of 64 result channels by TILE_PIXELS pixels: a warpgroup
+// multiplies and stages it, and FINISHERS other warps run the region on it meanwhile. In a WIDE
+// block the teams share their pixels, and otherwise their channels. The weights are the left
+// matrix, since only the right one can be wider than 64, and staging transposes the tile back.
+//
+// A stem has 8 channels, so a line of its image is already the matrix of a line of windows: it is
+// copied once, and described with blocks that overlap. Its tiles end with their line.
+//
+// More definitions: TYPE, TRANSPOSED (the weights of a gradient), POINTWISE (1x1, with no stride or
+// padding), and STEM_DOWN and STEM_ACROSS, a stem's taps, which are otherwise 0.
+#ifdef TILE_PIXELS
+
+// bulk.h's wh_bulk_plan.
+struct Plan {
+    TensorMap image;
+    TensorMap weights;
+    unsigned tiles;
+    int slices; // of a tile
+    int slots;
+    int slot_bytes;
+    int stages;        // tiles that a team can have staged
+    int staying_bytes; // of the weights, if they are all copied once
+};
+
+constexpr int TILES = WIDE ? 1 : 2; // runs of pixels that a block works on at once
+constexpr int PANELS = WIDE ? 2 : 1;
+constexpr int PANEL_BYTES = 64 * LINE;
+constexpr int TILE_BYTES = TILE_PIXELS * LINE;
+constexpr int STEM_PITCH = (TILE_PIXELS + 8) * 16;
+constexpr int IMAGE_BYTES = STEM_DOWN ? STEM_DOWN * STEM_PITCH : TILE_BYTES;
+constexpr int THREADS = 384 + 64 * FINISHERS;
+constexpr int WALKERS = 4 * FINISHERS;
+
+// Shared memory holds the staged tiles, the weights that stay, the ring, and the barriers.
+struct Block {
+    const Plan &plan;
+    const Source &source;
+    unsigned start;
+
+    __device__ unsigned stage(int team, int index) const
+    {
+        return start + (2 * index + team) * TILE_BYTES;
+    }
+
+    __device__ unsigned staying() const
+    {
+        return stage(0, plan.stages);
+    }
+
+    __device__ unsigned slot(int index) const
+    {
+        return staying() + plan.staying_bytes + index * plan.slot_bytes;
+    }
+
+    __device__ Ring staging(int team) const
+    {
+        return {slot(plan.slots) + 32 * team, plan.stages};
+    }
+
+    __device__ Barrier weights_arrived() const
+    {
+        return {slot(plan.slots) + 64};
+    }
+
+    __device__ Ring ring() const
+    {
+        return {slot(plan.slots) + 80, plan.slots};
+    }
+};
+
+#define EACH_TURN(tile) \
+    for (unsigned tile = blockIdx.y * TILES; tile < block.plan.tiles; tile += gridDim.y * TILES)
+
+// Weights are [filters, taps, channels]. Forward, a line is a filter. Transposed, it is one tap of
+// one filter, across 64 of the channels that are being made, and the window is mirrored.
+__device__ inline void copy_weights(const Block &block, unsigned to, Barrier done, int tap,
+                                    int channel)
+{
+#pragma unroll
+    for (int panel = 0; panel < PANELS; panel++, to += PANEL_BYTES) {
+        const int made = (blockIdx.x * PANELS + panel) * 64;
+        if (TRANSPOSED)
+            copy_box(to, block.plan.weights, done, made,
+                     block.source.taps[0] * block.source.taps[1] - 1 - tap, channel);
+        else
+            copy_box(to, block.plan.weights, done, channel, tap, made);
+    }
+}
+
+__device__ inline void copy_staying_weights(const Block &block)
+{
+    int tap = 0;
+    int channel = 0;
+    block.weights_arrived().expect(block.plan.staying_bytes);
+    for (int at = 0; at < block.plan.staying_bytes; at += PANELS * PANEL_BYTES) {
+        copy_weights(block, block.staying() + at, block.weights_arrived(), tap, channel);
+        channel += 64;
+        if (!STEM_DOWN && channel >= block.source.channels) {
+            channel = 0;
+            tap++;
+        }
+    }
+}
+
+// Its first_row is the image's index. A team that has no tile left repeats the last.
+__device__ inline Corner find_tile(const Block &block, unsigned tile)
+{
+    Source source = block.source;
+    source.size[0] = 1;
+    tile = min(tile, block.plan.tiles - 1);
+    if (POINTWISE)
+        return {0, 0, (int)tile * TILE_PIXELS};
+    if (!STEM_DOWN)
+        return find_corner(source, tile * TILE_PIXELS);
+    const unsigned line = source.strips.divide(tile);
+    return find_corner(source, line * source.result_size[1].value +
+                                   (tile - line * source.strips.value) * TILE_PIXELS);
+}
+
+__device__ inline void feed(const Block &block)
+{
+    const Plan &plan = block.plan;
+    const Source &source = block.source;
+    Ring ring = block.ring();
+    if (plan.staying_bytes)
+        copy_staying_weights(block);
+    EACH_TURN(tile)
+    {
+        const Corner corners[2] = {find_tile(block, tile), find_tile(block, tile + 1)};
+        int down = 0;
+        int across = 0;
+        int channel = 0;
+        for (int slice = 0; slice < plan.slices; slice++, ring.advance()) {
+            unsigned to = block.slot(ring.slot);
+            ring.free().await(ring.lap - 1);
+            ring.full().expect(plan.slot_bytes);
+#pragma unroll
+            for (int i = 0; i < TILES; i++, to += IMAGE_BYTES) {
+                const Corner &at = corners[i];
+                if (POINTWISE)
+                    copy_box(to, plan.image, ring.full(), channel, at.column, 0);
+                else if (STEM_DOWN)
+                    copy_box(to, plan.image, ring.full(), 2 * at.column, at.row, at.first_row);
+                else
+                    copy_tap(to, plan.image, ring.full(), channel, at.column, at.row, at.first_row,
+                             across * source.step[1], down * source.step[0]);
+            }
+            if (!plan.staying_bytes)
+                copy_weights(block, to, ring.full(), down * source.taps[1] + across, channel);
+            channel += 64;
+            if (channel < source.channels)
+                continue;
+            channel = 0;
+            if (++across == source.taps[1]) {
+                across = 0;
+                down++;
+            }
+        }
+    }
+}
+
+__device__ inline void multiply_slice(float (&sums)[TILE_PIXELS / 2], unsigned weights,
+                                      unsigned image, bool adding)
+{
+    constexpr int PAIRS = STEM_DOWN ? STEM_ACROSS / 2 : 1; // of taps, in a line of the window
+    const unsigned long long left = describe(weights, false);
+    const unsigned long long right =
+        STEM_DOWN ? describe_blocks(image, 16, 128) : describe(image, false);
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < (STEM_DOWN ? STEM_DOWN * PAIRS : 4); i++)
+        MULTIPLY(sums,
+                 left + (i / 4 * PANELS * PANEL_BYTES + i % 4 * (TRANSPOSED ? 16 * LINE : 32)) / 16,
+                 right + (STEM_DOWN ? i / PAIRS * STEM_PITCH + i % PAIRS * 32 : 32 * i) / 16,
+                 (int)(i > 0 || adding));
+    end_products();
+}
+
+// A staged tile has a line for each pixel, swizzled like the others.
+__device__ inline void stage_tile(const float (&sums)[TILE_PIXELS / 2], unsigned to)
+{
+    const int lane = threadIdx.x % 32;
+    const int chunk = threadIdx.x % 128 / 32 * 2 + lane / 8 % 2;
+    to += (lane / 16 * 8 + lane % 8) * LINE + (chunk ^ lane % 8) * 16;
+#pragma unroll
+    for (int i = 0; i < TILE_PIXELS / 2; i += 8)
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         to + 2 * i * LINE),
+                     "r"(narrow_pair(sums[i], sums[i + 1], TYPE())),
+                     "r"(narrow_pair(sums[i + 2], sums[i + 3], TYPE())),
+                     "r"(narrow_pair(sums[i + 4], sums[i + 5], TYPE())),
+                     "r"(narrow_pair(sums[i + 6], sums[i + 7], TYPE()))
+                     : "memory");
+}
+
+__device__ inline void multiply_tiles(const Block &block, int team)
+{
+    const Plan &plan = block.plan;
+    const bool speaks = threadIdx.x % 32 == 0; // for its warp
+    Ring ring = block.ring();
+    Ring staging = block.staging(team);
+    float sums[TILE_PIXELS / 2];
+    if (plan.staying_bytes)
+        block.weights_arrived().await(0);
+    EACH_TURN(tile)
+    {
+        Barrier previous = {};
+#pragma unroll 1
+        for (int slice = 0; slice < plan.slices; slice++, ring.advance()) {
+            const unsigned slot = block.slot(ring.slot);
+            const unsigned weights = plan.staying_bytes
+                                         ? block.staying() + slice * PANELS * PANEL_BYTES
+                                         : slot + TILES * IMAGE_BYTES;
+            ring.full().await(ring.lap);
+            multiply_slice(sums, weights + WIDE * team * PANEL_BYTES,
+                           slot + !WIDE * team * IMAGE_BYTES, slice > 0);
+            await_products<1>();
+            if (slice > 0 && speaks)
+                previous.arrive();
+            previous = ring.free();
+        }
+        await_products<0>();
+        settle(sums);
+        if (speaks)
+            previous.arrive();
+        staging.free().await(staging.lap - 1);
+        stage_tile(sums, block.stage(team, staging.slot));
+        staging.full().arrive();
+        staging.advance();
+    }
+}
+
+struct Run {
+    unsigned first;
+    int count;
+};
+
+__device__ inline Run find_pixels(const Block &block, unsigned tile, unsigned pixels)
+{
+    if (tile >= block.plan.tiles)
+        return {0, 0};
+    if (!STEM_DOWN)
+        return {tile * TILE_PIXELS, (int)min(pixels - tile * TILE_PIXELS, TILE_PIXELS)};
+    const unsigned width = block.source.result_size[1].value;
+    const unsigned line = block.source.strips.divide(tile);
+    const unsigned column = (tile - line * block.source.strips.value) * TILE_PIXELS;
+    return {line * width + column, (int)min(width - column, TILE_PIXELS)};
+}
+
+// The block's other warps have left, so these meet at a barrier of their own.
+__device__ inline void join_finishers()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(64 * FINISHERS) : "memory");
+}
+
+// Thread k adds up the walkers of the block's k-th channel.
+#define MERGE_WALKERS(t, operand, kind, source, pivot, PivotType) \
+    { \
+        join_finishers(); \
+        _Pragma("unroll") for (int lane = 0; lane < 8; lane++) \
+            merged[(team * WALKERS + walker) * 64 + thread % 8 * 8 + lane] = total##t[lane]; \
+        join_finishers(); \
+        const unsigned channel = blockIdx.x * PANELS * 64 + thread; \
+        if (thread < PANELS * 64 && channel < geometry.fixed_count * 8) { \
+            const float *own = merged + thread / 64 * WALKERS * 64 + thread % 64; \
+            float total = own[0]; \
+            for (int i = 1; i < TILES * WALKERS; i++) \
+                total = combine(kind, total, own[i * 64]); \
+            partials[((size_t)blockIdx.y * TOTAL_COUNT + t) * geometry.fixed_count * 8 + \
+                     channel] = total; \
+        } \
+    }
+
+// A tile's first loads go out before it is staged. Prefetching the next tile's only costs time.
+__device__ inline void finish_tiles(const Block &block, const Addresses &addresses,
+                                    const Geometry &geometry, float *partials, int thread)
+{
+    const int team = thread / (32 * FINISHERS);
+    const int walker = thread / 8 % WALKERS;
+    const unsigned pack = (blockIdx.x * PANELS + WIDE * team) * 8 + thread % 8;
+    const bool active = pack < geometry.fixed_count;
+    const unsigned fixed = min(pack, geometry.fixed_count - 1);
+    Ring staging = block.staging(team);
+    TOTALS(START_TOTAL)
+    LOADS(DECLARE_LOAD)
+    LOADS(LOAD_ONCE)
+    EACH_TURN(tile)
+    {
+        const Run run = find_pixels(block, tile + !WIDE * team, geometry.looped_count);
+        const Pack<TYPE, 8> *const staged =
+            (const Pack<TYPE, 8> *)__cvta_shared_to_generic(block.stage(team, staging.slot)) +
+            (thread % 8 ^ walker % 8);
+#pragma unroll 1
+        for (int row = walker; row < TILE_PIXELS; row += UNROLL * WALKERS) {
+            Pack<TYPE, 8> produced[UNROLL];
+#pragma unroll
+            for (int u = 0; u < UNROLL; u++) {
+                const unsigned index =
+                    min(run.first + row + u * WALKERS, geometry.looped_count - 1);
+                LOADS(LOAD_EACH)
+            }
+            if (row == walker)
+                staging.full().await(staging.lap);
+#pragma unroll
+            for (int u = 0; u < UNROLL; u++) {
+                const int own_row = row + u * WALKERS;
+                const unsigned index = run.first + own_row;
+                produced[u] = staged[min(own_row, TILE_PIXELS - WALKERS + walker) * 8];
+                if (active && own_row < run.count)
+                    RUN_STEPS
+            }
+        }
+        staging.free().arrive();
+        staging.advance();
+    }
+#if TOTAL_COUNT > 0
+    float *const merged = (float *)__cvta_shared_to_generic(block.start);
+    TOTALS(MERGE_WALKERS)
+#endif
+}
+
+// The finishers take the registers that the copying warpgroup does not need. The sums must fit
+// those that a thread starts with, which is what bounds a tile.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    region(const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
+           float *partials, const __grid_constant__ Source source,
+           const __grid_constant__ Plan plan)
+{
+    extern __shared__ char memory[];
+    const Block block = {plan, source,
+                         ((unsigned)__cvta_generic_to_shared(memory) + 1023) & ~1023u};
+    const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
+    if (threadIdx.x == 0) {
+        block.weights_arrived().start(1);
+        block.ring().start(1, 8);
+        block.staging(0).start(128, 32 * FINISHERS);
+        block.staging(1).start(128, 32 * FINISHERS);
+    }
+    __syncthreads();
+    await_earlier_kernels();
+    if (warpgroup == 0) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+        if (threadIdx.x == 0)
+            feed(block);
+    } else if (warpgroup <= 2) {
+
+        multiply_tiles(block, warpgroup - 1);
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(FINISHERS == 4 ? 128 : 224));
+        finish_tiles(block, addresses, geometry, partials, threadIdx.x - 384);
+    }
+}
+
+#endif

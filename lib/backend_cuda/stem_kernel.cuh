@@ -1,0 +1,72 @@
+// The weight gradient of a folded stem on Hopper: 64 filters to a block, over a share of the
+// result's tiles, each of STRIP_PIXELS pixels of one line. The image is described in place, as in
+// bulk_kernel.cuh, with one product for each tap across. Partial sums are [blocks, filters, taps,
+// 8].
+#ifdef STRIP_PIXELS
+
+constexpr int GRADIENT_BYTES = STRIP_PIXELS * LINE;
+constexpr int PITCH = (STRIP_PIXELS + 8) * 16;
+constexpr int COPIED_BYTES = GRADIENT_BYTES + STEM_DOWN * PITCH;
+constexpr int SLOT_BYTES = (COPIED_BYTES + 1023) / 1024 * 1024;
+
+extern "C" __global__ void __launch_bounds__(160, 2)
+    region(const __grid_constant__ TensorMap gradient, const __grid_constant__ TensorMap image,
+           const Source source, unsigned tiles, float *partials)
+{
+    extern __shared__ char memory[];
+    const unsigned start = ((unsigned)__cvta_generic_to_shared(memory) + 1023) & ~1023u;
+    Ring ring = {start + SLOTS * SLOT_BYTES, SLOTS};
+    if (threadIdx.x == 0)
+        ring.start(1, 128);
+    __syncthreads();
+    await_earlier_kernels();
+    if (__shfl_sync(~0u, threadIdx.x / 128, 0) == 1) {
+        for (unsigned tile = blockIdx.y; threadIdx.x == 128 && tile < tiles;
+             tile += gridDim.y, ring.advance()) {
+            const unsigned slot = start + ring.slot * SLOT_BYTES;
+            const int line = source.strips.divide(tile);
+            const int column = (tile - line * source.strips.value) * STRIP_PIXELS;
+            const int index = source.result_size[0].divide(line);
+            const int row = line - index * source.result_size[0].value;
+            ring.free().await(ring.lap - 1);
+            ring.full().expect(COPIED_BYTES);
+            copy_box(slot, gradient, ring.full(), blockIdx.x * 64, column, line);
+            copy_box(slot + GRADIENT_BYTES, image, ring.full(), 2 * (column + source.origin[1]),
+                     row * source.stride[0] + source.origin[0], index);
+        }
+        return;
+    }
+
+    float sums[STEM_ACROSS][4 * STEM_DOWN] = {};
+    for (unsigned tile = blockIdx.y; tile < tiles; tile += gridDim.y, ring.advance()) {
+        const unsigned slot = start + ring.slot * SLOT_BYTES;
+        const unsigned long long left = describe(slot, false);
+        const unsigned long long right = describe_blocks(slot + GRADIENT_BYTES, 128, PITCH);
+        ring.full().await(ring.lap);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < STRIP_PIXELS / 16 * STEM_ACROSS; i++)
+            MULTIPLY(sums[i % STEM_ACROSS], left + i / STEM_ACROSS * LINE,
+                     right + i / STEM_ACROSS * 16 + i % STEM_ACROSS, 1);
+        end_products();
+        await_products<0>();
+        ring.free().arrive();
+    }
+#pragma unroll
+    for (int across = 0; across < STEM_ACROSS; across++) {
+        settle(sums[across]);
+#pragma unroll
+        for (int i = 0; i < 4 * STEM_DOWN; i += 2) {
+            const int filter =
+                blockIdx.x * 64 + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i % 4 * 4;
+            const int tap =
+                ((blockIdx.y * source.result_channels + filter) * STEM_DOWN + i / 4) * STEM_ACROSS +
+                across;
+            if (filter < source.result_channels)
+                ((Pack<float, 2> *)partials)[tap * 4 + threadIdx.x % 4] = {sums[across][i],
+                                                                           sums[across][i + 1]};
+        }
+    }
+}
+
+#endif
