@@ -46,10 +46,12 @@ c_tests += \
 	tests/test_transformers
 
 comma = ,
-faulty_calls = malloc calloc aligned_alloc realloc reallocarray vasprintf pthread_create free \
+faulty_memory = malloc calloc aligned_alloc realloc reallocarray vasprintf open_memstream \
+	pthread_create free
+faulty_calls = $(faulty_memory) \
 	open fstat read pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename json_loadb
-tests_test_faults_SOURCES = tests/test_faults.c tests/faults.c tests/faults.h
-tests_test_faults_LDFLAGS = $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
+tests_test_faults_SOURCES = tests/test_faults.c tests/faults.c tests/faults.h tests/faulty_memory.c
+tests_test_faults_LDFLAGS = -export-dynamic $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
 
 # A locale with decimal commas. Where it cannot be made, its test says so.
 check_DATA = tests/locales/de_DE/LC_NUMERIC
@@ -60,6 +62,15 @@ if HAVE_CUDA
 c_tests += tests/test_cuda
 tests_test_cuda_SOURCES = tests/test_cuda.c
 tests_test_cuda_LDADD = lib/backend_cuda/region_source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+
+# test_faults's copy of the module.
+check_LTLIBRARIES += tests/whet_cuda.la
+tests_whet_cuda_la_SOURCES = tests/faulty_memory.c
+tests_whet_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -DFAULT_KIND=FAULT_MODULE_MEMORY
+tests_whet_cuda_la_LIBADD = $(whet_cuda_la_OBJECTS) $(whet_cuda_la_LIBADD)
+tests_whet_cuda_la_DEPENDENCIES = $(whet_cuda_la_OBJECTS)
+tests_whet_cuda_la_LDFLAGS = -module -avoid-version -shared -rpath $(pkglibdir) \
+	-export-symbols-regex '^whet_cuda_backend$$' $(addprefix -Wl$(comma)--wrap=,$(faulty_memory))
 endif
 endif
 

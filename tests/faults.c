@@ -1,4 +1,4 @@
-/* Stand-ins for the C library's allocation and file functions. */
+/* The faults' state, and stand-ins for the C library's file functions. */
 #include "faults.h"
 
 #include "runtime/device.h"
@@ -27,7 +27,7 @@ static struct {
  * shortage lasts until it returns. */
 static _Thread_local bool parsing;
 
-static bool fails(fault_kind kind)
+bool fails(fault_kind kind)
 {
     pthread_mutex_lock(&state.lock);
     bool failing = state.armed && kind == state.kind &&
@@ -39,7 +39,7 @@ static bool fails(fault_kind kind)
     return failing;
 }
 
-static void *remember(void *block)
+void *remember(void *block)
 {
     pthread_mutex_lock(&state.lock);
     if (block && state.armed) {
@@ -50,7 +50,7 @@ static void *remember(void *block)
     return block;
 }
 
-static void forget(const void *block)
+void forget(const void *block)
 {
     pthread_mutex_lock(&state.lock);
     for (long i = state.block_count - 1; block && i >= 0; i--) {
@@ -65,17 +65,6 @@ static void forget(const void *block)
 /* The linker chooses these names.
  * NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,cert-dcl37-c,cert-dcl51-cpp)
  */
-#define WRAP(type, name, parameters) \
-    type __real_##name parameters; \
-    type __wrap_##name parameters; \
-    type __wrap_##name parameters
-
-#define WRAP_ALLOCATION(name, parameters, ...) \
-    WRAP(void *, name, parameters) \
-    { \
-        return fails(FAULT_HOST_MEMORY) ? NULL : remember(__real_##name(__VA_ARGS__)); \
-    }
-
 #define WRAP_FILE_CALL(type, name, failure, parameters, ...) \
     WRAP(type, name, parameters) \
     { \
@@ -83,9 +72,6 @@ static void forget(const void *block)
     }
 
 /* clang-format off */
-WRAP_ALLOCATION(malloc, (size_t size), size)
-WRAP_ALLOCATION(calloc, (size_t count, size_t size), count, size)
-WRAP_ALLOCATION(aligned_alloc, (size_t alignment, size_t size), alignment, size)
 WRAP_FILE_CALL(int, open, -1, (const char *name, int flags, mode_t mode), name, flags, mode)
 WRAP_FILE_CALL(int, fstat, -1, (int file, struct stat *about), file, about)
 WRAP_FILE_CALL(ssize_t, read, -1, (int file, void *to, size_t size), file, to, size)
@@ -106,34 +92,6 @@ WRAP(int, fclose, (FILE * stream))
     return fails(FAULT_FILES) ? EOF : result;
 }
 
-WRAP(void *, realloc, (void *block, size_t size))
-{
-    if (fails(FAULT_HOST_MEMORY))
-        return NULL;
-    forget(block);
-    return remember(__real_realloc(block, size));
-}
-
-WRAP(void *, reallocarray, (void *block, size_t count, size_t size))
-{
-    return __wrap_realloc(block, count * size);
-}
-
-WRAP(int, vasprintf, (char **text, const char *format, va_list arguments))
-{
-    int length = fails(FAULT_HOST_MEMORY) ? -1 : __real_vasprintf(text, format, arguments);
-    if (length >= 0)
-        remember(*text);
-    return length;
-}
-
-WRAP(int, pthread_create,
-     (pthread_t * thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument))
-{
-    return fails(FAULT_HOST_MEMORY) ? EAGAIN
-                                    : __real_pthread_create(thread, attributes, start, argument);
-}
-
 WRAP(json_t *, json_loadb, (const char *text, size_t size, size_t flags, json_error_t *error))
 {
     parsing = true;
@@ -142,11 +100,8 @@ WRAP(json_t *, json_loadb, (const char *text, size_t size, size_t flags, json_er
     return json;
 }
 
-WRAP(void, free, (void *block))
-{
-    forget(block);
-    __real_free(block);
-}
+void *__wrap_malloc(size_t size);
+void __wrap_free(void *block);
 
 void arm_fault(fault_kind kind, long number, bool lasting)
 {

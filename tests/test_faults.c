@@ -101,14 +101,33 @@ static whet_status predict(made *work)
     return WHET_OK;
 }
 
-static whet_status train(made *work)
+static whet_status train_on(made *work, whet_device *device)
 {
     whet_step step;
     whet_step_init(&step, sizeof step);
-    WH_TRY(whet_trainer_create(&work->trainer, given.model, given.device, NULL));
+    WH_TRY(whet_trainer_create(&work->trainer, given.model, device, NULL));
     WH_TRY(whet_trainer_step(work->trainer, &given.batch.batch, &step));
     WH_TRY(whet_trainer_snapshot(&work->models[0], work->trainer));
     return read_figure(work, work->models[0]);
+}
+
+static whet_status train(made *work)
+{
+    return train_on(work, given.device);
+}
+
+/* A device keeps the kernels that it has loaded, so this opens its own. */
+static whet_status open_gpu_and_train(made *work)
+{
+    path modules;
+    whet_device_options options = test_device_options();
+    snprintf(modules.text, sizeof modules.text, "%s/../tests/.libs", options.module_directory);
+    path cache = scratch_path("cache");
+    options.module_directory = modules.text;
+    options.cache_directory = cache.text;
+    options.deterministic = true;
+    WH_TRY(whet_device_open(&work->device, "cuda", &options));
+    return train_on(work, work->device);
 }
 
 static whet_status reload_checkpoint(made *work)
@@ -267,6 +286,16 @@ static void each_host_allocation_in_fine_tuning_can_fail(void **state)
     tear_down();
 }
 
+static void each_host_allocation_of_the_gpu_module_can_fail(void **state)
+{
+    /* This one keeps CUDA's context alive, which is slow to make. */
+    whet_device *other = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
+    set_up("cpu");
+    FAIL_EACH(open_gpu_and_train, FAULT_MODULE_MEMORY, NULL);
+    tear_down();
+    whet_device_free(other);
+}
+
 static void each_device_allocation_can_fail(void **state)
 {
     set_up(*state);
@@ -292,5 +321,6 @@ TEST_MAIN(cmocka_unit_test(each_host_allocation_in_opening_can_fail),
           cmocka_unit_test(each_host_allocation_in_running_can_fail),
           cmocka_unit_test(each_host_allocation_in_saving_can_fail),
           cmocka_unit_test(each_host_allocation_in_fine_tuning_can_fail),
+          cmocka_unit_test(each_host_allocation_of_the_gpu_module_can_fail),
           ON_CPU_AND_CUDA(each_device_allocation_can_fail),
           cmocka_unit_test(each_read_and_write_can_fail))

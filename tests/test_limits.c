@@ -172,11 +172,55 @@ static void refuse_initializer(int rank, int64_t side, const char *reason)
     refuse_onnx(&file, begun, 2, reason);
 }
 
+static void put_node(wh_wire_writer *file, const char *op, const char *input, const char *output)
+{
+    size_t node = wh_wire_begin(file, GRAPH_NODE);
+    wh_wire_put_text(file, NODE_OP, op);
+    wh_wire_put_text(file, NODE_INPUT, input);
+    wh_wire_put_text(file, NODE_OUTPUT, output);
+    wh_wire_end(file, node);
+}
+
+/* A few bytes that ask for one large constant after another, each within the limit. */
+static void refuse_constants(void)
+{
+    enum { FLOAT = 1, INT64 = 7 };
+    wh_wire_writer file = {0};
+    size_t begun[6] = {wh_wire_begin(&file, MODEL_OPSET)};
+    wh_wire_put_integer(&file, OPSET_VERSION, 13);
+    wh_wire_end(&file, begun[0]);
+    begun[0] = wh_wire_begin(&file, MODEL_GRAPH);
+    begun[1] = wh_wire_begin(&file, GRAPH_INITIALIZER);
+    wh_wire_put_text(&file, TENSOR_NAME, "size");
+    wh_wire_put_integer(&file, TENSOR_TYPE, INT64);
+    wh_wire_put_integer(&file, TENSOR_DIMS, 1);
+    wh_wire_put_integer(&file, TENSOR_INT64S, 1999999);
+    wh_wire_end(&file, begun[1]);
+    put_node(&file, "ConstantOfShape", "size", "a");
+    for (char i = 'a'; i < 'z'; i++)
+        put_node(&file, "Neg", (char[]){i, 0}, (char[]){(char)(i + 1), 0});
+    begun[1] = wh_wire_begin(&file, GRAPH_OUTPUT);
+    wh_wire_put_text(&file, INFO_NAME, "z");
+    wh_wire_end(&file, begun[1]);
+    begun[1] = wh_wire_begin(&file, GRAPH_INPUT);
+    wh_wire_put_text(&file, INFO_NAME, "input");
+    begun[2] = wh_wire_begin(&file, INFO_TYPE);
+    begun[3] = wh_wire_begin(&file, TYPE_TENSOR);
+    wh_wire_put_integer(&file, TENSOR_TYPE_ELEMENT, FLOAT);
+    begun[4] = wh_wire_begin(&file, TENSOR_TYPE_SHAPE);
+    begun[5] = wh_wire_begin(&file, SHAPE_DIM);
+    wh_wire_put_integer(&file, DIM_VALUE, 1);
+    refuse_onnx(&file, begun, WH_COUNT(begun), "over the limit of 20000000 numbers");
+}
+
 static void onnx_files(void **state)
 {
     enum { DEPTH = 100000, GRAPH_KIND = 5 };
     static size_t begun[3 * DEPTH + 1];
     REFUSE("x.onnx", "\x3a\xff\xff\xff\xff\x07", UNPADDED, "cut short");
+    REFUSE("x.onnx", "\x3a\xff\xff\xff\xff\x07", LARGE, "cut short");
+    REFUSE("x.onnx", "PK\3\4", LARGE, "not an ONNX model");
+    refuse_constants();
     REFUSE("x.onnx", "", (off_t)INT32_MAX + 1, "over the limit of 2147483647");
     refuse_initializer(1, INT32_MAX, "needs 2147483647");
     refuse_initializer(2, 65536, "over the limit of 2147483647 elements");

@@ -16,6 +16,9 @@ typedef struct wh_onnx_elsewhere {
 whet_status wh_onnx_read(wh_onnx **out, const void *bytes, size_t size,
                          const wh_onnx_elsewhere *elsewhere);
 
+/* A wh_start_check. */
+whet_status wh_onnx_check_start(const void *start, size_t size);
+
 /* Without weights, their names and shapes alone are written. */
 whet_status wh_onnx_write(wh_wire_writer *writer, const wh_onnx *document, bool with_weights);
 

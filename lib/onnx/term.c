@@ -5,7 +5,7 @@
 
 /* Enough for any mask or table of positions, and a bound on the memory that a small file can ask
  * for. */
-enum { MAX_FOLDED = 1 << 26, LARGEST_EXACT_INTEGER = 1 << 24 };
+enum { MAX_FOLDED = 20000000, LARGEST_EXACT_INTEGER = 1 << 24 };
 
 int64_t wh_term_int(const wh_term *term, int64_t index)
 {

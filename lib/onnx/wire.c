@@ -33,21 +33,29 @@ static uint64_t read_number(wh_message *message, int width)
     return bits;
 }
 
+bool wh_wire_step(wh_message *message, wh_field *field)
+{
+    if (message->at == message->end || *message->damaged)
+        return false;
+    uint64_t key = read_number(message, 0);
+    int kind = (int)(key & 7);
+    uint64_t bits = read_number(message, kind == FIXED_32 ? 4 : kind == FIXED_64 ? 8 : 0);
+    bool known = kind <= BYTES || kind == FIXED_32;
+    if (!known || key >> 3 == 0 || (kind == BYTES && bits > wh_message_size(*message)))
+        return give_up(message);
+    wh_message bytes = {message->at, message->at + (kind == BYTES ? bits : 0), message->damaged};
+    message->at = bytes.end;
+    *field = (wh_field){(int)WH_MIN(key >> 3, INT32_MAX), kind == BYTES, kind == BYTES ? 0 : bits,
+                        bytes};
+    return !*message->damaged;
+}
+
 bool wh_wire_next(wh_message *message, int number, wh_field *field)
 {
-    while (message->at < message->end && !*message->damaged) {
-        uint64_t key = read_number(message, 0);
-        int kind = (int)(key & 7);
-        uint64_t bits = read_number(message, kind == FIXED_32 ? 4 : kind == FIXED_64 ? 8 : 0);
-        bool known = kind <= BYTES || kind == FIXED_32;
-        if (!known || key >> 3 == 0 || (kind == BYTES && bits > wh_message_size(*message)))
-            return give_up(message);
-        wh_message bytes = {message->at, message->at + (kind == BYTES ? bits : 0),
-                            message->damaged};
-        message->at = bytes.end;
-        if (key >> 3 == (uint64_t)number) {
-            *field = (wh_field){number, kind == BYTES, kind == BYTES ? 0 : bits, bytes};
-            return !*message->damaged;
+    for (wh_field next; wh_wire_step(message, &next);) {
+        if (next.number == number) {
+            *field = next;
+            return true;
         }
     }
     return false;

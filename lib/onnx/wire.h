@@ -25,7 +25,8 @@ static inline size_t wh_message_size(wh_message message)
     return (size_t)(message.end - message.at);
 }
 
-/* Moves on to the next field with this number. */
+/* These move on to the next field, or the next with this number. */
+bool wh_wire_step(wh_message *message, wh_field *field);
 bool wh_wire_next(wh_message *message, int number, wh_field *field);
 
 /* The last field with this number. One that is absent has number 0, no bits and no bytes. */
