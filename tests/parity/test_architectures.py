@@ -2,7 +2,6 @@
 
 import copy
 import ctypes as c
-import json
 import re
 from functools import partial
 from pathlib import Path
@@ -20,9 +19,7 @@ from binding import (
     call,
     command,
     create,
-    library,
     relative_error,
-    struct,
 )
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -32,7 +29,6 @@ from torchvision.models import segmentation
 TOLERANCE = 1e-4
 CLASSES = 7
 IGNORED = 255
-ModelOptions = struct("struct_size:size architecture:text graph:pointer seed:i64")
 
 # ---- The references ----
 
@@ -196,26 +192,13 @@ def prepared(case):
     return network.eval()
 
 
-def open_as(source, architecture):
-    options = ModelOptions(c.sizeof(ModelOptions), architecture.encode() if architecture else None)
-    return Model(create("model_open", source, options))
-
-
 def in_whet(case, network, directory):
     """Through a bare file of tensors, which is then removed: the largest are 350 MB."""
     path = directory / "bare.safetensors"
     save_file(network.state_dict(), path)
-    model = open_as(path, case.split()[0] if case in NAMED else None)
+    model = Model.open(path, architecture=case.split()[0].encode() if case in NAMED else None)
     path.unlink()
     return model
-
-
-def description(model):
-    text = c.c_char_p()
-    call("model_describe", c.byref(text), model.handle)
-    described = json.loads(text.value)
-    library.whet_text_free(text)
-    return described
 
 
 # ---- Inference ----
@@ -236,7 +219,7 @@ def test_every_architecture_and_naming_has_a_reference():
 def test_logits_match(case, tmp_path):
     network = prepared(case)
     model = in_whet(case, network, tmp_path)
-    assert description(model)["architecture"] == case.split()[0]
+    assert model.describe()["architecture"] == case.split()[0]
     # Odd sides leave pools a part of a window. DeepLab's widest taps are 288 pixels apart.
     inputs = images(2, 17, 299) if case.startswith("deeplab") else images(2, 67, 53)
     with torch.no_grad():
@@ -308,7 +291,7 @@ def gradients_off_f64(case, tmp_path):
     single = prepared(case)
     double = copy.deepcopy(single).double()
     model = in_whet(case, single, tmp_path)
-    layers = [layer["name"] for layer in description(model)["layers"] if layer["op"] == "dropout"]
+    layers = [layer["name"] for layer in model.describe()["layers"] if layer["op"] == "dropout"]
     inputs = images(4, 33, 27) if segments(case) else images(4, 67, 53)
     targets = torch.randint(CLASSES, (4, 33, 27) if segments(case) else (4,))
     if segments(case):
@@ -370,7 +353,7 @@ def test_a_model_that_whet_made_loads_strictly(case, tmp_path):
     model = Model(create("model_adapt", untrained.handle, names, CLASSES, 1, 0))
     network = REFERENCES[case]().eval()
     network.load_state_dict(saved(model, tmp_path), strict=True)
-    assert description(Model.open(tmp_path)) == description(model)
+    assert Model.open(tmp_path).describe() == model.describe()
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH_FAMILY)
@@ -410,7 +393,7 @@ def timm_name(name):
 def test_a_new_head_keeps_a_pretrained_backbone(source, backbone, rename, head, download, tmp_path):
     directory = download(source)
     assert command("info", directory, "--arch", head)[0]["architecture"] == f"{head}_{backbone}"
-    tensors = saved(open_as(directory, head), tmp_path)
+    tensors = saved(Model.open(directory, architecture=head.encode()), tmp_path)
     expected = {
         "backbone." + rename(name): tensor
         for name, tensor in load_file(directory / "model.safetensors").items()
