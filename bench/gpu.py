@@ -99,6 +99,7 @@ def print_row(case: Case, report: Report) -> None:
 
 
 def measure(shop: Workshop, cases: list[Case]) -> bool:
+    print_start(shop)
     peer = [sys.executable, str(Path(__file__).with_name("gpu_peer.py")), shop.whet]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "8")
     workers = {c: subprocess.Popen([*peer, str(shop.directory), c.name]) for c in cases}
@@ -112,7 +113,6 @@ def measure(shop: Workshop, cases: list[Case]) -> bool:
     for case, worker in workers.items():
         if worker.wait() == 0:
             print_row(case, json.loads((shop.directory / f"{case.name}.json").read_text()))
-    print_start(shop)
     return not any(worker.returncode for worker in workers.values())
 
 

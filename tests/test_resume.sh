@@ -24,7 +24,7 @@ signal_after_a_checkpoint() {
 
 signal_after_a_checkpoint INT --epochs 100000 --warmup 0 --schedule constant || [ $? = 1 ]
 grep -q 'goes on from there with --resume' errors || fail "Ctrl-C did not say how to go on"
-for _ in $(seq 50); do
+for _ in $(seq "${WHET_TEST_KILLS:-50}"); do
     signal_after_a_checkpoint KILL --resume || [ $? = 137 ] || fail "$(cat errors)"
     expect 0 '3 classes' whet info pieces/checkpoint.safetensors
 done

@@ -111,16 +111,18 @@ uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
     return wh_hash(key, blocking->inner_idxs, blocks);
 }
 
-/* Two of oneDNN 2.6's bf16 kernels give wrong sums: that for 1x1 convolutions at some image sizes,
- * when it has an odd number of channels to add up; and that for the weight's gradient, when an
- * image is narrower than the stride. */
-static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv)
+/* Three of oneDNN 2.6's bf16 kernels give wrong sums: that for 1x1 convolutions at some image
+ * sizes, when it has an odd number of channels to add up; that for the weight's gradient, when an
+ * image is narrower than the stride; and AMX's for it, with dilation. */
+static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv,
+                      bool for_weights)
 {
     const char *name = "";
     const dnnl_dim_t *channels = &conv->weight->dims[conv->weight->ndims - 4];
     dnnl_primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
     return (strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2)) ||
-           (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]);
+           (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]) ||
+           (strstr(name, "amx") && for_weights && (conv->gaps[0] || conv->gaps[1]));
 }
 
 static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,
@@ -135,7 +137,7 @@ static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,
         *out = dnnl_primitive_desc_iterator_fetch(candidates);
         if (!*out)
             status = dnnl_out_of_memory;
-        if (!*out || !is_faulty(*out, conv))
+        if (!*out || !is_faulty(*out, conv, operation->prop_kind == dnnl_backward_weights))
             break;
         dnnl_primitive_desc_destroy(*out);
         status = dnnl_primitive_desc_iterator_next(candidates);
