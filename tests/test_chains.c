@@ -7,8 +7,8 @@
 
 typedef struct network {
     int side;          /* of the image; the width is 3 more */
-    wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
     int stem_channels; /* if not 16 */
+    wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
 } network;
 
 static const network networks[] = {
@@ -37,15 +37,14 @@ static const network networks[] = {
                      {16, .size = 1},
                      {16, .size = 1}}},
     /* Large enough for the bulk kernel, with several turns, and weights that stay or not. */
-    {230, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
-     72},
-    {131,
+    {230, 72,
+     .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}}},
+    {131, 64,
      .layers = {{192, .size = 1},
                 {192, 3, .dilation = 2},
                 {64, .size = 3},
                 {520, 1, .stride = 2},
-                {520, .size = 1}},
-     64},
+                {520, .size = 1}}},
     /* Few pixels and a deep product, which clusters of 8, 4 and 2 blocks share out. */
     {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}}},
 };

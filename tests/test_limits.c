@@ -197,8 +197,8 @@ static void refuse_constants(void)
     wh_wire_put_integer(&file, TENSOR_INT64S, 1999999);
     wh_wire_end(&file, begun[1]);
     put_node(&file, "ConstantOfShape", "size", "a");
-    for (char i = 'a'; i < 'z'; i++)
-        put_node(&file, "Neg", (char[]){i, 0}, (char[]){(char)(i + 1), 0});
+    for (int i = 'a'; i < 'z'; i++)
+        put_node(&file, "Neg", (char[]){(char)i, 0}, (char[]){(char)(i + 1), 0});
     begun[1] = wh_wire_begin(&file, GRAPH_OUTPUT);
     wh_wire_put_text(&file, INFO_NAME, "z");
     wh_wire_end(&file, begun[1]);
