@@ -233,8 +233,10 @@ typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy
 /* Sums that go from device to device. Each wait on a queue that has started one has a deadline. */
 typedef struct wh_direct_sums {
     whet_status (*make_id)(void *id);
-    /* On failure, a communicator that was made is still handed out, to be left. */
-    whet_status (*join)(const void *id, int rank, int ranks, double timeout, void **communicator);
+    /* On failure, a communicator that was made is still handed out, to be left. It waits for
+     * nothing once `standing`, that of the replicas' other line, is a failure. */
+    whet_status (*join)(const void *id, int rank, int ranks, double timeout,
+                        const whet_status *standing, void **communicator);
     void (*leave)(void *communicator);
     /* A sum starts after the queue's work so far. Later work waits for it only after `finish`. */
     whet_status (*start)(void *communicator, void *queue, float *values, size_t count);

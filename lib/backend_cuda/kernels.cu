@@ -5,8 +5,6 @@
 #include "backend_cuda/kernels.h"
 #include "core/random.h"
 
-#include <limits.h>
-
 struct Place {
     unsigned index;
     int pack;
@@ -207,65 +205,74 @@ __device__ void pad(const wh_window_arguments &arguments, const Pack<T, N> *x, P
 
 // A weight of zero leaves its element out, whatever that is.
 template <typename T, int N>
-__device__ inline Pack<float, N> weigh_line(const Pack<T, N> *x, int packs, const float *weights,
-                                            int taps)
-{
-    Pack<float, N> sum = {};
-#pragma unroll 4
-    for (int tap = 0; tap < taps; tap++) {
-        const Pack<T, N> values = x[tap * packs];
-#pragma unroll
-        for (int lane = 0; lane < N; lane++)
-            sum.lane[lane] += weights[tap] == 0 ? 0 : widen(values.lane[lane]) * weights[tap];
-    }
-    return sum;
-}
-
-// A thread makes several rows, and visits once each line of the input that any of them draws on.
-template <typename T, int N>
 __device__ void resample(const wh_window_arguments &arguments, const Pack<T, N> *x,
                          const float *down, const float *across, Pack<T, N> *y)
 {
-    constexpr int ROWS = WH_RESAMPLED_AT_ONCE / N;
     const Place at(arguments);
     const int *taps = arguments.window.size;
     if (at.index >= arguments.count)
         return;
-    const int rows = min(ROWS, arguments.rows - at.row * ROWS);
-    down += at.row * ROWS * (1 + taps[0]);
+    down += at.row * (1 + taps[0]);
     across += at.column * (1 + taps[1]);
-    x += at.input_at(arguments, 0, (int)across[0]);
-    int firsts[ROWS];
-    int next = INT_MAX;
-#pragma unroll
-    for (int i = 0; i < ROWS; i++) {
-        firsts[i] = i < rows ? (int)down[i * (1 + taps[0])] : INT_MAX;
-        next = min(next, firsts[i]);
-    }
-    float result[ROWS][N] = {};
-    while (next < INT_MAX) {
-        const int line = next;
-        const Pack<float, N> sum = weigh_line(x + line * arguments.read[1] * arguments.packs,
-                                              arguments.packs, across + 1, taps[1]);
-        next = INT_MAX;
-#pragma unroll
-        for (int i = 0; i < ROWS; i++) {
-            const int tap = line - firsts[i];
-            const float weight = tap >= 0 && tap < taps[0] ? down[i * (1 + taps[0]) + 1 + tap] : 0;
+    x += at.input_at(arguments, (int)down[0], (int)across[0]);
+    float result[N] = {};
+    for (int row = 0; row < taps[0]; row++) {
+        for (int column = 0; column < taps[1]; column++) {
+            const float weight = down[1 + row] * across[1 + column];
+            if (weight == 0)
+                continue;
+            const Pack<T, N> values = x[(row * arguments.read[1] + column) * arguments.packs];
 #pragma unroll
             for (int lane = 0; lane < N; lane++)
-                result[i][lane] += weight == 0 ? 0 : sum.lane[lane] * weight;
-            if (tap + 1 < taps[0])
-                next = min(next, max(firsts[i], line + 1));
+                result[lane] += widen(values.lane[lane]) * weight;
         }
     }
-    const int pitch = arguments.written[1] * arguments.packs;
-    y +=
-        (at.image * arguments.rows + at.row * ROWS) * pitch + at.column * arguments.packs + at.pack;
+    y[at.index] = narrow_pack<T>(result);
+}
+
+// For channels that make no packs. A block makes one row: down into shared memory, then across.
+template <typename T>
+__device__ void resample_row(const wh_window_arguments &arguments, const T *__restrict__ x,
+                             const float *__restrict__ down, const float *__restrict__ across,
+                             T *__restrict__ y)
+{
+    __shared__ float line[WH_LONGEST_LINE];
+    const int *taps = arguments.window.size;
+    const int channels = arguments.packs;
+    const int length = arguments.read[1] * channels;
+    down += blockIdx.x % arguments.written[0] * (1 + taps[0]);
+    x += (blockIdx.x / arguments.written[0] * arguments.read[0] + (int)down[0]) * length;
+    for (int i = threadIdx.x; i < length; i += WH_ROW_THREADS)
+        line[i] = 0;
+    for (int tap = 1; tap <= taps[0]; tap++, x += length) {
+        const float weight = down[tap];
+        for (int first = threadIdx.x; weight != 0 && first < length; first += 8 * WH_ROW_THREADS) {
+            T values[8];
 #pragma unroll
-    for (int i = 0; i < ROWS; i++)
-        if (i < rows)
-            y[i * pitch] = narrow_pack<T>(result[i]);
+            for (int i = 0; i < 8; i++)
+                values[i] = x[min(first + i * WH_ROW_THREADS, length - 1)];
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                if (first + i * WH_ROW_THREADS < length)
+                    line[first + i * WH_ROW_THREADS] += widen(values[i]) * weight;
+        }
+    }
+    __syncthreads();
+    y += blockIdx.x * arguments.written[1] * channels;
+    int column = threadIdx.x / channels;
+    int channel = threadIdx.x % channels;
+    while (column < arguments.written[1]) {
+        const float *weights = across + column * (1 + taps[1]);
+        const float *from = line + (int)weights[0] * channels + channel;
+        float sum = 0;
+#pragma unroll 2
+        for (int tap = 0; tap < taps[1]; tap++)
+            sum += weights[1 + tap] == 0 ? 0 : from[tap * channels] * weights[1 + tap];
+        y[column * channels + channel] = narrow<T>(sum);
+        channel += WH_ROW_THREADS % channels;
+        column += WH_ROW_THREADS / channels + (channel >= channels);
+        channel -= channel >= channels ? channels : 0;
+    }
 }
 
 template <typename P>
@@ -372,6 +379,12 @@ template <typename T> __device__ void noise(T *x, unsigned count)
 #define KERNELS(T) \
     PACKED_KERNELS(T, 1) \
     PACKED_KERNELS(T, 8) \
+    extern "C" __global__ void resample_row_##T##_1( \
+        const __grid_constant__ wh_window_arguments arguments, const T *x, const float *down, \
+        const float *across, T *y) \
+    { \
+        resample_row(arguments, x, down, across, y); \
+    } \
     extern "C" __global__ void top_k_##T##_1(const wh_top_k_arguments top, const T *x, \
                                              float *values, int *indices) \
     { \

@@ -4,7 +4,8 @@
 
 #include "ops/window.h"
 
-enum { WH_RESAMPLED_AT_ONCE = 8 }; /* elements: a pack of channels, or else rows */
+/* For resampling a row at a time. The line is the input's, in elements. */
+enum { WH_ROW_THREADS = 256, WH_LONGEST_LINE = 12 << 10 };
 
 /* Images are always [images, height, width, packs] here: a plain tensor is N * C images of one
  * channel. "Read" is the kernel's first input, and "written" its first output. */
@@ -15,7 +16,6 @@ typedef struct wh_window_arguments {
     int read[2];
     int written[2];
     unsigned count; /* of packs written */
-    int rows;       /* resampling: those written, where `written` and `count` are of threads */
 } wh_window_arguments;
 
 /* The input is [lines / inner, size, inner]. */

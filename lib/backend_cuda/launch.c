@@ -106,14 +106,15 @@ whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *reque
     wh_window taps = {.size = {(int)in[1]->shape.dim[1] - 1, (int)in[2]->shape.dim[1] - 1}};
     WH_TRY(create_over_image(gpu, request->group, "resample", &taps, out));
     flat_kernel *kernel = (flat_kernel *)*out;
-    wh_window_arguments *shape = &kernel->arguments.window;
-    shape->rows = shape->written[0];
-    if (wh_interleaved(request->group->out[0]) % WIDE_PACK) {
-        shape->written[0] = (int)wh_divide_up(shape->rows, WH_RESAMPLED_AT_ONCE);
-        kernel->threads = kernel->threads / shape->rows * shape->written[0];
-        shape->count = (unsigned)kernel->threads;
-    }
-    return WHET_OK;
+    const wh_window_arguments *shape = &kernel->arguments.window;
+    int64_t read = (int64_t)shape->read[1] * shape->packs;
+    int64_t written = (int64_t)shape->written[1] * shape->packs;
+    if (wh_interleaved(request->group->out[0]) % WIDE_PACK == 0 || read > WH_LONGEST_LINE ||
+        WH_MAX(read, written) < WH_ROW_THREADS)
+        return WHET_OK;
+    _Static_assert((int)WH_ROW_THREADS == WH_BLOCK_THREADS, "a block makes a row");
+    kernel->threads = kernel->threads / written * WH_ROW_THREADS;
+    return wh_find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
 }
 
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)

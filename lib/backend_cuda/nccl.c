@@ -31,6 +31,7 @@ typedef struct wh_communicator {
     CUstream stream;
     CUevent passed;
     double timeout;
+    const whet_status *standing;
 } wh_communicator;
 
 static void find_functions(void)
@@ -59,7 +60,9 @@ int wh_nccl_version(void)
 
 static whet_status give_up(wh_communicator *own, ncclResult_t result)
 {
-    if (result == ncclInProgress)
+    if (result == ncclInProgress && *own->standing != WHET_OK)
+        wh_set_error("%s", "NCCL was given up, since a replica has failed");
+    else if (result == ncclInProgress)
         wh_set_error("NCCL had no answer within %.3g s", own->timeout);
     else
         wh_set_error("NCCL failed: %s %s", nccl.GetErrorString(result),
@@ -76,7 +79,7 @@ static bool keep_waiting(const wh_communicator *own, double start)
     double waited = wh_seconds() - start;
     if (waited > 1e-3)
         nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-    return waited < own->timeout;
+    return waited < own->timeout && *own->standing == WHET_OK;
 }
 
 /* Waits for the host's part of a call. */
@@ -120,7 +123,8 @@ static whet_status make_id(void *id)
     return WHET_OK;
 }
 
-static whet_status join(const void *id, int rank, int ranks, double timeout, void **communicator)
+static whet_status join(const void *id, int rank, int ranks, double timeout,
+                        const whet_status *standing, void **communicator)
 {
     ncclUniqueId shared;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -129,6 +133,7 @@ static whet_status join(const void *id, int rank, int ranks, double timeout, voi
     WH_NEW(own, 1);
     *communicator = own;
     own->timeout = timeout;
+    own->standing = standing;
     config.blocking = 0;
     memcpy(&shared, id, sizeof shared);
     int priorities[2];
@@ -142,7 +147,8 @@ static whet_status join(const void *id, int rank, int ranks, double timeout, voi
 static void leave(void *communicator)
 {
     wh_communicator *own = communicator;
-    if (own->comm && wh_nccl_await(own, NULL, own->stream) == WHET_OK &&
+    if (own->comm && *own->standing == WHET_OK &&
+        wh_nccl_await(own, NULL, own->stream) == WHET_OK &&
         settle(own, nccl.CommFinalize(own->comm)) == WHET_OK &&
         settle(own, ncclInProgress) == WHET_OK)
         nccl.CommDestroy(own->comm);

@@ -55,8 +55,9 @@ static whet_status join_backends(wh_link *link, whet_status *verdict)
     WH_NEW(ids, (size_t)peers->calls.ranks * sizeof id);
     whet_status status = wh_peers_gather(peers, id, ids, sizeof id);
     if (status == WHET_OK)
-        *verdict = sums->join(ids, peers->calls.rank, peers->calls.ranks,
-                              peers->timeout * WH_DEVICE_PATIENCE, &link->communicator);
+        *verdict =
+            sums->join(ids, peers->calls.rank, peers->calls.ranks,
+                       peers->timeout * WH_DEVICE_PATIENCE, &peers->status, &link->communicator);
     free(ids);
     return status;
 }
