@@ -27,8 +27,7 @@ typedef void (*whet_log_callback)(void *user, whet_log_level level, const char *
 
 /* Where replicas add up their gradients. */
 typedef enum whet_reduce_path {
-    WHET_REDUCE_PATH_AUTO =
-        0, /* on the devices if a test pattern comes through, else on the host */
+    WHET_REDUCE_PATH_AUTO = 0,   /* the devices if a test pattern comes through, else the host */
     WHET_REDUCE_PATH_DEVICE = 1, /* NCCL, or direct copies between replicas that share a device */
     WHET_REDUCE_PATH_HOST = 2    /* through pinned memory, with no need for peer access */
 } whet_reduce_path;

@@ -4,12 +4,9 @@
  * Conventions:
  *  - A call that can fail returns a whet_status, and whet_last_error() then says why.
  *  - A call that makes a handle takes its address first, and sets it to NULL on failure.
- *  - Every free function accepts NULL. Handles keep alive what they need, so any order of freeing
- * works.
- *  - An options struct is filled by its _init function, then changed. NULL options mean the
- * defaults.
- *  - Devices, models and data sets may be shared by threads; other handles serve one thread at a
- * time.
+ *  - Every free function accepts NULL. Handles keep alive what they need, so any order works.
+ *  - An options struct is filled by its _init function, then changed. NULL means the defaults.
+ *  - Threads may share devices, models and data sets; other handles serve one thread at a time.
  */
 #ifndef WHET_WHET_H
 #define WHET_WHET_H
