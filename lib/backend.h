@@ -122,6 +122,11 @@ static inline whet_value *wh_group_operand(const wh_group *group, int place)
     return place < group->in_count ? group->in[place] : group->out[place - group->in_count];
 }
 
+static inline const wh_group *wh_producer(const wh_group *group)
+{
+    return group->producer ? group->producer : group;
+}
+
 /* A dense image is [images, height, width, this]: a plain one is N * C images of one channel. */
 static inline int64_t wh_interleaved(const whet_value *image)
 {

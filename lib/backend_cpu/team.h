@@ -37,11 +37,6 @@ struct wh_team {
     wh_packed *packed; /* the shared memory, if that was filled once and for all */
 };
 
-static inline const wh_group *wh_producer(const wh_group *group)
-{
-    return group->producer ? group->producer : group;
-}
-
 /* `size` is that of the kernel's own struct. Its result has `columns` innermost. */
 whet_status wh_team_create(wh_cpu *cpu, const wh_group *group, size_t size, int64_t columns,
                            wh_kernel **out);

@@ -96,17 +96,12 @@ static whet_status prepare_apart(wh_gpu *gpu, const wh_prepare_request *request,
     return wh_gpu_prepare(gpu, &part, &kernel->second);
 }
 
-static const wh_group *producer_of(const wh_group *group)
-{
-    return group->producer ? group->producer : group;
-}
-
 /* With no maker, the parts run apart. */
 static whet_status prepare_way(wh_gpu *gpu, const wh_prepare_request *request, wh_maker maker,
                                wh_kernel **out)
 {
     const wh_group *group = request->group;
-    const wh_group *producer = producer_of(group);
+    const wh_group *producer = wh_producer(group);
     if (maker == WH_MAKER_NONE && producer == group) {
         WH_TRY(wh_gpu_prepare(gpu, request, out));
         (*out)->variant = "cuDNN";
@@ -221,7 +216,7 @@ static wh_maker guess(const wh_gpu *gpu, const wh_group *producer, double pixels
 
 static whet_status prepare_product(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
 {
-    const wh_group *producer = producer_of(request->group);
+    const wh_group *producer = wh_producer(request->group);
     const wh_shape *y = &wh_group_operand(producer, wh_find_conv_roles(producer).y)->shape;
     double pixels = (double)wh_shape_count(y) / (double)y->dim[1];
     double weights = (double)wh_shape_count(&producer->in[1]->shape);
@@ -250,7 +245,7 @@ static whet_status prepare_product(wh_gpu *gpu, const wh_prepare_request *reques
 whet_status wh_gpu_prepare_any(void *device, const wh_prepare_request *request, wh_kernel **out)
 {
     const wh_group *group = request->group;
-    const wh_group *producer = producer_of(group);
+    const wh_group *producer = wh_producer(group);
     if (group->region)
         return wh_gpu_prepare(device, request, out);
     if (wh_is_stem(producer))

@@ -17,18 +17,13 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     gradient_kernel *kernel = (gradient_kernel *)base;
     void *partials = context->workspace;
-    void *gradient = context->addresses[2];
     unsigned taps = (unsigned)(kernel->source.taps[0] * kernel->source.taps[1]);
     kernel->source.other = context->addresses[0];
     kernel->source.image = context->addresses[1];
     WH_TRY(wh_jit_launch(kernel->gpu, kernel->main, &kernel->grid, context,
                          (void *[]){&kernel->source, &kernel->strips, &partials}));
-    wh_grid grid = {{(unsigned)wh_divide_up((int64_t)taps * kernel->source.channels, 16), 1, 1},
-                    {16, WH_BLOCK_THREADS / 16},
-                    0};
-    return wh_jit_launch(
-        kernel->gpu, kernel->finish, &grid, context,
-        (void *[]){&partials, &kernel->grid.blocks[2], &taps, &kernel->source.channels, &gradient});
+    return wh_finish_gradient(kernel->gpu, kernel->finish, context, kernel->grid.blocks[2], taps,
+                              (unsigned)kernel->source.channels);
 }
 
 whet_status wh_prepare_depthwise_gradient(wh_gpu *gpu, const wh_prepare_request *request,

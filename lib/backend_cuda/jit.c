@@ -40,6 +40,19 @@ whet_status wh_jit_capacity(const wh_gpu *gpu, CUfunction function, const wh_gri
     return WHET_OK;
 }
 
+whet_status wh_finish_gradient(const wh_gpu *gpu, CUfunction finish,
+                               const wh_launch_context *context, unsigned blocks, unsigned taps,
+                               unsigned channels)
+{
+    void *partials = context->workspace;
+    void *gradient = context->addresses[2];
+    wh_grid grid = {{(unsigned)wh_divide_up((int64_t)taps * channels, 16), 1, 1},
+                    {16, WH_BLOCK_THREADS / 16},
+                    0};
+    return wh_jit_launch(gpu, finish, &grid, context,
+                         (void *[]){&partials, &blocks, &taps, &channels, &gradient});
+}
+
 /* Granlund and Montgomery's method, whose multiplier has an implied 33rd bit. */
 wh_divisor wh_make_divisor(int64_t value)
 {

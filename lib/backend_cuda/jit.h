@@ -23,6 +23,11 @@ whet_status wh_jit_launch(const wh_gpu *gpu, CUfunction function, const wh_grid 
 whet_status wh_jit_capacity(const wh_gpu *gpu, CUfunction function, const wh_grid *grid,
                             int64_t *blocks);
 
+/* Launches filter_kernels.cuh's `finish`, which adds up the blocks' partial sums of a gradient. */
+whet_status wh_finish_gradient(const wh_gpu *gpu, CUfunction finish,
+                               const wh_launch_context *context, unsigned blocks, unsigned taps,
+                               unsigned channels);
+
 /* These two are common.cuh's Divisor and Source. */
 typedef struct wh_divisor {
     uint32_t value;

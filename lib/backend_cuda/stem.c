@@ -125,7 +125,7 @@ static void fold_operand(stem_kernel *kernel, folded *operand, int place, int64_
 
 static void fold_group(stem_kernel *kernel, const wh_group *group)
 {
-    const wh_group *producer = group->producer ? group->producer : group;
+    const wh_group *producer = wh_producer(group);
     wh_conv_roles roles = wh_find_conv_roles(producer);
     for (int i = 0; i < group->in_count + group->out_count; i++)
         kernel->values[i] = wh_group_operand(group, i);

@@ -25,7 +25,6 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     int64_t lines = kernel->images * source->result_size[0].value;
     unsigned tiles = (unsigned)lines * source->strips.value;
     void *partials = context->workspace;
-    void *gradient = context->addresses[2];
     CUtensorMap maps[2];
     source->image = context->addresses[1];
     WH_TRY(wh_map_lines(&maps[0], context->addresses[0],
@@ -34,11 +33,8 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     WH_TRY(wh_map_stem(&maps[1], source, kernel->images, kernel->length));
     WH_TRY(wh_jit_launch(kernel->gpu, kernel->main, &kernel->grid, context,
                          (void *[]){&maps[0], &maps[1], source, &tiles, &partials}));
-    wh_grid grid = {
-        {(unsigned)wh_divide_up(kernel->weights, 16), 1, 1}, {16, WH_BLOCK_THREADS / 16}, 0};
-    return wh_jit_launch(kernel->gpu, kernel->finish, &grid, context,
-                         (void *[]){&partials, &kernel->grid.blocks[1], &(unsigned){1},
-                                    &kernel->weights, &gradient});
+    return wh_finish_gradient(kernel->gpu, kernel->finish, context, kernel->grid.blocks[1], 1,
+                              kernel->weights);
 }
 
 static whet_status find_functions(wh_gpu *gpu, stem_gradient *kernel, whet_dtype dtype)

@@ -257,6 +257,12 @@ static whet_status read_beside(json_t **json, const char *weights, const char *n
     return status;
 }
 
+static whet_status read_onnx(sources *read, const char *path)
+{
+    return wh_file_read_checked(path, INT32_MAX, wh_onnx_check_start, &read->graph,
+                                &read->graph_size);
+}
+
 static whet_status open_files(whet_model **out, sources *read, const char *weights,
                               const whet_model_options *options)
 {
@@ -272,8 +278,7 @@ static whet_status open_files(whet_model **out, sources *read, const char *weigh
                          read->note ? weights : path));
     if (read->config.own_graph && !read->note && !options->graph &&
         is_beside(weights, "model.onnx", path))
-        WH_TRY(wh_file_read_checked(path, INT32_MAX, wh_onnx_check_start, &read->graph,
-                                    &read->graph_size));
+        WH_TRY(read_onnx(read, path));
     return wh_in_context(assemble(out, read, options), weights);
 }
 
@@ -291,8 +296,7 @@ static whet_status open_onnx(whet_model **out, sources *read, const char *path,
 {
     char directory[PATH_MAX];
     is_beside(path, ".", directory);
-    WH_TRY(wh_file_read_checked(path, INT32_MAX, wh_onnx_check_start, &read->graph,
-                                &read->graph_size));
+    WH_TRY(read_onnx(read, path));
     return wh_in_context(import(out, read->graph, read->graph_size, directory, options), path);
 }
 

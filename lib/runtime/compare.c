@@ -333,7 +333,7 @@ static whet_status observe(void *user, wh_executor *executor, const wh_launch *l
     snapshot seen = {.group = group};
     whet_status status = run_and_record(executor, launch, &seen);
     if (status == WHET_OK)
-        status = compare_part(user, executor, &seen, group->producer ? group->producer : group);
+        status = compare_part(user, executor, &seen, wh_producer(group));
     if (status == WHET_OK && group->consumer)
         status = compare_part(user, executor, &seen, group->consumer);
     wh_pool_release(&seen.pool);
