@@ -1,4 +1,4 @@
-/* What is particular to the CUDA module. The first two tests need no GPU. */
+/* What is particular to the CUDA module. The first three tests need no GPU. */
 #include "backend_cuda/region_source.h"
 #include "core/file.h"
 #include "operator_cases.h"
@@ -27,6 +27,41 @@ static void compiling_leaves_the_hosts_signal_handlers_whole(void **state)
     free(image);
 }
 
+static void expect_to_compile(const char *definitions, int capability)
+{
+    void *image;
+    size_t size;
+    OK(wh_compile_region(definitions, capability, &image, &size));
+    CHECK(size > 4 && memcmp(image, "\177ELF", 4) == 0);
+    free(image);
+}
+
+/* The CPU backend fuses the same regions, so its programs supply them. */
+static void run_observed(whet_device *device, const whet_tensor *x, bool every_formula,
+                         wh_observer observer, void *user)
+{
+    wh_executor executor = {0};
+    wh_program *program;
+    OK(wh_executor_open(&executor, device, true, NULL));
+    executor.observer = observer;
+    executor.observer_user = user;
+    whet_graph *graph = wh_executor_graph(&executor);
+    whet_value *input = wh_input_like(graph, x);
+    if (every_formula) {
+        whet_value *y = input;
+        for (int function = WH_FUNCTION_detach; function < WH_FUNCTION_COUNT; function++)
+            y = WH_APPLY(graph, &wh_pointwise_ops[function], NULL, y, input, input, input, input,
+                         input);
+        whet_graph_output(graph, "maximum",
+                          wh_max(graph, wh_convert(graph, y, x->dtype, WHET_LAYOUT_AUTO), 2));
+    }
+    whet_graph_output(graph, "variance", wh_statistics(graph, input, 13)->out[1]);
+    OK(wh_executor_compile(&executor, graph, 0, &program));
+    OK(wh_program_feed(program, x));
+    OK(wh_program_run(program, NULL));
+    wh_executor_close(&executor);
+}
+
 static whet_status compile_for_turing_and_hopper(void *seen, wh_executor *executor,
                                                  const wh_launch *launch)
 {
@@ -34,47 +69,66 @@ static whet_status compile_for_turing_and_hopper(void *seen, wh_executor *execut
     char *definitions =
         group->region ? wh_region_definitions(group->region, wh_choose_region_form(group)) : NULL;
     if (definitions && !json_object_get(seen, definitions)) {
-        void *image;
-        size_t size;
         json_object_set_new(seen, definitions, json_true());
-        OK(wh_compile_region(definitions, json_object_size(seen) % 2 ? 75 : 90, &image, &size));
-        CHECK(size > 4 && memcmp(image, "\177ELF", 4) == 0);
-        free(image);
+        expect_to_compile(definitions, json_object_size(seen) % 2 ? 75 : 90);
     }
     free(definitions);
     return wh_launch_now(executor, launch);
 }
 
-/* The CPU backend fuses the same regions, so its programs supply them. */
 static void every_formula_type_and_reduction_compiles(void **state)
 {
     static const whet_dtype types[] = {WHET_F32, WHET_F16, WHET_BF16, WHET_U8, WHET_I64};
     whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
     json_t *seen = json_object();
     for (size_t i = 0; i < WH_COUNT(types); i++) {
-        wh_executor executor = {0};
-        wh_program *program;
-        OK(wh_executor_open(&executor, device, true, NULL));
-        executor.observer = compile_for_turing_and_hopper;
-        executor.observer_user = seen;
         whet_tensor x = wh_tensor_over(NULL, types[i], &WH_SHAPE(2, 16, 4, 4));
         x.layout = i % 2 ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN;
-        whet_graph *graph = wh_executor_graph(&executor);
-        whet_value *input = wh_input_like(graph, &x);
-        whet_value *y = input;
-        for (int function = WH_FUNCTION_detach; function < WH_FUNCTION_COUNT; function++)
-            y = WH_APPLY(graph, &wh_pointwise_ops[function], NULL, y, input, input, input, input,
-                         input);
-        whet_graph_output(graph, "maximum",
-                          wh_max(graph, wh_convert(graph, y, types[i], WHET_LAYOUT_AUTO), 2));
-        whet_graph_output(graph, "variance", wh_statistics(graph, input, 13)->out[1]);
-        OK(wh_executor_compile(&executor, graph, 0, &program));
-        OK(wh_program_feed(program, &x));
-        OK(wh_program_run(program, NULL));
-        wh_executor_close(&executor);
+        run_observed(device, &x, true, compile_for_turing_and_hopper, seen);
     }
     CHECK(json_object_size(seen) >= 2 * WH_COUNT(types));
     json_decref(seen);
+    whet_device_free(device);
+}
+
+/* Each stands in front of a region whose first load it makes. */
+static const wh_region_form makers[] = {
+    {8, 2, .maker = WH_MAKER_GEMM, .warpgroups = 1, .columns = 32, .stages = 6, .resident = 2,
+     .splits = 2},
+    {8, 2, .maker = WH_MAKER_THIN, .slices = 1, .pointwise = true},
+    {8, 4, .maker = WH_MAKER_BULK, .rows = 64, .columns = 128, .finishers = 4, .transposed = true},
+    {8, 4, .maker = WH_MAKER_BULK, .rows = 64, .columns = 64, .finishers = 4, .stem = true,
+     .taps = {7, 4}},
+    {4, 4, .maker = WH_MAKER_DEPTHWISE, .taps = {3, 3}, .spread = 1, .stride = 1, .origin = -1,
+     .step = 1},
+    {4, 4, .maker = WH_MAKER_POOL_GRADIENT, .taps = {3, 3}, .spread = 2, .stride = 1, .origin = 1,
+     .step = -1},
+};
+
+static whet_status compile_makers(void *count, wh_executor *executor, const wh_launch *launch)
+{
+    const wh_group *group = launch->group;
+    for (size_t i = 0; group->region && group->region->total_count && i < WH_COUNT(makers); i++) {
+        wh_region_form form = makers[i];
+        form.looped = wh_choose_region_form(group).looped;
+        form.dtype = WHET_F16;
+        char *definitions = wh_region_definitions(group->region, form);
+        CHECK(definitions);
+        expect_to_compile(definitions, 90);
+        free(definitions);
+        ++*(size_t *)count;
+    }
+    return wh_launch_now(executor, launch);
+}
+
+static void every_kernel_that_carries_a_region_compiles(void **state)
+{
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    whet_tensor x = wh_tensor_over(NULL, WHET_F16, &WH_SHAPE(2, 16, 4, 4));
+    x.layout = WHET_LAYOUT_CHANNELS_LAST;
+    size_t count = 0;
+    run_observed(device, &x, false, compile_makers, &count);
+    CHECK(count >= WH_COUNT(makers));
     whet_device_free(device);
 }
 
@@ -269,6 +323,7 @@ static void the_hosts_current_device_stays(void **state)
 
 TEST_MAIN(cmocka_unit_test(compiling_leaves_the_hosts_signal_handlers_whole),
           cmocka_unit_test(every_formula_type_and_reduction_compiles),
+          cmocka_unit_test(every_kernel_that_carries_a_region_compiles),
           cmocka_unit_test(a_hosts_own_stream_and_memory_give_the_same_logits),
           cmocka_unit_test(tuning_is_cached_and_a_damaged_cache_is_ignored),
           cmocka_unit_test(a_full_gpu_is_a_status_and_then_works_again),

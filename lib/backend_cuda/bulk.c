@@ -99,7 +99,7 @@ int64_t wh_plan_bulk(const wh_source *source, wh_region_form form, int64_t pixel
     int64_t slices = form.stem ? wh_divide_up(taps, 8) : taps * wh_divide_up(source->channels, 64);
     int slice_bytes = form.columns / 64 * PANEL_BYTES;
     int image_bytes =
-        tiles_at_once * (form.stem ? source->taps[0] * (form.rows + 8) * 16 : form.rows * LINE);
+        tiles_at_once * (form.stem ? source->taps[0] * wh_stem_pitch(form.rows) : form.rows * LINE);
     int stage_bytes = 2 * form.rows * LINE;
     int room = SHARED_BYTES - SPARE_BYTES - stage_bytes;
     bool stay = form.stem || slices * slice_bytes <= room - LEAST_SLOTS * image_bytes;
@@ -147,7 +147,7 @@ whet_status wh_map_stem(void *map, const wh_source *source, int64_t images, int 
     return map_boxes(
         map, source->image, false,
         (int64_t[]){(int64_t)2 * source->size[1], source->size[0], images},
-        (cuuint32_t[]){2 * ((cuuint32_t)tile_pixels + 8), (cuuint32_t)source->taps[0], 1});
+        (cuuint32_t[]){(cuuint32_t)wh_stem_pitch(tile_pixels) / 8, (cuuint32_t)source->taps[0], 1});
 }
 
 /* The driver takes every axis innermost first, the corners too. */

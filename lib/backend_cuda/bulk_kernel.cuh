@@ -10,7 +10,7 @@
 // copied once, and described with blocks that overlap. Its tiles end with their line.
 //
 // More definitions: TYPE, TRANSPOSED (the weights of a gradient), POINTWISE (1x1, with no stride or
-// padding), and STEM_DOWN and STEM_ACROSS, a stem's taps, which are otherwise 0.
+// padding), STEM_PITCH, and STEM_DOWN and STEM_ACROSS, a stem's taps, which are otherwise 0.
 #ifdef TILE_PIXELS
 
 // bulk.h's wh_bulk_plan.
@@ -29,7 +29,6 @@ constexpr int TILES = WIDE ? 1 : 2; // runs of pixels that a block works on at o
 constexpr int PANELS = WIDE ? 2 : 1;
 constexpr int PANEL_BYTES = 64 * LINE;
 constexpr int TILE_BYTES = TILE_PIXELS * LINE;
-constexpr int STEM_PITCH = (TILE_PIXELS + 8) * 16;
 constexpr int IMAGE_BYTES = STEM_DOWN ? STEM_DOWN * STEM_PITCH : TILE_BYTES;
 constexpr int THREADS = 384 + 64 * FINISHERS;
 constexpr int WALKERS = 4 * FINISHERS;
@@ -115,9 +114,8 @@ __device__ inline Corner find_tile(const Block &block, unsigned tile)
         return {0, 0, (int)tile * TILE_PIXELS};
     if (!STEM_DOWN)
         return find_corner(source, tile * TILE_PIXELS);
-    const unsigned line = source.strips.divide(tile);
-    return find_corner(source, line * source.result_size[1].value +
-                                   (tile - line * source.strips.value) * TILE_PIXELS);
+    const StemTile at = find_stem_tile(source, tile, TILE_PIXELS);
+    return find_corner(source, at.line * source.result_size[1].value + at.column);
 }
 
 __device__ inline void feed(const Block &block)
@@ -245,9 +243,8 @@ __device__ inline Run find_pixels(const Block &block, unsigned tile, unsigned pi
     if (!STEM_DOWN)
         return {tile * TILE_PIXELS, (int)min(pixels - tile * TILE_PIXELS, TILE_PIXELS)};
     const unsigned width = block.source.result_size[1].value;
-    const unsigned line = block.source.strips.divide(tile);
-    const unsigned column = (tile - line * block.source.strips.value) * TILE_PIXELS;
-    return {line * width + column, (int)min(width - column, TILE_PIXELS)};
+    const StemTile at = find_stem_tile(block.source, tile, TILE_PIXELS);
+    return {at.line * width + at.column, (int)min(width - at.column, TILE_PIXELS)};
 }
 
 // The block's other warps have left, so these meet at a barrier of their own.
@@ -330,8 +327,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
            const __grid_constant__ Plan plan)
 {
     extern __shared__ char memory[];
-    const Block block = {plan, source,
-                         ((unsigned)__cvta_generic_to_shared(memory) + 1023) & ~1023u};
+    const Block block = {plan, source, align_lines(memory)};
     const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (threadIdx.x == 0) {
         block.weights_arrived().start(1);
@@ -346,7 +342,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if (threadIdx.x == 0)
             feed(block);
     } else if (warpgroup <= 2) {
-
         multiply_tiles(block, warpgroup - 1);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(FINISHERS == 4 ? 128 : 224));

@@ -223,7 +223,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
            const __grid_constant__ Source source)
 {
     extern __shared__ char memory[];
-    const unsigned ring = ((unsigned)__cvta_generic_to_shared(memory) + 1023) & ~1023u;
+    const unsigned ring = align_lines(memory);
     char *const ring_start = memory + (ring - (unsigned)__cvta_generic_to_shared(memory));
     const int thread = threadIdx.y * PACKS + threadIdx.x;
     const unsigned pixels = geometry.looped_count;

@@ -6,6 +6,24 @@
 
 constexpr int LINE = 128; // bytes: 64 elements, whose 16-byte chunks are swizzled by line
 
+// The swizzle follows address bits, so lines start at a multiple of 8 of them.
+__device__ inline unsigned align_lines(const char *memory)
+{
+    return ((unsigned)__cvta_generic_to_shared(memory) + 8 * LINE - 1) & ~(8u * LINE - 1);
+}
+
+// Where a stem's tile starts, among the lines of all the result's images.
+struct StemTile {
+    unsigned line;
+    unsigned column;
+};
+
+__device__ inline StemTile find_stem_tile(const Source &source, unsigned tile, int length)
+{
+    const unsigned line = source.strips.divide(tile);
+    return {line, (tile - line * source.strips.value) * length};
+}
+
 // A matrix of lines. Groups of 8 lie 1024 bytes apart, and transposed panels of 64 lines 8192. With
 // one panel, that field is unused, and by convention 1.
 __device__ inline unsigned long long describe(unsigned address, bool panels)

@@ -223,7 +223,6 @@ whet_status wh_prepare_region_as(wh_gpu *gpu, const wh_group *group, wh_region_f
     free(definitions);
     WH_TRY(status);
     fill_geometry(kernel, form);
-
     return shape_grid(kernel, form);
 }
 

@@ -171,9 +171,9 @@ static void print_product(FILE *text, wh_region_form form)
         wh_define_product(product, form.dtype, form.rows, form.transposed, false);
         fprintf(text,
                 "\n#define TILE_PIXELS %d\n#define WIDE %d\n#define FINISHERS %d\n#define "
-                "STEM_DOWN %d\n#define STEM_ACROSS %d",
+                "STEM_DOWN %d\n#define STEM_ACROSS %d\n#define STEM_PITCH %d",
                 form.rows, form.columns == 128, form.finishers, form.stem * form.taps[0],
-                form.stem * form.taps[1]);
+                form.stem * form.taps[1], wh_stem_pitch(form.rows));
     }
     fprintf(text, "\n#define TRANSPOSED %d\n#define POINTWISE %d\n%s", form.transposed,
             form.pointwise, product);

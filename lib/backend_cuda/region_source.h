@@ -8,7 +8,6 @@
 typedef enum wh_maker {
     WH_MAKER_NONE,
     WH_MAKER_DEPTHWISE,
-
     WH_MAKER_POOL_GRADIENT,
     WH_MAKER_GEMM,
     /* These are other ways to make some of the products. */
@@ -47,6 +46,13 @@ typedef struct wh_region_form {
 static inline bool wh_is_bulk(wh_maker maker)
 {
     return maker >= WH_MAKER_BULK;
+}
+
+/* The bytes of a stem's line that a tile reads: 16 a pixel, and 8 more pixels for the last window.
+ */
+static inline int wh_stem_pitch(int tile_pixels)
+{
+    return (tile_pixels + 8) * 16;
 }
 
 /* The kernel numbers operands: loads, then stores, then totals. */

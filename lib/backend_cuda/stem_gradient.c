@@ -43,8 +43,9 @@ static whet_status find_functions(wh_gpu *gpu, stem_gradient *kernel, whet_dtype
     char definitions[200 + WH_PRODUCT_TEXT];
     int used = snprintf(definitions, sizeof definitions,
                         "#define TYPE %s\n#define STRIP_PIXELS %d\n#define STEM_DOWN %d\n#define "
-                        "STEM_ACROSS %d\n#define SLOTS %d\n",
-                        wh_dtype_name(dtype), kernel->length, taps[0], taps[1], SLOTS);
+                        "STEM_ACROSS %d\n#define STEM_PITCH %d\n#define SLOTS %d\n",
+                        wh_dtype_name(dtype), kernel->length, taps[0], taps[1],
+                        wh_stem_pitch(kernel->length), SLOTS);
     wh_define_product(definitions + used, dtype, 8 * taps[0], true, true);
     WH_TRY(wh_jit_function(gpu, definitions, "region", &kernel->main));
     return wh_jit_function(gpu, definitions, "finish", &kernel->finish);
@@ -72,7 +73,7 @@ whet_status wh_prepare_stem_gradient(wh_gpu *gpu, const wh_prepare_request *requ
     kernel->weights = (unsigned)wh_shape_count(&group->out[0]->shape);
     WH_TRY(find_functions(gpu, kernel, dy->dtype));
 
-    int64_t copied = kernel->length * 128 + kernel->source.taps[0] * (kernel->length + 8) * 16;
+    int64_t copied = kernel->length * 128 + kernel->source.taps[0] * wh_stem_pitch(kernel->length);
     int64_t tiles = kernel->images * dy->shape.dim[2] * kernel->source.strips.value;
     int64_t capacity;
     kernel->grid = (wh_grid){{(unsigned)wh_divide_up(dy->shape.dim[1], 64), 1, 1},

@@ -5,8 +5,7 @@
 #ifdef STRIP_PIXELS
 
 constexpr int GRADIENT_BYTES = STRIP_PIXELS * LINE;
-constexpr int PITCH = (STRIP_PIXELS + 8) * 16;
-constexpr int COPIED_BYTES = GRADIENT_BYTES + STEM_DOWN * PITCH;
+constexpr int COPIED_BYTES = GRADIENT_BYTES + STEM_DOWN * STEM_PITCH;
 constexpr int SLOT_BYTES = (COPIED_BYTES + 1023) / 1024 * 1024;
 
 extern "C" __global__ void __launch_bounds__(160, 2)
@@ -14,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(160, 2)
            const Source source, unsigned tiles, float *partials)
 {
     extern __shared__ char memory[];
-    const unsigned start = ((unsigned)__cvta_generic_to_shared(memory) + 1023) & ~1023u;
+    const unsigned start = align_lines(memory);
     Ring ring = {start + SLOTS * SLOT_BYTES, SLOTS};
     if (threadIdx.x == 0)
         ring.start(1, 128);
@@ -24,14 +23,13 @@ extern "C" __global__ void __launch_bounds__(160, 2)
         for (unsigned tile = blockIdx.y; threadIdx.x == 128 && tile < tiles;
              tile += gridDim.y, ring.advance()) {
             const unsigned slot = start + ring.slot * SLOT_BYTES;
-            const int line = source.strips.divide(tile);
-            const int column = (tile - line * source.strips.value) * STRIP_PIXELS;
-            const int index = source.result_size[0].divide(line);
-            const int row = line - index * source.result_size[0].value;
+            const StemTile at = find_stem_tile(source, tile, STRIP_PIXELS);
+            const int index = source.result_size[0].divide(at.line);
+            const int row = at.line - index * source.result_size[0].value;
             ring.free().await(ring.lap - 1);
             ring.full().expect(COPIED_BYTES);
-            copy_box(slot, gradient, ring.full(), blockIdx.x * 64, column, line);
-            copy_box(slot + GRADIENT_BYTES, image, ring.full(), 2 * (column + source.origin[1]),
+            copy_box(slot, gradient, ring.full(), blockIdx.x * 64, at.column, at.line);
+            copy_box(slot + GRADIENT_BYTES, image, ring.full(), 2 * (at.column + source.origin[1]),
                      row * source.stride[0] + source.origin[0], index);
         }
         return;
@@ -41,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(160, 2)
     for (unsigned tile = blockIdx.y; tile < tiles; tile += gridDim.y, ring.advance()) {
         const unsigned slot = start + ring.slot * SLOT_BYTES;
         const unsigned long long left = describe(slot, false);
-        const unsigned long long right = describe_blocks(slot + GRADIENT_BYTES, 128, PITCH);
+        const unsigned long long right = describe_blocks(slot + GRADIENT_BYTES, 128, STEM_PITCH);
         ring.full().await(ring.lap);
         begin_products();
 #pragma unroll
