@@ -107,7 +107,7 @@ static whet_status name_the_silent(line *own, double timeout)
 static whet_status await(line *own, int started, MPI_Request *request, double timeout)
 {
     double start = wh_seconds();
-    /* The last tenth is for returning, which takes seconds where NCCL has to be stopped. */
+    /* The last tenth is for returning. */
     double end = timeout - fmin(timeout / 10, 10);
     double roll_call = end - fmin(timeout / 5, 2);
     bool answered = false;

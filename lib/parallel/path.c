@@ -52,6 +52,7 @@ static whet_status join_backends(wh_link *link, whet_status *verdict)
     WH_TRY(compare_notes(link, verdict));
     if (*verdict != WHET_OK)
         return WHET_OK;
+    peers->slow_to_end = true;
     WH_NEW(ids, (size_t)peers->calls.ranks * sizeof id);
     whet_status status = wh_peers_gather(peers, id, ids, sizeof id);
     if (status == WHET_OK)

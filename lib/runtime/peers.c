@@ -58,9 +58,14 @@ static whet_status gather(wh_peers *peers, const void *own, void *all, size_t si
     return outcome(peers, peers->calls.all_gather(peers->calls.user, own, all, size, timeout));
 }
 
+static double patience(const wh_peers *peers)
+{
+    return peers->timeout * (peers->slow_to_end ? WH_PATIENCE : 1);
+}
+
 whet_status wh_peers_gather(wh_peers *peers, const void *own, void *all, size_t size)
 {
-    return gather(peers, own, all, size, peers->timeout);
+    return gather(peers, own, all, size, patience(peers));
 }
 
 whet_status wh_peers_reduce(wh_peers *peers, float *values, size_t count)
@@ -69,7 +74,7 @@ whet_status wh_peers_reduce(wh_peers *peers, float *values, size_t count)
         return WHET_OK;
     WH_TRY(standing(peers));
     return outcome(peers,
-                   peers->calls.all_reduce(peers->calls.user, values, count, peers->timeout));
+                   peers->calls.all_reduce(peers->calls.user, values, count, patience(peers)));
 }
 
 whet_status wh_peers_meet(wh_peers *peers, const char *purpose, uint64_t value)
@@ -129,8 +134,9 @@ whet_status wh_peers_settle(wh_peers *peers, whet_status status)
     char reason[WH_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", whet_last_error());
     uint64_t nothing[WORDS] = {0};
+    double left = peers->timeout * (WH_PATIENCE - WH_DEVICE_PATIENCE);
     if (status == WHET_TIMED_OUT &&
-        gather(peers, nothing, peers->values, sizeof nothing, peers->timeout / 2) != WHET_OK)
+        gather(peers, nothing, peers->values, sizeof nothing, left) != WHET_OK)
         return WH_FAIL(peers->status, "%s (%s)", peers->message, reason);
     if (peers->calls.give_up)
         peers->calls.give_up(peers->calls.user, reason);

@@ -11,6 +11,7 @@
 typedef struct wh_peers {
     whet_collectives calls; /* `ranks` is 1, and there are no calls, for a replica on its own */
     double timeout;
+    bool slow_to_end; /* the devices have a line of their own, which takes seconds to stop */
     uint64_t *values; /* each rank's, from the latest meeting */
     /* The first failure, after which every call gives it again. */
     whet_status status;
@@ -36,8 +37,9 @@ whet_status wh_peers_sum_doubles(wh_peers *peers, double *values, size_t count);
  * they are asked who is missing. */
 whet_status wh_peers_settle(wh_peers *peers, whet_status status);
 
-/* The share of the time-out that a device may take, which leaves half for that question, and the
- * rest for ending. */
+/* Where ending is slow, the share of the time-out for finding a loss, and the part of that which a
+ * device may take before that question is asked. */
+#define WH_PATIENCE 0.75
 #define WH_DEVICE_PATIENCE 0.3
 
 /* What the MPI module exports. */
