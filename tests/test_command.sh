@@ -3,7 +3,7 @@
 . "$(dirname "$0")/support.sh"
 
 make_images data
-tune=(finetune resnet18 data --size 16 --epochs 12 --device cpu)
+tune=(finetune resnet18:depths=1-1-1-1 data --size 16 --epochs 12 --device cpu)
 expect 0 '^\{"epoch": 12, "loss": [0-9.e-]+, "top1": 1.0' whet "${tune[@]}" -o tuned --json
 expect 1 'already exists.*--overwrite' whet "${tune[@]}" -o tuned
 expect 0 '"file": "data/light/1.pgm", "top": \[\{"index": 1, "label": "light"' \
