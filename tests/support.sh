@@ -7,6 +7,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 export XDG_CACHE_HOME=$scratch/cache
+# Only test_host needs it. With it, glibc leaks in the newlocale that libcurl's p11-kit calls.
+unset LOCPATH
 
 whet() {
     "$build/cli/whet" "$@"
