@@ -105,8 +105,9 @@ def test_shape_arithmetic_follows_the_input(exporter, tmp_path):
 
 def test_a_batch_is_freed_through_shifted_windows(tmp_path):
     network = torchvision.models.SwinTransformer([2, 2], 8, [2, 2], [2, 2], [4, 4], num_classes=5)
+    # The norms keep scales near 1. Small ones would leave the output almost the same for any input.
     for weight in network.parameters():
-        torch.nn.init.normal_(weight, 0, 0.3)
+        weight.data += 0.3 * torch.randn_like(weight)
     batch = noise(3, 3, 28, 28)
     assert_agrees(export(network.eval(), batch[:1], tmp_path / "swin.onnx"), batch)
 
