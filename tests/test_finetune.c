@@ -252,11 +252,12 @@ static void a_run_goes_on_for_more_epochs_on_another_device(void **state)
     FAILS(finetune(&tuned, &test), WHET_INVALID_ARGUMENT, "already exists");
     open_again(&test, "ref", WHET_PRECISION_F32);
     test.options.resume = true;
-    test.options.epochs = 12;
+    /* As many as a new run takes by default, which must not count as left out. */
+    test.options.epochs = 10;
     test.calls_left = 1;
     FAILS(finetune(&tuned, &test), WHET_CANCELLED, "after 4 steps");
     OK(finetune(&tuned, &test));
-    CHECK(test.last.epoch == 12 && test.last.top1 == 1);
+    CHECK(test.last.epoch == 10 && test.last.top1 == 1);
     whet_model_free(tuned);
     use_stripes(&test, WHET_TASK_CLASSIFY, 21);
     FAILS(finetune(&tuned, &test), WHET_INVALID_ARGUMENT, "other training images");

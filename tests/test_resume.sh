@@ -2,8 +2,11 @@
 # shellcheck shell=bash source=tests/support.sh
 . "$(dirname "$0")/support.sh"
 
+device=${WHET_TEST_DEVICE:-cpu}
 tune=(finetune 'efficientnet_b0:width=10%,depth=30%' 'synthetic:24,3' --size 16 --batch 8
-    --device "${WHET_TEST_DEVICE:-cpu}" --deterministic --threads 1 --quiet --checkpoint-steps 1)
+    --device "$device" --deterministic --quiet --checkpoint-steps 1)
+# A GPU keeps every thread, to compile its kernels.
+[ "$device" != cpu ] || tune+=(--threads 1)
 
 # signal_after_a_checkpoint SIGNAL OPTION...: at a random moment. Gives the run's exit status.
 signal_after_a_checkpoint() {

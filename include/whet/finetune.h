@@ -58,7 +58,7 @@ typedef enum whet_decoding {
 
 typedef struct whet_finetune_options {
     size_t struct_size;
-    int epochs;
+    int epochs;     /* 0 (the default): 10 */
     int batch_size; /* 0 (the default): 32, or 8 for segmentation */
     whet_schedule schedule;
     double warmup; /* the share of all steps over which the rate rises linearly */

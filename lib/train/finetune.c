@@ -10,6 +10,8 @@
 static const double seconds_between_reads = 0.25;
 static const double seconds_between_checkpoints = 30;
 
+enum { DEFAULT_EPOCHS = 10 };
+
 /* A new segmenter takes its data's size, scaled down to at most this. */
 enum { LONGEST_SIDE = 512 };
 
@@ -211,6 +213,7 @@ static whet_status plan_training(wh_run *run)
     WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
                          options->batch_size));
     options->batch_size = (int)plan->batch_size;
+    options->epochs = options->epochs ? options->epochs : DEFAULT_EPOCHS;
     plan->epochs = options->epochs;
     plan->last_batch = options->last_batch;
     plan->shuffle = true;

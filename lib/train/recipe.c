@@ -80,8 +80,7 @@ typedef struct list {
 
 void whet_finetune_options_init(whet_finetune_options *options, size_t size)
 {
-    whet_finetune_options defaults = {.epochs = 10,
-                                      .warmup = 0.1,
+    whet_finetune_options defaults = {.warmup = 0.1,
                                       .random_crop = true,
                                       .crop_area = 0.35,
                                       .random_flip = true,
@@ -103,8 +102,9 @@ whet_status wh_recipe_read(wh_recipe *recipe, const whet_finetune_options *calle
 whet_status wh_recipe_check(const wh_recipe *recipe)
 {
     const whet_finetune_options *run = &recipe->run;
-    WH_REQUIRE(run->epochs > 0 && run->epochs <= MAX_EPOCHS,
-               "the number of epochs is %d; it must be from 1 to %d", run->epochs, MAX_EPOCHS);
+    WH_REQUIRE(run->epochs >= 0 && run->epochs <= MAX_EPOCHS,
+               "the number of epochs is %d; it must be from 1 to %d, or 0 for the default",
+               run->epochs, MAX_EPOCHS);
     WH_REQUIRE((unsigned)run->schedule <= WHET_SCHEDULE_POLYNOMIAL &&
                    (unsigned)run->last_batch <= WHET_LAST_BATCH_ROLL,
                "the schedule (%d) or the choice for the last batch (%d) is unknown",
