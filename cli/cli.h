@@ -53,6 +53,7 @@ typedef struct arguments {
     int precision;
     int layout;
     int fit;
+    int schedule;
     int threads;
     int reduce;
     int batch;

@@ -82,7 +82,7 @@ static bool is_synthetic(const char *name)
            access(name, F_OK) != 0;
 }
 
-/* It is for the model's task, so the model must be open. */
+/* It is for the model's task, so the model must be open. A backbone alone gets classes. */
 static int make_up_data(job *work)
 {
     char *rest = work->given.operands[1] + strlen("synthetic");
@@ -92,6 +92,7 @@ static int make_up_data(job *work)
         return usage_error("'%s' is not of the form synthetic:IMAGES,CLASSES",
                            work->given.operands[1]);
     whet_task task = work->given.multi_label ? WHET_TASK_MULTI_LABEL : whet_model_task(work->model);
+    task = task == WHET_TASK_NONE ? WHET_TASK_CLASSIFY : task;
     return exit_for(whet_dataset_synthetic(&work->data, task, count, classes, work->given.seed));
 }
 
@@ -131,8 +132,12 @@ static int complete_options(job *work, int *milestones)
         options->milestones = milestones;
         options->milestone_count++;
     }
-    if (options->milestones && options->schedule == WHET_SCHEDULE_COSINE)
+    if (given->schedule >= 0)
+        options->schedule = (whet_schedule)given->schedule;
+    else if (options->milestones)
         options->schedule = WHET_SCHEDULE_STEP;
+    if (options->milestones && options->schedule != WHET_SCHEDULE_STEP)
+        return usage_error("--milestones goes only with --schedule step");
     given->trainer.class_weights = given->class_weights.count ? given->class_weights.items : NULL;
     given->trainer.class_weight_count = given->class_weights.count;
     options->batch_size = given->batch;

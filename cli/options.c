@@ -185,7 +185,7 @@ static const option_row rows[] = {
     {"weight-decay", 0, FINETUNE, as_number, FIELD(trainer.weight_decay), "X", "(AdamW 0.05, SGD 0.0001)"},
     {"decay-all", 0, FINETUNE, as_flag, FIELD(trainer.decay_vectors), NULL, "decay biases and norms too"},
     {"clip", 0, FINETUNE, as_number, FIELD(trainer.clip_norm), "NORM", "the largest gradient norm"},
-    {"schedule", 0, FINETUNE, as_choice, FIELD(finetune.schedule), "cosine|constant|step|poly", ""},
+    {"schedule", 0, FINETUNE, as_choice, FIELD(schedule), "cosine|constant|step|poly", ""},
     {"warmup", 0, FINETUNE, as_number, FIELD(finetune.warmup), "SHARE", "of the steps, over which the rate rises (0.1)"},
     {"milestones", 0, FINETUNE, as_numbers, FIELD(milestones), "30,60,90", "the epochs after which 'step' lowers the rate"},
     {"gamma", 0, FINETUNE, as_number, FIELD(finetune.gamma), "X", "what 'step' multiplies it by (0.1)"},
@@ -273,6 +273,7 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
         options[i] = (struct option){rows[i].name, rows[i].value ? required_argument : no_argument,
                                      NULL, code_of(i)};
     given->fit = -1;
+    given->schedule = -1;
     given->ignore_label = -1;
     given->seconds = -1;
     whet_finetune_options_init(&given->finetune, sizeof given->finetune);

@@ -128,8 +128,9 @@ int open_model(job *work, bool retask)
 int command_export(job *work)
 {
     const char *path = work->given.output;
-    if (!path || !*path)
-        return usage_error("export needs -o X.onnx");
+    const char *ending = path ? strrchr(path, '.') : NULL;
+    if (!ending || strcasecmp(ending, ".onnx") != 0)
+        return usage_error("export writes only ONNX, and needs -o X.onnx");
     TRY_EXIT(open_model(work, false));
     TRY(whet_model_export(work->model, path));
     if (work->given.json)

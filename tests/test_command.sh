@@ -35,6 +35,17 @@ expect 0 '"miou": [01]' whet finetune 'resnet18:width=12%' synthetic:4,2 --arch 
 expect 0 '"overlay": "out/1.overlay.png"' whet predict masks data/dark/1.pgm -o out --json
 expect 1 'would both write 1.mask.png' whet predict masks data/dark/1.pgm data/light/1.pgm -o out
 
+# A run resumes with the same preprocessing, and for as many epochs as it is asked.
+small=(finetune 'resnet18:depths=1-1-1-1,width=6%' data -o resumed --device cpu)
+prepared=(--size 16 --fit stretch --bgr --mean '0.1,117,124.3' --std 57.12)
+expect 0 'epoch +2/2 ' whet "${small[@]}" "${prepared[@]}" --epochs 2
+expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3
+for change in size=24 fit=crop mean=0 std=57; do
+    expect 1 "has another ${change%=*};" whet "${small[@]}" "${prepared[@]}" --resume "--$change"
+done
+expect 1 'another order of channels' whet "${small[@]}" --resume --size 16 --fit stretch
+expect 0 'epoch 10/10 ' whet "${small[@]}" --resume --epochs 10
+
 # A file that cannot be read does not cost the others their answers.
 echo text >'not "an" image.jpg'
 expect 1 'not "an" image.jpg: this is not a JPEG' whet predict tuned 'not "an" image.jpg' data/dark/1.pgm
@@ -49,6 +60,8 @@ grep -q '"count": 12, ' output || fail "the good images were not all counted"
 
 expect 2 "there is no command 'train'" whet train
 expect 2 'must be a whole number' whet finetune resnet18 data -o x --epochs ten
+expect 2 'only with --schedule step' whet finetune resnet18 data -o x --milestones 3 --schedule cosine
+expect 2 'writes only ONNX' whet export tuned -o tuned/model.safetensors
 expect 2 'does not take --epochs' whet predict tuned x.jpg --epochs 1
 expect 2 "there is no device 'tpu'" whet bench resnet18 --device tpu
 expect 1 "cannot freeze 'layer9'" whet "${tune[@]}" -o other --freeze layer9

@@ -64,6 +64,13 @@ def test_transformers_loads_dinov2_after_lora(download, data, image, tmp_path):
     assert relative_error(Model.open(tmp_path).run(np.asarray(image)), expected) < LIMIT
 
 
+def test_a_backbone_without_a_task_takes_synthetic_classes(download, tmp_path):
+    command(
+        "finetune", download(DINOV2), "synthetic:6,3", "-o", tmp_path, "--epochs", 1, "--size", 28
+    )
+    assert transformers.AutoConfig.from_pretrained(tmp_path).num_labels == 3
+
+
 NETWORKS = {
     "vit_tiny_patch16_224": (timm.create_model, 224),
     "vit_small_patch32_224": (timm.create_model, 224),
