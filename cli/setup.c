@@ -120,7 +120,7 @@ int open_model(job *work, bool retask)
     bool assumed;
     TRY_EXIT(read_description(work, &assumed));
     TRY_EXIT(override_preprocessing(work->model, &work->given));
-    if (assumed && work->given.inputs.count == 0)
+    if (assumed && work->given.inputs.count == 0 && !work->given.finetune.resume)
         note_assumptions(work->model, &work->given);
     return work->given.lora ? add_adapters(work) : EXIT_DONE;
 }

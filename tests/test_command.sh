@@ -40,11 +40,12 @@ small=(finetune 'resnet18:depths=1-1-1-1,width=6%' data -o resumed --device cpu)
 prepared=(--size 16 --fit stretch --bgr --mean '0.1,117,124.3' --std 57.12)
 expect 0 'epoch +2/2 ' whet "${small[@]}" "${prepared[@]}" --epochs 2
 expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3
-for change in size=24 fit=crop mean=0 std=57; do
+for change in size=24 fit=letterbox mean=0 std=57; do
     expect 1 "has another ${change%=*};" whet "${small[@]}" "${prepared[@]}" --resume "--$change"
 done
-expect 1 'another order of channels' whet "${small[@]}" --resume --size 16 --fit stretch
-expect 0 'epoch 10/10 ' whet "${small[@]}" --resume --epochs 10
+expect 1 'another order of channels' whet "${tune[@]}" -o tuned --resume --bgr
+expect 0 'epoch 10/10 ' whet "${small[@]}" --resume --epochs 10 --size 16
+grep -q '"channels": "bgr"' resumed/config.json || fail "the preprocessing was not the checkpoint's"
 
 # A file that cannot be read does not cost the others their answers.
 echo text >'not "an" image.jpg'

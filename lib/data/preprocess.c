@@ -16,6 +16,39 @@ void whet_preprocessing_init(whet_preprocessing *preprocessing, size_t size)
     wh_sized_write(preprocessing, size, &imagenet, sizeof imagenet);
 }
 
+/* Numbers that were saved as text may have lost their last digits. */
+static bool differ(const double *a, const double *b, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (fabs(a[i] - b[i]) > 1e-9 * fabs(a[i]))
+            return true;
+    return false;
+}
+
+static const char *const setting_names[] = {
+    "size", "fit", "filter", "crop fraction", "order of channels", "mean", "std"};
+
+unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b)
+{
+    const bool differs[WH_COUNT(setting_names)] = {
+        a->width != b->width || a->height != b->height,
+        a->fit != b->fit,
+        a->filter != b->filter,
+        differ(&a->crop_fraction, &b->crop_fraction, 1),
+        a->channels != b->channels,
+        differ(a->mean, b->mean, wh_channel_count(a->channels)),
+        differ(a->std, b->std, wh_channel_count(a->channels))};
+    unsigned settings = 0;
+    for (size_t i = 0; i < WH_COUNT(differs); i++)
+        settings |= (unsigned)differs[i] << i;
+    return settings;
+}
+
+const char *wh_setting_name(unsigned settings)
+{
+    return setting_names[__builtin_ctz(settings)];
+}
+
 whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing)
 {
     const whet_preprocessing *p = preprocessing;

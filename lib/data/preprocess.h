@@ -24,6 +24,10 @@ typedef struct wh_placement {
 
 whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing);
 
+/* The settings in which they differ, a bit for each, and the name of the first in such a set. */
+unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b);
+const char *wh_setting_name(unsigned settings);
+
 /* Checks all but `data`, and fills in the row stride and the range where they are left at 0. */
 whet_status wh_image_complete(whet_image *image);
 

@@ -177,6 +177,7 @@ static whet_status take_backbone(whet_model *segmenter, const whet_model *source
     if (preprocessing.fit == WHET_FIT_CROP)
         preprocessing.fit = WHET_FIT_STRETCH;
     segmenter->preprocessing = preprocessing;
+    segmenter->preprocessing_changes = source->preprocessing_changes;
     return WHET_OK;
 }
 

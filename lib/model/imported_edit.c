@@ -31,6 +31,7 @@ static whet_status inherit(whet_model *edited, const whet_model *model, const ed
                wh_task_name(how->task));
     edited->preprocessing = model->preprocessing;
     edited->preprocessing_chosen = model->preprocessing_chosen;
+    edited->preprocessing_changes = model->preprocessing_changes;
     edited->preprocessing_assumed = model->preprocessing_assumed;
     if (how->task == WHET_TASK_SEGMENT && edited->preprocessing.fit == WHET_FIT_CROP)
         edited->preprocessing.fit = WHET_FIT_STRETCH;

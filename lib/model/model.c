@@ -230,6 +230,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     copy->untrained = model->untrained;
     copy->preprocessing = model->preprocessing;
     copy->preprocessing_chosen = model->preprocessing_chosen;
+    copy->preprocessing_changes = model->preprocessing_changes;
     copy->preprocessing_assumed = model->preprocessing_assumed;
     copy->size_is_open = model->size_is_open;
     for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
@@ -332,6 +333,7 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     WH_READ_OPTIONS(whet_preprocessing, known, preprocessing);
     WH_TRY(wh_preprocessing_validate(&known));
     lock(model);
+    model->preprocessing_changes |= wh_compare_preprocessing(&known, &model->preprocessing);
     model->preprocessing = known;
     model->preprocessing_chosen = true;
     model->preprocessing_assumed = false;

@@ -10,7 +10,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <locale.h>
-#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -79,31 +78,6 @@ whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint)
     return WHET_OK;
 }
 
-/* A checkpoint holds its numbers as text. */
-static bool are_close(const double *a, const double *b, int count)
-{
-    for (int i = 0; i < count; i++)
-        if (fabs(a[i] - b[i]) > 1e-9 * fabs(a[i]))
-            return false;
-    return true;
-}
-
-/* The name of a setting in which they differ, or NULL. */
-static const char *find_difference(const whet_preprocessing *a, const whet_preprocessing *b)
-{
-    int channels = a->channels == WHET_PIXEL_GREY ? 1 : 3;
-    if (a->width != b->width || a->height != b->height)
-        return "size";
-    if (a->fit != b->fit || a->filter != b->filter ||
-        !are_close(&a->crop_fraction, &b->crop_fraction, 1))
-        return "fit";
-    if (a->channels != b->channels)
-        return "order of channels";
-    if (!are_close(a->mean, b->mean, channels))
-        return "mean";
-    return are_close(a->std, b->std, channels) ? NULL : "std";
-}
-
 whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_model *model)
 {
     wh_config config;
@@ -111,12 +85,11 @@ whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_mo
     free(config.classes);
     WH_TRY(wh_in_context(status, CHECKPOINT));
     const whet_preprocessing *saved = &config.preprocessing;
-    const char *setting =
-        model->preprocessing_chosen ? find_difference(saved, &model->preprocessing) : NULL;
-    WH_REQUIRE(!setting,
-               "the checkpoint's run has another %s; to resume, give all of its preprocessing as "
-               "it was, or none",
-               setting);
+    /* What the caller left alone comes from the checkpoint. */
+    unsigned conflicts =
+        model->preprocessing_changes & wh_compare_preprocessing(saved, &model->preprocessing);
+    WH_REQUIRE(!conflicts, "the checkpoint's run has another %s; leave that out to resume",
+               wh_setting_name(conflicts));
     return whet_model_set_preprocessing(model, saved);
 }
 
