@@ -43,6 +43,7 @@ expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3
 for change in size=24 fit=letterbox mean=0 std=57; do
     expect 1 "has another ${change%=*};" whet "${small[@]}" "${prepared[@]}" --resume "--$change"
 done
+expect 1 'has another size;' whet "${small[@]}" --resume --size 224
 expect 1 'another order of channels' whet "${tune[@]}" -o tuned --resume --bgr
 expect 0 'epoch 10/10 ' whet "${small[@]}" --resume --epochs 10 --size 16
 grep -q '"channels": "bgr"' resumed/config.json || fail "the preprocessing was not the checkpoint's"

@@ -24,6 +24,8 @@ typedef struct wh_placement {
 
 whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing);
 
+enum { WH_SETTING_SIZE = 1 }; /* the first of the bits below */
+
 /* The settings in which they differ, a bit for each, and the name of the first in such a set. */
 unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b);
 const char *wh_setting_name(unsigned settings);

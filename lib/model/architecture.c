@@ -169,15 +169,15 @@ static whet_status take_backbone(whet_model *segmenter, const whet_model *source
             wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))));
     segmenter->untrained = source->untrained;
     whet_preprocessing preprocessing = source->preprocessing;
-    segmenter->size_is_open = source->size_is_open ||
-                              (source->task != WHET_TASK_SEGMENT && !source->preprocessing_chosen);
+    segmenter->size_is_open =
+        source->size_is_open || (source->task != WHET_TASK_SEGMENT && !source->chosen_settings);
     if (segmenter->size_is_open)
         preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
     /* A crop would leave the edges of a photo without a mask. */
     if (preprocessing.fit == WHET_FIT_CROP)
         preprocessing.fit = WHET_FIT_STRETCH;
     segmenter->preprocessing = preprocessing;
-    segmenter->preprocessing_changes = source->preprocessing_changes;
+    segmenter->chosen_settings = source->chosen_settings;
     return WHET_OK;
 }
 

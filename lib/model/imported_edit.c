@@ -30,8 +30,7 @@ static whet_status inherit(whet_model *edited, const whet_model *model, const ed
     WH_REQUIRE(edited->task == how->task, "the graph cannot be given the task '%s'",
                wh_task_name(how->task));
     edited->preprocessing = model->preprocessing;
-    edited->preprocessing_chosen = model->preprocessing_chosen;
-    edited->preprocessing_changes = model->preprocessing_changes;
+    edited->chosen_settings = model->chosen_settings;
     edited->preprocessing_assumed = model->preprocessing_assumed;
     if (how->task == WHET_TASK_SEGMENT && edited->preprocessing.fit == WHET_FIT_CROP)
         edited->preprocessing.fit = WHET_FIT_STRETCH;

@@ -229,8 +229,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     atomic_store(&copy->version, atomic_load(&model->version));
     copy->untrained = model->untrained;
     copy->preprocessing = model->preprocessing;
-    copy->preprocessing_chosen = model->preprocessing_chosen;
-    copy->preprocessing_changes = model->preprocessing_changes;
+    copy->chosen_settings = model->chosen_settings;
     copy->preprocessing_assumed = model->preprocessing_assumed;
     copy->size_is_open = model->size_is_open;
     for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
@@ -333,9 +332,9 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     WH_READ_OPTIONS(whet_preprocessing, known, preprocessing);
     WH_TRY(wh_preprocessing_validate(&known));
     lock(model);
-    model->preprocessing_changes |= wh_compare_preprocessing(&known, &model->preprocessing);
+    model->chosen_settings |=
+        WH_SETTING_SIZE | wh_compare_preprocessing(&known, &model->preprocessing);
     model->preprocessing = known;
-    model->preprocessing_chosen = true;
     model->preprocessing_assumed = false;
     model->size_is_open = false;
     atomic_fetch_add(&model->version, 1);

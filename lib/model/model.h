@@ -32,10 +32,9 @@ struct whet_model {
     pthread_mutex_t lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
     whet_preprocessing preprocessing;
-    bool preprocessing_chosen;      /* by the caller */
-    unsigned preprocessing_changes; /* the caller's, from wh_compare_preprocessing */
-    bool preprocessing_assumed;     /* for a file that says nothing of it */
-    bool size_is_open;              /* a new segmenter's, which fine-tuning takes from its data */
+    unsigned chosen_settings;   /* those that the caller changed, and the size once it set any */
+    bool preprocessing_assumed; /* for a file that says nothing of it */
+    bool size_is_open;          /* a new segmenter's, which fine-tuning takes from its data */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
 

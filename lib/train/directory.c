@@ -87,8 +87,10 @@ whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_mo
     const whet_preprocessing *saved = &config.preprocessing;
     /* What the caller left alone comes from the checkpoint. */
     unsigned conflicts =
-        model->preprocessing_changes & wh_compare_preprocessing(saved, &model->preprocessing);
-    WH_REQUIRE(!conflicts, "the checkpoint's run has another %s; leave that out to resume",
+        model->chosen_settings & wh_compare_preprocessing(saved, &model->preprocessing);
+    WH_REQUIRE(!conflicts,
+               "the checkpoint's run has another %s; give it as it was, or leave out all "
+               "preprocessing to resume",
                wh_setting_name(conflicts));
     return whet_model_set_preprocessing(model, saved);
 }
