@@ -54,6 +54,8 @@ typedef struct arguments {
     int layout;
     int fit;
     int schedule;
+    double gamma; /* like the schedule and the power, negative unless it is given */
+    double power;
     int threads;
     int reduce;
     int batch;

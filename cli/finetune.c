@@ -121,6 +121,14 @@ static int open_data(job *work, bool all_for_validation)
     return EXIT_DONE;
 }
 
+static int imply_schedule(arguments *given, int schedule, const char *option, const char *name)
+{
+    if (given->schedule >= 0 && given->schedule != schedule)
+        return usage_error("%s goes only with --schedule %s", option, name);
+    given->schedule = schedule;
+    return EXIT_DONE;
+}
+
 static int complete_options(job *work, int *milestones)
 {
     arguments *given = &work->given;
@@ -132,12 +140,18 @@ static int complete_options(job *work, int *milestones)
         options->milestones = milestones;
         options->milestone_count++;
     }
+    if (options->milestones)
+        TRY_EXIT(imply_schedule(given, WHET_SCHEDULE_STEP, "--milestones", "step"));
+    if (given->gamma >= 0) {
+        options->gamma = given->gamma;
+        TRY_EXIT(imply_schedule(given, WHET_SCHEDULE_STEP, "--gamma", "step"));
+    }
+    if (given->power >= 0) {
+        options->power = given->power;
+        TRY_EXIT(imply_schedule(given, WHET_SCHEDULE_POLYNOMIAL, "--power", "poly"));
+    }
     if (given->schedule >= 0)
         options->schedule = (whet_schedule)given->schedule;
-    else if (options->milestones)
-        options->schedule = WHET_SCHEDULE_STEP;
-    if (options->milestones && options->schedule != WHET_SCHEDULE_STEP)
-        return usage_error("--milestones goes only with --schedule step");
     given->trainer.class_weights = given->class_weights.count ? given->class_weights.items : NULL;
     given->trainer.class_weight_count = given->class_weights.count;
     options->batch_size = given->batch;

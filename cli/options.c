@@ -188,8 +188,8 @@ static const option_row rows[] = {
     {"schedule", 0, FINETUNE, as_choice, FIELD(schedule), "cosine|constant|step|poly", ""},
     {"warmup", 0, FINETUNE, as_number, FIELD(finetune.warmup), "SHARE", "of the steps, over which the rate rises (0.1)"},
     {"milestones", 0, FINETUNE, as_numbers, FIELD(milestones), "30,60,90", "the epochs after which 'step' lowers the rate"},
-    {"gamma", 0, FINETUNE, as_number, FIELD(finetune.gamma), "X", "what 'step' multiplies it by (0.1)"},
-    {"power", 0, FINETUNE, as_number, FIELD(finetune.power), "X", "of 'poly' (0.9)"},
+    {"gamma", 0, FINETUNE, as_number, FIELD(gamma), "X", "what 'step' multiplies it by (0.1)"},
+    {"power", 0, FINETUNE, as_number, FIELD(power), "X", "of 'poly' (0.9)"},
     {"label-smoothing", 0, FINETUNE, as_number, FIELD(trainer.label_smoothing), "X", "(0)"},
     {"class-weights", 0, FINETUNE, as_numbers, FIELD(class_weights), "A,B,...", "in the order of the model's classes"},
     {"aux-weight", 0, FINETUNE, as_number, FIELD(trainer.aux_weight), "X", "of a segmenter's auxiliary loss (0.5)"},
@@ -274,6 +274,8 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
                                      NULL, code_of(i)};
     given->fit = -1;
     given->schedule = -1;
+    given->gamma = -1;
+    given->power = -1;
     given->ignore_label = -1;
     given->seconds = -1;
     whet_finetune_options_init(&given->finetune, sizeof given->finetune);

@@ -38,8 +38,10 @@ expect 1 'would both write 1.mask.png' whet predict masks data/dark/1.pgm data/l
 # A run resumes with the same preprocessing, and for as many epochs as it is asked.
 small=(finetune 'resnet18:depths=1-1-1-1,width=6%' data -o resumed --device cpu)
 prepared=(--size 16 --fit stretch --bgr --mean '0.1,117,124.3' --std 57.12)
-expect 0 'epoch +2/2 ' whet "${small[@]}" "${prepared[@]}" --epochs 2
-expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3
+expect 0 'epoch +2/2 ' whet "${small[@]}" "${prepared[@]}" --epochs 2 --gamma 0.5 --lr 0.002
+tail -n 1 resumed/metrics.jsonl | grep -q '"lr": *0.001[,}]' || fail "--gamma did not halve the rate"
+expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3 --schedule cosine
+grep -q "keeping the checkpoint's .*schedule, gamma, rate" output || fail "the kept options were not named"
 for change in size=24 fit=letterbox mean=0 std=57; do
     expect 1 "has another ${change%=*};" whet "${small[@]}" "${prepared[@]}" --resume "--$change"
 done
@@ -63,6 +65,7 @@ grep -q '"count": 12, ' output || fail "the good images were not all counted"
 expect 2 "there is no command 'train'" whet train
 expect 2 'must be a whole number' whet finetune resnet18 data -o x --epochs ten
 expect 2 'only with --schedule step' whet finetune resnet18 data -o x --milestones 3 --schedule cosine
+expect 2 'only with --schedule poly' whet finetune resnet18 data -o x --gamma 0.5 --power 2
 expect 2 'writes only ONNX' whet export tuned -o tuned/model.safetensors
 expect 2 'does not take --epochs' whet predict tuned x.jpg --epochs 1
 expect 2 "there is no device 'tpu'" whet bench resnet18 --device tpu

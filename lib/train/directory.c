@@ -66,7 +66,7 @@ whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint)
             recipe,
             "%s is a trainer's checkpoint, not a whole run's; load it with whet_trainer_load",
             path_of(run, CHECKPOINT).text);
-        WH_TRY(wh_recipe_resume(&run->recipe, recipe, &run->pool));
+        WH_TRY(wh_recipe_resume(&run->recipe, recipe, &run->pool, run->device));
     }
     if (!writes(run))
         return WHET_OK;

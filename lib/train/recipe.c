@@ -3,6 +3,7 @@
 
 #include "core/json.h"
 #include "core/random.h"
+#include "runtime/device.h"
 
 #include <math.h>
 #include <stddef.h>
@@ -218,8 +219,10 @@ static whet_status refuse_change(const char *name, const json_t *saved, const js
                    name, texts[0], texts[1]);
 }
 
-whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool)
+whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,
+                             whet_device *device)
 {
+    char taken[WH_MESSAGE_SIZE] = "";
     wh_recipe untouched;
     WH_TRY(wh_recipe_read(&untouched, NULL));
     json_t *defaults = wh_recipe_json(&untouched);
@@ -232,11 +235,17 @@ whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *po
         /* An option that the checkpoint's release did not have was at its default. */
         const json_t *before =
             json_object_get(json_object_get(saved, name) ? saved : defaults, name);
-        if (json_equal(now, json_object_get(defaults, name)))
+        bool left_out = json_equal(now, json_object_get(defaults, name));
+        if (left_out)
             status = set_field(recipe, &fields[i], before, pool);
         else if (!fields[i].may_change && !json_equal(now, before))
             status = refuse_change(name, before, now);
+        if (left_out && !json_equal(now, before))
+            snprintf(taken + strlen(taken), sizeof taken - strlen(taken), "%s%s",
+                     *taken ? ", " : "", name);
     }
+    if (status == WHET_OK && *taken)
+        wh_log(device, WHET_LOG_INFO, "keeping the checkpoint's %s", taken);
     json_decref(defaults);
     json_decref(given);
     return status;

@@ -21,8 +21,10 @@ whet_status wh_recipe_check(const wh_recipe *recipe);
 /* NULL if memory ran out. */
 json_t *wh_recipe_json(const wh_recipe *recipe);
 
-/* Gives the options that are at their defaults their saved values, with lists in the pool. */
-whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool);
+/* Gives the options that are at their defaults their saved values, with lists in the pool. It logs
+ * those that this changes, since a caller may have meant the default. */
+whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,
+                             whet_device *device);
 
 /* An error, naming an option, unless every rank has the same ones. */
 whet_status wh_recipe_agree(wh_peers *peers, const wh_recipe *recipe);
