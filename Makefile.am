@@ -80,6 +80,7 @@ libwhet_la_SOURCES = \
 	lib/onnx/read_tensor.c \
 	lib/onnx/schema.h \
 	lib/onnx/sizes.c \
+	lib/onnx/skim.c \
 	lib/onnx/term.c \
 	lib/onnx/term.h \
 	lib/onnx/term_move.c \

@@ -49,7 +49,7 @@ comma = ,
 faulty_memory = malloc calloc aligned_alloc realloc reallocarray vasprintf open_memstream \
 	pthread_create free
 faulty_calls = $(faulty_memory) \
-	open fstat read pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename json_loadb
+	open fstat pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename json_loadb
 tests_test_faults_SOURCES = tests/test_faults.c tests/faults.c tests/faults.h tests/faulty_memory.c
 tests_test_faults_LDFLAGS = -export-dynamic $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
 

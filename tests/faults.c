@@ -74,7 +74,6 @@ void forget(const void *block)
 /* clang-format off */
 WRAP_FILE_CALL(int, open, -1, (const char *name, int flags, mode_t mode), name, flags, mode)
 WRAP_FILE_CALL(int, fstat, -1, (int file, struct stat *about), file, about)
-WRAP_FILE_CALL(ssize_t, read, -1, (int file, void *to, size_t size), file, to, size)
 WRAP_FILE_CALL(ssize_t, pread, -1, (int file, void *to, size_t size, off_t at), file, to, size, at)
 WRAP_FILE_CALL(DIR *, opendir, NULL, (const char *name), name)
 WRAP_FILE_CALL(struct dirent *, readdir, NULL, (DIR *directory), directory)

@@ -124,7 +124,7 @@ static void safetensors_files(void **state)
         at += sprintf(header + at,
                       "%c\"%d\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}%s",
                       i ? ',' : '{', i, i == 16384 ? "}" : "");
-    refuse_header(header, 2 << 20, "from 1 to 16384");
+    refuse_header(header, LARGE, "from 1 to 16384");
 }
 
 static void refuse_config(char *text, off_t padded_size, const char *reason)
@@ -148,6 +148,8 @@ static void configs(void **state)
                   "16384");
 }
 
+enum { FLOAT = 1, INT64 = 7 };
+
 /* Ends the open messages, innermost first. */
 static void refuse_onnx(wh_wire_writer *file, const size_t *begun, int count, const char *reason)
 {
@@ -160,16 +162,22 @@ static void refuse_onnx(wh_wire_writer *file, const size_t *begun, int count, co
     expect_refusal("x.onnx", reason);
 }
 
+static void put_initializer(wh_wire_writer *graph, int rank, int64_t side)
+{
+    size_t begun = wh_wire_begin(graph, GRAPH_INITIALIZER);
+    wh_wire_put_text(graph, TENSOR_NAME, "w");
+    wh_wire_put_integer(graph, TENSOR_TYPE, FLOAT);
+    while (rank-- > 0)
+        wh_wire_put_integer(graph, TENSOR_DIMS, side);
+    wh_wire_end(graph, begun);
+}
+
 static void refuse_initializer(int rank, int64_t side, const char *reason)
 {
     wh_wire_writer file = {0};
-    size_t begun[2] = {wh_wire_begin(&file, MODEL_GRAPH)};
-    begun[1] = wh_wire_begin(&file, GRAPH_INITIALIZER);
-    wh_wire_put_text(&file, TENSOR_NAME, "w");
-    wh_wire_put_integer(&file, TENSOR_TYPE, 1);
-    while (rank-- > 0)
-        wh_wire_put_integer(&file, TENSOR_DIMS, side);
-    refuse_onnx(&file, begun, 2, reason);
+    size_t begun = wh_wire_begin(&file, MODEL_GRAPH);
+    put_initializer(&file, rank, side);
+    refuse_onnx(&file, &begun, 1, reason);
 }
 
 static void put_node(wh_wire_writer *file, const char *op, const char *input, const char *output)
@@ -184,7 +192,6 @@ static void put_node(wh_wire_writer *file, const char *op, const char *input, co
 /* A few bytes that ask for one large constant after another, each within the limit. */
 static void refuse_constants(void)
 {
-    enum { FLOAT = 1, INT64 = 7 };
     wh_wire_writer file = {0};
     size_t begun[6] = {wh_wire_begin(&file, MODEL_OPSET)};
     wh_wire_put_integer(&file, OPSET_VERSION, 13);
@@ -213,10 +220,114 @@ static void refuse_constants(void)
     refuse_onnx(&file, begun, WH_COUNT(begun), "over the limit of 20000000 numbers");
 }
 
-static void onnx_files(void **state)
+static void put_too_many_nodes(wh_wire_writer *graph)
+{
+    for (int i = 0; i < 65537; i++)
+        wh_wire_put_text(graph, GRAPH_NODE, "");
+}
+
+static void put_deep_graphs(wh_wire_writer *graph)
 {
     enum { DEPTH = 100000, GRAPH_KIND = 5 };
-    static size_t begun[3 * DEPTH + 1];
+    static size_t begun[3 * DEPTH];
+    size_t count = 0;
+    for (int i = 0; i < DEPTH; i++) {
+        begun[count++] = wh_wire_begin(graph, GRAPH_NODE);
+        wh_wire_put_text(graph, NODE_OP, "If");
+        begun[count++] = wh_wire_begin(graph, NODE_ATTRIBUTE);
+        wh_wire_put_integer(graph, ATTRIBUTE_KIND, GRAPH_KIND);
+        begun[count++] = wh_wire_begin(graph, ATTRIBUTE_GRAPH);
+    }
+    while (count-- > 0)
+        wh_wire_end(graph, begun[count]);
+}
+
+static void put_too_many_values(wh_wire_writer *graph)
+{
+    for (int i = 0; i < 262145; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i);
+        size_t begun = wh_wire_begin(graph, GRAPH_INITIALIZER);
+        wh_wire_put_text(graph, TENSOR_NAME, name);
+        wh_wire_put_integer(graph, TENSOR_TYPE, FLOAT);
+        wh_wire_put_float(graph, TENSOR_FLOATS, 1);
+        wh_wire_end(graph, begun);
+    }
+}
+
+/* Opens a field of `size` bytes, with a length of five bytes. */
+static void open_field(FILE *file, int number, size_t size)
+{
+    CHECK(fputc(number << 3 | 2, file) != EOF);
+    for (int i = 0; i < 5; i++)
+        CHECK(fputc((int)(size >> 7 * i & 0x7f) | (i < 4 ? 0x80 : 0), file) != EOF);
+}
+
+/* A graph that starts with a weight of LARGE bytes in one of a tensor's fields, and goes on with
+ * `rest`, which is freed. */
+static void refuse_after_weight(int type, int field, int64_t count, wh_wire_writer *rest,
+                                const char *reason)
+{
+    enum { HEADER = 6 };
+    wh_wire_writer weight = {0};
+    wh_wire_put_text(&weight, TENSOR_NAME, "large");
+    wh_wire_put_integer(&weight, TENSOR_TYPE, type);
+    wh_wire_put_integer(&weight, TENSOR_DIMS, count);
+    size_t size = weight.size + HEADER + LARGE;
+    FILE *file = fopen(scratch_path("x.onnx").text, "wb");
+    CHECK(file && !weight.failed && !rest->failed);
+    open_field(file, MODEL_GRAPH, HEADER + size + rest->size);
+    open_field(file, GRAPH_INITIALIZER, size);
+    CHECK(fwrite(weight.bytes, weight.size, 1, file) == 1);
+    open_field(file, field, LARGE);
+    CHECK(fseek(file, LARGE - 1, SEEK_CUR) == 0 && fputc(0, file) != EOF);
+    CHECK(!rest->size || fwrite(rest->bytes, rest->size, 1, file) == 1);
+    CHECK(fclose(file) == 0);
+    free(weight.bytes);
+    free(rest->bytes);
+    *rest = (wh_wire_writer){0};
+    expect_refusal("x.onnx", reason);
+}
+
+static void onnx_faults_that_follow_large_weights(void **state)
+{
+    wh_wire_writer rest = {0};
+    refuse_after_weight(FLOAT, TENSOR_RAW, INT32_MAX, &rest, "needs 8589934588");
+    refuse_after_weight(FLOAT, TENSOR_FLOATS, INT32_MAX, &rest, "needs 2147483647");
+    refuse_after_weight(INT64, TENSOR_INT64S, INT32_MAX, &rest, "needs 2147483647");
+    put_too_many_nodes(&rest);
+    refuse_after_weight(FLOAT, TENSOR_RAW, LARGE / 4, &rest, "over the limit of 65536 nodes");
+    put_deep_graphs(&rest);
+    refuse_after_weight(FLOAT, TENSOR_FLOATS, LARGE / 4, &rest, "nested over the limit of 8");
+    put_too_many_values(&rest);
+    refuse_after_weight(FLOAT, TENSOR_RAW, LARGE / 4, &rest, "over the limit of 262144 values");
+    put_initializer(&rest, 9, 1);
+    refuse_after_weight(INT64, TENSOR_INT64S, LARGE, &rest, "more than 8 axes");
+    wh_wire_put_raw(&rest, "\x0a\x7f", 2);
+    refuse_after_weight(FLOAT, TENSOR_RAW, LARGE / 4, &rest, "damaged");
+    refuse_after_weight(FLOAT, TENSOR_NAME, 1, &rest, "over the limit of 50331648 bytes");
+    for (int i = 0; i < 25 << 20; i++)
+        wh_wire_put_text(&rest, GRAPH_NODE, "");
+    refuse_after_weight(FLOAT, TENSOR_RAW, LARGE / 4, &rest, "over the limit of 50331648 bytes");
+
+    size_t begun[2] = {wh_wire_begin(&rest, MODEL_GRAPH)};
+    begun[1] = wh_wire_begin(&rest, GRAPH_INITIALIZER);
+    wh_wire_put_text(&rest, TENSOR_NAME, "large");
+    wh_wire_put_integer(&rest, TENSOR_TYPE, FLOAT);
+    wh_wire_put_integer(&rest, TENSOR_DIMS, LARGE / 4);
+    wh_wire_put_integer(&rest, TENSOR_LOCATION, 1);
+    size_t entry = wh_wire_begin(&rest, TENSOR_EXTERNAL);
+    wh_wire_put_text(&rest, ENTRY_KEY, "location");
+    wh_wire_put_text(&rest, ENTRY_VALUE, "weights.bin");
+    wh_wire_end(&rest, entry);
+    wh_wire_end(&rest, begun[1]);
+    put("weights.bin", "", 0, LARGE);
+    put_initializer(&rest, 9, 1);
+    refuse_onnx(&rest, begun, 1, "more than 8 axes");
+}
+
+static void onnx_files(void **state)
+{
     REFUSE("x.onnx", "\x3a\xff\xff\xff\xff\x07", UNPADDED, "cut short");
     REFUSE("x.onnx", "\x3a\xff\xff\xff\xff\x07", LARGE, "cut short");
     REFUSE("x.onnx", "PK\3\4", LARGE, "not an ONNX model");
@@ -224,23 +335,6 @@ static void onnx_files(void **state)
     REFUSE("x.onnx", "", (off_t)INT32_MAX + 1, "over the limit of 2147483647");
     refuse_initializer(1, INT32_MAX, "needs 2147483647");
     refuse_initializer(2, 65536, "over the limit of 2147483647 elements");
-    refuse_initializer(9, 1, "more than 8 axes");
-
-    wh_wire_writer file = {0};
-    begun[0] = wh_wire_begin(&file, MODEL_GRAPH);
-    for (int i = 0; i < 65537; i++)
-        wh_wire_put_text(&file, GRAPH_NODE, "");
-    refuse_onnx(&file, begun, 1, "over the limit of 65536 nodes");
-
-    begun[0] = wh_wire_begin(&file, MODEL_GRAPH);
-    for (int i = 0; i < DEPTH; i++) {
-        begun[3 * i + 1] = wh_wire_begin(&file, GRAPH_NODE);
-        wh_wire_put_text(&file, NODE_OP, "If");
-        begun[3 * i + 2] = wh_wire_begin(&file, NODE_ATTRIBUTE);
-        wh_wire_put_integer(&file, ATTRIBUTE_KIND, GRAPH_KIND);
-        begun[3 * i + 3] = wh_wire_begin(&file, ATTRIBUTE_GRAPH);
-    }
-    refuse_onnx(&file, begun, WH_COUNT(begun), "nested over the limit of 8");
 }
 
 static void npy_files(void **state)
@@ -337,5 +431,6 @@ static void images(void **state)
 }
 
 TEST_MAIN(cmocka_unit_test(safetensors_files), cmocka_unit_test(configs),
-          cmocka_unit_test(onnx_files), cmocka_unit_test(npy_files),
-          cmocka_unit_test(records_and_lists), cmocka_unit_test(images))
+          cmocka_unit_test(onnx_files), cmocka_unit_test(onnx_faults_that_follow_large_weights),
+          cmocka_unit_test(npy_files), cmocka_unit_test(records_and_lists),
+          cmocka_unit_test(images))

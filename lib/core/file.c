@@ -13,42 +13,55 @@
 #define IO_FAILURE(verb, path) \
     WH_FAIL(WHET_IO_ERROR, "cannot %s %s: %s", verb, path, strerror(errno))
 
-static whet_status read_until(int file, const char *path, size_t end, char *data, size_t *size)
+whet_status wh_input_open(wh_input *input, const char *path, size_t limit)
 {
-    while (*size < end) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(file, data + *size, end - *size));
-        if (got < 0)
-            return IO_FAILURE("read", path);
-        if (got == 0)
-            break;
-        *size += (size_t)got;
+    struct stat about;
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    *input = (wh_input){.file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), .path = path};
+    if (input->file < 0)
+        return IO_FAILURE("open", path);
+    if (fstat(input->file, &about) != 0)
+        return IO_FAILURE("read", path);
+    if (!S_ISREG(about.st_mode))
+        return WH_FAIL(WHET_IO_ERROR, "cannot read %s: it is not a regular file", path);
+    input->size = (size_t)about.st_size;
+    if (input->size > limit)
+        return WH_FAIL(WHET_BAD_FILE, "%s has %zu bytes, over the limit of %zu", path, input->size,
+                       limit);
+    return WHET_OK;
+}
+
+whet_status wh_input_read(const wh_input *input, size_t offset, void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = TEMP_FAILURE_RETRY(
+            pread(input->file, (char *)data + done, size - done, (off_t)(offset + done)));
+        if (got <= 0)
+            return WH_FAIL(WHET_IO_ERROR, "cannot read %s: %s", input->path,
+                           got ? strerror(errno) : "it has shrunk");
+        done += (size_t)got;
     }
     return WHET_OK;
 }
 
-static whet_status read_open_file(int file, const char *path, size_t limit, wh_start_check check,
-                                  char **data, size_t *size)
+void wh_input_close(const wh_input *input)
 {
-    struct stat about;
-    if (fstat(file, &about) != 0)
-        return IO_FAILURE("read", path);
-    if (!S_ISREG(about.st_mode))
-        return WH_FAIL(WHET_IO_ERROR, "cannot read %s: it is not a regular file", path);
-    size_t length = (size_t)about.st_size;
-    if (length > limit)
-        return WH_FAIL(WHET_BAD_FILE, "%s has %zu bytes, over the limit of %zu", path, length,
-                       limit);
-    *data = wh_allocate_aligned(length + 1);
+    if (input->file >= 0)
+        close(input->file);
+}
+
+static whet_status read_whole(const wh_input *input, wh_start_check check, char **data)
+{
+    *data = wh_allocate_aligned(input->size + 1);
     if (!*data)
         return WHET_OUT_OF_MEMORY;
-    if (check && length > 2 * WH_FILE_START) {
-        WH_TRY(read_until(file, path, WH_FILE_START, *data, size));
-        if (*size == WH_FILE_START)
-            WH_TRY(wh_in_context(check(*data, length), path));
+    size_t start = check && input->size > 2 * WH_FILE_START ? WH_FILE_START : 0;
+    if (start) {
+        WH_TRY(wh_input_read(input, 0, *data, start));
+        WH_TRY(wh_in_context(check(*data, input->size), input->path));
     }
-    WH_TRY(read_until(file, path, length, *data, size));
-    (*data)[*size] = '\0';
-    return WHET_OK;
+    (*data)[input->size] = '\0';
+    return wh_input_read(input, start, *data + start, input->size - start);
 }
 
 whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *size)
@@ -59,14 +72,13 @@ whet_status wh_file_read(const char *path, size_t limit, char **data, size_t *si
 whet_status wh_file_read_checked(const char *path, size_t limit, wh_start_check check, char **data,
                                  size_t *size)
 {
+    wh_input input;
     *data = NULL;
-    *size = 0;
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return IO_FAILURE("open", path);
-    whet_status status = read_open_file(file, path, limit, check, data, size);
-    close(file);
+    whet_status status = wh_input_open(&input, path, limit);
+    if (status == WHET_OK)
+        status = read_whole(&input, check, data);
+    wh_input_close(&input);
+    *size = status == WHET_OK ? input.size : 0;
     if (status != WHET_OK) {
         free(*data);
         *data = NULL;

@@ -17,6 +17,17 @@ typedef whet_status (*wh_start_check)(const void *start, size_t size);
 whet_status wh_file_read_checked(const char *path, size_t limit, wh_start_check check, char **data,
                                  size_t *size);
 
+/* A regular file that is open for reading. Close it even if opening failed. */
+typedef struct wh_input {
+    int file;
+    const char *path;
+    size_t size;
+} wh_input;
+
+whet_status wh_input_open(wh_input *input, const char *path, size_t limit);
+whet_status wh_input_read(const wh_input *input, size_t offset, void *data, size_t size);
+void wh_input_close(const wh_input *input);
+
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
 

@@ -164,10 +164,14 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *
         return BAD("the file is cut short inside its header; download or copy it again");
     json_t *header;
     WH_TRY(wh_json_parse(&header, text + sizeof length, length, "the header"));
+    const json_t *metadata = json_object_get(header, "__metadata__");
+    const char *own = json_string_value(json_object_get(metadata, "whet"));
+    size_t count = json_object_size(header) - (metadata != NULL);
     whet_status status =
-        read_entries(tensors, header, text + sizeof length + length, size - sizeof length - length);
-    const char *own =
-        json_string_value(json_object_get(json_object_get(header, "__metadata__"), "whet"));
+        !own && count > WH_MAX_TENSORS
+            ? BAD("it holds %zu tensors; a model has from 1 to %d", count, WH_MAX_TENSORS)
+            : read_entries(tensors, header, text + sizeof length + length,
+                           size - sizeof length - length);
     if (status == WHET_OK && own) {
         *note = wh_format("%s", own);
         status = *note ? WHET_OK : WHET_OUT_OF_MEMORY;

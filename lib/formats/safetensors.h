@@ -23,6 +23,8 @@ void wh_blob_list_release(wh_blob_list *list);
  * has no room. */
 void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(const char *name));
 
+enum { WH_MAX_TENSORS = 1 << 14 }; /* in a model. A checkpoint holds more. */
+
 /* Appends every tensor, in the header's order. Floating-point ones become f32. `note` is the text
  * under "whet" in the metadata: NULL if there is none, and for the reader to free. */
 whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *bytes, size_t size);

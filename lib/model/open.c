@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <strings.h>
 
-enum { MAX_CONFIG_SIZE = 32 << 20, MAX_TENSORS = 1 << 14 };
+enum { MAX_CONFIG_SIZE = 32 << 20 };
 
 /* What has been read so far. All of it is released by release_sources. */
 typedef struct sources {
@@ -192,9 +192,9 @@ static whet_status assemble(whet_model **out, sources *read, const whet_model_op
         return restore_adapters(out, read);
     }
     WH_TRY(refuse_head(options));
-    if (read->tensors.count == 0 || read->tensors.count > MAX_TENSORS)
+    if (read->tensors.count == 0 || read->tensors.count > WH_MAX_TENSORS)
         return WH_FAIL(WHET_BAD_FILE, "it holds %zu tensors; a model has from 1 to %d",
-                       read->tensors.count, MAX_TENSORS);
+                       read->tensors.count, WH_MAX_TENSORS);
     if (!options->graph) {
         strip_wrapper(&read->tensors, "_orig_mod.");
         strip_wrapper(&read->tensors, "module.");
@@ -257,10 +257,10 @@ static whet_status read_beside(json_t **json, const char *weights, const char *n
     return status;
 }
 
-static whet_status read_onnx(sources *read, const char *path)
+static whet_status read_onnx(sources *read, const char *path, wh_onnx_elsewhere elsewhere)
 {
-    return wh_file_read_checked(path, INT32_MAX, wh_onnx_check_start, &read->graph,
-                                &read->graph_size);
+    WH_TRY(wh_onnx_check_file(path, elsewhere));
+    return wh_file_read(path, WH_ONNX_MAX_FILE, &read->graph, &read->graph_size);
 }
 
 static whet_status open_files(whet_model **out, sources *read, const char *weights,
@@ -278,7 +278,7 @@ static whet_status open_files(whet_model **out, sources *read, const char *weigh
                          read->note ? weights : path));
     if (read->config.own_graph && !read->note && !options->graph &&
         is_beside(weights, "model.onnx", path))
-        WH_TRY(read_onnx(read, path));
+        WH_TRY(read_onnx(read, path, (wh_onnx_elsewhere){.weights = &read->tensors}));
     return wh_in_context(assemble(out, read, options), weights);
 }
 
@@ -296,7 +296,7 @@ static whet_status open_onnx(whet_model **out, sources *read, const char *path,
 {
     char directory[PATH_MAX];
     is_beside(path, ".", directory);
-    WH_TRY(read_onnx(read, path));
+    WH_TRY(read_onnx(read, path, (wh_onnx_elsewhere){.directory = directory}));
     return wh_in_context(import(out, read->graph, read->graph_size, directory, options), path);
 }
 
@@ -353,6 +353,8 @@ static whet_status open_bytes(whet_model **out, sources *read, const void *weigh
     const char *start = weights;
     if (size > 8 && start[0] == '\b' && start[8] != '{') {
         WH_REQUIRE(!config, "an ONNX model takes no config");
+        WH_TRY(
+            wh_in_context(wh_onnx_check_bytes(weights, size, (wh_onnx_elsewhere){0}), "the model"));
         return wh_in_context(import(out, weights, size, NULL, options), "the model");
     }
     WH_TRY(wh_in_context(parse_weights(weights, size, &read->tensors, &read->note), "the weights"));

@@ -1,5 +1,4 @@
 /* Reads an ONNX file into a document. Constant nodes become constants, like initializers. */
-#include "core/file.h"
 #include "onnx/file.h"
 #include "onnx/schema.h"
 
@@ -130,7 +129,8 @@ static whet_status read_attribute(reader *from, wh_message message, const wh_onn
         value_at(from, attribute->tensor)->producer = WH_IN_ATTRIBUTE;
         return wh_onnx_read_tensor(value_at(from, attribute->tensor),
                                    wh_wire_find(message, ATTRIBUTE_TENSOR).bytes,
-                                   &(wh_onnx_elsewhere){.directory = from->elsewhere->directory});
+                                   &(wh_onnx_elsewhere){.directory = from->elsewhere->directory,
+                                                        .stand_in = from->elsewhere->stand_in});
     default:
         /* The other operators with graphs are refused by name, whatever those hold. */
         return attribute->kind == WH_KIND_GRAPH && wh_onnx_is(node, "If")
@@ -272,19 +272,16 @@ static whet_status define_values(reader *from, wh_message graph)
     return WHET_OK;
 }
 
-static whet_status check_node_count(size_t count)
-{
-    return count <= WH_ONNX_MAX_NODES
-               ? WHET_OK
-               : WH_FAIL(WHET_UNSUPPORTED, "the graph is over the limit of %d nodes",
-                         WH_ONNX_MAX_NODES);
-}
-
 static whet_status read_in_scope(reader *from, wh_message graph, wh_onnx_body *body)
 {
     wh_field field;
     from->nodes += wh_wire_count(graph, GRAPH_NODE);
-    WH_TRY(check_node_count(from->nodes));
+    if (from->nodes > WH_ONNX_MAX_NODES)
+        return WH_FAIL(WHET_UNSUPPORTED, "the graph is over the limit of %d nodes",
+                       WH_ONNX_MAX_NODES);
+    if (wh_wire_count(graph, GRAPH_INITIALIZER) > WH_ONNX_MAX_VALUES)
+        return WH_FAIL(WHET_UNSUPPORTED, "the graph is over the limit of %d values",
+                       WH_ONNX_MAX_VALUES);
     if (wh_wire_count(graph, GRAPH_SPARSE_INITIALIZER) > 0)
         return WH_FAIL(WHET_UNSUPPORTED, "it has sparse initializers, which whet does not support");
     WH_TRY(define_values(from, graph));
@@ -339,11 +336,6 @@ static whet_status read_model(reader *from, wh_message model)
     return read_graph(from, graph.bytes, &document->main);
 }
 
-static whet_status refuse_damage(void)
-{
-    return BAD("it is not an ONNX model, or is damaged or cut short");
-}
-
 whet_status wh_onnx_read(wh_onnx **out, const void *bytes, size_t size,
                          const wh_onnx_elsewhere *elsewhere)
 {
@@ -354,20 +346,17 @@ whet_status wh_onnx_read(wh_onnx **out, const void *bytes, size_t size,
         read_model(&from, (wh_message){bytes, (const uint8_t *)bytes + size, &damaged});
     free(from.captured.items);
     WH_TRY((*out)->status);
-    return damaged ? refuse_damage() : status;
+    return damaged ? BAD(WH_ONNX_DAMAGED) : status;
 }
 
-/* Exporters write a graph's nodes ahead of its weights, so the start shows how many there are. */
-whet_status wh_onnx_check_start(const void *start, size_t size)
+whet_status wh_onnx_check_bytes(const void *bytes, size_t size, wh_onnx_elsewhere elsewhere)
 {
-    enum { LONGEST_HEADER = 20 };
-    const uint8_t *last = (const uint8_t *)start + WH_FILE_START - LONGEST_HEADER;
-    bool damaged = false;
-    size_t nodes = 0;
-    wh_message model = {start, (const uint8_t *)start + size, &damaged};
-    for (wh_field part; model.at < last && wh_wire_step(&model, &part);)
-        for (wh_field field; part.number == MODEL_GRAPH && part.bytes.at < last &&
-                             wh_wire_step(&part.bytes, &field);)
-            nodes += field.number == GRAPH_NODE;
-    return damaged ? refuse_damage() : check_node_count(nodes);
+    wh_onnx *document;
+    elsewhere.stand_in = wh_blob_create(WHET_F32, &(wh_shape){0});
+    if (!elsewhere.stand_in)
+        return WHET_OUT_OF_MEMORY;
+    whet_status status = wh_onnx_read(&document, bytes, size, &elsewhere);
+    wh_onnx_release(document);
+    wh_blob_release(elsewhere.stand_in);
+    return status;
 }

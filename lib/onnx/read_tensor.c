@@ -1,14 +1,12 @@
 /* Reads an ONNX tensor: from raw bytes, from a list of numbers, or from a file beside the model. */
+#include "core/file.h"
 #include "onnx/file.h"
 #include "onnx/schema.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
@@ -77,15 +75,22 @@ static whet_status from_raw(wh_onnx_value *value, const uint8_t *bytes, size_t s
     return WHET_OK;
 }
 
+/* The field that lists numbers of this type, and their width there: 0 for varints. */
+static int list_field(int type, int *width)
+{
+    *width = type == WH_ONNX_FLOAT ? 4 : type == WH_ONNX_DOUBLE ? 8 : 0;
+    return type == WH_ONNX_FLOAT                              ? TENSOR_FLOATS
+           : type == WH_ONNX_DOUBLE                           ? TENSOR_DOUBLES
+           : type == WH_ONNX_INT64                            ? TENSOR_INT64S
+           : type == WH_ONNX_UINT32 || type == WH_ONNX_UINT64 ? TENSOR_UINT64S
+                                                              : TENSOR_INT32S;
+}
+
 static whet_status from_list(wh_onnx_value *value, wh_message tensor)
 {
     int type = value->type;
-    int field = type == WH_ONNX_FLOAT                              ? TENSOR_FLOATS
-                : type == WH_ONNX_DOUBLE                           ? TENSOR_DOUBLES
-                : type == WH_ONNX_INT64                            ? TENSOR_INT64S
-                : type == WH_ONNX_UINT32 || type == WH_ONNX_UINT64 ? TENSOR_UINT64S
-                                                                   : TENSOR_INT32S;
-    int width = field == TENSOR_FLOATS ? 4 : field == TENSOR_DOUBLES ? 8 : 0;
+    int width;
+    int field = list_field(type, &width);
     size_t count = wh_wire_numbers(tensor, field, width, NULL);
     WH_TRY(check_count(value, count, 1, "numbers"));
     WH_TRY(create_blob(value));
@@ -96,6 +101,36 @@ static whet_status from_list(wh_onnx_value *value, wh_message tensor)
         set_element(value->blob, i, type, numbers[i]);
     free(numbers);
     return WHET_OK;
+}
+
+/* Judges contents by their size, whether a skim has left them out or not. */
+static whet_status check_size(const wh_onnx_value *value, wh_message tensor)
+{
+    enum { LONGEST_VARINT = 10 };
+    int width;
+    int listed = list_field(value->type, &width);
+    bool is_raw = false;
+    size_t raw_size = 0;
+    size_t skipped = 0;
+    wh_message rest = tensor;
+    for (wh_field field; wh_wire_step(&rest, &field);) {
+        if (field.number == TENSOR_RAW || field.number == WH_ONNX_SKIPPED + TENSOR_RAW) {
+            is_raw = true;
+            raw_size = field.number == TENSOR_RAW ? wh_message_size(field.bytes) : field.bits;
+        } else if (field.number == WH_ONNX_SKIPPED + listed) {
+            skipped += field.bits;
+        }
+    }
+    if (is_raw)
+        return check_count(value, raw_size, stored_size(value->type), "bytes");
+    size_t count = wh_wire_numbers(tensor, listed, width, NULL);
+    if (width || !skipped)
+        return check_count(value, count + skipped / (size_t)WH_MAX(width, 1), 1, "numbers");
+    size_t needed = (size_t)wh_shape_count(&value->shape);
+    return count + skipped >= needed && count + skipped / LONGEST_VARINT <= needed
+               ? WHET_OK
+               : BAD("it has %zu bytes of numbers, and its shape %s needs %zu numbers", skipped,
+                     wh_show(&value->shape).text, needed);
 }
 
 /* ---- External data ---- */
@@ -150,46 +185,35 @@ static whet_status locate(wh_message tensor, const char *directory, char *path)
     return WHET_OK;
 }
 
-static whet_status from_open_file(wh_onnx_value *value, int file, const char *path, size_t offset,
-                                  size_t size)
+static whet_status from_input(wh_onnx_value *value, const wh_input *input, size_t offset,
+                              size_t size)
 {
-    struct stat about;
-    if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
-        return WH_FAIL(WHET_IO_ERROR, "its external data %s is not a regular file", path);
-    if (offset + size > (size_t)about.st_size)
-        return BAD("its external data ends at byte %zu, and %s has only %zu", offset + size, path,
-                   (size_t)about.st_size);
     uint8_t *bytes = wh_allocate_aligned(size + 1);
-    whet_status status = bytes ? WHET_OK : WHET_OUT_OF_MEMORY;
-    for (size_t done = 0; status == WHET_OK && done < size;) {
-        ssize_t got =
-            TEMP_FAILURE_RETRY(pread(file, bytes + done, size - done, (off_t)(offset + done)));
-        if (got <= 0)
-            status = WH_FAIL(WHET_IO_ERROR, "cannot read %s: %s", path,
-                             got ? strerror(errno) : "it has shrunk");
-        done += (size_t)got;
-    }
+    whet_status status = bytes ? wh_input_read(input, offset, bytes, size) : WHET_OUT_OF_MEMORY;
     if (status == WHET_OK)
         status = from_raw(value, bytes, size);
     free(bytes);
     return status;
 }
 
-static whet_status from_file(wh_onnx_value *value, wh_message tensor, const char *directory)
+static whet_status from_file(wh_onnx_value *value, wh_message tensor,
+                             const wh_onnx_elsewhere *elsewhere)
 {
     char path[PATH_MAX];
     size_t offset = 0;
     size_t size = (size_t)wh_shape_count(&value->shape) * stored_size(value->type);
-    WH_TRY(locate(tensor, directory, path));
+    WH_TRY(locate(tensor, elsewhere->directory, path));
     WH_TRY(read_size(tensor, "offset", &offset));
     WH_TRY(read_size(tensor, "length", &size));
     WH_TRY(check_count(value, size, stored_size(value->type), "bytes"));
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return WH_FAIL(WHET_IO_ERROR, "cannot open its external data %s: %s", path,
-                       strerror(errno));
-    whet_status status = from_open_file(value, file, path, offset, size);
-    close(file);
+    wh_input input;
+    whet_status status = wh_in_context(wh_input_open(&input, path, SIZE_MAX), "its external data");
+    if (status == WHET_OK && offset + size > input.size)
+        status = BAD("its external data ends at byte %zu, and %s has only %zu", offset + size, path,
+                     input.size);
+    if (status == WHET_OK && !elsewhere->stand_in)
+        status = from_input(value, &input, offset, size);
+    wh_input_close(&input);
     return status;
 }
 
@@ -230,7 +254,9 @@ static whet_status read_contents(wh_onnx_value *value, wh_message tensor,
         return WHET_OK;
     }
     if (wh_wire_find(tensor, TENSOR_LOCATION).bits == 1)
-        return from_file(value, tensor, elsewhere->directory);
+        return from_file(value, tensor, elsewhere);
+    if (elsewhere->stand_in)
+        return check_size(value, tensor);
     wh_field raw = wh_wire_find(tensor, TENSOR_RAW);
     return raw.number ? from_raw(value, raw.bytes.at, wh_message_size(raw.bytes))
                       : from_list(value, tensor);
@@ -242,6 +268,8 @@ whet_status wh_onnx_read_tensor(wh_onnx_value *value, wh_message tensor,
     whet_status status = read_contents(value, tensor, elsewhere);
     if (status != WHET_OK)
         return WH_FAIL(status, "the tensor '%s': %s", value->name, whet_last_error());
+    if (!value->blob)
+        value->blob = wh_blob_retain(elsewhere->stand_in);
     value->type = is_float(value->type) ? WH_ONNX_FLOAT : value->type;
     return WHET_OK;
 }

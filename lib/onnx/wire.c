@@ -33,21 +33,33 @@ static uint64_t read_number(wh_message *message, int width)
     return bits;
 }
 
-bool wh_wire_step(wh_message *message, wh_field *field)
+bool wh_wire_header(wh_message *message, wh_field *field)
 {
     if (message->at == message->end || *message->damaged)
         return false;
     uint64_t key = read_number(message, 0);
     int kind = (int)(key & 7);
     uint64_t bits = read_number(message, kind == FIXED_32 ? 4 : kind == FIXED_64 ? 8 : 0);
-    bool known = kind <= BYTES || kind == FIXED_32;
-    if (!known || key >> 3 == 0 || (kind == BYTES && bits > wh_message_size(*message)))
+    if ((kind > BYTES && kind != FIXED_32) || key >> 3 == 0)
         return give_up(message);
-    wh_message bytes = {message->at, message->at + (kind == BYTES ? bits : 0), message->damaged};
-    message->at = bytes.end;
-    *field = (wh_field){(int)WH_MIN(key >> 3, INT32_MAX), kind == BYTES, kind == BYTES ? 0 : bits,
-                        bytes};
+    *field = (wh_field){(int)WH_MIN(key >> 3, INT32_MAX),
+                        kind == BYTES,
+                        bits,
+                        {message->at, message->at, message->damaged}};
     return !*message->damaged;
+}
+
+bool wh_wire_step(wh_message *message, wh_field *field)
+{
+    if (!wh_wire_header(message, field))
+        return false;
+    if (field->is_bytes) {
+        if (field->bits > wh_message_size(*message))
+            return give_up(message);
+        message->at = field->bytes.end += field->bits;
+        field->bits = 0;
+    }
+    return true;
 }
 
 bool wh_wire_next(wh_message *message, int number, wh_field *field)

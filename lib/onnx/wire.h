@@ -25,6 +25,9 @@ static inline size_t wh_message_size(wh_message message)
     return (size_t)(message.end - message.at);
 }
 
+/* Stops ahead of a field's bytes, which the message need not hold; `bits` is then their length. */
+bool wh_wire_header(wh_message *message, wh_field *field);
+
 /* These move on to the next field, or the next with this number. */
 bool wh_wire_step(wh_message *message, wh_field *field);
 bool wh_wire_next(wh_message *message, int number, wh_field *field);

@@ -82,6 +82,36 @@ def test_branches_follow_shapes_and_survive_export(tmp_path):
         assert worst_error(runtime(tmp_path / "model.onnx")(*inputs), run(*inputs)) < LIMIT
 
 
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize("dtype", ["f4", "f2", "f8", "i1", "i4", "i8", "u8"])
+def test_large_tensors_open_from_a_file_wherever_they_are(tmp_path, dtype, raw):
+    """A file is first judged without these, by their sizes. Negative varints are the longest."""
+    proto = parse("""main (float[9000] x) => (float[9000] y) {
+        k = Constant <value = float {0}> ()
+        a = Cast <to = 1> (w)
+        b = Cast <to = 1> (k)
+        yes = Constant <value = bool {1}> ()
+        c = If (yes) <
+            then_branch = p () => (float[9000] t) { t = Cast <to = 1> (inner) },
+            else_branch = q () => (float[9000] t) { t = Neg(x) }
+        >
+        y = Sum(x, a, b, c)
+    }""")
+
+    def tensor(name, values):
+        values = (abs(values) if dtype == "u8" else values).astype(dtype)
+        kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+        return helper.make_tensor(name, kind, [9000], values.tobytes() if raw else values, raw)
+
+    counting = np.arange(9000) % 100
+    proto.graph.initializer.append(tensor("w", counting))
+    proto.graph.node[0].attribute[0].t.CopyFrom(tensor("k", -1 - counting // 2))
+    proto.graph.node[4].attribute[0].g.initializer.append(tensor("inner", counting - 50))
+    onnx.save(proto, tmp_path / "model.onnx")
+    found = Model.open(tmp_path / "model.onnx").outputs(noise(9000))
+    assert worst_error(found, runtime(proto)(noise(9000))) < LIMIT
+
+
 def with_external_weight(directory, location, **entries):
     proto = parse("main (float[1,4] x) => (float[1,4] y) { y = Mul(x, w) }")
     weight = onnx.TensorProto(name="w", dims=[4], data_type=1, data_location=1)
