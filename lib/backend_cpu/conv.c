@@ -78,7 +78,8 @@ static bool describe(const wh_loops *loops, const wh_group *group, wh_conv_task 
     task->half = dtype == WHET_BF16;
     if (dtype != WHET_F32 && !(task->half && loops->halves))
         return false;
-    return is_depthwise(task) || (is_dense(task) && !(task->half && wh_dnnl_has_tiles()));
+    bool amx = task->half && wh_dnnl_uses_amx(strcmp(name, "conv_weight_gradient") == 0);
+    return is_depthwise(task) || (is_dense(task) && !amx);
 }
 
 bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool chained)

@@ -113,7 +113,8 @@ uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
 
 /* Three of oneDNN 2.6's bf16 kernels give wrong sums: that for 1x1 convolutions at some image
  * sizes, when it has an odd number of channels to add up; that for the weight's gradient, when an
- * image is narrower than the stride; and AMX's for it, with dilation. */
+ * image is narrower than the stride; and AMX's for it, with dilation or a narrow image. The last
+ * also hangs on wide images, so it is never used. */
 static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv,
                       bool for_weights)
 {
@@ -122,7 +123,7 @@ static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv 
     dnnl_primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
     return (strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2)) ||
            (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]) ||
-           (strstr(name, "amx") && for_weights && (conv->gaps[0] || conv->gaps[1]));
+           (strstr(name, "amx") && for_weights);
 }
 
 static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,

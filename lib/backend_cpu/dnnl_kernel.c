@@ -38,9 +38,11 @@ whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info)
     return WHET_OK;
 }
 
-bool wh_dnnl_has_tiles(void)
+bool wh_dnnl_uses_amx(bool for_conv_weights)
 {
 #ifdef __x86_64__
+    if (for_conv_weights && DNNL_VERSION_MAJOR < 3)
+        return false;
     return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) ==
            dnnl_cpu_isa_avx512_core_amx;
 #else
