@@ -31,7 +31,11 @@ whet_status wh_jit_capacity(const wh_gpu *gpu, CUfunction function, const wh_gri
     *blocks = gpu->multiprocessors;
     if (gpu->rehearsing)
         return WHET_OK;
-    if (grid->shared_bytes)
+    /* Launches of other shapes share the function, so its limit must never come down. */
+    int allowed;
+    WH_CUDA(cuFuncGetAttribute, &allowed, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            function);
+    if (grid->shared_bytes > (unsigned)allowed)
         WH_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 (int)grid->shared_bytes);
     WH_CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident, function,
