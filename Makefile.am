@@ -98,13 +98,13 @@ libwhet_la_SOURCES = \
 	lib/ops/concat.c \
 	lib/ops/conv.c \
 	lib/ops/dropout.c \
+	lib/ops/formulas.h \
 	lib/ops/layer_norm.c \
 	lib/ops/linear.c \
 	lib/ops/loss.c \
 	lib/ops/ops.h \
 	lib/ops/optimizer.c \
 	lib/ops/pointwise.c \
-	lib/ops/pointwise.h \
 	lib/ops/pool.c \
 	lib/ops/reduce.c \
 	lib/ops/resample.c \
@@ -115,62 +115,62 @@ libwhet_la_SOURCES = \
 	lib/ops/view.c \
 	lib/ops/window.c \
 	lib/ops/window.h \
-	lib/passes/chain.c \
+	lib/passes/epilogue.c \
 	lib/passes/fuse.c \
+	lib/passes/gemm_epilogue.c \
 	lib/passes/gradients.c \
-	lib/passes/grow.c \
+	lib/passes/in_place_concat.c \
 	lib/passes/memory.c \
 	lib/passes/passes.h \
 	lib/passes/precision.c \
-	lib/passes/product.c \
 	lib/passes/prune.c \
 	lib/passes/recompute.c \
 	lib/passes/region.c \
-	lib/passes/repeat.c \
+	lib/passes/rematerialise.c \
 	lib/passes/schedule.c \
 	lib/passes/specialise.c \
 	lib/layout/layout.c \
 	lib/layout/layout.h \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
-	lib/backend_cpu/conv.c \
-	lib/backend_cpu/conv.h \
-	lib/backend_cpu/dense.c \
-	lib/backend_cpu/depthwise.c \
 	lib/backend_cpu/kernels.h \
 	lib/backend_cpu/libraries.c \
-	lib/backend_cpu/max_pool.c \
 	lib/backend_cpu/move.c \
 	lib/backend_cpu/packed.c \
 	lib/backend_cpu/pool.c \
-	lib/backend_cpu/ref.c \
-	lib/backend_cpu/ref.h \
-	lib/backend_cpu/ref_attention.c \
-	lib/backend_cpu/ref_elementwise.c \
-	lib/backend_cpu/ref_move.c \
-	lib/backend_cpu/ref_pool.c \
-	lib/backend_cpu/ref_product.c \
-	lib/backend_cpu/region.c \
-	lib/backend_cpu/sweep.c \
-	lib/backend_cpu/sweep.h \
-	lib/backend_cpu/sweep_program.c \
-	lib/backend_cpu/team.c \
-	lib/backend_cpu/team.h \
+	lib/backend_cpu/conv/conv.c \
+	lib/backend_cpu/conv/conv.h \
+	lib/backend_cpu/conv/depthwise.c \
+	lib/backend_cpu/conv/im2col_gemm.c \
+	lib/backend_cpu/conv/max_pool.c \
+	lib/backend_cpu/conv/weight_gradient.c \
+	lib/backend_cpu/conv/winograd.c \
+	lib/backend_cpu/fused/bytecode.c \
+	lib/backend_cpu/fused/interpreter.c \
+	lib/backend_cpu/fused/interpreter.h \
+	lib/backend_cpu/fused/region.c \
+	lib/backend_cpu/fused/thread_pool.c \
+	lib/backend_cpu/fused/thread_pool.h \
+	lib/backend_cpu/ref/attention.c \
+	lib/backend_cpu/ref/elementwise.c \
+	lib/backend_cpu/ref/gemm.c \
+	lib/backend_cpu/ref/move.c \
+	lib/backend_cpu/ref/pool.c \
+	lib/backend_cpu/ref/ref.c \
+	lib/backend_cpu/ref/ref.h \
 	lib/backend_cpu/vector/avx2.c \
 	lib/backend_cpu/vector/avx512.c \
 	lib/backend_cpu/vector/depthwise.h \
-	lib/backend_cpu/vector/ending.h \
 	lib/backend_cpu/vector/f32_only.h \
 	lib/backend_cpu/vector/formulas.h \
+	lib/backend_cpu/vector/interpreter.h \
 	lib/backend_cpu/vector/loops.h \
+	lib/backend_cpu/vector/microkernel.h \
 	lib/backend_cpu/vector/pool.h \
 	lib/backend_cpu/vector/portable.c \
-	lib/backend_cpu/vector/product.h \
-	lib/backend_cpu/vector/sweep.h \
+	lib/backend_cpu/vector/register_epilogue.h \
 	lib/backend_cpu/vector/table.h \
 	lib/backend_cpu/vector/winograd.h \
-	lib/backend_cpu/weight_gradient.c \
-	lib/backend_cpu/winograd.c \
 	lib/runtime/compare.c \
 	lib/runtime/compare.h \
 	lib/runtime/compile.c \
@@ -245,8 +245,8 @@ libwhet_la_SOURCES = \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
-	lib/parallel/circle.c \
-	lib/parallel/circle.h \
+	lib/parallel/communicator.c \
+	lib/parallel/communicator.h \
 	lib/parallel/link.c \
 	lib/parallel/link.h \
 	lib/parallel/path.c \
@@ -298,11 +298,11 @@ libwhet_la_SOURCES = \
 
 if HAVE_DNNL
 libwhet_la_SOURCES += \
-	lib/backend_cpu/dnnl_compat.c \
-	lib/backend_cpu/dnnl_compat.h \
-	lib/backend_cpu/dnnl_kernel.c \
-	lib/backend_cpu/dnnl_kernel.h \
-	lib/backend_cpu/dnnl_product.c
+	lib/backend_cpu/onednn/compat.c \
+	lib/backend_cpu/onednn/compat.h \
+	lib/backend_cpu/onednn/conv_matmul.c \
+	lib/backend_cpu/onednn/kernel.c \
+	lib/backend_cpu/onednn/kernel.h
 endif
 
 generated/imagenet_classes.inc: models/imagenet_classes.txt
@@ -310,7 +310,7 @@ generated/imagenet_classes.inc: models/imagenet_classes.txt
 
 # The library and the CUDA module share structs, so each must be built from the same headers.
 interface_headers = lib/backend.h lib/graph/graph.h lib/graph/op.h lib/ops/attributes.h \
-	lib/ops/pointwise.h lib/ops/window.h lib/core/memory.h lib/core/shape.h \
+	lib/ops/formulas.h lib/ops/window.h lib/core/memory.h lib/core/shape.h \
 	lib/runtime/peers.h include/whet/device.h
 generated/build_id.h: $(interface_headers)
 	$(AM_V_GEN)$(MKDIR_P) generated && cat $^ | cksum | \
@@ -319,12 +319,12 @@ generated/build_id.h: $(interface_headers)
 # ---- The CUDA module ----
 
 # NVRTC compiles these at run time, in this order.
-jit_sources = lib/backend_cuda/elements.cuh lib/backend_cuda/common.cuh \
-	lib/backend_cuda/region_parts.cuh lib/backend_cuda/region_kernel.cuh \
-	lib/backend_cuda/gather_kernel.cuh lib/backend_cuda/hopper.cuh lib/backend_cuda/gemm_kernel.cuh \
-	lib/backend_cuda/bulk_kernel.cuh lib/backend_cuda/stem_kernel.cuh \
-	lib/backend_cuda/thin_kernel.cuh lib/backend_cuda/filter_kernels.cuh
-EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels.cu
+jit_sources = lib/backend_cuda/kernels/elements.cuh lib/backend_cuda/kernels/common.cuh \
+	lib/backend_cuda/kernels/region_parts.cuh lib/backend_cuda/kernels/region.cuh \
+	lib/backend_cuda/kernels/depthwise.cuh lib/backend_cuda/kernels/hopper.cuh lib/backend_cuda/kernels/implicit_gemm.cuh \
+	lib/backend_cuda/kernels/implicit_gemm_tma.cuh lib/backend_cuda/kernels/stem_gradient.cuh \
+	lib/backend_cuda/kernels/small_channel.cuh lib/backend_cuda/kernels/depthwise_gradient.cuh
+EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels/prebuilt.cu
 
 if HAVE_CUDA
 pkglib_LTLIBRARIES += whet_cuda.la
@@ -336,42 +336,42 @@ whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
 	lib/core/shape.c \
 	lib/core/thread.h \
-	lib/backend_cuda/attention.c \
-	lib/backend_cuda/attention.h \
 	lib/backend_cuda/backend.c \
-	lib/backend_cuda/bulk.c \
-	lib/backend_cuda/bulk.h \
-	lib/backend_cuda/chain.c \
-	lib/backend_cuda/chain.h \
-	lib/backend_cuda/conv.c \
-	lib/backend_cuda/conv.h \
-	lib/backend_cuda/conv_tune.c \
-	lib/backend_cuda/depthwise.c \
 	lib/backend_cuda/doctor.c \
-	lib/backend_cuda/gpu.h \
-	lib/backend_cuda/handles.c \
-	lib/backend_cuda/jit.c \
-	lib/backend_cuda/jit.h \
-	lib/backend_cuda/kernels.h \
-	lib/backend_cuda/launch.c \
-	lib/backend_cuda/makers.c \
-	lib/backend_cuda/matmul.c \
-	lib/backend_cuda/modules.c \
-	lib/backend_cuda/nccl.c \
-	lib/backend_cuda/queue.c \
-	lib/backend_cuda/race.c \
-	lib/backend_cuda/region.c \
-	lib/backend_cuda/region.h \
-	lib/backend_cuda/region_source.c \
-	lib/backend_cuda/region_source.h \
-	lib/backend_cuda/stem.c \
-	lib/backend_cuda/stem_gradient.c \
-	lib/backend_cuda/table.c
+	lib/backend_cuda/table.c \
+	lib/backend_cuda/autotune/timer.c \
+	lib/backend_cuda/conv/algorithms.c \
+	lib/backend_cuda/conv/conv.c \
+	lib/backend_cuda/conv/conv.h \
+	lib/backend_cuda/conv/depthwise.c \
+	lib/backend_cuda/conv/stem.c \
+	lib/backend_cuda/conv/stem_gradient.c \
+	lib/backend_cuda/conv/tma.c \
+	lib/backend_cuda/conv/tma.h \
+	lib/backend_cuda/device/gpu.h \
+	lib/backend_cuda/device/nccl.c \
+	lib/backend_cuda/device/queue.c \
+	lib/backend_cuda/jit/launch.c \
+	lib/backend_cuda/jit/launch.h \
+	lib/backend_cuda/jit/modules.c \
+	lib/backend_cuda/kernels/prebuilt_arguments.h \
+	lib/backend_cuda/prebuilt/prebuilt.c \
+	lib/backend_cuda/region/region.c \
+	lib/backend_cuda/region/region.h \
+	lib/backend_cuda/region/source.c \
+	lib/backend_cuda/region/source.h \
+	lib/backend_cuda/vendor/cublas_gemm.c \
+	lib/backend_cuda/vendor/cudnn.h \
+	lib/backend_cuda/vendor/cudnn_attention.c \
+	lib/backend_cuda/vendor/cudnn_conv.c \
+	lib/backend_cuda/vendor/cudnn_engines.c \
+	lib/backend_cuda/vendor/cudnn_handles.c \
+	lib/backend_cuda/vendor/vendor.h
 
 BUILT_SOURCES += generated/region_kernel.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
-generated/kernels.fatbin: lib/backend_cuda/kernels.cu lib/backend_cuda/kernels.h lib/backend_cuda/elements.cuh lib/ops/window.h lib/core/random.h
+generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/window.h lib/core/random.h
 	$(AM_V_GEN)$(MKDIR_P) generated && \
 		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
 

@@ -4,7 +4,7 @@
 #define WH_BACKEND_H
 
 #include "ops/attributes.h"
-#include "ops/pointwise.h"
+#include "ops/formulas.h"
 
 #include <whet/device.h>
 

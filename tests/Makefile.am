@@ -61,7 +61,7 @@ tests/locales/de_DE/LC_NUMERIC:
 if HAVE_CUDA
 c_tests += tests/test_cuda
 tests_test_cuda_SOURCES = tests/test_cuda.c
-tests_test_cuda_LDADD = lib/backend_cuda/region_source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+tests_test_cuda_LDADD = lib/backend_cuda/region/source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
 
 # test_faults's copy of the module.
 check_LTLIBRARIES += tests/whet_cuda.la

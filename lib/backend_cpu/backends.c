@@ -2,7 +2,7 @@
  * nothing. */
 #include "backend_cpu/backends.h"
 
-#include "backend_cpu/team.h"
+#include "backend_cpu/fused/thread_pool.h"
 
 #include <omp.h>
 #include <stdio.h>

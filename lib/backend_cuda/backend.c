@@ -1,6 +1,6 @@
 /* The CUDA module's entry point: opening a GPU, and its memory. */
-#include "backend_cuda/chain.h"
-#include "backend_cuda/gpu.h"
+#include "backend_cuda/conv/conv.h"
+#include "backend_cuda/device/gpu.h"
 #include "build_id.h"
 
 #include <stdarg.h>

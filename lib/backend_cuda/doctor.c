@@ -1,6 +1,6 @@
 /* For the doctor: whether NVIDIA's libraries fit each other and the GPU, and a copy between GPUs.
  */
-#include "backend_cuda/gpu.h"
+#include "backend_cuda/device/gpu.h"
 #include "core/clock.h"
 
 #include <nvrtc.h>

@@ -1,6 +1,6 @@
 /* Which kernel runs which operator. */
-#include "backend_cuda/attention.h"
-#include "backend_cuda/gpu.h"
+#include "backend_cuda/vendor/vendor.h"
+#include "backend_cuda/device/gpu.h"
 
 enum { ALIGNMENT = 16 };
 

@@ -3,7 +3,7 @@
 #define WH_OPS_OPS_H
 
 #include "ops/attributes.h"
-#include "ops/pointwise.h"
+#include "ops/formulas.h"
 #include "ops/settings.h"
 
 #include <whet/ops.h>

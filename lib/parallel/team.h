@@ -2,7 +2,7 @@
 #ifndef WH_TEAM_H
 #define WH_TEAM_H
 
-#include "parallel/circle.h"
+#include "parallel/communicator.h"
 #include "parallel/link.h"
 
 #include <whet/team.h>

@@ -65,13 +65,13 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
     return from->pixels.at + ((image * size[0] + row) * size[1] + column) * from->pixels.stride;
 }
 
-#include "backend_cpu/vector/ending.h"
+#include "backend_cpu/vector/register_epilogue.h"
 
 #include "backend_cpu/vector/depthwise.h"
 #include "backend_cpu/vector/formulas.h"
 #include "backend_cpu/vector/pool.h"
-#include "backend_cpu/vector/product.h"
-#include "backend_cpu/vector/sweep.h"
+#include "backend_cpu/vector/microkernel.h"
+#include "backend_cpu/vector/interpreter.h"
 #include "backend_cpu/vector/winograd.h"
 
 #define LOOPS \

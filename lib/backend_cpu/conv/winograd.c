@@ -1,0 +1,271 @@
+/* A 3x3 convolution, or its input's gradient, by Winograd's method, in f32 whatever the images'
+ * type. A worker transforms a block of tiles. Then for each panel of channels it makes one product
+ * per position, transforms the results back a row of tiles at a time, and sweeps them. */
+#include "backend_cpu/conv/conv.h"
+
+enum {
+    PACKED_DEPTH = 16,      /* channels whose filters are transformed together */
+    BLOCK_WORDS = 80 << 10, /* of transformed tiles, to stay in the second-level cache */
+    LEAST_TILES = 24,       /* that repay reading the filters */
+    MOST_TILES = 64,
+    LEAST_CHANNELS = 16,
+    MOST_CHANNELS = 2048
+};
+
+typedef struct winograd_kernel {
+    wh_conv_kernel conv;
+    wh_patches source; /* its grid is one of tiles */
+    int size[2];       /* of a resulting image */
+    int side;
+    int block_tiles;
+    wh_split split;
+} winograd_kernel;
+
+static int count_positions(int side)
+{
+    return (side + 2) * (side + 2);
+}
+
+/* Positions are a cache line more than their size apart, so as not to compete for the same sets. */
+static wh_transformed lay_out(float *at, int side, int64_t tiles, int64_t pitch)
+{
+    return (wh_transformed){at, pitch, tiles * pitch + WH_LANES, side};
+}
+
+static int64_t floats_in(wh_transformed transformed)
+{
+    return count_positions(transformed.side) * transformed.position_stride;
+}
+
+static wh_transformed find_filters(const winograd_kernel *kernel, float *packed, int64_t panel)
+{
+    int depth = kernel->source.channels;
+    int columns = wh_panel_columns(wh_made_channels(&kernel->conv.task), panel);
+    return lay_out(packed + panel * floats_in(lay_out(NULL, kernel->side, depth, WH_PANEL)),
+                   kernel->side, depth, wh_padded(columns));
+}
+
+static void pack(const wh_worker *worker)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const wh_conv_task *task = &kernel->conv.task;
+    float taps[9 * PACKED_DEPTH * WH_PANEL] __attribute__((aligned(WH_LINE)));
+    int64_t parts = wh_divide_up(kernel->source.channels, PACKED_DEPTH);
+    wh_range own = wh_share(wh_panel_count(wh_made_channels(task)) * parts, worker->index,
+                            worker->team->workers);
+    for (int64_t i = own.first; i < own.end; i++) {
+        int first = (int)(i % parts) * PACKED_DEPTH;
+        int depth = WH_MIN(PACKED_DEPTH, kernel->source.channels - first);
+        wh_transformed to = find_filters(kernel, worker->shared, i / parts);
+        int64_t count = depth * to.tile_stride;
+        for (int tap = 0; tap < 9; tap++)
+            wh_pack_tap(worker, taps + tap * count,
+                        task->direction == WH_CONV_FORWARD ? tap : 8 - tap, first, depth, i / parts,
+                        false);
+        to.at += first * to.tile_stride;
+        worker->team->loops->transform_filters(to, taps, count);
+    }
+}
+
+/* The scratch memory: transformed inputs, their products with one panel, and pixels. */
+static wh_transformed find_inputs(const winograd_kernel *kernel, float *scratch)
+{
+    return lay_out(scratch, kernel->side, kernel->block_tiles, wh_padded(kernel->source.channels));
+}
+
+static wh_transformed find_products(const winograd_kernel *kernel, float *scratch)
+{
+    return lay_out(scratch + floats_in(find_inputs(kernel, scratch)), kernel->side,
+                   kernel->block_tiles, WH_PANEL);
+}
+
+/* Tiles side by side, and the pixels that they make. */
+typedef struct tile_run {
+    int tiles;
+    int lines;
+    int width;
+    int64_t pixel;
+} tile_run;
+
+static tile_run find_run(const winograd_kernel *kernel, int64_t first, int64_t end)
+{
+    const int *grid = kernel->source.grid;
+    int left = (int)(first % grid[1]) * kernel->side;
+    int top = (int)(first / grid[1] % grid[0]) * kernel->side;
+    int tiles = (int)WH_MIN(end - first, grid[1] - first % grid[1]);
+    return (tile_run){tiles, WH_MIN(kernel->side, kernel->size[0] - top),
+                      WH_MIN(tiles * kernel->side, kernel->size[1] - left),
+                      (first / grid[1] / grid[0] * kernel->size[0] + top) * kernel->size[1] + left};
+}
+
+static void finish_panel(const wh_worker *worker, wh_range tiles, int64_t panel, int columns)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    wh_transformed products = find_products(kernel, worker->scratch);
+    float *pixels = products.at + floats_in(products);
+    while (tiles.first < tiles.end) {
+        tile_run run = find_run(kernel, tiles.first, tiles.end);
+        worker->team->loops->untransform_outputs(pixels, products, run.lines, run.width, columns);
+        int together = run.width == kernel->size[1] ? run.lines : 1;
+        for (int64_t line = 0; line < run.lines; line += together)
+            wh_sweeper_run(&worker->sweeper,
+                           (wh_block){run.pixel + line * kernel->size[1], 1, together * run.width,
+                                      panel * WH_PANEL, columns},
+                           pixels + line * run.width * WH_PANEL, WH_PANEL);
+        products.at += run.tiles * products.tile_stride;
+        tiles.first += run.tiles;
+    }
+}
+
+static void wish_for_pixels(const wh_worker *worker, wh_range tiles, int64_t panel, int columns)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    while (tiles.first < tiles.end) {
+        tile_run run = find_run(kernel, tiles.first, tiles.end);
+        for (int64_t line = 0; line < run.lines; line++)
+            wh_sweeper_wish(&worker->sweeper,
+                            (wh_block){run.pixel + line * kernel->size[1], 1, run.width,
+                                       panel * WH_PANEL, columns},
+                            worker->wishes);
+        tiles.first += run.tiles;
+    }
+}
+
+/* `later` is this panel's share of the next block, to be fetched. */
+static void run_panel(const wh_worker *worker, const wh_patches *source, wh_range tiles,
+                      wh_range later, int64_t panel, int64_t next_panel)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    wh_transformed inputs = find_inputs(kernel, worker->scratch);
+    wh_transformed products = find_products(kernel, worker->scratch);
+    wh_transformed filters = find_filters(kernel, worker->shared, panel);
+    int columns = wh_panel_columns(wh_made_channels(&kernel->conv.task), panel);
+    int positions = count_positions(kernel->side);
+    for (int i = 0; i < positions; i++) {
+        const float *weight = filters.at + i * filters.position_stride;
+
+        wh_forget(worker->wishes);
+        wh_wish_floats(worker->wishes,
+                       i + 1 < positions ? weight + filters.position_stride
+                                         : find_filters(kernel, worker->shared, next_panel).at,
+                       filters.position_stride);
+        wish_for_pixels(worker, wh_part_of(tiles, i, positions), panel, columns);
+        wh_wish_patches(worker->wishes, source, wh_part_of(later, i, positions));
+        worker->team->loops->multiply(&(wh_product){
+            .a = inputs.at + i * inputs.position_stride,
+            .a_row = inputs.tile_stride,
+            .a_step = 1,
+            .b = weight,
+            .c = products.at + i * products.position_stride,
+            .c_row = products.tile_stride,
+            .rows = (int)(tiles.end - tiles.first),
+            .columns = columns,
+            .depth = kernel->source.channels,
+            .wishes = worker->wishes,
+        });
+    }
+    finish_panel(worker, tiles, panel, columns);
+}
+
+static void work(const wh_worker *worker)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const wh_conv_task *task = &kernel->conv.task;
+    wh_split split = kernel->split;
+    wh_patches source = kernel->source;
+    source.pixels.at = worker->addresses[0];
+    wh_range own = wh_own_pixels(task, source.grid, split, worker->index);
+    wh_range panels = wh_own_panels(task, split, worker->index);
+    for (int64_t first = own.first; first < own.end; first += kernel->block_tiles) {
+        wh_range tiles = {first, WH_MIN(own.end, first + kernel->block_tiles)};
+        worker->team->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source, first,
+                                              (int)(tiles.end - first));
+        wh_range next = {tiles.end, WH_MIN(own.end, tiles.end + kernel->block_tiles)};
+        for (int64_t panel = panels.first; panel < panels.end; panel++)
+            run_panel(worker, &source, tiles,
+                      wh_part_of(next, panel - panels.first, panels.end - panels.first), panel,
+                      panel + 1 < panels.end ? panel + 1 : panels.first);
+    }
+}
+
+/* ---- Choosing ---- */
+
+static int64_t count_tiles(const wh_conv_task *task, int side)
+{
+    const int *size = task->direction == WH_CONV_INPUT_GRADIENT ? task->window.input : task->grid;
+    return task->images * wh_divide_up(size[0], side) * wh_divide_up(size[1], side);
+}
+
+/* An estimate for one core, from rates measured on Zen 5: two multiply-adds of vectors in a cycle,
+ * and three words of weights from beyond the second-level cache. A side of 0 is the direct method.
+ */
+static double estimate_cycles(const wh_cpu *cpu, const wh_conv_task *task, int side,
+                              bool packs_once)
+{
+    double lanes = cpu->loops->lanes;
+    double tiles = (double)count_tiles(task, side ? side : 1);
+    double weights = (double)task->inputs * task->outputs;
+    double words = weights * (side ? count_positions(side) : task->half ? 4.5 : 9);
+    double products = tiles * words / (2 * lanes);
+    double reading = words / 3;
+    double transformed = task->inputs + task->outputs;
+    if (task->direction == WH_CONV_WEIGHT_GRADIENT)
+        transformed = 2 * weights / WH_PANEL;
+    double transforms = side ? 6 * tiles * count_positions(side) * transformed / lanes : 0;
+    return fmax(products, reading) + transforms + (packs_once ? 0.3 : 1.3) * reading;
+}
+
+int wh_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once)
+{
+    const wh_window *window = &task->window;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
+            return 0;
+    if (WH_MIN(task->inputs, task->outputs) < LEAST_CHANNELS ||
+        WH_MAX(task->inputs, task->outputs) > MOST_CHANNELS)
+        return 0;
+    int best = 0;
+    for (int side = 2; side <= 4; side += 2)
+        if (estimate_cycles(cpu, task, side, packs_once) <
+            estimate_cycles(cpu, task, best, packs_once))
+            best = side;
+    return best;
+}
+
+/* Blocks are even, and whole tiles of the product where they can be. */
+static int choose_block(const winograd_kernel *kernel, int64_t tiles)
+{
+    int64_t fitting = BLOCK_WORDS / count_positions(kernel->side) / kernel->source.channels;
+    int64_t blocks = WH_MAX(1, tiles / WH_MAX(LEAST_TILES, WH_MIN(MOST_TILES, fitting)));
+    return (int)WH_MIN(tiles, wh_divide_up(wh_divide_up(tiles, blocks), 6) * 6);
+}
+
+whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
+                                const wh_conv_task *task, wh_kernel **out)
+{
+    WH_TRY(wh_conv_kernel_create(cpu, request->group, task, sizeof(winograd_kernel), out));
+    winograd_kernel *kernel = (winograd_kernel *)*out;
+    wh_team *team = &kernel->conv.team;
+    int side = wh_winograd_side(cpu, task, request->group->in[1]->constant) == 2 ? 2 : 4;
+    kernel->side = side;
+    wh_patches pixels =
+        task->direction == WH_CONV_FORWARD ? wh_forward_patches(task) : wh_backward_patches(task);
+    kernel->source = wh_tile_patches(pixels, side);
+    memcpy(kernel->size, pixels.grid, sizeof kernel->size);
+    int64_t tiles = count_tiles(task, side);
+    int64_t columns = wh_made_channels(task);
+    kernel->split = wh_choose_split(wh_useful_workers(cpu, estimate_cycles(cpu, task, side, true)),
+                                    (wh_extent){tiles, 1, 8}, (wh_extent){columns, WH_PANEL, 16});
+    kernel->block_tiles = choose_block(kernel, wh_divide_up(tiles, kernel->split.rows));
+    int64_t filters = floats_in(lay_out(NULL, side, kernel->source.channels, WH_PANEL));
+    int64_t scratch = floats_in(find_inputs(kernel, NULL)) +
+                      floats_in(lay_out(NULL, side, kernel->block_tiles, WH_PANEL)) +
+                      (int64_t)kernel->block_tiles * side * side * WH_PANEL;
+    team->workers = kernel->split.rows * kernel->split.columns;
+    team->shared_size = (size_t)(wh_panel_count(columns) * filters) * sizeof(float);
+    team->scratch_size = (size_t)scratch * sizeof(float);
+    team->pack = pack;
+    team->work = work;
+    team->base.variant = side == 2 ? "Winograd 2x2" : "Winograd 4x4";
+    return wh_team_complete(team, request, wh_conv_format(&kernel->conv, side));
+}

@@ -1,0 +1,120 @@
+/* Runs a reference kernel: gathers its inputs to plain f32, calls it, and scatters its outputs. */
+#include "backend_cpu/ref/ref.h"
+
+#include "backend_cpu/kernels.h"
+
+typedef struct ref_entry {
+    const char *op;
+    void (*compute)(const wh_ref_call *call);
+    size_t (*scratch)(const wh_group *group); /* in doubles */
+} ref_entry;
+
+typedef struct ref_kernel {
+    wh_kernel base;
+    const ref_entry *entry;
+    const wh_group *group;
+    size_t offsets[WH_MAX_ARITY +
+                   WH_MAX_NODE_OUTPUTS]; /* of each operand's plain copy in the workspace */
+} ref_kernel;
+
+static size_t one_per_output(const wh_group *group)
+{
+    return (size_t)wh_shape_count(&group->out[0]->shape);
+}
+
+static size_t one_per_element(const wh_group *group)
+{
+    return one_per_output(group) + (size_t)wh_shape_count(&group->in[0]->shape) +
+           (size_t)wh_shape_count(&group->in[1]->shape);
+}
+
+static const ref_entry *find_entry(const wh_op *op)
+{
+    static const ref_entry pointwise = {"", wh_ref_pointwise, NULL};
+    static const ref_entry reduce = {"", wh_ref_reduce, one_per_output};
+    static const ref_entry entries[] = {
+        {"conv_forward", wh_ref_conv_forward, wh_ref_conv_scratch},
+        {"conv_input_gradient", wh_ref_conv_input_gradient, wh_ref_conv_scratch},
+        {"conv_weight_gradient", wh_ref_conv_weight_gradient, wh_ref_conv_scratch},
+        {"matmul", wh_ref_matmul, one_per_element},
+        {"attention_forward", wh_ref_attention, one_per_output},
+        {"attention_backward", wh_ref_attention_gradient, one_per_output},
+        {"max_pool", wh_ref_max_pool, NULL},
+        {"max_pool_gradient", wh_ref_max_pool_gradient, NULL},
+        {"average_pool", wh_ref_average_pool, NULL},
+        {"average_pool_gradient", wh_ref_average_pool_gradient, NULL},
+        {"pad", wh_ref_pad, NULL},
+        {"top_k", wh_ref_top_k, NULL},
+        {"concat", wh_ref_concat, NULL},
+        {"resample", wh_ref_resample, NULL},
+        {"random_mask", wh_ref_random_mask, NULL},
+        {"histogram", wh_ref_histogram, NULL},
+    };
+    if (wh_fits_region(op))
+        return op->formula ? &pointwise : &reduce;
+    for (size_t i = 0; i < WH_COUNT(entries); i++)
+        if (strcmp(entries[i].op, op->name) == 0)
+            return &entries[i];
+    return NULL;
+}
+
+bool wh_ref_has_kernel(const wh_node *node)
+{
+    return find_entry(node->op) != NULL;
+}
+
+/* The shape in which a kernel sees an operand. */
+static const wh_shape *seen_shape(const wh_group *group, int place)
+{
+    return &(group->nodes[0]->op->formula ? group->out[0] : wh_group_operand(group, place))->shape;
+}
+
+static void gather_input(float *plain, const void *memory, const whet_value *in,
+                         const wh_shape *shape)
+{
+    int64_t strides[WHET_MAX_RANK] = {0};
+    for (int axis = 0; axis < in->shape.rank; axis++)
+        if (in->shape.dim[axis] > 1)
+            strides[shape->rank - in->shape.rank + axis] = in->strides[axis];
+    wh_gather(plain, memory, in->dtype, shape, strides);
+}
+
+static whet_status run(wh_kernel *base, const wh_launch_context *context)
+{
+    const ref_kernel *kernel = (ref_kernel *)base;
+    const wh_group *group = kernel->group;
+    wh_ref_call call = {.node = group->nodes[0], .scratch = context->workspace};
+    for (int i = 0; i < group->in_count + group->out_count; i++) {
+        float *plain = (float *)context->workspace + kernel->offsets[i] / sizeof(float);
+        if (i < group->in_count) {
+            gather_input(plain, context->addresses[i], group->in[i], seen_shape(group, i));
+            call.in[i] = plain;
+        } else {
+            call.out[i - group->in_count] = plain;
+        }
+    }
+    kernel->entry->compute(&call);
+    for (int i = 0; i < group->out_count; i++) {
+        const whet_value *out = group->out[i];
+        wh_scatter(context->addresses[group->in_count + i], out->dtype, &out->shape, out->strides,
+                   call.out[i]);
+    }
+    return WHET_OK;
+}
+
+whet_status wh_ref_prepare(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    WH_TRY(wh_kernel_create(out, sizeof(ref_kernel), run));
+    ref_kernel *kernel = (ref_kernel *)*out;
+    const wh_group *group = request->group;
+    kernel->group = group;
+    kernel->entry = find_entry(group->nodes[0]->op);
+    size_t size =
+        kernel->entry->scratch ? wh_align(kernel->entry->scratch(group) * sizeof(double)) : 0;
+    for (int i = 0; i < group->in_count + group->out_count; i++) {
+        kernel->offsets[i] = size;
+        size += wh_align(wh_bytes(WHET_F32, seen_shape(group, i)));
+    }
+    kernel->base.workspace_size = size;
+    return WHET_OK;
+}

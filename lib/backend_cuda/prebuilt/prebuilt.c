@@ -1,0 +1,169 @@
+/* Launches the kernels of kernels.cu. */
+#include "backend_cuda/device/gpu.h"
+#include "backend_cuda/kernels/prebuilt_arguments.h"
+
+#include <stdio.h>
+
+enum { WIDE_PACK = 8, MAX_POINTERS = 4 };
+
+typedef struct flat_kernel {
+    wh_kernel base;
+    CUfunction function;
+    int64_t threads;
+    int places[MAX_POINTERS]; /* which of the launch's addresses each pointer argument is, or -1 */
+    size_t cleared;           /* bytes of the second operand that start at zero */
+    union {
+        wh_window_arguments window;
+        wh_top_k_arguments top_k;
+        wh_concat_arguments concat;
+        wh_mask_arguments mask;
+        wh_histogram_arguments histogram;
+    } arguments;
+} flat_kernel;
+
+whet_status wh_find_function(const wh_gpu *gpu, const char *stem, whet_dtype dtype, int width,
+                             CUfunction *function)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s_%d", stem, wh_dtype_name(dtype), width);
+    return wh_cuda_status(cuModuleGetFunction(function, gpu->kernels, name), name);
+}
+
+whet_status wh_launch_flat(CUfunction function, int64_t count, CUstream stream, void **arguments)
+{
+    WH_CUDA(cuLaunchKernel, function, (unsigned)wh_divide_up(count, WH_BLOCK_THREADS), 1, 1,
+            WH_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL);
+    return WHET_OK;
+}
+
+static whet_status run(wh_kernel *base, const wh_launch_context *context)
+{
+    flat_kernel *kernel = (flat_kernel *)base;
+    void *pointers[MAX_POINTERS];
+    void *arguments[1 + MAX_POINTERS] = {&kernel->arguments};
+    for (int i = 0; i < MAX_POINTERS; i++) {
+        pointers[i] = kernel->places[i] < 0 ? NULL : context->addresses[kernel->places[i]];
+        arguments[1 + i] = &pointers[i];
+    }
+    if (kernel->cleared)
+        WH_CUDA(cuMemsetD8Async, (CUdeviceptr)pointers[1], 0, kernel->cleared,
+                wh_stream_of(context));
+    return wh_launch_flat(kernel->function, kernel->threads, wh_stream_of(context), arguments);
+}
+
+/* Starts a kernel that takes the launch's operands in order, with a thread per pack of its output.
+ */
+static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *stem,
+                          whet_dtype dtype, int width, wh_kernel **out)
+{
+    WH_TRY(wh_kernel_create(out, sizeof(flat_kernel), run));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->threads = wh_shape_count(&group->out[0]->shape) / width;
+    for (int i = 0; i < MAX_POINTERS; i++)
+        kernel->places[i] = i < group->in_count + group->out_count ? i : -1;
+    return wh_find_function(gpu, stem, dtype, width, &kernel->function);
+}
+
+static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group, const char *stem,
+                                     const wh_window *window, wh_kernel **out)
+{
+    const wh_shape *read = &group->in[0]->shape;
+    const wh_shape *written = &group->out[0]->shape;
+    int channels = (int)wh_interleaved(group->out[0]);
+    int width = channels % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    WH_TRY(create(gpu, group, stem, group->out[0]->dtype, width, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->arguments.window = (wh_window_arguments){
+        .window = *window,
+        .maximum = strstr(group->nodes[0]->op->name, "max") != NULL,
+        .packs = channels / width,
+        .read = {(int)read->dim[2], (int)read->dim[3]},
+        .written = {(int)written->dim[2], (int)written->dim[3]},
+        .count = (unsigned)kernel->threads,
+    };
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    const wh_group *group = request->group;
+    const char *name = group->nodes[0]->op->name;
+    const char *stem = strstr(name, "gradient") ? "pool_gradient"
+                       : strstr(name, "pool")   ? "pool"
+                                                : name;
+    WH_TRY(create_over_image(gpu, group, stem, group->nodes[0]->attributes, out));
+    /* The winning taps come last, even where they are an input. */
+    if (group->in_count == 2) {
+        ((flat_kernel *)*out)->places[1] = 2;
+        ((flat_kernel *)*out)->places[2] = 1;
+    }
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    whet_value *const *in = request->group->in;
+    wh_window taps = {.size = {(int)in[1]->shape.dim[1] - 1, (int)in[2]->shape.dim[1] - 1}};
+    WH_TRY(create_over_image(gpu, request->group, "resample", &taps, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    const wh_window_arguments *shape = &kernel->arguments.window;
+    int64_t read = (int64_t)shape->read[1] * shape->packs;
+    int64_t written = (int64_t)shape->written[1] * shape->packs;
+    if (wh_interleaved(request->group->out[0]) % WIDE_PACK == 0 || read > WH_LONGEST_LINE ||
+        WH_MAX(read, written) < WH_ROW_THREADS)
+        return WHET_OK;
+    _Static_assert((int)WH_ROW_THREADS == WH_BLOCK_THREADS, "a block makes a row");
+    kernel->threads = kernel->threads / written * WH_ROW_THREADS;
+    return wh_find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
+}
+
+whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    const whet_value *x = request->group->in[0];
+    const wh_top_k *top = request->group->nodes[0]->attributes;
+    WH_TRY(create(gpu, request->group, "top_k", x->dtype, 1, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->threads /= top->k;
+    kernel->arguments.top_k =
+        (wh_top_k_arguments){(unsigned)kernel->threads, (int)x->shape.dim[top->axis],
+                             (int)wh_shape_span(&x->shape, top->axis + 1, x->shape.rank), top->k};
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_concat(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    int64_t first = wh_concat_run(request->group, 0);
+    int64_t second = wh_concat_run(request->group, 1);
+    int width = first % WIDE_PACK == 0 && second % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    WH_TRY(create(gpu, request->group, "concat", request->group->out[0]->dtype, width, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->arguments.concat = (wh_concat_arguments){
+        (unsigned)kernel->threads, (unsigned)((first + second) / width), (unsigned)(first / width)};
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_random_mask(wh_gpu *gpu, const wh_prepare_request *request,
+                                       wh_kernel **out)
+{
+    const wh_random_mask *draw = request->group->nodes[0]->attributes;
+    WH_TRY(create(gpu, request->group, "random_mask", WHET_U8, 1, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->arguments.mask =
+        (wh_mask_arguments){draw->key, draw->threshold, (unsigned)kernel->threads,
+                            (unsigned)(kernel->threads / draw->shape.dim[0]),
+                            (unsigned)wh_interleaved(request->group->out[0])};
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_histogram(wh_gpu *gpu, const wh_prepare_request *request,
+                                     wh_kernel **out)
+{
+    WH_TRY(create(gpu, request->group, "histogram", WHET_F32, 1, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    int64_t count = wh_shape_count(&request->group->in[0]->shape);
+    kernel->arguments.histogram =
+        (wh_histogram_arguments){(unsigned)count, (unsigned)kernel->threads};
+    kernel->cleared = (size_t)kernel->threads * sizeof(float);
+    kernel->threads = wh_divide_up(count, WH_HISTOGRAM_RUN);
+    return WHET_OK;
+}

@@ -1,0 +1,175 @@
+/* Collectives between threads, on a barrier with a deadline. Each thread adds up one slice of all
+ * the buffers, in order of rank, so every one gets the same bits. */
+#include "parallel/communicator.h"
+
+#include "core/clock.h"
+#include "core/dtype.h"
+#include "core/memory.h"
+#include "core/shape.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BLOCK = 2048 };
+
+typedef struct seat {
+    wh_circle *circle;
+    int rank;
+    uint64_t arrivals;
+    float *values;
+    wh_scratch gathered; /* a copy, so that no thread reads the stack of one that has given up */
+} seat;
+
+struct wh_circle {
+    int ranks;
+    const char *const *names;
+    seat *seats;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    whet_status status; /* once it is set, neither it nor the message changes */
+    char message[WH_MESSAGE_SIZE];
+};
+
+void wh_condition_create(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+bool wh_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline)
+{
+    time_t whole = (time_t)deadline;
+    return pthread_cond_timedwait(
+               condition, lock,
+               &(struct timespec){whole, (long)((deadline - (double)whole) * 1e9)}) == 0;
+}
+
+/* The first rank that has not come this far, or -1. */
+static int straggler(const wh_circle *circle, uint64_t arrivals)
+{
+    for (int rank = 0; rank < circle->ranks; rank++)
+        if (circle->seats[rank].arrivals < arrivals)
+            return rank;
+    return -1;
+}
+
+static whet_status barrier(seat *own, double timeout)
+{
+    wh_circle *circle = own->circle;
+    double deadline = wh_seconds() + timeout;
+    pthread_mutex_lock(&circle->lock);
+    if (straggler(circle, ++own->arrivals) < 0)
+        pthread_cond_broadcast(&circle->changed);
+    for (bool in_time = true; circle->status == WHET_OK && straggler(circle, own->arrivals) >= 0;) {
+        int late = straggler(circle, own->arrivals);
+        if (in_time) {
+            in_time = wh_condition_wait(&circle->changed, &circle->lock, deadline);
+            continue;
+        }
+        circle->status = WHET_TIMED_OUT;
+        snprintf(circle->message, sizeof circle->message,
+                 "replica %d (%s) did not answer within %.3g s", late, circle->names[late],
+                 timeout);
+        pthread_cond_broadcast(&circle->changed);
+    }
+    whet_status status = circle->status;
+    pthread_mutex_unlock(&circle->lock);
+    return status;
+}
+
+static void give_up(void *user, const char *reason)
+{
+    const seat *own = user;
+    wh_circle *circle = own->circle;
+    pthread_mutex_lock(&circle->lock);
+    if (circle->status == WHET_OK) {
+        circle->status = WHET_PEER_FAILED;
+        snprintf(circle->message, sizeof circle->message, "replica %d (%s) failed: %s", own->rank,
+                 circle->names[own->rank], reason);
+    }
+    pthread_cond_broadcast(&circle->changed);
+    pthread_mutex_unlock(&circle->lock);
+}
+
+static whet_status all_gather(void *user, const void *mine, void *all, size_t size, double timeout)
+{
+    seat *own = user;
+    if (wh_scratch_reserve(&own->gathered, size) == WHET_OK)
+        memcpy(own->gathered.data, mine, size);
+    else
+        give_up(own, whet_last_error());
+    WH_TRY(barrier(own, timeout));
+    for (int rank = 0; rank < own->circle->ranks; rank++) {
+        const wh_scratch *given = &own->circle->seats[rank].gathered;
+        memcpy((char *)all + (size_t)rank * size, given->data, WH_MIN(size, given->size));
+    }
+    return barrier(own, timeout);
+}
+
+WH_VECTORISED static void sum_block(const wh_circle *circle, size_t start, size_t count)
+{
+    float *sum = circle->seats[0].values + start;
+    for (int rank = 1; rank < circle->ranks; rank++)
+        for (size_t i = 0; i < count; i++)
+            sum[i] += circle->seats[rank].values[start + i];
+    for (int rank = 1; rank < circle->ranks; rank++)
+        memcpy(circle->seats[rank].values + start, sum, count * sizeof *sum);
+}
+
+static whet_status all_reduce(void *user, float *values, size_t count, double timeout)
+{
+    seat *own = user;
+    own->values = values;
+    WH_TRY(barrier(own, timeout));
+    size_t end = wh_shard_start(count, own->rank + 1, own->circle->ranks);
+    for (size_t at = wh_shard_start(count, own->rank, own->circle->ranks); at < end; at += BLOCK)
+        sum_block(own->circle, at, WH_MIN(end - at, (size_t)BLOCK));
+    return barrier(own, timeout);
+}
+
+static const char *last_error(void *user)
+{
+    return ((const seat *)user)->circle->message;
+}
+
+whet_collectives wh_circle_calls(wh_circle *circle, int rank)
+{
+    return (whet_collectives){sizeof(whet_collectives),
+                              rank,
+                              circle->ranks,
+                              &circle->seats[rank],
+                              all_gather,
+                              all_reduce,
+                              last_error,
+                              give_up,
+                              true};
+}
+
+whet_status wh_circle_create(wh_circle **out, int ranks, const char *const *names)
+{
+    WH_NEW(*out, 1);
+    wh_circle *circle = *out;
+    pthread_mutex_init(&circle->lock, NULL);
+    wh_condition_create(&circle->changed);
+    WH_NEW(circle->seats, (size_t)ranks);
+    circle->ranks = ranks;
+    circle->names = names;
+    for (int rank = 0; rank < ranks; rank++)
+        circle->seats[rank] = (seat){circle, .rank = rank};
+    return WHET_OK;
+}
+
+void wh_circle_free(wh_circle *circle)
+{
+    if (!circle)
+        return;
+    for (int rank = 0; rank < circle->ranks; rank++)
+        free(circle->seats[rank].gathered.data);
+    pthread_cond_destroy(&circle->changed);
+    pthread_mutex_destroy(&circle->lock);
+    free(circle->seats);
+    free(circle);
+}
