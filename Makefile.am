@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include -I$(srcdir)/lib \
-	-I$(srcdir)/models -Igenerated $(DEPENDENCY_CPPFLAGS) $(DNNL_CPPFLAGS) $(CUDA_CPPFLAGS) \
+	-I$(srcdir)/models -I$(srcdir)/tests -Igenerated $(DEPENDENCY_CPPFLAGS) $(DNNL_CPPFLAGS) $(CUDA_CPPFLAGS) \
 	-DWH_MODULE_DIRECTORY='"$(pkglibdir)"'
 # The two -fno flags let loops with square roots and comparisons vectorise. They change no result.
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -fvisibility=hidden \
@@ -35,7 +35,7 @@ pkginclude_HEADERS = \
 lib_LTLIBRARIES = libwhet.la
 pkglib_LTLIBRARIES =
 # docs/installing.md says when this version changes.
-libwhet_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^whet_'
+libwhet_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^whet_'
 libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
@@ -129,6 +129,7 @@ libwhet_la_SOURCES = \
 	lib/passes/rematerialise.c \
 	lib/passes/schedule.c \
 	lib/passes/specialise.c \
+	lib/passes/verify.c \
 	lib/layout/layout.c \
 	lib/layout/layout.h \
 	lib/backend_cpu/backends.c \
@@ -308,10 +309,10 @@ endif
 generated/imagenet_classes.inc: models/imagenet_classes.txt
 	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e '/^#/d' -e 's/.*/"&",/' $< >$@
 
-# The library and the CUDA module share structs, so each must be built from the same headers.
-interface_headers = lib/backend.h lib/graph/graph.h lib/graph/op.h lib/ops/attributes.h \
-	lib/ops/formulas.h lib/ops/window.h lib/core/memory.h lib/core/shape.h \
-	lib/runtime/peers.h include/whet/device.h
+# The library and its modules share structs, so each must be built from the same headers: the public
+# ones, and all those that the backend's table stands on.
+interface_headers = $(pkginclude_HEADERS) lib/backend.h lib/runtime/peers.h \
+	$(filter lib/core/%.h lib/graph/%.h lib/ops/%.h,$(libwhet_la_SOURCES))
 generated/build_id.h: $(interface_headers)
 	$(AM_V_GEN)$(MKDIR_P) generated && cat $^ | cksum | \
 		$(SED) 's/\([0-9]*\).*/#define WH_BUILD_ID "$(PACKAGE_VERSION)-\1"/' >$@
@@ -319,11 +320,18 @@ generated/build_id.h: $(interface_headers)
 # ---- The CUDA module ----
 
 # NVRTC compiles these at run time, in this order.
-jit_sources = lib/backend_cuda/kernels/elements.cuh lib/backend_cuda/kernels/common.cuh \
-	lib/backend_cuda/kernels/region_parts.cuh lib/backend_cuda/kernels/region.cuh \
-	lib/backend_cuda/kernels/depthwise.cuh lib/backend_cuda/kernels/hopper.cuh lib/backend_cuda/kernels/implicit_gemm.cuh \
-	lib/backend_cuda/kernels/implicit_gemm_tma.cuh lib/backend_cuda/kernels/stem_gradient.cuh \
-	lib/backend_cuda/kernels/small_channel.cuh lib/backend_cuda/kernels/depthwise_gradient.cuh
+jit_sources = lib/backend_cuda/kernels/elements.cuh \
+	lib/backend_cuda/kernels/common.cuh \
+	lib/backend_cuda/kernels/region_parts.cuh \
+	lib/backend_cuda/kernels/region.cuh \
+	lib/backend_cuda/kernels/depthwise.cuh \
+	lib/backend_cuda/kernels/hopper.cuh \
+	lib/backend_cuda/kernels/implicit_gemm.cuh \
+	lib/backend_cuda/kernels/implicit_gemm_tma.cuh \
+	lib/backend_cuda/kernels/stem_gradient.cuh \
+	lib/backend_cuda/kernels/small_channel.cuh \
+	lib/backend_cuda/kernels/depthwise_gradient.cuh \
+	lib/backend_cuda/kernels/fold.cuh
 EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels/prebuilt.cu
 
 if HAVE_CUDA
@@ -338,24 +346,43 @@ whet_cuda_la_SOURCES = \
 	lib/core/thread.h \
 	lib/backend_cuda/backend.c \
 	lib/backend_cuda/doctor.c \
+	lib/backend_cuda/doctor.h \
 	lib/backend_cuda/table.c \
+	lib/backend_cuda/table.h \
+	lib/backend_cuda/autotune/autotune.c \
+	lib/backend_cuda/autotune/autotune.h \
 	lib/backend_cuda/autotune/timer.c \
-	lib/backend_cuda/conv/algorithms.c \
+	lib/backend_cuda/autotune/timer.h \
+	lib/backend_cuda/conv/algorithm.c \
+	lib/backend_cuda/conv/algorithm.h \
 	lib/backend_cuda/conv/conv.c \
 	lib/backend_cuda/conv/conv.h \
 	lib/backend_cuda/conv/depthwise.c \
+	lib/backend_cuda/conv/depthwise_gradient.c \
+	lib/backend_cuda/conv/implicit_gemm.c \
+	lib/backend_cuda/conv/small_channel.c \
+	lib/backend_cuda/conv/source.c \
+	lib/backend_cuda/conv/source.h \
 	lib/backend_cuda/conv/stem.c \
+	lib/backend_cuda/conv/stem.h \
 	lib/backend_cuda/conv/stem_gradient.c \
 	lib/backend_cuda/conv/tma.c \
 	lib/backend_cuda/conv/tma.h \
+	lib/backend_cuda/conv/tma_gemm.c \
+	lib/backend_cuda/conv/unfused.c \
 	lib/backend_cuda/device/gpu.h \
 	lib/backend_cuda/device/nccl.c \
 	lib/backend_cuda/device/queue.c \
+	lib/backend_cuda/device/status.c \
+	lib/backend_cuda/jit/compiler.c \
+	lib/backend_cuda/jit/compiler.h \
 	lib/backend_cuda/jit/launch.c \
 	lib/backend_cuda/jit/launch.h \
 	lib/backend_cuda/jit/modules.c \
+	lib/backend_cuda/jit/modules.h \
 	lib/backend_cuda/kernels/prebuilt_arguments.h \
 	lib/backend_cuda/prebuilt/prebuilt.c \
+	lib/backend_cuda/prebuilt/prebuilt.h \
 	lib/backend_cuda/region/region.c \
 	lib/backend_cuda/region/region.h \
 	lib/backend_cuda/region/source.c \
@@ -368,7 +395,7 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/vendor/cudnn_handles.c \
 	lib/backend_cuda/vendor/vendor.h
 
-BUILT_SOURCES += generated/region_kernel.inc
+BUILT_SOURCES += generated/jit_kernels.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
 generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/window.h lib/core/random.h
@@ -378,7 +405,7 @@ generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/
 generated/kernels_fatbin.c: generated/kernels.fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --padd 0 --name wh_kernels_fatbin $< >$@
 
-generated/region_kernel.inc: $(jit_sources)
+generated/jit_kernels.inc: $(jit_sources)
 	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $^ >$@
 endif
 

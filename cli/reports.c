@@ -32,6 +32,14 @@ static void print_check(const json_t *report)
            json_is_true(json_object_get(report, "ok")) ? "ok" : "FAILED",
            number_in(report, "checked") - number_in(report, "failed"), number_in(report, "checked"),
            text_in(report, "device"), text_in(report, "precision"), text_in(report, "against"));
+    const char *name;
+    const char *separator = "algorithms: ";
+    json_object_foreach (json_object_get(report, "algorithms"), name, row) {
+        printf("%s%s (%lld)", separator, name, json_integer_value(row));
+        separator = ", ";
+    }
+    if (json_object_size(json_object_get(report, "algorithms")))
+        putchar('\n');
     printf("worst: error %.2e, limit %.1e: %s\n", error_in(report, "worst_error"),
            number_in(report, "worst_limit"), text_in(report, "worst_node"));
 }
@@ -45,6 +53,7 @@ static int run_check(job *work, whet_device **against, whet_image **owned)
     options.train = given->train;
     options.batch_size = given->batch ? given->batch : options.batch_size;
     options.seed = given->seed;
+    options.trainer = &given->trainer;
     for (int i = 1; i < given->operand_count; i++) {
         TRY(whet_image_load(&owned[i - 1], given->operands[i]));
         images[options.image_count++] = *owned[i - 1];
@@ -67,6 +76,8 @@ int command_check(job *work)
 {
     if (work->given.operand_count - 1 > MAX_CHECKED_IMAGES)
         return usage_error("check takes at most %d images, as one batch", MAX_CHECKED_IMAGES);
+    if (work->given.trainer.freeze && !work->given.train)
+        return usage_error("--freeze goes only with --train");
     TRY_EXIT(open_device(work));
     TRY_EXIT(open_model(work, false));
     whet_device *against = NULL;

@@ -68,14 +68,6 @@ static inline uint64_t wh_region_in_place(const wh_region *region)
     return inputs;
 }
 
-/* What follows a convolution inside its kernel, in this order. Its inputs come after x and the
- * weight. */
-typedef struct wh_epilogue {
-    bool bias;
-    bool residual;
-    bool relu;
-} wh_epilogue;
-
 /* One launch: a node, or several that were fused. Its addresses are those of `in`, then of `out`.
  */
 typedef struct wh_group {
@@ -86,13 +78,23 @@ typedef struct wh_group {
     whet_value **out;
     int out_count;
     const wh_region *region; /* NULL unless the nodes form a region */
-    wh_epilogue epilogue;
-    /* A chain: a node, and the region that reads its result first. The chain's inputs are theirs,
-     * in turn, less that result; it is the first output if anything else reads it. */
+    /* With a fused epilogue: a convolution or pool, and the region that first reads its result. The
+     * launch takes the inputs of each in turn, less that result. The result is the first output if
+     * anything else reads it, and is otherwise never stored. */
     const struct wh_group *producer;
-    const struct wh_group *consumer;
-
+    const struct wh_group *epilogue;
 } wh_group;
+
+static inline wh_opcode wh_opcode_of(const wh_group *group)
+{
+    return group->nodes[0]->op->code;
+}
+
+static inline bool wh_is_conv(wh_opcode code)
+{
+    return code == WH_OP_CONV_FORWARD || code == WH_OP_CONV_INPUT_GRADIENT ||
+           code == WH_OP_CONV_WEIGHT_GRADIENT;
+}
 
 static inline bool wh_fits_region(const wh_op *op)
 {
@@ -109,10 +111,9 @@ typedef struct wh_conv_roles {
 
 static inline wh_conv_roles wh_find_conv_roles(const wh_group *group)
 {
-    const char *name = group->nodes[0]->op->name;
-    if (strcmp(name, "conv_input_gradient") == 0)
+    if (wh_opcode_of(group) == WH_OP_CONV_INPUT_GRADIENT)
         return (wh_conv_roles){WH_CONV_INPUT_GRADIENT, .x = 2, .weight = 1, .y = 0};
-    if (strcmp(name, "conv_weight_gradient") == 0)
+    if (wh_opcode_of(group) == WH_OP_CONV_WEIGHT_GRADIENT)
         return (wh_conv_roles){WH_CONV_WEIGHT_GRADIENT, .x = 1, .weight = 2, .y = 0};
     return (wh_conv_roles){WH_CONV_FORWARD, .x = 0, .weight = 1, .y = group->in_count};
 }
@@ -125,6 +126,14 @@ static inline whet_value *wh_group_operand(const wh_group *group, int place)
 static inline const wh_group *wh_producer(const wh_group *group)
 {
     return group->producer ? group->producer : group;
+}
+
+/* The multiply-adds of a convolution on its own, which are the same in all three directions. */
+static inline double wh_conv_work(const wh_group *conv)
+{
+    wh_conv_roles roles = wh_find_conv_roles(conv);
+    return (double)wh_shape_count(&wh_group_operand(conv, roles.y)->shape) *
+           (double)wh_shape_span(&wh_group_operand(conv, roles.weight)->shape, 1, 4);
 }
 
 /* A dense image is [images, height, width, this]: a plain one is N * C images of one channel. */
@@ -161,7 +170,7 @@ typedef struct wh_kernel {
     /* Starts the work. It allocates nothing and waits for nothing. */
     whet_status (*run)(struct wh_kernel *kernel, const wh_launch_context *context);
     void (*release)(struct wh_kernel *kernel);
-    const char *variant; /* which of several implementations it is, or NULL */
+    const char *algorithm; /* of a convolution: which of the backend's it is. Otherwise NULL */
     size_t workspace_size;
     uint64_t in_place; /* bit i: an output with the strides of input i may overwrite it */
     bool host_action;  /* cannot be captured, so a program's segments end at it */
@@ -185,13 +194,24 @@ static inline whet_status wh_kernel_create(wh_kernel **out, size_t size,
     return WHET_OK;
 }
 
+/* How a backend is to choose among its algorithms. */
+typedef struct wh_tuning {
+    bool untuned; /* the program will run too few times to repay timing or a long compilation */
+    const char *algorithm; /* for tests: the one to take wherever it accepts a shape, or NULL */
+} wh_tuning;
+
 typedef struct wh_prepare_request {
     const wh_group *group;
     whet_precision precision;
-    bool thrifty; /* it will run too few times to repay timing or a long compilation */
+    wh_tuning tuning;
     void *queue;
     void *const *addresses; /* those of constant inputs are final and filled; others mean nothing */
 } wh_prepare_request;
+
+static inline bool wh_is_forced(const wh_prepare_request *request, const char *algorithm)
+{
+    return request->tuning.algorithm && strcmp(request->tuning.algorithm, algorithm) == 0;
+}
 
 /* ---- Devices ---- */
 
@@ -221,9 +241,9 @@ typedef struct wh_device_info {
     int index; /* among its backend's devices */
     int lanes; /* streams in a queue: 1 or 2 */
     bool host_memory;
-    bool fuses; /* runs pointwise nodes and reductions as regions, and only so */
-    bool conv_epilogues;
-    bool product_epilogues; /* a matrix product may have a bias, and then a residual, as inputs */
+    bool fuses;          /* runs pointwise nodes and reductions as regions, and only so */
+    bool autotunes;      /* an untuned program runs other kernels than a tuned one */
+    bool gemm_epilogues; /* a matmul may have a bias, and then a residual, as inputs */
     bool asymmetric_padding;
     bool fused_attention; /* in fp16 and bf16 */
 } wh_device_info;
@@ -235,11 +255,13 @@ typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy
 
 #define WH_MEETING_ID_SIZE 128
 
-/* Sums that go from device to device. Each wait on a queue that has started one has a deadline. */
+/* All-reduce straight between devices, as NCCL does it. Once a queue has started one, every wait on
+ * that queue has a deadline. */
 typedef struct wh_direct_sums {
     whet_status (*make_id)(void *id);
-    /* On failure, a communicator that was made is still handed out, to be left. It waits for
-     * nothing once `standing`, that of the replicas' other line, is a failure. */
+    /* `standing` is the status of the replicas' connection through the host. Once that shows a lost
+     * replica, the communicator stops waiting for the others. If joining fails, a communicator that
+     * was made is still handed out, and must be left. */
     whet_status (*join)(const void *id, int rank, int ranks, double timeout,
                         const whet_status *standing, void **communicator);
     void (*leave)(void *communicator);
@@ -278,12 +300,13 @@ typedef struct wh_backend {
 
     /* False when there is no kernel for the node. */
     bool (*accepts)(const wh_node *node, wh_accepts *accepts);
-    /* Optional: whether it takes these two as a chain. The region's innermost axis is the channels.
-     */
-    bool (*chains)(const wh_group *producer, const wh_group *consumer);
-    /* Optional: does for all of these at once what `prepare` would do for each in turn, where that
-     * is faster. They have no addresses yet. A failure is left for `prepare` to meet. */
-    void (*anticipate)(void *device, const wh_prepare_request *requests, size_t count);
+    /* Optional: whether one kernel can run both. The region's innermost axis is the channels. */
+    bool (*fuses_epilogue)(const wh_group *producer, const wh_group *epilogue);
+    /* Optional: the names of its convolution algorithms, from 0. NULL after the last. */
+    const char *(*algorithm)(int index);
+    /* Optional: compiles at once all that preparing these would compile one by one. They have no
+     * addresses yet. A failure is left for `prepare` to meet. */
+    void (*precompile)(void *device, const wh_prepare_request *requests, size_t count);
     /* On failure, a kernel that was made is still handed out, to be released. */
     whet_status (*prepare)(void *device, const wh_prepare_request *request, wh_kernel **kernel);
 

@@ -85,9 +85,10 @@ AC_DEFUN([WHET_CHECK_CUDA], [
     LIBS=$whet_save_LIBS])
   AS_IF([test $have_cuda = yes], [
     # Machine code runs on later GPUs of its own major version, and the PTX serves all after the last.
+    # A Jetson runs only its own machine code: Orin's is 87, and Thor's 101 or, from CUDA 13, 110.
     cuda_architectures=`echo "$with_cuda_arch" | $SED 's/sm_//g; s/,/ /g'`
     AS_IF([test -z "$cuda_architectures"], [
-      for whet_architecture in 75 80 90 100 110 120; do
+      for whet_architecture in 75 80 87 90 100 101 110 120; do
         AS_IF(["$NVCC" --list-gpu-code | grep -qx "sm_$whet_architecture"],
           [cuda_architectures="${cuda_architectures:+$cuda_architectures }$whet_architecture"])
       done])

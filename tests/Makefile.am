@@ -45,6 +45,10 @@ c_tests += \
 	tests/test_trainer \
 	tests/test_transformers
 
+check_PROGRAMS += tests/sweep/sweep
+tests_sweep_sweep_SOURCES = tests/sweep/convolutions.c tests/sweep/draw.c tests/sweep/main.c \
+	tests/sweep/models.c tests/sweep/sweep.h
+
 comma = ,
 faulty_memory = malloc calloc aligned_alloc realloc reallocarray vasprintf open_memstream \
 	pthread_create free
@@ -61,7 +65,12 @@ tests/locales/de_DE/LC_NUMERIC:
 if HAVE_CUDA
 c_tests += tests/test_cuda
 tests_test_cuda_SOURCES = tests/test_cuda.c
-tests_test_cuda_LDADD = lib/backend_cuda/region/source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+tests_test_cuda_LDADD = lib/backend_cuda/jit/compiler.lo lib/backend_cuda/region/source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+
+# A driver for machines without a GPU, as libcuda.so.1.
+check_LTLIBRARIES += tests/mock/libcuda.la
+tests_mock_libcuda_la_SOURCES = tests/mock/driver.c tests/mock/idle.c tests/mock/libraries.c
+tests_mock_libcuda_la_LDFLAGS = -shared -version-info 1 -rpath $(pkglibdir)
 
 # test_faults's copy of the module.
 check_LTLIBRARIES += tests/whet_cuda.la

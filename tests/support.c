@@ -29,11 +29,27 @@ void expect_failure(whet_status got, whet_status expected, const char *text, con
                 got == WHET_OK ? "" : whet_last_error());
 }
 
+static atomic_int fallbacks;
+
+static void watch_log(void *user, whet_log_level level, const char *message)
+{
+    if (level == WHET_LOG_WARNING && strstr(message, "the next algorithm is used")) {
+        fprintf(stderr, "FAILED: %s\n", message);
+        fallbacks++;
+    }
+}
+
+int fallback_count(void)
+{
+    return fallbacks;
+}
+
 whet_device_options test_device_options(void)
 {
     whet_device_options options;
     whet_device_options_init(&options, sizeof options);
     options.threads = 2;
+    options.log = watch_log;
     options.cache_directory = getenv("WHET_TEST_CACHE") ? getenv("WHET_TEST_CACHE") : "";
     options.module_directory = getenv("WHET_MODULE_DIR");
     const char *capability = getenv("WHET_TEST_CAPABILITY");
@@ -205,5 +221,5 @@ int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **
         cmocka_set_test_filter(argv[1]);
     int failed = _cmocka_run_group_tests(argv[0], tests, count, NULL, NULL);
     nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-    return failed != 0;
+    return failed != 0 || fallbacks > 0;
 }

@@ -32,7 +32,10 @@ void expect_failure(whet_status got, whet_status expected, const char *text, con
 
 /* Skips the test, saying why, where the machine has no such device or precision. */
 whet_device *open_or_skip(const char *name, whet_precision precision, whet_layout layout);
+
+/* Its log watches for an algorithm that falls back to the next, which fails the test program. */
 whet_device_options test_device_options(void);
+int fallback_count(void);
 
 /* For tests that run once per backend: cmocka's state is the device's name. */
 #define ON_DEVICE(test, device) \

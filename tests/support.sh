@@ -19,7 +19,8 @@ fail() {
     exit 1
 }
 
-# expect STATUS PATTERN COMMAND...: the command must exit so, and print a line that matches.
+# expect STATUS PATTERN COMMAND...: the command must exit so, and print a line that matches. No
+# algorithm may fall back to the next, unless the pattern asks for that.
 expect() {
     local wanted=$1 pattern=$2 status=0
     shift 2
@@ -28,6 +29,8 @@ expect() {
         cat output >&2
         fail "$* gave $status, and should give $wanted with '$pattern'"
     fi
+    local fallback='the next algorithm is used'
+    [[ $pattern == *"$fallback"* ]] || ! grep "$fallback" output >&2 || fail "$* fell back"
 }
 
 # make_images DIRECTORY: the classes "dark" and "light", with six 8x8 grey images each.

@@ -123,7 +123,7 @@ static unsigned directions_of(const whet_trainer *trainer, const char *variant)
         const wh_program *program = trainer->executor.programs[i];
         for (int j = 0; j < program->launch_count; j++) {
             const wh_launch *launch = &program->launches[j];
-            if (launch->kernel->variant && strcmp(launch->kernel->variant, variant) == 0)
+            if (launch->kernel->algorithm && strcmp(launch->kernel->algorithm, variant) == 0)
                 directions |= 1U << wh_find_conv_roles(launch->group).direction;
         }
     }

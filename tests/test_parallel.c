@@ -413,12 +413,12 @@ static void own_collectives_train_and_are_checked(void **state)
     static const char *const expected[] = {"", "replicas 0 and 1 disagree on the model",
                                            "a test pattern came through wrong"};
     for (int trouble = 0; trouble < 3; trouble++) {
-        wh_circle *circle;
+        wh_communicator *communicator;
         own_rank ranks[2] = {0};
         pthread_t second;
-        OK(wh_circle_create(&circle, 2, (const char *[]){"first", "second"}));
+        OK(wh_communicator_create(&communicator, 2, (const char *[]){"first", "second"}));
         for (int i = 0; i < 2; i++) {
-            ranks[i].calls = wh_circle_calls(circle, i);
+            ranks[i].calls = wh_communicator_calls(communicator, i);
             ranks[i].calls.any_thread = false;
             ranks[i].seed = trouble == 1 ? (uint64_t)i : 0;
             if (trouble == 2)
@@ -430,7 +430,7 @@ static void own_collectives_train_and_are_checked(void **state)
         for (int i = 0; i < 2; i++)
             if (trouble ? !strstr(ranks[i].message, expected[trouble]) : ranks[i].status != WHET_OK)
                 FAIL("rank %d, case %d: %s", i, trouble, ranks[i].message);
-        wh_circle_free(circle);
+        wh_communicator_free(communicator);
     }
 }
 

@@ -2,8 +2,7 @@
 #ifndef WHET_DIAGNOSE_H
 #define WHET_DIAGNOSE_H
 
-#include <whet/device.h>
-#include <whet/model.h>
+#include <whet/trainer.h>
 
 WHET_BEGIN
 
@@ -20,13 +19,19 @@ typedef struct whet_check_options {
     const whet_image *images;
     size_t image_count;
     uint64_t seed;
+    /* With `train`: the optimizer, the frozen layers and so on of the job to check. NULL: the
+     * defaults. */
+    const whet_trainer_options *trainer;
 } whet_check_options;
 
 WHET_API void whet_check_options_init(whet_check_options *options, size_t size);
 
 /* Gives every kernel on `device`, and the same nodes on `against` (NULL: "ref"), identical inputs,
- * then compares whole programs. A disagreement is not an error: the report holds ok, worst_node,
- * worst_error, worst_limit, checked, and failures: [{node, error, limit}]. */
+ * then compares whole programs. The kernels are those that a job with this batch and image size
+ * runs: on a GPU both the tuned and the untuned ones, unless the device has `always_tune`.
+ * A disagreement is not an error: the report holds ok, worst_node, worst_error, worst_limit,
+ * checked, failures: [{node, error, limit}], algorithms: {name: launches}, and overflow, which is
+ * true if the check ended at a result that is too large for fp16. */
 WHET_API whet_status whet_check(char **json, const whet_model *model, whet_device *device,
                                 whet_device *against, const whet_check_options *options);
 

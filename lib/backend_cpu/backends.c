@@ -11,33 +11,35 @@ enum { LEAST_SHARED = 256 << 10 }; /* bytes of a copy that repay waking the thre
 
 /* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
  * reference's kernels. */
-static const struct {
-    const char *op;
-    wh_cpu_prepare prepare;
-} tuned_kernels[] = {
+static const wh_cpu_prepare other_kernels[WH_OP_COUNT] = {
 #ifdef HAVE_DNNL
-    {"conv_forward", wh_dnnl_prepare_conv},
-    {"conv_input_gradient", wh_dnnl_prepare_conv},
-    {"conv_weight_gradient", wh_dnnl_prepare_conv},
-    {"matmul", wh_dnnl_prepare_matmul},
+    [WH_OP_CONV_FORWARD] = wh_dnnl_prepare_conv,
+    [WH_OP_CONV_INPUT_GRADIENT] = wh_dnnl_prepare_conv,
+    [WH_OP_CONV_WEIGHT_GRADIENT] = wh_dnnl_prepare_conv,
+    [WH_OP_MATMUL] = wh_dnnl_prepare_matmul,
 #else
-    {"conv_forward", wh_ref_prepare},         {"conv_input_gradient", wh_ref_prepare},
-    {"conv_weight_gradient", wh_ref_prepare}, {"matmul", wh_ref_prepare},
+    [WH_OP_CONV_FORWARD] = wh_ref_prepare,
+    [WH_OP_CONV_INPUT_GRADIENT] = wh_ref_prepare,
+    [WH_OP_CONV_WEIGHT_GRADIENT] = wh_ref_prepare,
+    [WH_OP_MATMUL] = wh_ref_prepare,
 #endif
-    {"concat", wh_cpu_prepare_concat},
-    {"resample", wh_cpu_prepare_resample},
-    {"max_pool", wh_cpu_prepare_pool},
-    {"max_pool_gradient", wh_cpu_prepare_pool},
-    {"average_pool", wh_cpu_prepare_pool},
-    {"average_pool_gradient", wh_cpu_prepare_pool},
+    [WH_OP_CONCAT] = wh_cpu_prepare_concat,
+    [WH_OP_RESAMPLE] = wh_cpu_prepare_resample,
+    [WH_OP_MAX_POOL] = wh_cpu_prepare_pool,
+    [WH_OP_MAX_POOL_GRADIENT] = wh_cpu_prepare_pool,
+    [WH_OP_AVERAGE_POOL] = wh_cpu_prepare_pool,
+    [WH_OP_AVERAGE_POOL_GRADIENT] = wh_cpu_prepare_pool,
 };
 
-static wh_cpu_prepare find_tuned(const wh_node *node)
+static const char *name_algorithm(int index)
 {
-    for (size_t i = 0; i < WH_COUNT(tuned_kernels); i++)
-        if (strcmp(tuned_kernels[i].op, node->op->name) == 0)
-            return tuned_kernels[i].prepare;
-    return NULL;
+    static const char *const names[] = {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, WH_CPU_WINOGRAD_4,
+                                        WH_CPU_DEPTHWISE,
+#ifdef HAVE_DNNL
+                                        WH_CPU_ONEDNN
+#endif
+    };
+    return (size_t)index < WH_COUNT(names) ? names[index] : NULL;
 }
 
 static whet_status open_host(const wh_host *host, void **device, wh_device_info *info,
@@ -187,7 +189,7 @@ static bool ref_accepts(const wh_node *node, wh_accepts *accepts)
 
 static bool cpu_accepts(const wh_node *node, wh_accepts *accepts)
 {
-    return find_tuned(node) || ref_accepts(node, accepts);
+    return other_kernels[node->op->code] || ref_accepts(node, accepts);
 }
 
 static whet_status ref_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
@@ -195,33 +197,37 @@ static whet_status ref_prepare(void *device, const wh_prepare_request *request, 
     return wh_ref_prepare(device, request, kernel);
 }
 
-static bool cpu_chains(const wh_group *producer, const wh_group *consumer)
+static bool fuses_epilogue(const wh_group *producer, const wh_group *epilogue)
 {
     const wh_loops *loops = best_loops();
     /* With every value of the two among its operands, as if the result were stored. */
-    wh_group chain = *consumer;
-    chain.producer = producer;
-    chain.consumer = consumer;
-    wh_sweep sweep;
+    wh_group fused = *epilogue;
+    fused.producer = producer;
+    fused.epilogue = epilogue;
+    wh_vector_program program;
     return (wh_cpu_takes_conv(loops, producer, true) || wh_cpu_takes_max_pool(loops, producer)) &&
-           wh_sweep_chain(&sweep, &chain, loops->halves);
+           wh_compile_vector_epilogue(&program, &fused, loops->halves);
 }
 
-static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_group *group)
+static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request *request)
 {
+    const wh_group *group = request->group;
+    wh_cpu_prepare other = other_kernels[wh_opcode_of(group)];
+    if (wh_is_forced(request, WH_CPU_ONEDNN) && wh_is_conv(wh_opcode_of(group)) && !group->epilogue)
+        return other;
     if (group->region)
-        return wh_cpu_suits_sweep(cpu, group) ? wh_cpu_prepare_sweep : wh_cpu_prepare_region;
+        return wh_cpu_suits_interpreter(cpu, group) ? wh_cpu_prepare_interpreted
+                                                    : wh_cpu_prepare_region;
     if (wh_cpu_takes_conv(cpu->loops, wh_producer(group), group->producer != NULL))
         return wh_cpu_prepare_conv;
     if (wh_cpu_takes_max_pool(cpu->loops, wh_producer(group)))
         return wh_cpu_prepare_max_pool;
-    wh_cpu_prepare tuned = find_tuned(group->nodes[0]);
-    return tuned ? tuned : wh_ref_prepare;
+    return other ? other : wh_ref_prepare;
 }
 
 static whet_status cpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
 {
-    return choose_kernel(device, request->group)(device, request, kernel);
+    return choose_kernel(device, request)(device, request, kernel);
 }
 
 #define HOST_FUNCTIONS \
@@ -229,7 +235,11 @@ static whet_status cpu_prepare(void *device, const wh_prepare_request *request, 
     .queue_create = queue_create, .queue_free = queue_free, .copy = copy, .fill = fill, \
     .wait = wait_for_queue
 
-const wh_backend wh_cpu_backend = {HOST_FUNCTIONS, .open = open_cpu, .accepts = cpu_accepts,
-                                   .chains = cpu_chains, .prepare = cpu_prepare};
+const wh_backend wh_cpu_backend = {HOST_FUNCTIONS,
+                                   .open = open_cpu,
+                                   .accepts = cpu_accepts,
+                                   .fuses_epilogue = fuses_epilogue,
+                                   .algorithm = name_algorithm,
+                                   .prepare = cpu_prepare};
 const wh_backend wh_ref_backend = {HOST_FUNCTIONS, .open = open_ref, .accepts = ref_accepts,
                                    .prepare = ref_prepare};

@@ -4,6 +4,13 @@
 
 #include "backend_cpu/vector/loops.h"
 
+/* The names of the convolution algorithms. */
+#define WH_CPU_GEMM "im2col GEMM"
+#define WH_CPU_WINOGRAD_2 "Winograd 2x2"
+#define WH_CPU_WINOGRAD_4 "Winograd 4x4"
+#define WH_CPU_DEPTHWISE "depthwise"
+#define WH_CPU_ONEDNN "oneDNN"
+
 typedef struct wh_packed {
     struct wh_packed *next;
     uint64_t identity; /* of the weight */
@@ -30,13 +37,14 @@ whet_status wh_packed_acquire(wh_cpu *cpu, const whet_value *weight, uint64_t fo
 void wh_packed_release(wh_cpu *cpu, wh_packed *packed);
 
 /* Each of these three kernels is prepared only for what its test takes. */
-bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool chained);
+bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool fused);
 whet_status wh_cpu_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer);
 whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *request,
                                     wh_kernel **out);
-bool wh_cpu_suits_sweep(const wh_cpu *cpu, const wh_group *group);
-whet_status wh_cpu_prepare_sweep(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
+bool wh_cpu_suits_interpreter(const wh_cpu *cpu, const wh_group *group);
+whet_status wh_cpu_prepare_interpreted(wh_cpu *cpu, const wh_prepare_request *request,
+                                       wh_kernel **out);
 
 bool wh_ref_has_kernel(const wh_node *node);
 whet_status wh_ref_prepare(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);

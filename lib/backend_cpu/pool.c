@@ -131,9 +131,9 @@ whet_status wh_cpu_prepare_pool(wh_cpu *cpu, const wh_prepare_request *request, 
 {
     WH_TRY(wh_kernel_create(out, sizeof(pool_kernel), run));
     pool_kernel *kernel = (pool_kernel *)*out;
-    const char *name = request->group->nodes[0]->op->name;
+    wh_opcode code = wh_opcode_of(request->group);
     kernel->group = request->group;
-    kernel->maximum = strstr(name, "max") != NULL;
-    kernel->backward = strstr(name, "gradient") != NULL;
+    kernel->maximum = code == WH_OP_MAX_POOL || code == WH_OP_MAX_POOL_GRADIENT;
+    kernel->backward = code == WH_OP_MAX_POOL_GRADIENT || code == WH_OP_AVERAGE_POOL_GRADIENT;
     return WHET_OK;
 }

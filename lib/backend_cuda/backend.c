@@ -1,69 +1,15 @@
 /* The CUDA module's entry point: opening a GPU, and its memory. */
 #include "backend_cuda/conv/conv.h"
-#include "backend_cuda/device/gpu.h"
+#include "backend_cuda/doctor.h"
+#include "backend_cuda/table.h"
+#include "backend_cuda/vendor/vendor.h"
 #include "build_id.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 enum { OLDEST_CAPABILITY = 75, FIRST_WITH_BF16 = 80 };
 
 extern const unsigned long long wh_kernels_fatbin[];
-
-static void (*_Atomic library_set_error)(const char *format, ...);
-
-/* The module's own copies of the core files report through this, to the library's message. */
-void wh_set_error(const char *format, ...)
-{
-    char text[WH_MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    library_set_error("%s", text);
-}
-
-/* From these, a context never recovers. */
-static bool is_fatal(CUresult result)
-{
-    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
-           result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_ASSERT ||
-           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
-}
-
-whet_status wh_cuda_status(CUresult result, const char *call)
-{
-    if (result == CUDA_SUCCESS)
-        return WHET_OK;
-    const char *text = "unknown error";
-    cuGetErrorString(result, &text);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        return WH_FAIL(WHET_OUT_OF_MEMORY,
-                       "%s: the GPU is out of memory; use a smaller batch or size", call);
-    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-        return WH_FAIL(
-            WHET_UNSUPPORTED,
-            "whet was not built for this GPU; configure it with a wider --with-cuda-arch");
-    return WH_FAIL(is_fatal(result)                     ? WHET_DEVICE_LOST
-                   : result == CUDA_ERROR_INVALID_VALUE ? WHET_INVALID_ARGUMENT
-                                                        : WHET_INTERNAL_ERROR,
-                   "%s: %s (CUDA error %d)", call, text, (int)result);
-}
-
-whet_status wh_cudnn_status(cudnnStatus_t status, const char *call)
-{
-    if (status == CUDNN_STATUS_SUCCESS)
-        return WHET_OK;
-    char detail[400] = "";
-    cudnnGetLastErrorString(detail, sizeof detail);
-    whet_status own = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED
-                          ? WHET_UNSUPPORTED
-                          : WHET_INTERNAL_ERROR;
-    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-        status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
-        own = WHET_OUT_OF_MEMORY;
-    return WH_FAIL(own, "%s: %s %s", call, cudnnGetErrorString(status), detail);
-}
 
 /* The primary context is the one that a host's own CUDA runtime calls use, so pointers and streams
  * pass both ways. Pushing it leaves the host's current device as it was. */
@@ -108,6 +54,8 @@ static whet_status find_gpu(wh_gpu *gpu, int *index)
             gpu->device);
     WH_CUDA(cuDeviceGetAttribute, &gpu->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             gpu->device);
+    WH_CUDA(cuDeviceGetAttribute, &gpu->shared_bytes,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device);
     gpu->architecture = 10 * major + minor;
     int limit = gpu->host->capability_limit;
     gpu->capability = limit ? WH_MIN(limit, gpu->architecture) : gpu->architecture;
@@ -120,7 +68,7 @@ static whet_status find_gpu(wh_gpu *gpu, int *index)
 
 static whet_status open_gpu(const wh_host *host, int index, void **device, wh_device_info *info)
 {
-    library_set_error = host->set_error;
+    wh_report_errors_to(host->set_error);
     wh_gpu *gpu;
     WH_NEW(gpu, 1);
     gpu->host = host;
@@ -128,7 +76,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
     WH_TRY(find_gpu(gpu, &index));
     WH_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
     intptr_t pushed = enter(gpu);
-    CUresult loaded = cuModuleLoadData(&gpu->kernels, wh_kernels_fatbin);
+    CUresult loaded = cuModuleLoadData(&gpu->prebuilt, wh_kernels_fatbin);
     leave(gpu, pushed);
     WH_TRY(wh_cuda_status(loaded, "cuModuleLoadData"));
     *info = (wh_device_info){
@@ -139,12 +87,14 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .index = index,
         .lanes = WH_LANES,
         .fuses = true,
-        .product_epilogues = true,
+        .autotunes = true,
+        .gemm_epilogues = true,
     };
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;
     /* Its backward kernel adds in no fixed order. */
-    info->fused_attention = gpu->capability >= FIRST_WITH_BF16 && !host->deterministic;
+    info->fused_attention = gpu->capability >= FIRST_WITH_BF16 && !host->deterministic &&
+                            wh_cudnn_attention_is_sound(host);
     int cudnn = (int)cudnnGetVersion();
     snprintf(info->description, sizeof info->description, "%s, sm_%d, cuDNN %d.%d", gpu->name,
              gpu->capability, cudnn / 10000, cudnn / 100 % 100);
@@ -154,16 +104,16 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
 static void release_libraries(wh_gpu *gpu)
 {
     for (size_t i = 0; i < gpu->plans.count; i++)
-        wh_conv_plan_free(gpu->plans.items[i]);
-    for (size_t i = 0; i < gpu->regions.count; i++) {
-        cuModuleUnload(gpu->regions.items[i].module);
-        free(gpu->regions.items[i].definitions);
+        wh_cudnn_plan_free(gpu->plans.items[i]);
+    for (size_t i = 0; i < gpu->modules.count; i++) {
+        cuModuleUnload(gpu->modules.items[i].module);
+        free(gpu->modules.items[i].definitions);
     }
     wh_cudnn_give_back(gpu);
     if (gpu->cublas)
         cublasLtDestroy(gpu->cublas);
-    if (gpu->kernels)
-        cuModuleUnload(gpu->kernels);
+    if (gpu->prebuilt)
+        cuModuleUnload(gpu->prebuilt);
 }
 
 static void close_gpu(void *device)
@@ -177,9 +127,8 @@ static void close_gpu(void *device)
          * which hold on to process-wide state, and the next open would pay to rebuild it. */
     }
     free(gpu->plans.items);
-    free(gpu->verdicts.items);
-    free(gpu->wanted.items);
-    free(gpu->regions.items);
+    free(gpu->winners.items);
+    free(gpu->modules.items);
     free(gpu);
 }
 
@@ -208,7 +157,7 @@ static whet_status health(void *device)
 {
     size_t free_bytes;
     size_t total_bytes;
-    return is_fatal(cuMemGetInfo(&free_bytes, &total_bytes)) ? WHET_DEVICE_LOST : WHET_OK;
+    return wh_is_fatal(cuMemGetInfo(&free_bytes, &total_bytes)) ? WHET_DEVICE_LOST : WHET_OK;
 }
 
 static whet_status allocate_pinned(size_t size, void **memory)
@@ -235,9 +184,10 @@ WHET_API const wh_backend whet_cuda_backend = {
     .fill = wh_queue_fill,
     .wait = wh_queue_wait,
     .accepts = wh_gpu_accepts,
-    .chains = wh_gpu_chains,
-    .anticipate = wh_gpu_anticipate,
-    .prepare = wh_gpu_prepare_any,
+    .fuses_epilogue = wh_gpu_fuses_epilogue,
+    .algorithm = wh_gpu_algorithm,
+    .precompile = wh_gpu_precompile,
+    .prepare = wh_gpu_prepare,
     .mark = wh_queue_mark,
     .await = wh_queue_await,
     .capture_begin = wh_queue_capture_begin,

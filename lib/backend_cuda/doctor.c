@@ -1,12 +1,15 @@
 /* For the doctor: whether NVIDIA's libraries fit each other and the GPU, and a copy between GPUs.
  */
+#include "backend_cuda/doctor.h"
+
 #include "backend_cuda/device/gpu.h"
+#include "backend_cuda/jit/compiler.h"
 #include "core/clock.h"
 
 #include <nvrtc.h>
 #include <stdio.h>
 
-enum { MAX_ARCHITECTURES = 64, PEER_SECONDS = 10 };
+enum { PEER_SECONDS = 10 };
 
 typedef struct survey {
     wh_take_library take;
@@ -23,19 +26,6 @@ static void report(const survey *to, const char *name, int major, int minor, int
     else
         snprintf(version, sizeof version, "%d.%d.%d", major, minor, patch);
     to->take(to->user, name, version, problem);
-}
-
-static bool nvrtc_knows(int architecture)
-{
-    int known[MAX_ARCHITECTURES] = {0};
-    int count;
-    if (nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > MAX_ARCHITECTURES ||
-        nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS)
-        return false;
-    for (int i = 0; i < count; i++)
-        if (known[i] == architecture)
-            return true;
-    return false;
 }
 
 static void report_cudnn(const survey *to, const wh_gpu *gpu, int driver)
@@ -66,11 +56,9 @@ void wh_gpu_libraries(void *device, wh_take_library take, void *user)
     nvrtcVersion(&major, &minor);
     report(&to, "CUDA driver", driver / 1000, driver % 1000 / 10, -1, NULL);
     report(&to, "CUDA toolkit", CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, -1, NULL);
-    report(
-        &to, "NVRTC", major, minor, -1,
-        nvrtc_knows(gpu->architecture)
-            ? NULL
-            : "it cannot compile for this GPU; install a toolkit that can, and build whet with it");
+    char remedy[WH_REMEDY_SIZE];
+    report(&to, "NVRTC", major, minor, -1,
+           wh_compiler_knows(gpu->architecture, remedy) ? NULL : remedy);
     int cublas = (int)cublasLtGetVersion();
     report(&to, "cuBLASLt", cublas / 10000, cublas / 100 % 100, cublas % 100, NULL);
     report_cudnn(&to, gpu, driver);

@@ -1,50 +1,61 @@
 /* Which kernel runs which operator. */
+#include "backend_cuda/table.h"
+
+#include "backend_cuda/conv/conv.h"
+#include "backend_cuda/prebuilt/prebuilt.h"
+#include "backend_cuda/region/region.h"
 #include "backend_cuda/vendor/vendor.h"
-#include "backend_cuda/device/gpu.h"
 
 enum { ALIGNMENT = 16 };
 
-typedef whet_status (*preparer)(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+typedef struct kernel_row {
+    whet_status (*prepare)(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+    /* For kernels that are compiled at run time: adds the sources that preparing would need. */
+    void (*list_sources)(wh_gpu *gpu, const wh_prepare_request *request, wh_jit_batch *batch);
+} kernel_row;
 
-static preparer find_preparer(const wh_op *op)
+static const kernel_row *find_row(const wh_op *op)
 {
-    static const struct {
-        const char *op;
-        preparer prepare;
-    } kernels[] = {
-        {"conv_forward", wh_gpu_prepare_conv},
-        {"conv_input_gradient", wh_gpu_prepare_conv},
-        {"conv_weight_gradient", wh_gpu_prepare_conv},
-        {"matmul", wh_gpu_prepare_matmul},
-        {"attention_forward", wh_gpu_prepare_attention},
-        {"attention_backward", wh_gpu_prepare_attention},
-        {"max_pool", wh_gpu_prepare_window},
-        {"max_pool_gradient", wh_gpu_prepare_window},
-        {"average_pool", wh_gpu_prepare_window},
-        {"average_pool_gradient", wh_gpu_prepare_window},
-        {"pad", wh_gpu_prepare_window},
-        {"top_k", wh_gpu_prepare_top_k},
-        {"concat", wh_gpu_prepare_concat},
-        {"resample", wh_gpu_prepare_resample},
-        {"random_mask", wh_gpu_prepare_random_mask},
-        {"histogram", wh_gpu_prepare_histogram},
+    static const kernel_row region = {wh_gpu_prepare_region, wh_list_region_source};
+    static const kernel_row rows[WH_OP_COUNT] = {
+        [WH_OP_CONV_FORWARD] = {wh_gpu_prepare_conv, wh_list_conv_sources},
+        [WH_OP_CONV_INPUT_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
+        [WH_OP_CONV_WEIGHT_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
+        [WH_OP_MAX_POOL_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
+        [WH_OP_MATMUL] = {.prepare = wh_cublas_prepare_matmul},
+        [WH_OP_ATTENTION_FORWARD] = {.prepare = wh_cudnn_prepare_attention},
+        [WH_OP_ATTENTION_BACKWARD] = {.prepare = wh_cudnn_prepare_attention},
+        [WH_OP_MAX_POOL] = {.prepare = wh_gpu_prepare_window},
+        [WH_OP_AVERAGE_POOL] = {.prepare = wh_gpu_prepare_window},
+        [WH_OP_AVERAGE_POOL_GRADIENT] = {.prepare = wh_gpu_prepare_window},
+        [WH_OP_PAD] = {.prepare = wh_gpu_prepare_window},
+        [WH_OP_TOP_K] = {.prepare = wh_gpu_prepare_top_k},
+        [WH_OP_CONCAT] = {.prepare = wh_gpu_prepare_concat},
+        [WH_OP_RESAMPLE] = {.prepare = wh_gpu_prepare_resample},
+        [WH_OP_RANDOM_MASK] = {.prepare = wh_gpu_prepare_random_mask},
+        [WH_OP_HISTOGRAM] = {.prepare = wh_gpu_prepare_histogram},
     };
-    for (size_t i = 0; i < WH_COUNT(kernels); i++)
-        if (strcmp(kernels[i].op, op->name) == 0)
-            return kernels[i].prepare;
-    return wh_fits_region(op) ? wh_gpu_prepare_region : NULL;
+    return wh_fits_region(op) ? &region : &rows[op->code];
 }
 
 bool wh_gpu_accepts(const wh_node *node, wh_accepts *accepts)
 {
     *accepts = (wh_accepts){.any_strides = wh_fits_region(node->op), .alignment = ALIGNMENT};
-    return find_preparer(node->op) != NULL;
+    return find_row(node->op)->prepare != NULL;
+}
+
+void wh_gpu_precompile(void *device, const wh_prepare_request *requests, size_t count)
+{
+    wh_jit_batch batch = {.gpu = device};
+    for (size_t i = 0; i < count; i++) {
+        const kernel_row *row = find_row(requests[i].group->nodes[0]->op);
+        if (row->list_sources)
+            row->list_sources(device, &requests[i], &batch);
+    }
+    wh_jit_batch_finish(&batch);
 }
 
 whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
 {
-    wh_gpu *gpu = device;
-    if (gpu->rehearsing && !request->group->region)
-        return wh_kernel_create(kernel, sizeof **kernel, NULL);
-    return find_preparer(request->group->nodes[0]->op)(gpu, request, kernel);
+    return find_row(request->group->nodes[0]->op)->prepare(device, request, kernel);
 }

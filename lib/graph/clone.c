@@ -1,5 +1,4 @@
 /* Copying nodes, and whole source graphs, into another graph. Shapes are inferred afresh. */
-#include "graph/op.h"
 #include "graph/rewrite.h"
 
 wh_node *wh_emit_copy(whet_graph *graph, const wh_node *node, whet_value **map)

@@ -1,5 +1,5 @@
 /* Growing a graph: values, nodes, and the first error. */
-#include "graph/op.h"
+#include "graph/graph.h"
 
 #include <stdio.h>
 

@@ -4,13 +4,11 @@
 
 #include "core/memory.h"
 #include "core/tensor.h"
+#include "graph/op.h"
 
 #include <whet/graph.h>
 
 #define WH_MAX_NODE_OUTPUTS 2
-
-typedef struct wh_op wh_op;
-typedef struct wh_lowering wh_lowering;
 
 typedef enum wh_value_kind {
     WH_COMPUTED,
@@ -46,7 +44,7 @@ struct whet_value {
     uint64_t identity; /* of a constant: equal identities mean equal bytes, in any graph */
 };
 
-typedef struct wh_node {
+struct wh_node {
     const wh_op *op;
     const char *name; /* of the source node that it came from */
     const void *attributes;
@@ -54,7 +52,12 @@ typedef struct wh_node {
     int in_count;
     whet_value **in;
     whet_value *out[WH_MAX_NODE_OUTPUTS];
-} wh_node;
+};
+
+static inline bool wh_is_made_by(const whet_value *value, wh_opcode code)
+{
+    return value->producer && value->producer->op->code == code;
+}
 
 typedef struct wh_named_value {
     const char *name;

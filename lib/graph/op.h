@@ -2,7 +2,33 @@
 #ifndef WH_GRAPH_OP_H
 #define WH_GRAPH_OP_H
 
-#include "graph/graph.h"
+#include <whet/graph.h>
+
+typedef struct wh_node wh_node;
+
+/* The operators that a backend or a pass tells apart. Pointwise ones and reductions have fields of
+ * their own for that, and composite ones are gone before either sees a graph. */
+typedef enum wh_opcode {
+    WH_OP_OTHER,
+    WH_OP_CONV_FORWARD,
+    WH_OP_CONV_INPUT_GRADIENT,
+    WH_OP_CONV_WEIGHT_GRADIENT,
+    WH_OP_MATMUL,
+    WH_OP_ATTENTION_FORWARD,
+    WH_OP_ATTENTION_BACKWARD,
+    WH_OP_MAX_POOL,
+    WH_OP_MAX_POOL_GRADIENT,
+    WH_OP_AVERAGE_POOL,
+    WH_OP_AVERAGE_POOL_GRADIENT,
+    WH_OP_PAD,
+    WH_OP_TOP_K,
+    WH_OP_CONCAT,
+    WH_OP_RESAMPLE,
+    WH_OP_RANDOM_MASK,
+    WH_OP_HISTOGRAM,
+    WH_OP_RESHAPE,
+    WH_OP_COUNT
+} wh_opcode;
 
 typedef enum wh_precision_class {
     WH_PRECISION_FOLLOW, /* gives 16 bits when a full-size input has them */
@@ -26,7 +52,7 @@ typedef enum wh_reduction {
 } wh_reduction;
 
 /* What a composite operator may need to know about its program. */
-struct wh_lowering {
+typedef struct wh_lowering {
     bool asymmetric_padding; /* the backend's convolutions take it as it is */
     bool fused_attention;    /* the backend has its kernels, in this program's precision */
     bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
@@ -37,10 +63,10 @@ struct wh_lowering {
     bool sync_batch_norm;
     bool absent;      /* its shard is empty: it adds nothing, and keeps only its collectives */
     bool lone_sample; /* all shards together hold one sample */
-};
+} wh_lowering;
 
-struct wh_op {
-    const char *name; /* backends find their kernel by it */
+typedef struct wh_op {
+    const char *name; /* for messages and hashes */
     size_t attribute_size;
 
     /* Sets each output's shape, and its type unless that is f32. Dimensions may be unknown. */
@@ -58,19 +84,20 @@ struct wh_op {
      * that starts later than its input sets its output's offset to how much. */
     bool (*view)(const wh_node *node, int64_t *strides);
 
+    wh_opcode code;
     wh_precision_class precision;
     wh_layout_rule layout;
 
-    /* Pointwise operators: a float expression in a to f, valid in C and CUDA, and its row in
-     * WH_POINTWISE. */
-    const char *formula;
+    /* Pointwise operators: their row in WH_POINTWISE, and its float expression in a to f, which is
+     * valid in C and CUDA. */
     int function;
+    const char *formula;
 
     int output_count;
     wh_reduction reduction; /* over the axes in its attributes, which it keeps with size 1 */
     bool writes_state;      /* output 0 overwrites input 0 */
     bool collective;        /* every replica runs it, in the same order, needed or not */
-    bool side_work;         /* heavy, and nothing in the backward chain waits for it */
-};
+    bool side_work;         /* heavy, and no other gradient waits for it */
+} wh_op;
 
 #endif

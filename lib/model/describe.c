@@ -1,7 +1,7 @@
 /* A model's description as JSON. */
 #include "model/config.h"
 
-#include "graph/op.h"
+#include "graph/graph.h"
 #include "model/imported.h"
 
 static json_t *value_json(const char *name, const whet_value *value)

@@ -1,9 +1,8 @@
-/* Scaled dot-product attention: two products around a softmax, or a pair of kernels that never
+/* Scaled dot-product attention: two matmuls around a softmax, or a pair of kernels that never
  * store the scores. */
 #include "ops/ops.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { QUERY, KEY, VALUE };
 enum { SAMPLES, TOKENS, HEADS, SIZE };
@@ -61,7 +60,8 @@ static whet_status infer_backward(wh_node *node)
 }
 
 static const wh_op backward = {ATTENTION_OP("attention_backward", 1, infer_backward),
-                               .precision = WH_PRECISION_LOW, .layout = WH_LAYOUT_PLAIN};
+                               .code = WH_OP_ATTENTION_BACKWARD, .precision = WH_PRECISION_LOW,
+                               .layout = WH_LAYOUT_PLAIN};
 
 static void attention_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
                                whet_value **dx)
@@ -77,8 +77,8 @@ static void attention_gradient(whet_graph *graph, const wh_node *node, whet_valu
 }
 
 static const wh_op forward = {ATTENTION_OP("attention_forward", 2, infer_attention),
-                              .gradient = attention_gradient, .precision = WH_PRECISION_LOW,
-                              .layout = WH_LAYOUT_PLAIN};
+                              .code = WH_OP_ATTENTION_FORWARD, .gradient = attention_gradient,
+                              .precision = WH_PRECISION_LOW, .layout = WH_LAYOUT_PLAIN};
 
 /* The value whose last axis holds the query, the key and the value in turn, or NULL. */
 static whet_value *find_joint(const wh_node *node)
@@ -87,15 +87,16 @@ static whet_value *find_joint(const wh_node *node)
     int64_t width = shape->dim[HEADS] * shape->dim[SIZE];
     whet_value *joint = NULL;
     for (int i = QUERY; i <= VALUE; i++) {
-        const wh_node *maker = node->in[i]->producer;
-        maker = maker && strcmp(maker->op->name, "reshape") == 0 ? maker->in[0]->producer : NULL;
-        if (!maker || maker->op != &wh_op_slice || (joint && maker->in[0] != joint))
+        const whet_value *in = node->in[i];
+        const wh_node *slice =
+            wh_is_made_by(in, WH_OP_RESHAPE) ? in->producer->in[0]->producer : NULL;
+        if (!slice || slice->op != &wh_op_slice || (joint && slice->in[0] != joint))
             return NULL;
-        const wh_slicing *kept = maker->attributes;
-        joint = maker->in[0];
+        const wh_slicing *kept = slice->attributes;
+        joint = slice->in[0];
         if (kept->axis != joint->shape.rank - 1 || joint->shape.dim[kept->axis] != 3 * width ||
             kept->start != i * width || kept->step != 1 ||
-            whet_value_size(maker->out[0], -1) != width)
+            whet_value_size(slice->out[0], -1) != width)
             return NULL;
     }
     return joint;

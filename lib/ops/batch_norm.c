@@ -2,7 +2,6 @@
  * step, so that fusion can move each part into its neighbours. */
 #include "ops/collective.h"
 #include "ops/ops.h"
-#include <string.h>
 
 /* The operands of the normalise operators. All but X are [1, C, 1...]. Only normalise_shared has
  * COUNT, the values per channel on all replicas. */
@@ -95,7 +94,7 @@ static const wh_moments *take_moments(whet_graph *graph, whet_value *x)
 static const wh_moments *find_moments(whet_graph *graph, whet_value *x)
 {
     const wh_node *joined = x->producer;
-    if (x->moments || !joined || strcmp(joined->op->name, "concat") != 0 ||
+    if (x->moments || !wh_is_made_by(x, WH_OP_CONCAT) ||
         ((const wh_axis *)joined->attributes)->axis != 1 || !joined->in[0]->moments)
         return take_moments(graph, x);
     const wh_moments *old = joined->in[0]->moments;

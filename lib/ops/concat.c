@@ -52,6 +52,7 @@ static bool lower_concat(whet_graph *graph, const wh_node *node, whet_value **ou
 
 static const wh_op concat = {
     .name = "concat",
+    .code = WH_OP_CONCAT,
     .attribute_size = sizeof(wh_axis),
     .output_count = 1,
     .infer = infer_concat,

@@ -45,6 +45,7 @@ static whet_status infer_weight_gradient(wh_node *node)
 }
 
 static const wh_op weight_gradient = {IMAGE_OP("conv_weight_gradient", infer_weight_gradient),
+                                      .code = WH_OP_CONV_WEIGHT_GRADIENT,
                                       .precision = WH_PRECISION_LOW, .side_work = true};
 
 static void transposed_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
@@ -54,9 +55,9 @@ static void transposed_gradient(whet_graph *graph, const wh_node *node, whet_val
     dx[1] = WH_APPLY(graph, &weight_gradient, node->attributes, node->in[0], dy);
 }
 
-static const wh_op input_gradient = {IMAGE_OP("conv_input_gradient", infer_input_gradient),
-                                     .gradient = transposed_gradient,
-                                     .precision = WH_PRECISION_LOW};
+static const wh_op input_gradient = {
+    IMAGE_OP("conv_input_gradient", infer_input_gradient), .code = WH_OP_CONV_INPUT_GRADIENT,
+    .gradient = transposed_gradient, .precision = WH_PRECISION_LOW};
 
 whet_value *wh_conv_transpose(whet_graph *graph, whet_value *x, whet_value *weight,
                               const wh_window *window)
@@ -70,8 +71,8 @@ static void conv_gradient(whet_graph *graph, const wh_node *node, whet_value *dy
     dx[1] = WH_APPLY(graph, &weight_gradient, node->attributes, dy, node->in[0]);
 }
 
-const wh_op wh_op_conv_forward = {IMAGE_OP("conv_forward", infer_conv), .gradient = conv_gradient,
-                                  .precision = WH_PRECISION_LOW};
+const wh_op wh_op_conv_forward = {IMAGE_OP("conv_forward", infer_conv), .code = WH_OP_CONV_FORWARD,
+                                  .gradient = conv_gradient, .precision = WH_PRECISION_LOW};
 
 /* Pads with zeros; a negative amount crops. */
 static whet_status infer_pad(wh_node *node)
@@ -91,7 +92,7 @@ static void pad_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
     dx[0] = WH_APPLY(graph, node->op, &removed, dy);
 }
 
-static const wh_op pad = {IMAGE_OP("pad", infer_pad), .gradient = pad_gradient};
+static const wh_op pad = {IMAGE_OP("pad", infer_pad), .code = WH_OP_PAD, .gradient = pad_gradient};
 
 /* Moves whatever one side has more than the other out of the window and into the input. */
 static whet_value *even_out_padding(whet_graph *graph, whet_value *x, wh_window *window)

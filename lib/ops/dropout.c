@@ -16,8 +16,9 @@ static whet_status infer_mask(wh_node *node)
 
 #define MASK_OP(rule) \
     { \
-        .name = "random_mask", .attribute_size = sizeof(wh_random_mask), .output_count = 1, \
-        .infer = infer_mask, .precision = WH_PRECISION_KEEP, .layout = (rule) \
+        .name = "random_mask", .code = WH_OP_RANDOM_MASK, \
+        .attribute_size = sizeof(wh_random_mask), .output_count = 1, .infer = infer_mask, \
+        .precision = WH_PRECISION_KEEP, .layout = (rule) \
     }
 
 static const wh_op image_mask = MASK_OP(WH_LAYOUT_IMAGE);

@@ -1,8 +1,8 @@
 /* The pointwise operators. One row here gives an operator its kernel on every backend. */
-#ifndef WH_OPS_POINTWISE_H
-#define WH_OPS_POINTWISE_H
+#ifndef WH_OPS_FORMULAS_H
+#define WH_OPS_FORMULAS_H
 
-#include "graph/op.h"
+#include "graph/graph.h"
 
 #include <math.h>
 
@@ -76,27 +76,5 @@ enum { WH_POINTWISE(WH_POINTWISE_ENUM) WH_FUNCTION_COUNT };
 extern const wh_op wh_pointwise_ops[WH_FUNCTION_COUNT];
 
 #define WH_POINTWISE_OP(name) (&wh_pointwise_ops[WH_FUNCTION_##name])
-#define WH_MAP(graph, name, ...) WH_APPLY(graph, WH_POINTWISE_OP(name), NULL, __VA_ARGS__)
-
-static inline whet_value *wh_number(whet_graph *graph, double number)
-{
-    return whet_graph_scalar(graph, (float)number);
-}
-
-/* A copy in another type. With a layout of AUTO, the layout pass chooses. */
-whet_value *wh_convert(whet_graph *graph, whet_value *x, whet_dtype dtype, whet_layout layout);
-
-/* Whole numbers as i32. Unlike wh_convert, it may stand in a source graph. */
-whet_value *wh_to_integers(whet_graph *graph, whet_value *x);
-
-/* In layer_norm.c. */
-void wh_standardise_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
-                             whet_value **dx);
-
-/* In batch_norm.c. */
-void wh_fixed_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
-                            whet_value **dx);
-void wh_batch_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
-                            whet_value **dx);
 
 #endif

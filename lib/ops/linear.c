@@ -1,4 +1,4 @@
-/* The linear layer and the batched product, and the matrix product that both lower to. */
+/* The linear layer and the batched matmul, and the kernel that both lower to. */
 #include "ops/ops.h"
 
 static whet_status infer_matmul(wh_node *node)
@@ -28,6 +28,7 @@ static void matmul_gradient(whet_graph *graph, const wh_node *node, whet_value *
 
 static const wh_op matmul = {
     .name = "matmul",
+    .code = WH_OP_MATMUL,
     .attribute_size = sizeof(wh_matmul),
     .output_count = 1,
     .infer = infer_matmul,
@@ -79,7 +80,7 @@ whet_value *whet_op_linear(whet_graph *graph, whet_value *x, whet_value *weight,
         wh_emit(graph, &wh_op_linear, NULL, bias ? 3 : 2, (whet_value *[]){x, weight, bias}));
 }
 
-/* ---- The batched product ---- */
+/* ---- The batched matmul ---- */
 
 static whet_status infer_batched(wh_node *node)
 {

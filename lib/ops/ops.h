@@ -44,6 +44,30 @@ bool wh_read_window(whet_graph *graph, const whet_window *given, wh_window *wind
 /* Sets output 0 to [N, channels, H', W'] for a window of this size over input 0. */
 whet_status wh_infer_window(wh_node *node, int64_t channels, const int64_t *size);
 
+/* Pointwise operators. */
+#define WH_MAP(graph, name, ...) WH_APPLY(graph, WH_POINTWISE_OP(name), NULL, __VA_ARGS__)
+
+static inline whet_value *wh_number(whet_graph *graph, double number)
+{
+    return whet_graph_scalar(graph, (float)number);
+}
+
+/* A copy in another type. With a layout of AUTO, the layout pass chooses. */
+whet_value *wh_convert(whet_graph *graph, whet_value *x, whet_dtype dtype, whet_layout layout);
+
+/* Whole numbers as i32. Unlike wh_convert, it may stand in a source graph. */
+whet_value *wh_to_integers(whet_graph *graph, whet_value *x);
+
+/* In layer_norm.c. */
+void wh_standardise_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                             whet_value **dx);
+
+/* In batch_norm.c. */
+void wh_fixed_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                            whet_value **dx);
+void wh_batch_norm_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                            whet_value **dx);
+
 /* Views. */
 whet_value *wh_reshape(whet_graph *graph, whet_value *x, wh_shape shape);
 whet_value *wh_broadcast(whet_graph *graph, whet_value *x, wh_shape shape);

@@ -31,8 +31,10 @@ static whet_status infer_gradient(wh_node *node)
     return WHET_OK;
 }
 
-static const wh_op max_backward = {POOL_OP("max_pool_gradient", 1, infer_gradient)};
-static const wh_op average_backward = {POOL_OP("average_pool_gradient", 1, infer_gradient)};
+static const wh_op max_backward = {POOL_OP("max_pool_gradient", 1, infer_gradient),
+                                   .code = WH_OP_MAX_POOL_GRADIENT};
+static const wh_op average_backward = {POOL_OP("average_pool_gradient", 1, infer_gradient),
+                                       .code = WH_OP_AVERAGE_POOL_GRADIENT};
 
 static void pool_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {
@@ -46,7 +48,7 @@ static void pool_gradient(whet_graph *graph, const wh_node *node, whet_value *dy
 }
 
 /* The same kernel as max_pool, with the winning taps as a second output. */
-static const wh_op max_pool_with_taps = {POOL_OP("max_pool", 2, infer_pool),
+static const wh_op max_pool_with_taps = {POOL_OP("max_pool", 2, infer_pool), .code = WH_OP_MAX_POOL,
                                          .gradient = pool_gradient};
 
 static bool lower_max_pool(whet_graph *graph, const wh_node *node, whet_value **out)
@@ -57,9 +59,10 @@ static bool lower_max_pool(whet_graph *graph, const wh_node *node, whet_value **
     return true;
 }
 
-static const wh_op max_pool = {POOL_OP("max_pool", 1, infer_pool), .lower = lower_max_pool};
+static const wh_op max_pool = {POOL_OP("max_pool", 1, infer_pool), .code = WH_OP_MAX_POOL,
+                               .lower = lower_max_pool};
 static const wh_op average_pool = {POOL_OP("average_pool", 1, infer_pool),
-                                   .gradient = pool_gradient};
+                                   .code = WH_OP_AVERAGE_POOL, .gradient = pool_gradient};
 
 whet_value *whet_op_max_pool(whet_graph *graph, whet_value *x, const whet_window *window)
 {

@@ -84,6 +84,7 @@ static whet_status infer_histogram(wh_node *node)
 
 static const wh_op histogram = {
     .name = "histogram",
+    .code = WH_OP_HISTOGRAM,
     .attribute_size = sizeof(int64_t),
     .output_count = 1,
     .infer = infer_histogram,

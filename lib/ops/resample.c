@@ -100,6 +100,7 @@ static void resample_gradient(whet_graph *graph, const wh_node *node, whet_value
 
 static const wh_op resample = {
     .name = "resample",
+    .code = WH_OP_RESAMPLE,
     .output_count = 1,
     .infer = infer_resample,
     .gradient = resample_gradient,

@@ -33,6 +33,7 @@ static void top_k_gradient(whet_graph *graph, const wh_node *node, whet_value *d
 
 static const wh_op top_k = {
     .name = "top_k",
+    .code = WH_OP_TOP_K,
     .attribute_size = sizeof(wh_top_k),
     .output_count = 2,
     .infer = infer_top_k,

@@ -68,6 +68,7 @@ static void reshape_gradient(whet_graph *graph, const wh_node *node, whet_value 
 
 static const wh_op reshape = {
     .name = "reshape",
+    .code = WH_OP_RESHAPE,
     .attribute_size = sizeof(wh_shape),
     .output_count = 1,
     .infer = infer_reshape,

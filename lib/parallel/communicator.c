@@ -13,14 +13,14 @@
 enum { BLOCK = 2048 };
 
 typedef struct seat {
-    wh_circle *circle;
+    wh_communicator *communicator;
     int rank;
     uint64_t arrivals;
     float *values;
     wh_scratch gathered; /* a copy, so that no thread reads the stack of one that has given up */
 } seat;
 
-struct wh_circle {
+struct wh_communicator {
     int ranks;
     const char *const *names;
     seat *seats;
@@ -48,50 +48,51 @@ bool wh_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double 
 }
 
 /* The first rank that has not come this far, or -1. */
-static int straggler(const wh_circle *circle, uint64_t arrivals)
+static int straggler(const wh_communicator *communicator, uint64_t arrivals)
 {
-    for (int rank = 0; rank < circle->ranks; rank++)
-        if (circle->seats[rank].arrivals < arrivals)
+    for (int rank = 0; rank < communicator->ranks; rank++)
+        if (communicator->seats[rank].arrivals < arrivals)
             return rank;
     return -1;
 }
 
 static whet_status barrier(seat *own, double timeout)
 {
-    wh_circle *circle = own->circle;
+    wh_communicator *communicator = own->communicator;
     double deadline = wh_seconds() + timeout;
-    pthread_mutex_lock(&circle->lock);
-    if (straggler(circle, ++own->arrivals) < 0)
-        pthread_cond_broadcast(&circle->changed);
-    for (bool in_time = true; circle->status == WHET_OK && straggler(circle, own->arrivals) >= 0;) {
-        int late = straggler(circle, own->arrivals);
+    pthread_mutex_lock(&communicator->lock);
+    if (straggler(communicator, ++own->arrivals) < 0)
+        pthread_cond_broadcast(&communicator->changed);
+    for (bool in_time = true;
+         communicator->status == WHET_OK && straggler(communicator, own->arrivals) >= 0;) {
+        int late = straggler(communicator, own->arrivals);
         if (in_time) {
-            in_time = wh_condition_wait(&circle->changed, &circle->lock, deadline);
+            in_time = wh_condition_wait(&communicator->changed, &communicator->lock, deadline);
             continue;
         }
-        circle->status = WHET_TIMED_OUT;
-        snprintf(circle->message, sizeof circle->message,
-                 "replica %d (%s) did not answer within %.3g s", late, circle->names[late],
+        communicator->status = WHET_TIMED_OUT;
+        snprintf(communicator->message, sizeof communicator->message,
+                 "replica %d (%s) did not answer within %.3g s", late, communicator->names[late],
                  timeout);
-        pthread_cond_broadcast(&circle->changed);
+        pthread_cond_broadcast(&communicator->changed);
     }
-    whet_status status = circle->status;
-    pthread_mutex_unlock(&circle->lock);
+    whet_status status = communicator->status;
+    pthread_mutex_unlock(&communicator->lock);
     return status;
 }
 
 static void give_up(void *user, const char *reason)
 {
     const seat *own = user;
-    wh_circle *circle = own->circle;
-    pthread_mutex_lock(&circle->lock);
-    if (circle->status == WHET_OK) {
-        circle->status = WHET_PEER_FAILED;
-        snprintf(circle->message, sizeof circle->message, "replica %d (%s) failed: %s", own->rank,
-                 circle->names[own->rank], reason);
+    wh_communicator *communicator = own->communicator;
+    pthread_mutex_lock(&communicator->lock);
+    if (communicator->status == WHET_OK) {
+        communicator->status = WHET_PEER_FAILED;
+        snprintf(communicator->message, sizeof communicator->message, "replica %d (%s) failed: %s",
+                 own->rank, communicator->names[own->rank], reason);
     }
-    pthread_cond_broadcast(&circle->changed);
-    pthread_mutex_unlock(&circle->lock);
+    pthread_cond_broadcast(&communicator->changed);
+    pthread_mutex_unlock(&communicator->lock);
 }
 
 static whet_status all_gather(void *user, const void *mine, void *all, size_t size, double timeout)
@@ -102,21 +103,21 @@ static whet_status all_gather(void *user, const void *mine, void *all, size_t si
     else
         give_up(own, whet_last_error());
     WH_TRY(barrier(own, timeout));
-    for (int rank = 0; rank < own->circle->ranks; rank++) {
-        const wh_scratch *given = &own->circle->seats[rank].gathered;
+    for (int rank = 0; rank < own->communicator->ranks; rank++) {
+        const wh_scratch *given = &own->communicator->seats[rank].gathered;
         memcpy((char *)all + (size_t)rank * size, given->data, WH_MIN(size, given->size));
     }
     return barrier(own, timeout);
 }
 
-WH_VECTORISED static void sum_block(const wh_circle *circle, size_t start, size_t count)
+WH_VECTORISED static void sum_block(const wh_communicator *communicator, size_t start, size_t count)
 {
-    float *sum = circle->seats[0].values + start;
-    for (int rank = 1; rank < circle->ranks; rank++)
+    float *sum = communicator->seats[0].values + start;
+    for (int rank = 1; rank < communicator->ranks; rank++)
         for (size_t i = 0; i < count; i++)
-            sum[i] += circle->seats[rank].values[start + i];
-    for (int rank = 1; rank < circle->ranks; rank++)
-        memcpy(circle->seats[rank].values + start, sum, count * sizeof *sum);
+            sum[i] += communicator->seats[rank].values[start + i];
+    for (int rank = 1; rank < communicator->ranks; rank++)
+        memcpy(communicator->seats[rank].values + start, sum, count * sizeof *sum);
 }
 
 static whet_status all_reduce(void *user, float *values, size_t count, double timeout)
@@ -124,23 +125,24 @@ static whet_status all_reduce(void *user, float *values, size_t count, double ti
     seat *own = user;
     own->values = values;
     WH_TRY(barrier(own, timeout));
-    size_t end = wh_shard_start(count, own->rank + 1, own->circle->ranks);
-    for (size_t at = wh_shard_start(count, own->rank, own->circle->ranks); at < end; at += BLOCK)
-        sum_block(own->circle, at, WH_MIN(end - at, (size_t)BLOCK));
+    size_t end = wh_shard_start(count, own->rank + 1, own->communicator->ranks);
+    for (size_t at = wh_shard_start(count, own->rank, own->communicator->ranks); at < end;
+         at += BLOCK)
+        sum_block(own->communicator, at, WH_MIN(end - at, (size_t)BLOCK));
     return barrier(own, timeout);
 }
 
 static const char *last_error(void *user)
 {
-    return ((const seat *)user)->circle->message;
+    return ((const seat *)user)->communicator->message;
 }
 
-whet_collectives wh_circle_calls(wh_circle *circle, int rank)
+whet_collectives wh_communicator_calls(wh_communicator *communicator, int rank)
 {
     return (whet_collectives){sizeof(whet_collectives),
                               rank,
-                              circle->ranks,
-                              &circle->seats[rank],
+                              communicator->ranks,
+                              &communicator->seats[rank],
                               all_gather,
                               all_reduce,
                               last_error,
@@ -148,28 +150,28 @@ whet_collectives wh_circle_calls(wh_circle *circle, int rank)
                               true};
 }
 
-whet_status wh_circle_create(wh_circle **out, int ranks, const char *const *names)
+whet_status wh_communicator_create(wh_communicator **out, int ranks, const char *const *names)
 {
     WH_NEW(*out, 1);
-    wh_circle *circle = *out;
-    pthread_mutex_init(&circle->lock, NULL);
-    wh_condition_create(&circle->changed);
-    WH_NEW(circle->seats, (size_t)ranks);
-    circle->ranks = ranks;
-    circle->names = names;
+    wh_communicator *communicator = *out;
+    pthread_mutex_init(&communicator->lock, NULL);
+    wh_condition_create(&communicator->changed);
+    WH_NEW(communicator->seats, (size_t)ranks);
+    communicator->ranks = ranks;
+    communicator->names = names;
     for (int rank = 0; rank < ranks; rank++)
-        circle->seats[rank] = (seat){circle, .rank = rank};
+        communicator->seats[rank] = (seat){communicator, .rank = rank};
     return WHET_OK;
 }
 
-void wh_circle_free(wh_circle *circle)
+void wh_communicator_free(wh_communicator *communicator)
 {
-    if (!circle)
+    if (!communicator)
         return;
-    for (int rank = 0; rank < circle->ranks; rank++)
-        free(circle->seats[rank].gathered.data);
-    pthread_cond_destroy(&circle->changed);
-    pthread_mutex_destroy(&circle->lock);
-    free(circle->seats);
-    free(circle);
+    for (int rank = 0; rank < communicator->ranks; rank++)
+        free(communicator->seats[rank].gathered.data);
+    pthread_cond_destroy(&communicator->changed);
+    pthread_mutex_destroy(&communicator->lock);
+    free(communicator->seats);
+    free(communicator);
 }

@@ -23,7 +23,7 @@ static void free_everything(whet_team *team)
         whet_device_free(member->device);
         free(member->own_peers.values);
     }
-    wh_circle_free(team->circle);
+    wh_communicator_free(team->communicator);
     pthread_cond_destroy(&team->changed);
     pthread_mutex_destroy(&team->lock);
     free(team->members);
@@ -174,9 +174,9 @@ static whet_status gather_members(whet_team *team, whet_device *device)
         team->names[i] = member->device->name;
     }
     if (size > 1)
-        WH_TRY(wh_circle_create(&team->circle, size, team->names));
+        WH_TRY(wh_communicator_create(&team->communicator, size, team->names));
     for (int i = 0; size > 1 && i < size; i++) {
-        whet_collectives calls = wh_circle_calls(team->circle, i);
+        whet_collectives calls = wh_communicator_calls(team->communicator, i);
         WH_TRY(wh_peers_open(&team->members[i].own_peers, &calls, device->peers.timeout));
     }
     for (int i = 1; i < size; i++) {

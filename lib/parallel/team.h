@@ -38,7 +38,7 @@ struct whet_team {
     int size;
     wh_member *members;
     const char **names;
-    wh_circle *circle;
+    wh_communicator *communicator;
     void (*free_replica)(void *replica);
 
     pthread_mutex_t lock;

@@ -1,5 +1,5 @@
-/* Chains: a convolution or pool moves down to the region that first reads its result, so that a
- * backend can run the region on that result before it ever reaches memory. */
+/* Epilogue fusion: a convolution or pool moves down to the region that first reads its result, so
+ * that a backend can run the region on that result before it ever reaches memory. */
 #include "passes/passes.h"
 
 #include <string.h>
@@ -27,17 +27,17 @@ static void find_uses(const wh_group_list *groups, buffer_use *uses)
 }
 
 /* The region must read the result once, whole, and in its own order. */
-static bool can_lead(const wh_group *producer, const wh_group *consumer, const buffer_use *uses)
+static bool can_lead(const wh_group *producer, const wh_group *epilogue, const buffer_use *uses)
 {
     const whet_value *y = producer->out[0];
-    const wh_node *first = consumer->nodes[0];
+    const wh_node *first = epilogue->nodes[0];
     if (producer->region || producer->producer || producer->out_count != 1 || y->constant ||
         y->layout != WHET_LAYOUT_CHANNELS_LAST ||
         !wh_shape_equal(&y->shape,
                         first->op->reduction ? &first->in[0]->shape : &first->out[0]->shape))
         return false;
-    for (int i = 0; i < consumer->in_count; i++)
-        if (consumer->in[i] != y && consumer->in[i]->base == y)
+    for (int i = 0; i < epilogue->in_count; i++)
+        if (epilogue->in[i] != y && epilogue->in[i]->base == y)
             return false;
     /* State might be overwritten before the producer's new place. */
     for (int i = 0; i < producer->in_count; i++)
@@ -46,11 +46,11 @@ static bool can_lead(const wh_group *producer, const wh_group *consumer, const b
     return true;
 }
 
-static bool follows_memory(const wh_group *consumer, const whet_value *y)
+static bool follows_memory(const wh_group *epilogue, const whet_value *y)
 {
-    const wh_region *region = consumer->region;
+    const wh_region *region = epilogue->region;
     const wh_operand *load = region->loads;
-    while (consumer->in[load->address] != y)
+    while (epilogue->in[load->address] != y)
         load++;
     int64_t stride = 1;
     for (int axis = region->rank - 1; axis >= 0; stride *= region->size[axis--])
@@ -59,24 +59,24 @@ static bool follows_memory(const wh_group *consumer, const whet_value *y)
     return region->size[region->rank - 1] == y->shape.dim[1];
 }
 
-static void join(whet_graph *graph, wh_group *chain, const wh_group *parts, bool stored)
+static void join(whet_graph *graph, wh_group *fused, const wh_group *parts, bool stored)
 {
     whet_value *y = parts[0].out[0];
-    *chain = (wh_group){.producer = &parts[0], .consumer = &parts[1]};
-    chain->nodes = wh_graph_allocate(graph, (size_t)parts[1].node_count + 1, sizeof(wh_node *));
-    chain->in = wh_graph_allocate(graph, (size_t)parts[0].in_count + (size_t)parts[1].in_count,
+    *fused = (wh_group){.producer = &parts[0], .epilogue = &parts[1]};
+    fused->nodes = wh_graph_allocate(graph, (size_t)parts[1].node_count + 1, sizeof(wh_node *));
+    fused->in = wh_graph_allocate(graph, (size_t)parts[0].in_count + (size_t)parts[1].in_count,
                                   sizeof(whet_value *));
-    chain->out = wh_graph_allocate(graph, (size_t)parts[1].out_count + 1, sizeof(whet_value *));
+    fused->out = wh_graph_allocate(graph, (size_t)parts[1].out_count + 1, sizeof(whet_value *));
     if (!wh_graph_ok(graph))
         return;
     for (int part = 0; part < 2; part++) {
         for (int i = 0; i < parts[part].node_count; i++)
-            chain->nodes[chain->node_count++] = parts[part].nodes[i];
+            fused->nodes[fused->node_count++] = parts[part].nodes[i];
         for (int i = 0; i < parts[part].in_count; i++)
             if (parts[part].in[i] != y)
-                chain->in[chain->in_count++] = parts[part].in[i];
+                fused->in[fused->in_count++] = parts[part].in[i];
         for (int i = 0; i < parts[part].out_count && (part == 1 || stored); i++)
-            chain->out[chain->out_count++] = parts[part].out[i];
+            fused->out[fused->out_count++] = parts[part].out[i];
     }
 }
 
@@ -88,33 +88,34 @@ static bool is_better(const wh_group *one, const wh_group *other, const buffer_u
 
 /* Of the producers that could lead a region, the one whose result has the fewest readers is tried,
  * and of those the last. It is left with no nodes. */
-static void try_chain(whet_graph *graph, wh_group_list *groups, size_t index,
-                      const buffer_use *uses, const wh_backend *backend, bool keep)
+static void try_fusing(whet_graph *graph, wh_group_list *groups, size_t index,
+                       const buffer_use *uses, const wh_backend *backend)
 {
-    wh_group *consumer = &groups->items[index];
+    wh_group *epilogue = &groups->items[index];
     wh_group *producer = NULL;
-    for (int i = 0; i < consumer->in_count; i++) {
-        const buffer_use *use = &uses[consumer->in[i]->id];
+    for (int i = 0; i < epilogue->in_count; i++) {
+        const buffer_use *use = &uses[epilogue->in[i]->id];
         wh_group *writer =
             use->writer && use->first_reader == index + 1 ? &groups->items[use->writer - 1] : NULL;
         if (writer && writer->node_count == 1 && is_better(writer, producer, uses) &&
-            can_lead(writer, consumer, uses))
+            can_lead(writer, epilogue, uses))
             producer = writer;
     }
     wh_group *parts = producer ? wh_graph_allocate(graph, 2, sizeof *parts) : NULL;
     if (!parts)
         return;
     parts[0] = *producer;
-    parts[1] = *consumer;
-    parts[1].region = wh_describe_region(graph, consumer, true);
+    parts[1] = *epilogue;
+    parts[1].region = wh_describe_region(graph, epilogue, true);
     const whet_value *y = producer->out[0];
-    if (!parts[1].region || !follows_memory(&parts[1], y) || !backend->chains(&parts[0], &parts[1]))
+    if (!parts[1].region || !follows_memory(&parts[1], y) ||
+        !backend->fuses_epilogue(&parts[0], &parts[1]))
         return;
-    join(graph, consumer, parts, keep || uses[y->id].reads > 1);
+    join(graph, epilogue, parts, uses[y->id].reads > 1);
     producer->node_count = 0;
 }
 
-void wh_chain(whet_graph *graph, wh_group_list *groups, const wh_backend *backend, bool keep)
+void wh_fuse_epilogues(whet_graph *graph, wh_group_list *groups, const wh_backend *backend)
 {
     buffer_use *uses = wh_graph_allocate(graph, graph->values.count, sizeof *uses);
     if (!wh_graph_ok(graph))
@@ -122,7 +123,7 @@ void wh_chain(whet_graph *graph, wh_group_list *groups, const wh_backend *backen
     find_uses(groups, uses);
     for (size_t i = 0; wh_graph_ok(graph) && i < groups->count; i++)
         if (groups->items[i].region)
-            try_chain(graph, groups, i, uses, backend, keep);
+            try_fusing(graph, groups, i, uses, backend);
     size_t kept = 0;
     for (size_t i = 0; i < groups->count; i++)
         if (groups->items[i].node_count > 0)

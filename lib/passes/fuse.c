@@ -1,7 +1,7 @@
 /* Groups nodes into launches.
  *
  * Nodes are visited last to first. Each either starts a group at its own position or sinks into a
- * later region, no later than its first reader. So a chain of pointwise nodes gathers at its end,
+ * later region, no later than its first reader. So a run of pointwise nodes gathers at its end,
  * and a value that is also read elsewhere becomes one more output of the region. */
 #include "passes/passes.h"
 
@@ -16,7 +16,6 @@ enum {
 
 typedef struct draft {
     bool is_region;
-    wh_epilogue epilogue;
     int node_count;
     wh_node *nodes[WH_MAX_REGISTERS]; /* last first */
     int registers;                    /* an upper bound */
@@ -149,12 +148,11 @@ static draft *draft_at(fusion *pass, int position)
 
 static void place(fusion *pass, wh_node *node, int own)
 {
-    int claimed = pass->facts[node->out[0]->id].made_at;
-    int position = claimed != NEVER ? claimed : choose_position(pass, node, own);
+    int position = choose_position(pass, node, own);
     draft *group = draft_at(pass, position);
     if (!group)
         return;
-    group->is_region = claimed == NEVER && pass->device->fuses && wh_fits_region(node->op);
+    group->is_region = pass->device->fuses && wh_fits_region(node->op);
     group->registers += registers_added(group, node);
     group->nodes[group->node_count++] = node;
     if (node->op->reduction) {
@@ -164,69 +162,6 @@ static void place(fusion *pass, wh_node *node, int own)
     for (int i = 0; i < node->op->output_count; i++)
         pass->facts[node->out[i]->id].made_at = position;
     note_reads(pass, node, position);
-}
-
-/* ---- Convolution epilogues ---- */
-
-static bool is_bias(const whet_value *value, const whet_value *y)
-{
-    return value->dtype == WHET_F32 &&
-           wh_shape_equal(&value->shape, &WH_SHAPE(1, y->shape.dim[1], 1, 1)) &&
-           (value->strides[1] == 1 || y->shape.dim[1] == 1);
-}
-
-static bool is_alike(const whet_value *a, const whet_value *b)
-{
-    return a->dtype == b->dtype && a->layout == b->layout && wh_shape_equal(&a->shape, &b->shape);
-}
-
-/* Adds the only reader of y to an epilogue, if it can come next. */
-static bool extend_epilogue(wh_epilogue *epilogue, const wh_node *next, const whet_value *y)
-{
-    if (epilogue->relu || !is_alike(next->out[0], y))
-        return false;
-    if (next->op == WH_POINTWISE_OP(relu))
-        return epilogue->relu = true;
-    if (next->op != WH_POINTWISE_OP(add) || epilogue->residual)
-        return false;
-    const whet_value *other = next->in[next->in[0] == y];
-    if (!epilogue->bias && is_bias(other, y))
-        return epilogue->bias = true;
-    return epilogue->residual = is_alike(other, y);
-}
-
-/* Claims each convolution and the nodes of its epilogue for the position of the last of them. */
-static void claim_epilogues(fusion *pass)
-{
-    wh_node_list nodes = pass->graph->nodes;
-    const int *uses = wh_count_uses(pass->graph, pass->graph);
-    int *reader = wh_graph_allocate(pass->graph, pass->graph->values.count, sizeof *reader);
-    if (!uses || !reader)
-        return;
-    for (size_t i = 0; i < nodes.count; i++)
-        for (int j = 0; j < nodes.items[i]->in_count; j++)
-            reader[nodes.items[i]->in[j]->id] = (int)i;
-    for (size_t i = 0; i < nodes.count; i++) {
-        if (nodes.items[i]->op != &wh_op_conv_forward)
-            continue;
-        wh_epilogue epilogue = {0};
-        const whet_value *chain[4] = {nodes.items[i]->out[0]};
-        int length = 1;
-        int last = (int)i;
-        for (const whet_value *y = chain[0]; uses[y->id] == 1 && reader[y->id] > last;
-             y = chain[length - 1]) {
-            const wh_node *next = nodes.items[reader[y->id]];
-            if (pass->facts[next->out[0]->id].made_at != NEVER ||
-                next->out[0]->constant != y->constant || !extend_epilogue(&epilogue, next, y))
-                break;
-            last = reader[y->id];
-            chain[length++] = next->out[0];
-        }
-        for (int j = 0; j < length; j++)
-            pass->facts[chain[j]->id].made_at = last;
-        if (draft_at(pass, last))
-            pass->drafts[last]->epilogue = epilogue;
-    }
 }
 
 /* ---- From drafts to groups ---- */
@@ -276,7 +211,6 @@ static void finish_group(fusion *pass, int position, wh_group *group)
             if (pass->facts[node->out[j]->id].stored)
                 group->out[group->out_count++] = node->out[j];
     }
-    group->epilogue = from->epilogue;
     if (from->is_region)
         group->region = wh_describe_region(pass->graph, group, false);
 }
@@ -292,8 +226,6 @@ wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse
         return groups;
     for (size_t i = 0; i < graph->values.count; i++)
         pass.facts[i] = (value_facts){NEVER, NEVER, NEVER, NEVER, false};
-    if (pass.fuse && device->conv_epilogues)
-        claim_epilogues(&pass);
     for (int i = count - 1; wh_graph_ok(graph) && i >= 0; i--)
         if (!graph->nodes.items[i]->op->view)
             place(&pass, graph->nodes.items[i], i);

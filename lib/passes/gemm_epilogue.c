@@ -1,4 +1,4 @@
-/* Moves a 16-bit linear layer's bias, and a residual after it, into its matrix product. The product
+/* Moves a 16-bit linear layer's bias, and a residual after it, into its GEMM's epilogue. The GEMM
  * is bound by arithmetic, so there they cost nothing, and apart they cost a pass over memory. */
 #include "passes/passes.h"
 
@@ -7,17 +7,16 @@
 
 enum { BIAS = 2, RESIDUAL, MULTIPLE = 8 };
 
-/* The product that makes `value` for nothing else, perhaps through a reshape that keeps its
+/* The GEMM that makes `value` for nothing else, perhaps through a reshape that keeps its
  * columns. */
-static const wh_node *find_product(const whet_value *value, const int *uses, size_t known)
+static const wh_node *find_gemm(const whet_value *value, const int *uses, size_t known)
 {
     const whet_value *made = value;
-    if (made->producer && strcmp(made->producer->op->name, "reshape") == 0)
+    if (wh_is_made_by(made, WH_OP_RESHAPE))
         made = made->producer->in[0];
     const wh_node *node = made->producer;
-    if (!node || strcmp(node->op->name, "matmul") != 0 || node->in_count > RESIDUAL ||
-        made->shape.rank != 2 || !wh_is_half(made->dtype) || made->constant ||
-        (made->id < known && uses[made->id] != 1))
+    if (!wh_is_made_by(made, WH_OP_MATMUL) || node->in_count > RESIDUAL || made->shape.rank != 2 ||
+        !wh_is_half(made->dtype) || made->constant || (made->id < known && uses[made->id] != 1))
         return NULL;
     const int64_t *weight = node->in[1]->shape.dim;
     return weight[0] % MULTIPLE == 0 && weight[1] % MULTIPLE == 0 &&
@@ -27,12 +26,12 @@ static const wh_node *find_product(const whet_value *value, const int *uses, siz
                : NULL;
 }
 
-/* `other` as the product's next operand, or NULL if it is not one. */
-static whet_value *next_operand(whet_graph *graph, const wh_node *product, const whet_value *sum,
+/* `other` as the GEMM's next operand, or NULL if it is not one. */
+static whet_value *next_operand(whet_graph *graph, const wh_node *gemm, const whet_value *sum,
                                 whet_value *other)
 {
-    const whet_value *made = product->out[0];
-    if (product->in_count == RESIDUAL)
+    const whet_value *made = gemm->out[0];
+    if (gemm->in_count == RESIDUAL)
         return other->dtype == made->dtype && wh_shape_equal(&other->shape, &sum->shape)
                    ? wh_reshape(graph, other, made->shape)
                    : NULL;
@@ -45,25 +44,25 @@ static whet_value *next_operand(whet_graph *graph, const wh_node *product, const
 static whet_value *fold(whet_graph *graph, const wh_node *sum, int side, const int *uses,
                         size_t known)
 {
-    const wh_node *product = find_product(sum->in[side], uses, known);
-    if (!product || sum->out[0]->dtype != product->out[0]->dtype ||
+    const wh_node *gemm = find_gemm(sum->in[side], uses, known);
+    if (!gemm || sum->out[0]->dtype != gemm->out[0]->dtype ||
         !wh_shape_equal(&sum->out[0]->shape, &sum->in[side]->shape))
         return NULL;
     whet_value *operands[RESIDUAL + 1];
-    memcpy(operands, product->in, (size_t)product->in_count * sizeof(whet_value *));
-    graph->origin = product->name;
-    operands[product->in_count] = next_operand(graph, product, sum->out[0], sum->in[!side]);
-    whet_value *folded = operands[product->in_count]
-                             ? wh_first_output(wh_emit(graph, product->op, product->attributes,
-                                                       product->in_count + 1, operands))
+    memcpy(operands, gemm->in, (size_t)gemm->in_count * sizeof(whet_value *));
+    graph->origin = gemm->name;
+    operands[gemm->in_count] = next_operand(graph, gemm, sum->out[0], sum->in[!side]);
+    whet_value *folded = operands[gemm->in_count]
+                             ? wh_first_output(wh_emit(graph, gemm->op, gemm->attributes,
+                                                       gemm->in_count + 1, operands))
                              : NULL;
     if (!folded)
         return NULL;
-    folded->dtype = product->out[0]->dtype;
+    folded->dtype = gemm->out[0]->dtype;
     return wh_reshape(graph, folded, sum->out[0]->shape);
 }
 
-void wh_fold_into_products(whet_graph *graph)
+void wh_fuse_gemm_epilogues(whet_graph *graph)
 {
     size_t known = graph->values.count;
     int *uses = wh_count_uses(graph, graph);

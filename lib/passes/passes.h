@@ -38,20 +38,26 @@ void wh_bypass_detaches(whet_graph *graph);
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 
-/* Gives 16-bit matrix products the bias and the residual that are added to them, as operands. The
+/* Gives 16-bit matmuls the bias and the residual that are added to them, as operands. The
  * nodes that this leaves unused are still to prune. */
-void wh_fold_into_products(whet_graph *graph);
+void wh_fuse_gemm_epilogues(whet_graph *graph);
 
-/* Turns each run of concatenations that grow one value into writes to one buffer, and views of it.
+/* Records what each value computes, for wh_verify_rewrites. NULL if the graph has failed. */
+typedef struct wh_numbering wh_numbering;
+const wh_numbering *wh_number_values(whet_graph *graph);
+
+/* Turns each run of concatenations that extend one value into writes to one buffer, and views of
+ * it.
  */
-void wh_grow_in_place(whet_graph *graph, whet_layout layout);
+void wh_concat_in_place(whet_graph *graph, whet_layout layout);
 
 /* Gives a late reader of a cheap pointwise result its own copy of the nodes that make it, where the
  * result then need not be stored or read. The nodes that this leaves unused are still to prune. */
 void wh_recompute(whet_graph *graph);
 
-/* In a step with very large activations, has the backward pass make some of them again. */
-void wh_repeat_cheap_convolutions(whet_graph *graph);
+/* Has the backward pass make some activations again, if the convolutions' results come to at least
+ * `least_bytes`. */
+void wh_rematerialise(whet_graph *graph, double least_bytes);
 
 /* The layout pass, in layout/, comes here. */
 
@@ -68,9 +74,12 @@ wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse
  * merged with no other. */
 const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel);
 
-/* Joins convolutions and the like to the regions that read them, where the backend takes that. With
- * `keep`, the result between the two is always an output. */
-void wh_chain(whet_graph *graph, wh_group_list *groups, const wh_backend *backend, bool keep);
+/* Joins convolutions and the like to the regions that read them, where the backend takes that. */
+void wh_fuse_epilogues(whet_graph *graph, wh_group_list *groups, const wh_backend *backend);
+
+/* Fails the graph, naming the first wrong node, unless the groups in their order compute what the
+ * graph did when it was numbered. */
+void wh_verify_rewrites(whet_graph *graph, const wh_numbering *before, wh_group_list groups);
 
 #define WH_NO_LAUNCH (-1)
 

@@ -1,4 +1,4 @@
-/* Gives every value its type. Only convolutions, matrix products and concatenation need their
+/* Gives every value its type. Only convolutions, matmuls and concatenation need their
  * inputs cast: every other kernel reads any type and computes in f32. */
 #include "passes/passes.h"
 
@@ -32,10 +32,11 @@ static whet_dtype followed_type(const wh_node *node, whet_dtype low)
 /* An input that came in this type was only widened, and narrowing it again changes nothing. */
 static whet_value *cast(whet_graph *graph, whet_value *value, whet_dtype dtype)
 {
-    const wh_node *maker = value->producer;
-    if (maker && maker->op == &wh_pointwise_ops[WH_FUNCTION_copy] && value->dtype == WHET_F32 &&
-        maker->in[0]->kind == WH_INPUT && maker->in[0]->dtype == dtype)
-        return maker->in[0];
+    const wh_node *producer = value->producer;
+    if (producer && producer->op == &wh_pointwise_ops[WH_FUNCTION_copy] &&
+        value->dtype == WHET_F32 && producer->in[0]->kind == WH_INPUT &&
+        producer->in[0]->dtype == dtype)
+        return producer->in[0];
     return wh_convert(graph, value, dtype, WHET_LAYOUT_AUTO);
 }
 

@@ -1,17 +1,15 @@
-/* Trades a little time for much memory in a large training step: a convolution that widens few
- * channels into many is run again for the backward pass, in place of keeping its result. */
+/* Rematerialisation trades a little time for much memory in a large training step: a convolution
+ * that widens few channels into many is run again for the backward pass, in place of keeping its
+ * result. */
 #include "passes/passes.h"
 
 #include "ops/ops.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { LEAST_WIDENING = 4, MOST_CHANNELS = 128 };
 
-/* Nothing is repeated unless the convolutions' results come to this many bytes, and no more once
- * this share of them has been saved. */
-static const double least_bytes = 4.0 * (1 << 30);
+/* Of the bytes of the convolutions' results: no more is rematerialised once this has been saved. */
 static const double wanted_share = 0.38;
 
 typedef struct result {
@@ -41,14 +39,14 @@ static bool is_cheap(const wh_node *node, const result *results)
 
 /* Earlier layers are the larger, so they are chosen first. Returns where the backward pass starts.
  */
-static size_t choose(const wh_node_list *nodes, result *results)
+static size_t choose(const wh_node_list *nodes, double least_bytes, result *results)
 {
     double total = 0;
     size_t backward = 0;
     for (size_t i = 0; i < nodes->count; i++) {
         const wh_node *node = nodes->items[i];
         total += bytes_of(node);
-        if (strcmp(node->op->name, "conv_weight_gradient") == 0) {
+        if (node->op->code == WH_OP_CONV_WEIGHT_GRADIENT) {
             results[node->in[1]->id].read_late = true;
             backward = backward ? backward : i;
         }
@@ -63,13 +61,13 @@ static size_t choose(const wh_node_list *nodes, result *results)
     return backward;
 }
 
-void wh_repeat_cheap_convolutions(whet_graph *graph)
+void wh_rematerialise(whet_graph *graph, double least_bytes)
 {
     result *results = wh_graph_allocate(graph, graph->values.count, sizeof *results);
     if (!wh_graph_ok(graph))
         return;
     wh_node_list nodes = wh_graph_take_nodes(graph);
-    size_t backward = choose(&nodes, results);
+    size_t backward = choose(&nodes, least_bytes, results);
     for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
         wh_node *node = nodes.items[i];
         for (int j = 0; i > backward && j < node->in_count; j++) {

@@ -1,5 +1,5 @@
 /* Spreads launches over two lanes. Weight gradients, and what only adds them to state, go to the
- * side lane, where their arithmetic overlaps the memory traffic of the backward chain. */
+ * side lane, where their arithmetic overlaps the memory traffic of the other gradients. */
 #include "passes/passes.h"
 
 /* The main lane catches up with a side launch this many launches later, which bounds how long

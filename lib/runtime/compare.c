@@ -12,12 +12,18 @@ enum { MAX_LISTED_FAILURES = 100 };
 static const double element_factor = 4;
 /* tf32 rounds its inputs to 10 bits, which gives about 3e-4. */
 static const double tf32_limit = 2e-3;
+/* A result this large may round to infinity in fp16, whose largest number is 65504. */
+static const float fp16_edge = 65400;
 
 /* A launch's inputs, then its outputs, as plain f32. */
 typedef struct snapshot {
     const wh_group *group;
     wh_pool pool;
     float **values;
+    /* For an epilogue whose producer's result was never stored: that result's place among the
+     * inputs, where the reference's stands in for it, and the producer's own snapshot. */
+    int produced;
+    struct snapshot *producer;
 } snapshot;
 
 /* The absolute error that is no kernel's fault. */
@@ -86,16 +92,18 @@ static double error_beyond(const float *got, const float *expected, size_t count
 
 void wh_comparison_record(wh_comparison *comparison, const char *name, double error, double limit)
 {
+    char labelled[sizeof comparison->worst_node];
+    snprintf(labelled, sizeof labelled, "%s%s", comparison->label ? comparison->label : "", name);
     if (comparison->checked++ == 0 ||
         error / limit > comparison->worst_error / comparison->worst_limit) {
-        snprintf(comparison->worst_node, sizeof comparison->worst_node, "%s", name);
+        memcpy(comparison->worst_node, labelled, sizeof labelled);
         comparison->worst_error = error;
         comparison->worst_limit = limit;
     }
     if (!(error <= limit) && comparison->failed++ < MAX_LISTED_FAILURES)
-        json_array_append_new(
-            comparison->failures,
-            json_pack("{sssosf}", "node", name, "error", wh_json_number(error), "limit", limit));
+        json_array_append_new(comparison->failures,
+                              json_pack("{sssosf}", "node", labelled, "error",
+                                        wh_json_number(error), "limit", limit));
 }
 
 static size_t count_of(const whet_value *value)
@@ -183,10 +191,9 @@ static whet_status evaluate(wh_comparison *comparison, snapshot *seen, float ***
 /* Where terms cancel, a correct kernel's rounding can dwarf the result. How far the reference moves
  * when its inputs move by a few roundings measures that. Equal inputs stay equal and whole numbers
  * stay whole, so that no comparison changes its answer. */
-static whet_status evaluate_nudged(wh_comparison *comparison, const snapshot *seen, double size,
-                                   snapshot *nudged, float ***outputs)
+static whet_status nudge_inputs(const snapshot *seen, double size, snapshot *nudged)
 {
-    const wh_group *group = seen->group;
+    const wh_group *group = nudged->group = seen->group;
     nudged->values = wh_pool_allocate(&nudged->pool, (size_t)group->in_count, sizeof(float *));
     for (int i = 0; nudged->values && i < group->in_count; i++) {
         float *values =
@@ -199,15 +206,85 @@ static whet_status evaluate_nudged(wh_comparison *comparison, const snapshot *se
                                              (0.5 + wh_uniform(1, wh_float_bits(values[j]))));
         nudged->values[i] = values;
     }
-    return nudged->values ? evaluate(comparison, nudged, outputs) : WHET_OUT_OF_MEMORY;
+    return nudged->values ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+/* fp16 has no finer step than 2^-24; tensor cores and oneDNN flush below f32's 2^-126. */
+static double finest_step(whet_dtype dtype)
+{
+    return dtype == WHET_F16 ? 0x1p-24 : 0x1p-126;
+}
+
+/* Moves each element of a result about as far as the kernel that makes it may be off. */
+static void add_allowed_error(float *values, const whet_value *result)
+{
+    size_t count = count_of(result);
+    double typical = norm_of(values, count) / sqrt((double)count);
+    for (size_t i = 0; i < count; i++) {
+        double size = wh_error_limit(result->dtype) * (fabsf(values[i]) + typical) / 2 +
+                      finest_step(result->dtype);
+        values[i] += (float)(wh_mix(2, i) & 1 ? size : -size);
+    }
+}
+
+/* The reference's outputs for nudged inputs. An epilogue may also be off by what its producer's
+ * error causes; with `cancels`, that includes the producer's own cancellation. */
+static whet_status evaluate_nudged(wh_comparison *comparison, const snapshot *seen, double size,
+                                   bool cancels, snapshot *nudged, float ***outputs)
+{
+    if (cancels) {
+        WH_TRY(nudge_inputs(seen->producer, size, nudged));
+        WH_TRY(evaluate(comparison, nudged, outputs));
+    }
+    WH_TRY(nudge_inputs(seen, size, nudged));
+    if (cancels)
+        nudged->values[seen->produced] = (*outputs)[0];
+    if (seen->producer)
+        add_allowed_error(nudged->values[seen->produced], seen->group->in[seen->produced]);
+    return evaluate(comparison, nudged, outputs);
+}
+
+typedef struct judgement {
+    double error;
+    double limit;
+    bool overflows;
+} judgement;
+
+static bool is_beyond_fp16(const float *values, const whet_value *value)
+{
+    bool beyond = false;
+    for (size_t i = 0; value->dtype == WHET_F16 && i < count_of(value); i++)
+        beyond |= fabsf(values[i]) >= fp16_edge;
+    return beyond;
+}
+
+static bool is_finite(const float *values, size_t count)
+{
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
+/* Whether the device's results stopped being finite where the reference's are too large for fp16.
+ */
+static bool overflows(const snapshot *seen, float **expected)
+{
+    const wh_group *group = seen->group;
+    bool too_large =
+        seen->producer && is_beyond_fp16(seen->values[seen->produced], group->in[seen->produced]);
+    for (int i = 0; i < group->out_count; i++)
+        too_large |= is_beyond_fp16(expected[i], group->out[i]);
+    for (int i = 0; too_large && i < group->out_count; i++)
+        if (!is_finite(seen->values[group->in_count + i], count_of(group->out[i])))
+            return true;
+    return false;
 }
 
 /* Finds the output that fares worst. `moved`, unless NULL, holds the outputs for nudged inputs. */
-static void judge(const snapshot *seen, float **expected, float **moved, bool tf32, double *error,
-                  double *limit)
+static judgement judge(const snapshot *seen, float **expected, float **moved, bool tf32)
 {
-    *error = 0;
-    *limit = 1;
+    judgement worst = {0, 1, false};
     for (int i = 0; i < seen->group->out_count; i++) {
         const whet_value *out = seen->group->out[i];
         size_t count = count_of(out);
@@ -215,18 +292,41 @@ static void judge(const snapshot *seen, float **expected, float **moved, bool tf
                                                        : (noise){0};
         if (!isfinite(floor.norm))
             floor = (noise){0};
-        /* fp16 has no finer step than 2^-24; tensor cores and oneDNN flush below f32's 2^-126. */
-        double step = out->dtype == WHET_F16 ? 0x1p-24 : 0x1p-126;
-        floor.norm += step * sqrt((double)count);
-        floor.largest = 2 * floor.largest + step;
-        double own_limit = tf32 ? tf32_limit : wh_error_limit(out->dtype);
-        double own_error =
+        floor.norm += finest_step(out->dtype) * sqrt((double)count);
+        floor.largest = 2 * floor.largest + finest_step(out->dtype);
+        double limit = tf32 ? tf32_limit : wh_error_limit(out->dtype);
+        double error =
             error_beyond(seen->values[seen->group->in_count + i], expected[i], count, floor);
-        if (own_error / own_limit >= *error / *limit) {
-            *error = own_error;
-            *limit = own_limit;
-        }
+        if (error / limit >= worst.error / worst.limit)
+            worst = (judgement){error, limit, false};
     }
+    return worst;
+}
+
+static whet_status compare(wh_comparison *comparison, const wh_executor *executor, snapshot *seen,
+                           judgement *found)
+{
+    bool tf32 = executor->precision == WHET_PRECISION_TF32 &&
+                seen->group->nodes[0]->op->precision == WH_PRECISION_LOW;
+    float **expected;
+    WH_TRY(evaluate(comparison, seen, &expected));
+    *found = judge(seen, expected, NULL, tf32);
+    if (overflows(seen, expected)) {
+        *found = (judgement){INFINITY, found->limit, true};
+        return WHET_OK;
+    }
+    for (int cancels = 0; found->error > found->limit && cancels <= (seen->producer != NULL);
+         cancels++) {
+        snapshot nudged = {0};
+        float **moved;
+        whet_status status =
+            evaluate_nudged(comparison, seen, tf32 ? 0x1p-11 : 0x1p-20, cancels, &nudged, &moved);
+        if (status == WHET_OK)
+            *found = judge(seen, expected, moved, tf32);
+        wh_pool_release(&nudged.pool);
+        WH_TRY(status);
+    }
+    return WHET_OK;
 }
 
 /* Runs a failed group's nodes one at a time, compared in turn, to find the one at fault. */
@@ -236,12 +336,35 @@ static whet_status unfuse(wh_comparison *comparison, const wh_executor *executor
     wh_program *program;
     whet_status status = wh_executor_open(&apart, executor->device, false, NULL);
     apart.precision = executor->precision;
+    apart.tuning = executor->tuning;
     apart.fuse = false;
     wh_comparison_watch(comparison, &apart);
     if (status == WHET_OK)
         status = run_extracted(&apart, seen, true, &program);
     wh_executor_close(&apart);
     return status;
+}
+
+/* Records a verdict on the snapshot's group, unless one of its nodes fails on its own. */
+static whet_status conclude(wh_comparison *comparison, const wh_executor *executor, snapshot *seen,
+                            const char *algorithm, judgement found)
+{
+    size_t failed_before = comparison->failed;
+    if (found.error > found.limit && !found.overflows && seen->group->node_count > 1)
+        WH_TRY(unfuse(comparison, executor, seen));
+    if (comparison->failed != failed_before)
+        return WHET_OK;
+    char nodes[160];
+    char name[sizeof comparison->worst_node];
+    wh_name_group(seen->group, nodes, sizeof nodes);
+    if (found.overflows)
+        snprintf(name, sizeof name, "%s overflows fp16; use bf16 or f32", nodes);
+    else
+        snprintf(name, sizeof name, "%s%s%s", nodes, algorithm ? " with " : "",
+                 algorithm ? algorithm : "");
+    wh_comparison_record(comparison, name, found.error, found.limit);
+    comparison->overflowed |= found.overflows;
+    return WHET_OK;
 }
 
 static whet_status read_operands(wh_executor *executor, const wh_launch *launch, snapshot *seen,
@@ -278,65 +401,85 @@ static whet_status run_and_record(wh_executor *executor, const wh_launch *launch
     return read_operands(executor, launch, seen, group->in_count, operands);
 }
 
-static whet_status compare(wh_comparison *comparison, const wh_executor *executor, snapshot *seen,
-                           snapshot *nudged)
+/* Points a part's snapshot at those of its operands that the whole launch has. */
+static whet_status select_part(snapshot *whole, const wh_group *group, snapshot *part)
 {
-    const wh_group *group = seen->group;
-    bool tf32 = executor->precision == WHET_PRECISION_TF32 &&
-                group->nodes[0]->op->precision == WH_PRECISION_LOW;
-    float **expected;
-    float **moved;
-    double error;
-    double limit;
-    WH_TRY(evaluate(comparison, seen, &expected));
-    judge(seen, expected, NULL, tf32, &error, &limit);
-    if (error > limit) {
-        WH_TRY(evaluate_nudged(comparison, seen, tf32 ? 0x1p-11 : 0x1p-20, nudged, &moved));
-        judge(seen, expected, moved, tf32, &error, &limit);
+    int operands = group->in_count + group->out_count;
+    part->group = group;
+    part->values = wh_pool_allocate(&whole->pool, (size_t)operands, sizeof(float *));
+    for (int i = 0; part->values && i < operands; i++)
+        for (int place = 0; place < whole->group->in_count + whole->group->out_count; place++)
+            if (wh_group_operand(whole->group, place) == wh_group_operand(group, i))
+                part->values[i] = whole->values[place];
+    return part->values ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+/* Gives an epilogue the reference's result in place of the one that the device never stored. It is
+ * rounded as the device rounds its own. */
+static whet_status stand_in(wh_comparison *comparison, snapshot *producer, snapshot *epilogue)
+{
+    const whet_value *result = producer->group->out[0];
+    int64_t count = wh_shape_count(&result->shape);
+    float **made;
+    WH_TRY(evaluate(comparison, producer, &made));
+    void *rounded = wh_pool_allocate(&producer->pool, (size_t)count, wh_dtype_size(result->dtype));
+    if (!rounded)
+        return WHET_OUT_OF_MEMORY;
+    wh_store_floats(rounded, result->dtype, 0, 1, made[0], count);
+    wh_load_floats(made[0], rounded, result->dtype, 0, 1, count);
+    epilogue->producer = producer;
+    while (epilogue->group->in[epilogue->produced] != result)
+        epilogue->produced++;
+    epilogue->values[epilogue->produced] = made[0];
+    return WHET_OK;
+}
+
+/* A kernel with an epilogue is compared as it really runs. Asking it to store its producer's result
+ * would make it another kernel, so the two are told apart only where it does that anyway. */
+static whet_status compare_fused(wh_comparison *comparison, const wh_executor *executor,
+                                 snapshot *whole, const char *algorithm, snapshot parts[2])
+{
+    const wh_group *group = whole->group;
+    judgement found;
+    WH_TRY(select_part(whole, group->producer, &parts[0]));
+    WH_TRY(select_part(whole, group->epilogue, &parts[1]));
+    if (group->out[0] != group->producer->out[0]) {
+        WH_TRY(stand_in(comparison, &parts[0], &parts[1]));
+        WH_TRY(compare(comparison, executor, &parts[1], &found));
+        return conclude(comparison, executor, whole, algorithm, found);
     }
-    size_t failed_before = comparison->failed;
-    if (error > limit && group->node_count > 1)
-        WH_TRY(unfuse(comparison, executor, seen));
-    if (comparison->failed == failed_before) {
-        char name[sizeof comparison->worst_node];
-        wh_name_group(group, name, sizeof name);
-        wh_comparison_record(comparison, name, error, limit);
+    for (int i = 0; i < 2 && !comparison->overflowed; i++) {
+        WH_TRY(compare(comparison, executor, &parts[i], &found));
+        WH_TRY(conclude(comparison, executor, &parts[i], algorithm, found));
     }
     return WHET_OK;
 }
 
-/* Compares a group whose operands are among those of a launch. */
-static whet_status compare_part(wh_comparison *comparison, const wh_executor *executor,
-                                const snapshot *whole, const wh_group *part)
+static whet_status compare_launch(wh_comparison *comparison, wh_executor *executor,
+                                  const wh_launch *launch, snapshot *whole, snapshot parts[2])
 {
-    snapshot seen = {.group = part};
-    snapshot nudged = {.group = part};
-    int operands = part->in_count + part->out_count;
-    seen.values = wh_pool_allocate(&seen.pool, (size_t)operands, sizeof(float *));
-    for (int i = 0; seen.values && i < operands; i++) {
-        int place = 0;
-        while (wh_group_operand(whole->group, place) != wh_group_operand(part, i))
-            place++;
-        seen.values[i] = whole->values[place];
-    }
-    whet_status status =
-        seen.values ? compare(comparison, executor, &seen, &nudged) : WHET_OUT_OF_MEMORY;
-    wh_pool_release(&seen.pool);
-    wh_pool_release(&nudged.pool);
-    return status;
+    const char *algorithm = launch->kernel->algorithm;
+    if (algorithm)
+        wh_json_set(&comparison->algorithms, algorithm,
+                    json_integer(1 + json_integer_value(
+                                         json_object_get(comparison->algorithms, algorithm))));
+    WH_TRY(run_and_record(executor, launch, whole));
+    if (launch->group->epilogue)
+        return compare_fused(comparison, executor, whole, algorithm, parts);
+    judgement found;
+    WH_TRY(compare(comparison, executor, whole, &found));
+    return conclude(comparison, executor, whole, algorithm, found);
 }
 
-/* A chain rounds the result between its parts, so each is compared on its own. */
 static whet_status observe(void *user, wh_executor *executor, const wh_launch *launch)
 {
-    const wh_group *group = launch->group;
-    snapshot seen = {.group = group};
-    whet_status status = run_and_record(executor, launch, &seen);
-    if (status == WHET_OK)
-        status = compare_part(user, executor, &seen, wh_producer(group));
-    if (status == WHET_OK && group->consumer)
-        status = compare_part(user, executor, &seen, group->consumer);
-    wh_pool_release(&seen.pool);
+    wh_comparison *comparison = user;
+    if (comparison->overflowed)
+        return wh_launch_now(executor, launch);
+    snapshot seen[3] = {{.group = launch->group}};
+    whet_status status = compare_launch(comparison, executor, launch, &seen[0], &seen[1]);
+    for (size_t i = 0; i < WH_COUNT(seen); i++)
+        wh_pool_release(&seen[i].pool);
     return status;
 }
 
@@ -352,12 +495,15 @@ whet_status wh_comparison_open(wh_comparison *comparison, whet_device *against)
     WH_TRY(wh_executor_open(&comparison->reference, against, false, NULL));
     comparison->reference.precision = WHET_PRECISION_F32;
     comparison->failures = json_array();
-    return comparison->failures ? WHET_OK
-                                : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    comparison->algorithms = json_object();
+    return comparison->failures && comparison->algorithms
+               ? WHET_OK
+               : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
 }
 
 void wh_comparison_close(wh_comparison *comparison)
 {
     wh_executor_close(&comparison->reference);
     json_decref(comparison->failures);
+    json_decref(comparison->algorithms);
 }

@@ -10,6 +10,9 @@ typedef struct wh_comparison {
     size_t checked;
     size_t failed;
     json_t *failures;
+    json_t *algorithms;   /* how many of the launches that were compared ran each */
+    const char *label;    /* goes in front of the names that are recorded, unless it is NULL */
+    bool overflowed;      /* fp16 has; what follows cannot be compared, and is not */
     char worst_node[256]; /* the one nearest to its limit, or furthest past it */
     double worst_error;
     double worst_limit;

@@ -57,7 +57,7 @@ whet_status wh_launch_prepare(wh_program *program, wh_launch *launch)
     if (!launch->addresses)
         return WHET_OUT_OF_MEMORY;
     bind_addresses(program, launch);
-    wh_prepare_request request = {group, executor->precision, executor->thrifty, executor->queue,
+    wh_prepare_request request = {group, executor->precision, executor->tuning, executor->queue,
                                   launch->addresses};
     whet_status status =
         group->nodes[0]->op->collective
@@ -81,11 +81,11 @@ static void convert_outputs(whet_graph *graph)
     }
 }
 
-static whet_status anticipate(const wh_program *program, wh_group_list groups)
+static whet_status precompile(const wh_program *program, wh_group_list groups)
 {
     const wh_executor *executor = program->executor;
     const whet_device *device = executor->device;
-    if (!device->backend->anticipate)
+    if (!device->backend->precompile)
         return WHET_OK;
     wh_prepare_request *requests =
         wh_graph_allocate(program->graph, groups.count, sizeof *requests);
@@ -95,8 +95,8 @@ static whet_status anticipate(const wh_program *program, wh_group_list groups)
     for (size_t i = 0; i < groups.count; i++)
         if (!groups.items[i].nodes[0]->op->collective)
             requests[count++] = (wh_prepare_request){&groups.items[i], executor->precision,
-                                                     executor->thrifty, executor->queue, NULL};
-    device->backend->anticipate(device->state, requests, count);
+                                                     executor->tuning, executor->queue, NULL};
+    device->backend->precompile(device->state, requests, count);
     return WHET_OK;
 }
 
@@ -115,6 +115,26 @@ static whet_status prepare_launches(wh_program *program, wh_group_list groups)
     return WHET_OK;
 }
 
+/* The passes that leave every value's computation as it is, which is then verified. */
+static wh_group_list form_groups(whet_graph *graph, const wh_executor *executor)
+{
+    const whet_device *device = executor->device;
+    const wh_numbering *before = wh_number_values(graph);
+    bool fuses = executor->fuse && device->info.fuses;
+    if (fuses) {
+        wh_concat_in_place(graph, device->info.layout);
+        wh_recompute(graph);
+        wh_prune(graph);
+        wh_rematerialise(graph, device->rematerialise_from);
+    }
+    wh_assign_layout(graph, device->backend, device->info.layout);
+    wh_group_list groups = wh_fuse(graph, &device->info, executor->fuse);
+    if (fuses && device->backend->fuses_epilogue)
+        wh_fuse_epilogues(graph, &groups, device->backend);
+    wh_verify_rewrites(graph, before, groups);
+    return groups;
+}
+
 whet_status wh_program_compile(wh_program *program)
 {
     whet_graph *graph = program->graph;
@@ -125,23 +145,13 @@ whet_status wh_program_compile(wh_program *program)
     wh_bypass_detaches(graph);
     wh_prune(graph);
     wh_assign_precision(graph, executor->precision);
-    if (executor->fuse && device->info.product_epilogues)
-        wh_fold_into_products(graph);
+    if (executor->fuse && device->info.gemm_epilogues)
+        wh_fuse_gemm_epilogues(graph);
     wh_prune(graph);
-    bool fuses = executor->fuse && device->info.fuses;
-    if (fuses) {
-        wh_grow_in_place(graph, device->info.layout);
-        wh_recompute(graph);
-        wh_prune(graph);
-        wh_repeat_cheap_convolutions(graph);
-    }
-    wh_assign_layout(graph, device->backend, device->info.layout);
-    wh_group_list groups = wh_fuse(graph, &device->info, executor->fuse);
-    if (fuses && device->backend->chains)
-        wh_chain(graph, &groups, device->backend, executor->isolate);
+    wh_group_list groups = form_groups(graph, executor);
     WH_TRY(whet_graph_status(graph));
 
-    WH_TRY(anticipate(program, groups));
+    WH_TRY(precompile(program, groups));
     WH_TRY(wh_acquire_constants(program, groups));
     WH_TRY(prepare_launches(program, groups));
 

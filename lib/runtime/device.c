@@ -161,6 +161,7 @@ static whet_status start(whet_device *device, const char *name, int turn,
     device->options.module_directory = NULL;
     device->options.collectives = NULL;
     device->options.mpi_communicator = NULL;
+    device->rematerialise_from = 4.0 * (1 << 30);
     device->host = (wh_host){
         .device = device,
         .threads = options->threads ? options->threads : wh_available_cores(),

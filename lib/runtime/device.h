@@ -18,6 +18,9 @@ struct whet_device {
     wh_host host;
     whet_device_options options; /* with no strings: the copy below is the device's own */
     char *cache_directory;       /* NULL: no disk cache */
+    /* Tests change these two, to reach every path with small shapes. */
+    const char *forced_algorithm; /* as in wh_tuning */
+    double rematerialise_from;    /* bytes of a step's convolution results */
     atomic_size_t used_bytes;
     atomic_size_t peak_bytes;
 

@@ -11,6 +11,7 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->precision = wh_device_precision(device, training);
     executor->lowering.asymmetric_padding = device->info.asymmetric_padding;
     executor->fuse = true;
+    executor->tuning.algorithm = device->forced_algorithm;
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved,
                            device->backend->queue_create(device->state, stream, &executor->queue));
@@ -60,6 +61,11 @@ void wh_executor_close(wh_executor *executor)
     pthread_mutex_unlock(device->lock);
     whet_device_free(device);
     *executor = (wh_executor){0};
+}
+
+void wh_executor_expect_few_runs(wh_executor *executor)
+{
+    executor->tuning.untuned = !executor->device->options.always_tune;
 }
 
 whet_graph *wh_executor_graph(wh_executor *executor)

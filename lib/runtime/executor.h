@@ -20,7 +20,7 @@ struct wh_executor {
     whet_precision precision;
     wh_lowering lowering;
     bool fuse;
-    bool thrifty; /* its programs will run too few times to repay tuning */
+    wh_tuning tuning;
     bool isolate; /* no buffer is reused, and constants are computed afresh */
     wh_observer observer;
     void *observer_user;
@@ -65,6 +65,10 @@ struct wh_program {
 whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool training,
                              void *stream);
 void wh_executor_close(wh_executor *executor);
+
+/* Says that its programs will run too few times to repay autotuning. They are then untuned, unless
+ * the device is always to tune. */
+void wh_executor_expect_few_runs(wh_executor *executor);
 
 /* A graph that lowers operators as this executor's programs need. NULL if memory ran out. */
 whet_graph *wh_executor_graph(wh_executor *executor);

@@ -75,7 +75,7 @@ whet_status wh_self_test(whet_device *device)
 {
     wh_executor executor = {0};
     whet_status status = wh_executor_open(&executor, device, false, NULL);
-    executor.thrifty = true;
+    executor.tuning.untuned = true;
     if (status == WHET_OK)
         status = run_test(&executor);
     wh_executor_close(&executor);

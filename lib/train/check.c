@@ -1,7 +1,11 @@
 /* whet_check. A model's step is run in three ways, and each comparison catches its own faults:
  *  1. launch by launch, every buffer apart, against the reference's nodes: wrong kernels;
  *  2. as it really runs, against the first run: a bad memory plan, a race, a bad recording;
- *  3. whole on the reference device, forward results only: a wrong graph from folding or fusion. */
+ *  3. whole on the reference device, forward results only: a wrong graph from folding or fusion.
+ * A wrong rewrite of the backward graph fails the compilation; see passes/verify.c.
+ *
+ * On a device that autotunes, a short job runs other kernels than a long one, so both are checked.
+ */
 #include "core/random.h"
 #include "model/predictor.h"
 #include "runtime/compare.h"
@@ -31,6 +35,7 @@ typedef struct checker {
     whet_model *model;
     wh_synthetic data;
     whet_trainer_options training;
+    double first_loss_scale;
     wh_comparison comparison;
     wh_pool pool;
 } checker;
@@ -41,6 +46,7 @@ typedef struct manner {
     whet_precision precision;
     bool watched;
     int repeats; /* a second run comes from the recording */
+    bool untuned;
 } manner;
 
 void whet_check_options_init(whet_check_options *options, size_t size)
@@ -74,6 +80,7 @@ static whet_status add_tensor(checker *check, outcome *results, const char *name
 static void configure(checker *check, wh_executor *executor, const manner *how)
 {
     executor->precision = how->precision;
+    executor->tuning.untuned = how->untuned;
     if (how->watched)
         wh_comparison_watch(&check->comparison, executor);
 }
@@ -167,6 +174,7 @@ static whet_status calibrate(checker *check, whet_device *device)
     whet_model *calibrated;
     WH_TRY(whet_trainer_create(&trainer, check->model, device, NULL));
     trainer->executor.lowering.calibrating = true;
+    trainer->executor.tuning.untuned = true;
     whet_status status = whet_trainer_accumulate(trainer, &check->data.batch, NULL);
     if (status == WHET_OK && (status = whet_trainer_snapshot(&calibrated, trainer)) == WHET_OK) {
         whet_model_free(check->model);
@@ -176,42 +184,76 @@ static whet_status calibrate(checker *check, whet_device *device)
     return status;
 }
 
-/* An overflow is fp16's normal way of finding its scale, and leaves nothing to compare. */
-static whet_status find_loss_scale(checker *check, whet_device *device)
+/* An overflow is fp16's normal way of finding its scale, and leaves nothing to compare. One that no
+ * scale cures is left for the comparison to name. */
+static whet_status find_loss_scale(checker *check, const manner *how)
 {
     whet_trainer *trainer;
-    whet_step step = {
-        .struct_size = sizeof step, .loss_scale = check->training.loss_scale, .skipped = true};
-    WH_TRY(whet_trainer_create(&trainer, check->model, device, &check->training));
+    check->training.loss_scale = check->first_loss_scale;
+    wh_scalars now = {.loss_scale = (float)check->first_loss_scale, .skips = 1};
+    WH_TRY(whet_trainer_create(&trainer, check->model, how->device, &check->training));
+    configure(check, &trainer->executor, how);
     whet_status status = WHET_OK;
-    while (status == WHET_OK && step.skipped && step.loss_scale > 1)
-        status = whet_trainer_step(trainer, &check->data.batch, &step);
-    check->training.loss_scale = step.loss_scale;
+    while (status == WHET_OK && now.skips > 0 && now.loss_scale > 1) {
+        trainer->updates = 0; /* so that dropout draws the masks of the runs to come */
+        status = whet_trainer_step(trainer, &check->data.batch, NULL);
+        if (status == WHET_OK)
+            status = wh_trainer_scalars(trainer, &now);
+    }
+    /* A step is not skipped for an overflow that a ReLU's mask discards, so leave room. */
+    check->training.loss_scale = fmaxf(now.loss_scale / 4, 1);
     whet_trainer_free(trainer);
     return status;
 }
 
-static whet_status prepare(checker *check, const whet_model *model, whet_device *device,
-                           whet_precision precision)
+/* Fine-tuning and prediction feed bytes, which the program's first kernel normalises. */
+static whet_status draw_images(checker *check)
+{
+    const whet_preprocessing *preprocessing = &check->model->preprocessing;
+    size_t count = (size_t)check->options.batch_size;
+    wh_shape shape = wh_pixels_shape(preprocessing, count);
+    wh_shape wanted = wh_tensor_shape(&check->data.batch.inputs[0]);
+    if (!check->model->class_count || check->data.batch.input_count != 1 ||
+        !wh_shape_equal(&shape, &wanted))
+        return WHET_OK;
+    size_t size = wh_bytes(WHET_U8, &shape);
+    uint8_t *pixels = wh_pool_allocate(&check->pool, size, 1);
+    whet_image *images = wh_pool_allocate(&check->pool, count, sizeof *images);
+    if (!pixels || !images)
+        return WHET_OUT_OF_MEMORY;
+    for (size_t i = 0; i < size; i++)
+        pixels[i] = (uint8_t)wh_mix(check->options.seed, i);
+    for (size_t i = 0; i < count; i++)
+        images[i] =
+            (whet_image){pixels + i * (size / count), preprocessing->width, preprocessing->height,
+                         .format = preprocessing->channels, .dtype = WHET_U8};
+    check->options.images = images;
+    check->options.image_count = count;
+    return WHET_OK;
+}
+
+static whet_status prepare(checker *check, const whet_model *model, whet_device *device)
 {
     const whet_check_options *options = &check->options;
-    whet_trainer_options_init(&check->training, sizeof check->training);
+    WH_READ_OPTIONS(whet_trainer_options, training, options->trainer);
+    check->training = training;
+    check->training.stream = NULL;
+    check->first_loss_scale = training.loss_scale;
     WH_TRY(wh_model_copy(&check->model, model, NULL, 0));
     WH_TRY(wh_synthetic_fill(&check->data, check->model,
                              options->images ? (int)options->image_count : options->batch_size,
                              options->seed));
+    if (!options->images)
+        WH_TRY(draw_images(check));
     if (options->images) {
         check->data.batch.images = options->images;
         check->data.batch.image_count = options->image_count;
         check->data.batch.inputs = NULL;
     }
-    if (check->model->untrained) {
-        WH_TRY(randomise_vectors(check));
-        if (!options->train)
-            WH_TRY(calibrate(check, device));
-    }
-    return options->train && precision == WHET_PRECISION_FP16 ? find_loss_scale(check, device)
-                                                              : WHET_OK;
+    if (!check->model->untrained)
+        return WHET_OK;
+    WH_TRY(randomise_vectors(check));
+    return options->train ? WHET_OK : calibrate(check, device);
 }
 
 /* ---- Comparing whole runs ---- */
@@ -279,35 +321,59 @@ static void compare_forward(checker *check, const outcome *planned, const outcom
 
 enum { WATCHED, PLANNED, EXACT, ROUNDED, RUN_COUNT };
 
+static whet_status run_references(checker *check, whet_precision precision, whet_device *against,
+                                  whet_device *ref, outcome *runs)
+{
+    WH_TRY(run(check, (manner){against, WHET_PRECISION_F32, .repeats = 1}, &runs[EXACT]));
+    if (precision == WHET_PRECISION_F32)
+        return WHET_OK;
+    /* tf32 has fp16's ten bits of mantissa. */
+    precision = precision == WHET_PRECISION_TF32 ? WHET_PRECISION_FP16 : precision;
+    return run(check, (manner){ref, precision, .repeats = 1}, &runs[ROUNDED]);
+}
+
+static whet_status compare_device(checker *check, manner how, outcome *runs)
+{
+    check->comparison.label = how.untuned ? "untuned: " : NULL;
+    if (check->options.train && how.precision == WHET_PRECISION_FP16)
+        WH_TRY(find_loss_scale(check, &how));
+    runs[WATCHED].count = runs[PLANNED].count = 0;
+    how.repeats = 2;
+    WH_TRY(run(check, how, &runs[PLANNED]));
+    how.repeats = 1;
+    how.watched = true;
+    WH_TRY(run(check, how, &runs[WATCHED]));
+    if (check->comparison.overflowed)
+        return WHET_OK;
+    compare_reruns(check, &runs[PLANNED], &runs[WATCHED], how.precision);
+    compare_forward(check, &runs[PLANNED], &runs[EXACT], &runs[ROUNDED]);
+    return WHET_OK;
+}
+
 static whet_status compare_all(checker *check, const whet_model *model, whet_device *device,
                                whet_device *against, whet_device *ref, outcome *runs)
 {
-    whet_precision precision = wh_device_precision(device, check->options.train);
+    manner how = {device, .precision = wh_device_precision(device, check->options.train)};
     WH_TRY(wh_comparison_open(&check->comparison, against));
-    WH_TRY(prepare(check, model, device, precision));
-    WH_TRY(run(check, (manner){device, precision, true, 1}, &runs[WATCHED]));
-    WH_TRY(run(check, (manner){device, precision, false, 2}, &runs[PLANNED]));
-    WH_TRY(run(check, (manner){against, WHET_PRECISION_F32, false, 1}, &runs[EXACT]));
-    /* tf32 has fp16's ten bits of mantissa. */
-    if (precision != WHET_PRECISION_F32)
-        WH_TRY(run(check,
-                   (manner){ref, precision == WHET_PRECISION_TF32 ? WHET_PRECISION_FP16 : precision,
-                            false, 1},
-                   &runs[ROUNDED]));
-    compare_reruns(check, &runs[PLANNED], &runs[WATCHED], precision);
-    compare_forward(check, &runs[PLANNED], &runs[EXACT], &runs[ROUNDED]);
-    return WHET_OK;
+    WH_TRY(prepare(check, model, device));
+    WH_TRY(run_references(check, how.precision, against, ref, runs));
+    WH_TRY(compare_device(check, how, runs));
+    how.untuned = true;
+    return device->info.autotunes && !device->options.always_tune && !check->comparison.overflowed
+               ? compare_device(check, how, runs)
+               : WHET_OK;
 }
 
 static json_t *report_json(const wh_comparison *comparison, const whet_device *device,
                            const whet_device *against, bool train)
 {
-    return json_pack("{sb ss so sf sI sI sO ss ss ss}", "ok", comparison->failed == 0, "worst_node",
-                     comparison->worst_node, "worst_error", wh_json_number(comparison->worst_error),
-                     "worst_limit", comparison->worst_limit, "checked",
-                     (json_int_t)comparison->checked, "failed", (json_int_t)comparison->failed,
-                     "failures", comparison->failures, "device", device->name, "against",
-                     against->name, "precision",
+    return json_pack("{sb ss so sf sI sI sO sO sb ss ss ss}", "ok", comparison->failed == 0,
+                     "worst_node", comparison->worst_node, "worst_error",
+                     wh_json_number(comparison->worst_error), "worst_limit",
+                     comparison->worst_limit, "checked", (json_int_t)comparison->checked, "failed",
+                     (json_int_t)comparison->failed, "failures", comparison->failures, "algorithms",
+                     comparison->algorithms, "overflow", comparison->overflowed, "device",
+                     device->name, "against", against->name, "precision",
                      wh_precision_name(wh_device_precision(device, train)));
 }
 

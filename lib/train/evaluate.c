@@ -184,7 +184,8 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
     WH_NEW(job->fetched, job->tally->starts[WH_SAMPLE_LOSSES]);
     WH_TRY(wh_loader_open(&job->loader, plan));
     WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
-    job->executor.thrifty = wh_is_short(plan) && !device->options.always_tune;
+    if (wh_is_short(plan))
+        wh_executor_expect_few_runs(&job->executor);
     WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
     WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
     whet_progress *progress = &reporter->progress;

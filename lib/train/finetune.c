@@ -222,9 +222,8 @@ static whet_status plan_training(wh_run *run)
     plan->random_flip = options->random_flip;
     plan->seed = options->seed;
     plan->decoding = options->decoding;
-    for (int i = 0; i < wh_local_replicas(run->trainer); i++)
-        wh_replica(run->trainer, i)->executor.thrifty =
-            wh_is_short(plan) && !run->device->options.always_tune;
+    for (int i = 0; wh_is_short(plan) && i < wh_local_replicas(run->trainer); i++)
+        wh_executor_expect_few_runs(&wh_replica(run->trainer, i)->executor);
     for (int epoch = 0; epoch < plan->epochs; epoch++)
         run->steps += (size_t)wh_divide_up(
             (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),

@@ -43,15 +43,10 @@ static double count_bytes(const wh_group *group)
 static double count_operations(const wh_group *group)
 {
     const wh_node *node = group->nodes[0];
-    const wh_shape *first = node->in_count ? &node->in[0]->shape : NULL;
     const wh_shape *out = &node->out[0]->shape;
-    if (first && strcmp(node->op->name, "matmul") == 0)
-        return 2 * (double)wh_shape_count(first) * (double)out->dim[out->rank - 1];
-    if (!first || strncmp(node->op->name, "conv_", 5) != 0)
-        return 0;
-    const wh_shape *weight = strstr(node->op->name, "weight") ? out : &node->in[1]->shape;
-    return 2 * (double)wh_shape_count(node->op == &wh_op_conv_forward ? out : first) *
-           (double)wh_shape_span(weight, 1, 4);
+    if (node->op->code == WH_OP_MATMUL)
+        return 2 * (double)wh_shape_count(&node->in[0]->shape) * (double)out->dim[out->rank - 1];
+    return wh_is_conv(wh_opcode_of(group)) ? 2 * wh_conv_work(wh_producer(group)) : 0;
 }
 
 static whet_status raise_ceilings(void *user, wh_executor *executor, const wh_launch *launch)
@@ -107,7 +102,7 @@ static whet_status record(void *user, wh_executor *executor, const wh_launch *la
     char name[256];
     wh_name_group(launch->group, name, sizeof name);
     json_t *figures = json_pack("{ss ss* sf sf sf sf}", "name", name, "kernel",
-                                launch->kernel->variant, "ms", 1e3 * seconds, "bytes", bytes,
+                                launch->kernel->algorithm, "ms", 1e3 * seconds, "bytes", bytes,
                                 "operations", operations, "roofline", floor / seconds);
     wh_json_append(&profile->events,
                    json_pack("{ss ss ss sI sI si si sO}", "name", name, "cat",

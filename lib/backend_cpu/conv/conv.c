@@ -1,4 +1,4 @@
-/* Describes convolutions and matrix products to whet's own kernels, and chooses among those. */
+/* Describes convolutions and matmuls to whet's own kernels, and chooses among those. */
 #include "backend_cpu/conv/conv.h"
 
 #include "core/random.h"
@@ -6,7 +6,7 @@
 /* Counts of channels and pixels must be far from overflowing an int when multiplied by a window. */
 enum { MOST_CHANNELS = 1 << 20, MOST_TAPS = 1 << 10, MOST_SIDE = 1 << 20 };
 
-static bool describe_product(const wh_group *group, wh_conv_task *task)
+static bool describe_matmul(const wh_group *group, wh_conv_task *task)
 {
     const wh_matmul *how = group->nodes[0]->attributes;
     const int64_t *a = group->in[0]->shape.dim;
@@ -42,8 +42,7 @@ static bool describe_conv(const wh_group *group, wh_conv_task *task)
                            {(int)y[2], (int)y[3]},
                            x[0],
                            (int)x[1],
-                           (int)y[1],
-                           false};
+                           .outputs = (int)y[1]};
     for (int axis = 0; axis < 2; axis++) {
         task->window.size[axis] = (int)weight[2 + axis];
         task->window.input[axis] = (int)x[2 + axis];
@@ -69,59 +68,74 @@ static bool is_dense(const wh_conv_task *task)
 
 static bool describe(const wh_loops *loops, const wh_group *group, wh_conv_task *task)
 {
-    const char *name = group->nodes[0]->op->name;
+    wh_opcode code = wh_opcode_of(group);
     whet_dtype dtype = group->out[0]->dtype;
-    if (strcmp(name, "matmul") == 0      ? !describe_product(group, task)
-        : strncmp(name, "conv_", 5) == 0 ? !describe_conv(group, task)
-                                         : true)
+    if (!(code == WH_OP_MATMUL ? describe_matmul(group, task)
+                               : wh_is_conv(code) && describe_conv(group, task)))
         return false;
     task->half = dtype == WHET_BF16;
     if (dtype != WHET_F32 && !(task->half && loops->halves))
         return false;
-    bool amx = task->half && wh_dnnl_uses_amx(strcmp(name, "conv_weight_gradient") == 0);
+    bool amx = task->half && wh_dnnl_uses_amx(code == WH_OP_CONV_WEIGHT_GRADIENT);
     return is_depthwise(task) || (is_dense(task) && !amx);
 }
 
-bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool chained)
+bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool fused)
 {
     wh_conv_task task;
     return describe(loops, producer, &task) &&
-           !(chained && is_depthwise(&task) && task.direction == WH_CONV_WEIGHT_GRADIENT);
+           !(fused && is_depthwise(&task) && task.direction == WH_CONV_WEIGHT_GRADIENT);
+}
+
+/* By half the side of Winograd's tiles. */
+static const char *const dense_algorithms[] = {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, WH_CPU_WINOGRAD_4};
+
+static int choose_winograd_side(const wh_cpu *cpu, const wh_prepare_request *request,
+                                const wh_conv_task *task)
+{
+    if (!wh_winograd_accepts(task))
+        return 0;
+    for (int i = 0; i < (int)WH_COUNT(dense_algorithms); i++)
+        if (wh_is_forced(request, dense_algorithms[i]))
+            return 2 * i;
+    bool packs_once = task->direction == WH_CONV_WEIGHT_GRADIENT || request->group->in[1]->constant;
+    return wh_fastest_winograd_side(cpu, task, packs_once);
 }
 
 whet_status wh_cpu_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
 {
     wh_conv_task task = {0};
     describe(cpu->loops, wh_producer(request->group), &task);
-    wh_prepare_conv *prepare;
-    if (task.direction == WH_CONV_WEIGHT_GRADIENT)
-        prepare = is_depthwise(&task) ? wh_prepare_depthwise_gradient : wh_prepare_weight_gradient;
-    else if (is_depthwise(&task))
-        prepare = wh_prepare_depthwise;
-    else if (wh_winograd_side(cpu, &task, request->group->in[1]->constant))
-        prepare = wh_prepare_winograd;
-    else
-        prepare = wh_prepare_dense;
-    return prepare(cpu, request, &task, out);
+    bool of_weight = task.direction == WH_CONV_WEIGHT_GRADIENT;
+    if (is_depthwise(&task))
+        return (of_weight ? wh_prepare_depthwise_gradient : wh_prepare_depthwise)(cpu, request,
+                                                                                  &task, out);
+    task.winograd_side = choose_winograd_side(cpu, request, &task);
+    if (of_weight)
+        return wh_prepare_weight_gradient(cpu, request, &task, out);
+    return (task.winograd_side ? wh_prepare_winograd : wh_prepare_im2col_gemm)(cpu, request, &task,
+                                                                               out);
 }
 
 whet_status wh_conv_kernel_create(wh_cpu *cpu, const wh_group *group, const wh_conv_task *task,
                                   size_t size, wh_kernel **out)
 {
     bool of_weight = task->direction == WH_CONV_WEIGHT_GRADIENT;
-    WH_TRY(
-        wh_team_create(cpu, group, size, of_weight ? task->inputs : wh_made_channels(task), out));
+    WH_TRY(wh_threaded_create(cpu, group, size, of_weight ? task->inputs : wh_made_channels(task),
+                              out));
     ((wh_conv_kernel *)*out)->task = *task;
+    (*out)->algorithm =
+        is_depthwise(task) ? WH_CPU_DEPTHWISE : dense_algorithms[task->winograd_side / 2];
     return WHET_OK;
 }
 
-uint64_t wh_conv_format(const wh_conv_kernel *kernel, int variety)
+uint64_t wh_conv_format(const wh_conv_kernel *kernel)
 {
     const wh_conv_task *task = &kernel->task;
     wh_window window = task->window;
     window.input[0] = window.input[1] = 0;
-    int facts[] = {variety, task->direction, task->inputs, task->outputs, task->half};
-    uint64_t key = wh_hash(wh_hash_text(0, kernel->team.base.variant), facts, sizeof facts);
+    int facts[] = {task->direction, task->inputs, task->outputs, task->half};
+    uint64_t key = wh_hash(wh_hash_text(0, kernel->threaded.base.algorithm), facts, sizeof facts);
     return wh_hash(key, &window, sizeof window);
 }
 
@@ -158,7 +172,7 @@ bool wh_is_pointwise(const wh_patches *patches)
     return pointwise;
 }
 
-void wh_wish_patches(wh_wishes *wishes, const wh_patches *patches, wh_range outputs)
+void wh_prefetch_patches(wh_prefetch_queue *prefetches, const wh_patches *patches, wh_range outputs)
 {
     const wh_window *window = &patches->window;
     const int *grid = patches->grid;
@@ -179,7 +193,7 @@ void wh_wish_patches(wh_wishes *wishes, const wh_patches *patches, wh_range outp
                 patches->pixels,
                 (first / grid[1] / grid[0] * window->input[0] + line) * window->input[1] + left, 0);
             pixels.stride *= step;
-            wh_wish(wishes, pixels, (right - left) / step + 1, patches->channels);
+            wh_prefetch(prefetches, pixels, (right - left) / step + 1, patches->channels);
         }
     }
 }
@@ -197,8 +211,8 @@ wh_patches wh_tile_patches(wh_patches pixels, int side)
 void wh_pack_tap(const wh_worker *worker, float *to, int tap, int first, int depth, int64_t panel,
                  bool pairs)
 {
-    const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
-    const wh_loops *loops = worker->team->loops;
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
+    const wh_loops *loops = worker->threaded->loops;
     wh_rows weight = wh_dense_rows(worker->addresses[1],
                                    (int64_t)wh_taps(&task->window) * task->inputs, task->half);
     int64_t start = (int64_t)tap * task->inputs;

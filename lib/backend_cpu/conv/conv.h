@@ -1,7 +1,7 @@
-/* whet's own convolution kernels, on channels-last images. A product of two matrices is to them a
+/* whet's own convolution kernels, on channels-last images. They treat a matmul as a
  * convolution of images of one pixel. */
-#ifndef WH_BACKEND_CPU_CONV_H
-#define WH_BACKEND_CPU_CONV_H
+#ifndef WH_BACKEND_CPU_CONV_CONV_H
+#define WH_BACKEND_CPU_CONV_CONV_H
 
 #include "backend_cpu/fused/thread_pool.h"
 
@@ -16,18 +16,19 @@ typedef struct wh_conv_task {
     int inputs; /* channels */
     int outputs;
     bool half;
+    int winograd_side; /* of its output tiles: 2 or 4, or 0 for another algorithm */
 } wh_conv_task;
 
 /* A kernel's own struct starts with this one. */
 typedef struct wh_conv_kernel {
-    wh_team team;
+    wh_threaded_kernel threaded;
     wh_conv_task task;
 } wh_conv_kernel;
 
 whet_status wh_conv_kernel_create(wh_cpu *cpu, const wh_group *group, const wh_conv_task *task,
                                   size_t size, wh_kernel **out);
 /* Tells one way of packing this task's weight from another. */
-uint64_t wh_conv_format(const wh_conv_kernel *kernel, int variety);
+uint64_t wh_conv_format(const wh_conv_kernel *kernel);
 
 static inline int wh_taps(const wh_window *window)
 {
@@ -74,8 +75,10 @@ wh_patches wh_backward_patches(const wh_conv_task *task);
 /* Whether each output's patch is just the pixel of the same number. */
 bool wh_is_pointwise(const wh_patches *patches);
 
-/* Wishes for the pixels that these outputs' patches add to those of the outputs before them. */
-void wh_wish_patches(wh_wishes *wishes, const wh_patches *patches, wh_range outputs);
+/* Queues for prefetching the pixels that these outputs' patches add to those of the outputs before
+ * them. */
+void wh_prefetch_patches(wh_prefetch_queue *prefetches, const wh_patches *patches,
+                         wh_range outputs);
 /* The patches of Winograd's tiles. */
 wh_patches wh_tile_patches(wh_patches pixels, int side);
 
@@ -83,12 +86,13 @@ wh_patches wh_tile_patches(wh_patches pixels, int side);
 void wh_pack_tap(const wh_worker *worker, float *to, int tap, int first, int depth, int64_t panel,
                  bool pairs);
 
+bool wh_winograd_accepts(const wh_conv_task *task);
 /* The side of the tiles with which Winograd's method is fastest, or 0 if it is slower. */
-int wh_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once);
+int wh_fastest_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once);
 
 typedef whet_status wh_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request,
                                     const wh_conv_task *task, wh_kernel **out);
-wh_prepare_conv wh_prepare_dense;
+wh_prepare_conv wh_prepare_im2col_gemm;
 wh_prepare_conv wh_prepare_winograd;
 wh_prepare_conv wh_prepare_weight_gradient;
 wh_prepare_conv wh_prepare_depthwise;

@@ -1,5 +1,5 @@
-/* Depthwise convolution and its gradients. The unit of work is a band of one image's rows, for one
- * panel of channels. */
+/* Depthwise convolution and its gradients, computed directly. The unit of work is a band of one
+ * image's rows, about 224 pixels, by one panel of 64 channels. */
 #include "backend_cpu/conv/conv.h"
 
 enum {
@@ -18,7 +18,7 @@ typedef struct depthwise_kernel {
 
 static wh_band find_band(const wh_worker *worker, int input, int64_t index, int64_t panel)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     wh_band band = kernel->whole;
     wh_patches *source = &band.source;
     const int *size = source->window.input;
@@ -40,23 +40,24 @@ static int64_t first_pixel(const depthwise_kernel *kernel, const wh_band *band, 
 
 static wh_range own_bands(const wh_worker *worker)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     return wh_share(kernel->conv.task.images * kernel->bands, worker->index / kernel->split.columns,
                     kernel->split.rows);
 }
 
 static wh_range own_panels(const wh_worker *worker)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     return wh_share(wh_panel_count(kernel->conv.task.inputs), worker->index % kernel->split.columns,
                     kernel->split.columns);
 }
 
 static void pack(const wh_worker *worker)
 {
-    const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
     int taps = wh_taps(&task->window);
-    wh_range panels = wh_share(wh_panel_count(task->inputs), worker->index, worker->team->workers);
+    wh_range panels =
+        wh_share(wh_panel_count(task->inputs), worker->index, worker->threaded->workers);
     for (int64_t panel = panels.first; panel < panels.end; panel++) {
         int columns = wh_panel_columns(task->inputs, panel);
         float *to = (float *)worker->shared + panel * WH_PANEL * taps;
@@ -71,7 +72,7 @@ static void pack(const wh_worker *worker)
 
 static void filter(const wh_worker *worker)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     int taps = wh_taps(&kernel->conv.task.window);
     float *result = (float *)worker->scratch + kernel->staged_floats;
     wh_range bands = own_bands(worker);
@@ -81,15 +82,15 @@ static void filter(const wh_worker *worker)
             wh_band band = find_band(worker, 0, i, panel);
             wh_block block = {first_pixel(kernel, &band, i), 1, band.rows * band.source.grid[1],
                               panel * WH_PANEL, band.source.channels};
-            wh_forget(worker->wishes);
-            wh_sweeper_wish(&worker->sweeper, block, worker->wishes);
-            wh_ending room;
-            band.wishes = worker->wishes;
-            band.ending = wh_sweeper_ending(&worker->sweeper, block, &room);
-            worker->team->loops->depthwise(result, &band,
-                                           (float *)worker->shared + panel * WH_PANEL * taps);
-            if (!band.ending)
-                wh_sweeper_run(&worker->sweeper, block, result, wh_padded(block.columns));
+            wh_prefetch_clear(worker->prefetches);
+            wh_interpreter_prefetch(&worker->interpreter, block, worker->prefetches);
+            wh_register_epilogue room;
+            band.prefetches = worker->prefetches;
+            band.epilogue = wh_find_register_epilogue(&worker->interpreter, block, &room);
+            worker->threaded->loops->depthwise(result, &band,
+                                               (float *)worker->shared + panel * WH_PANEL * taps);
+            if (!band.epilogue)
+                wh_interpreter_run(&worker->interpreter, block, result, wh_padded(block.columns));
         }
     }
 }
@@ -97,7 +98,7 @@ static void filter(const wh_worker *worker)
 /* The shared memory has sums in f64 for each slice of the bands: [slices, panels, taps, pitch]. */
 static double *find_totals(const wh_worker *worker, int slice, int64_t panel)
 {
-    const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
     return (double *)worker->shared +
            (slice * wh_panel_count(task->inputs) + panel) * WH_PANEL * wh_taps(&task->window);
 }
@@ -110,7 +111,7 @@ WH_VECTORISED static void add_to_totals(double *totals, const float *sums, int64
 
 static void correlate(const wh_worker *worker)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     int slice = worker->index / kernel->split.columns;
     float *sums = (float *)worker->scratch + kernel->staged_floats;
@@ -125,7 +126,7 @@ static void correlate(const wh_worker *worker)
             if (i == bands.first)
                 memset(totals, 0, count * sizeof *totals);
             memset(sums, 0, count * sizeof *sums);
-            worker->team->loops->depthwise_gradient(
+            worker->threaded->loops->depthwise_gradient(
                 sums, &band, wh_rows_from(dy, first_pixel(kernel, &band, i), panel * WH_PANEL));
             add_to_totals(totals, sums, (int64_t)count);
         }
@@ -134,11 +135,11 @@ static void correlate(const wh_worker *worker)
 
 static void merge(const wh_worker *worker)
 {
-    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->team;
+    const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     int taps = wh_taps(&task->window);
     wh_range own =
-        wh_share(wh_panel_count(task->inputs) * taps, worker->index, worker->team->workers);
+        wh_share(wh_panel_count(task->inputs) * taps, worker->index, worker->threaded->workers);
     for (int64_t i = own.first; i < own.end; i++) {
         int64_t panel = i / taps;
         int columns = wh_panel_columns(task->inputs, panel);
@@ -160,7 +161,7 @@ static whet_status create(wh_cpu *cpu, const wh_group *group, const wh_conv_task
 {
     WH_TRY(wh_conv_kernel_create(cpu, group, task, sizeof(depthwise_kernel), out));
     depthwise_kernel *kernel = (depthwise_kernel *)*out;
-    wh_team *team = &kernel->conv.team;
+    wh_threaded_kernel *threaded = &kernel->conv.threaded;
     const int *stride = task->window.stride;
     kernel->whole = task->direction == WH_CONV_INPUT_GRADIENT
                         ? (wh_band){wh_backward_patches(task), .spread = {stride[0], stride[1]}}
@@ -191,10 +192,10 @@ static whet_status create(wh_cpu *cpu, const wh_group *group, const wh_conv_task
                                     (wh_extent){task->images * kernel->bands, 1, 0},
                                     (wh_extent){task->inputs, WH_PANEL, 8});
     int64_t results = WH_MAX(taps, (int64_t)kernel->band_rows * source->grid[1]);
-    team->workers = kernel->split.rows * kernel->split.columns;
-    team->scratch_size = (size_t)(kernel->staged_floats + results * WH_PANEL) * sizeof(float);
-    team->shared_size = (size_t)(wh_panel_count(task->inputs) * WH_PANEL * taps) * sizeof(float);
-    team->base.variant = "depthwise";
+    threaded->workers = kernel->split.rows * kernel->split.columns;
+    threaded->scratch_size = (size_t)(kernel->staged_floats + results * WH_PANEL) * sizeof(float);
+    threaded->shared_size =
+        (size_t)(wh_panel_count(task->inputs) * WH_PANEL * taps) * sizeof(float);
     return WHET_OK;
 }
 
@@ -203,9 +204,9 @@ whet_status wh_prepare_depthwise(wh_cpu *cpu, const wh_prepare_request *request,
 {
     WH_TRY(create(cpu, request->group, task, out));
     wh_conv_kernel *kernel = (wh_conv_kernel *)*out;
-    kernel->team.pack = pack;
-    kernel->team.work = filter;
-    return wh_team_complete(&kernel->team, request, wh_conv_format(kernel, 0));
+    kernel->threaded.pack = pack;
+    kernel->threaded.work = filter;
+    return wh_threaded_complete(&kernel->threaded, request, wh_conv_format(kernel));
 }
 
 whet_status wh_prepare_depthwise_gradient(wh_cpu *cpu, const wh_prepare_request *request,
@@ -213,9 +214,9 @@ whet_status wh_prepare_depthwise_gradient(wh_cpu *cpu, const wh_prepare_request 
 {
     WH_TRY(create(cpu, request->group, task, out));
     depthwise_kernel *kernel = (depthwise_kernel *)*out;
-    wh_team *team = &kernel->conv.team;
-    team->shared_size *= (size_t)kernel->split.rows * (sizeof(double) / sizeof(float));
-    team->work = correlate;
-    team->merge = merge;
-    return wh_team_complete(team, request, 0);
+    wh_threaded_kernel *threaded = &kernel->conv.threaded;
+    threaded->shared_size *= (size_t)kernel->split.rows * (sizeof(double) / sizeof(float));
+    threaded->work = correlate;
+    threaded->merge = merge;
+    return wh_threaded_complete(threaded, request, 0);
 }

@@ -1,11 +1,11 @@
-/* A convolution, or its input's gradient, as a matrix product. A worker gathers the patches of a
- * block of pixels, multiplies them by one panel of the packed weight after another, and sweeps each
- * result. The gradient of a strided convolution is several such products, called phases: one for
- * each set of pixels that the same taps reach. */
+/* A convolution, or its input gradient, as im2col and a GEMM. A worker gathers the patches of a
+ * block of 48 to 384 pixels, multiplies them by one 64-channel panel of the packed weight after
+ * another, and runs the epilogue on each result. The gradient of a strided convolution is several
+ * such GEMMs, called phases: one for each set of pixels that the same taps reach. */
 #include "backend_cpu/conv/conv.h"
 
 enum {
-    DEPTH_STEP = 256,       /* words in one call of the product */
+    DEPTH_STEP = 256,       /* words in one call of the microkernel */
     BLOCK_WORDS = 64 << 10, /* of patches, which stay in the second-level cache */
     LEAST_ROWS = 48,
     MOST_ROWS = 96,         /* of a whole panel */
@@ -37,7 +37,7 @@ static float *find_panel(const wh_worker *worker, const conv_phase *phase, int64
 
 static void pack_panel(const wh_worker *worker, const conv_phase *phase, int64_t panel)
 {
-    const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
     const wh_window *window = &phase->patches.window;
     float *to = find_panel(worker, phase, panel);
     if (task->direction == WH_CONV_FORWARD) {
@@ -55,9 +55,9 @@ static void pack_panel(const wh_worker *worker, const conv_phase *phase, int64_t
 
 static void pack(const wh_worker *worker)
 {
-    const dense_kernel *kernel = (const dense_kernel *)worker->team;
+    const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
     wh_range panels = wh_share(wh_panel_count(wh_made_channels(&kernel->conv.task)), worker->index,
-                               worker->team->workers);
+                               worker->threaded->workers);
     for (int i = 0; i < kernel->phase_count; i++)
         for (int64_t panel = panels.first; panel < panels.end; panel++)
             pack_panel(worker, &kernel->phases[i], panel);
@@ -101,7 +101,7 @@ static wh_block find_pixels(const dense_kernel *kernel, const dense_block *block
     return found;
 }
 
-static void wish_for_next_pixels(const wh_worker *worker, dense_block block, int64_t panel,
+static void prefetch_next_pixels(const wh_worker *worker, dense_block block, int64_t panel,
                                  int part, int parts)
 {
     if (++panel == block.panels.end) {
@@ -112,32 +112,32 @@ static void wish_for_next_pixels(const wh_worker *worker, dense_block block, int
     wh_range own = wh_share(block.rows, part, parts);
     for (int done = (int)own.first; done < own.end;) {
         wh_block pixels =
-            find_pixels((const dense_kernel *)worker->team, &block, done, (int)own.end, panel);
-        wh_sweeper_wish(&worker->sweeper, pixels, worker->wishes);
+            find_pixels((const dense_kernel *)worker->threaded, &block, done, (int)own.end, panel);
+        wh_interpreter_prefetch(&worker->interpreter, pixels, worker->prefetches);
         done += pixels.rows;
     }
 }
 
-/* Each of a panel's products fetches its share of the next block's patches. */
-static void wish_for_next_patches(const wh_worker *worker, const dense_block *block, int64_t panel,
+/* Each of a panel's GEMMs fetches its share of the next block's patches. */
+static void prefetch_next_patches(const wh_worker *worker, const dense_block *block, int64_t panel,
                                   int part, int parts)
 {
-    if (block->next_rows == 0 || !((const dense_kernel *)worker->team)->distant)
+    if (block->next_rows == 0 || !((const dense_kernel *)worker->threaded)->distant)
         return;
     wh_range next = wh_share(block->next_rows, (panel - block->panels.first) * parts + part,
                              (block->panels.end - block->panels.first) * parts);
     int64_t end = block->first + block->rows;
     if (gathers(block->source))
-        wh_wish_patches(worker->wishes, block->source,
-                        (wh_range){end + next.first, end + next.end});
+        wh_prefetch_patches(worker->prefetches, block->source,
+                            (wh_range){end + next.first, end + next.end});
     else
-        wh_wish(worker->wishes, wh_rows_from(block->source->pixels, end + next.first, 0),
-                next.end - next.first, block->source->channels);
+        wh_prefetch(worker->prefetches, wh_rows_from(block->source->pixels, end + next.first, 0),
+                    next.end - next.first, block->source->channels);
 }
 
 static void run_panel(const wh_worker *worker, const dense_block *block, int64_t panel)
 {
-    const dense_kernel *kernel = (const dense_kernel *)worker->team;
+    const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     const conv_phase *phase = block->phase;
     int columns = wh_panel_columns(wh_made_channels(task), panel);
@@ -146,20 +146,21 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
     const float *weight = find_panel(worker, phase, panel);
     int parts = (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
     wh_block all = find_pixels(kernel, block, 0, block->rows, panel);
-    wh_ending room;
-    const wh_ending *ending =
-        all.rows == block->rows ? wh_sweeper_ending(&worker->sweeper, all, &room) : NULL;
+    wh_register_epilogue room;
+    const wh_register_epilogue *epilogue =
+        all.rows == block->rows ? wh_find_register_epilogue(&worker->interpreter, all, &room)
+                                : NULL;
     for (int part = 0; part < parts; part++) {
         wh_range depth = wh_share(phase->depth, part, parts);
         const float *next = part + 1 < parts || panel + 1 < block->panels.end
                                 ? weight + depth.end * pitch
                                 : find_panel(worker, phase, block->panels.first);
-        wh_forget(worker->wishes);
+        wh_prefetch_clear(worker->prefetches);
         if (block->fetches_weight && block->rows > WH_FEW_ROWS)
-            wh_wish_floats(worker->wishes, next, (depth.end - depth.first) * pitch);
-        wish_for_next_pixels(worker, *block, panel, part, parts);
-        wish_for_next_patches(worker, block, panel, part, parts);
-        worker->team->loops->multiply(&(wh_product){
+            wh_prefetch_floats(worker->prefetches, next, (depth.end - depth.first) * pitch);
+        prefetch_next_pixels(worker, *block, panel, part, parts);
+        prefetch_next_patches(worker, block, panel, part, parts);
+        worker->threaded->loops->multiply(&(wh_gemm){
             .a = block->patches.at + depth.first * WH_WORD,
             .a_row = block->patches.stride / WH_WORD,
             .a_step = 1,
@@ -171,13 +172,13 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
             .depth = (int)(depth.end - depth.first),
             .pairs = task->half,
             .adds = part > 0,
-            .ending = part + 1 == parts ? ending : NULL,
-            .wishes = worker->wishes,
+            .epilogue = part + 1 == parts ? epilogue : NULL,
+            .prefetches = worker->prefetches,
         });
     }
-    for (int done = 0; !ending && done < block->rows;) {
+    for (int done = 0; !epilogue && done < block->rows;) {
         wh_block pixels = find_pixels(kernel, block, done, block->rows, panel);
-        wh_sweeper_run(&worker->sweeper, pixels, result + done * pitch, pitch);
+        wh_interpreter_run(&worker->interpreter, pixels, result + done * pitch, pitch);
         done += pixels.rows;
     }
 }
@@ -190,7 +191,7 @@ static int64_t gathered_stride(const conv_phase *phase)
 
 static void run_phase(const wh_worker *worker, const conv_phase *phase)
 {
-    const dense_kernel *kernel = (const dense_kernel *)worker->team;
+    const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     wh_split split = kernel->split;
     wh_patches source = phase->patches;
@@ -207,7 +208,7 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
                 (wh_rows){(char *)worker->scratch + (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD,
                           gathered_stride(phase), task->half};
             if (phase->depth > 0)
-                worker->team->loops->gather(block.patches, &source, block.first, block.rows);
+                worker->threaded->loops->gather(block.patches, &source, block.first, block.rows);
         } else {
             block.patches = wh_rows_from(source.pixels, block.first, 0);
         }
@@ -219,7 +220,7 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
 
 static void work(const wh_worker *worker)
 {
-    const dense_kernel *kernel = (const dense_kernel *)worker->team;
+    const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
     for (int i = 0; i < kernel->phase_count; i++)
         run_phase(worker, &kernel->phases[i]);
 }
@@ -269,12 +270,12 @@ static int64_t find_phases(dense_kernel *kernel)
     return depth;
 }
 
-whet_status wh_prepare_dense(wh_cpu *cpu, const wh_prepare_request *request,
-                             const wh_conv_task *task, wh_kernel **out)
+whet_status wh_prepare_im2col_gemm(wh_cpu *cpu, const wh_prepare_request *request,
+                                   const wh_conv_task *task, wh_kernel **out)
 {
     WH_TRY(wh_conv_kernel_create(cpu, request->group, task, sizeof(dense_kernel), out));
     dense_kernel *kernel = (dense_kernel *)*out;
-    wh_team *team = &kernel->conv.team;
+    wh_threaded_kernel *threaded = &kernel->conv.threaded;
     int64_t depth = find_phases(kernel);
     int64_t columns = wh_made_channels(task);
     const conv_phase *deepest = kernel->phases;
@@ -283,7 +284,8 @@ whet_status wh_prepare_dense(wh_cpu *cpu, const wh_prepare_request *request,
         deepest = kernel->phases[i].depth > deepest->depth ? &kernel->phases[i] : deepest;
         gathered |= gathers(&kernel->phases[i].patches);
     }
-    int fitting = BLOCK_WORDS / WH_MAX(1, deepest->depth) / WH_SWEEP_ROWS * WH_SWEEP_ROWS;
+    int fitting =
+        BLOCK_WORDS / WH_MAX(1, deepest->depth) / WH_INTERPRETER_ROWS * WH_INTERPRETER_ROWS;
     int most = MOST_ROWS * (WH_PANEL / (int)wh_padded(wh_panel_columns(columns, 0)));
     kernel->block_rows = WH_MAX(LEAST_ROWS, WH_MIN(most, fitting));
 
@@ -293,16 +295,15 @@ whet_status wh_prepare_dense(wh_cpu *cpu, const wh_prepare_request *request,
                     (2 * cpu->loops->lanes);
     kernel->split = wh_choose_split(wh_useful_workers(cpu, cycles), rows,
                                     (wh_extent){columns, WH_PANEL, gathered ? 12 : 6});
-    team->workers = kernel->split.rows * kernel->split.columns;
-    team->shared_size = (size_t)(depth * wh_padded(columns)) * WH_WORD;
-    team->scratch_size = (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD;
+    threaded->workers = kernel->split.rows * kernel->split.columns;
+    threaded->shared_size = (size_t)(depth * wh_padded(columns)) * WH_WORD;
+    threaded->scratch_size = (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD;
     if (gathered)
-        team->scratch_size +=
+        threaded->scratch_size +=
             (size_t)(WH_MIN(rows.size, kernel->block_rows * 3 / 2) * gathered_stride(deepest));
     const int *read = task->direction == WH_CONV_FORWARD ? task->window.input : task->grid;
     kernel->distant = wh_pixels(task, read) * deepest->patches.pixels.stride >= WH_CACHED / 2;
-    team->pack = pack;
-    team->work = work;
-    team->base.variant = "product";
-    return wh_team_complete(team, request, wh_conv_format(&kernel->conv, 0));
+    threaded->pack = pack;
+    threaded->work = work;
+    return wh_threaded_complete(threaded, request, wh_conv_format(&kernel->conv));
 }

@@ -1,10 +1,11 @@
-/* Maximum pooling of channels-last images, and its gradient, in blocks of pixels. */
+/* Maximum pooling of channels-last images, and its gradient, in blocks of 48 pixels by 64 channels.
+ */
 #include "backend_cpu/conv/conv.h"
 
 enum { BLOCK_ROWS = 48 };
 
 typedef struct pool_kernel {
-    wh_team team;
+    wh_threaded_kernel threaded;
     wh_patches source; /* x under y's grid; or dy under x's, with y's size as the window's input */
     int64_t pixels;
     bool backward;
@@ -13,10 +14,10 @@ typedef struct pool_kernel {
 
 static void work(const wh_worker *worker)
 {
-    const pool_kernel *kernel = (const pool_kernel *)worker->team;
-    const wh_loops *loops = worker->team->loops;
+    const pool_kernel *kernel = (const pool_kernel *)worker->threaded;
+    const wh_loops *loops = worker->threaded->loops;
     int64_t channels = kernel->source.channels;
-    wh_range own = wh_share(kernel->pixels, worker->index, worker->team->workers);
+    wh_range own = wh_share(kernel->pixels, worker->index, worker->threaded->workers);
     for (int64_t first = own.first; first < own.end; first += BLOCK_ROWS) {
         for (int64_t panel = 0; panel < wh_panel_count(channels); panel++) {
             wh_block block = {first, 1, (int)WH_MIN(BLOCK_ROWS, own.end - first), panel * WH_PANEL,
@@ -30,7 +31,7 @@ static void work(const wh_worker *worker)
                 winners.at = (char *)worker->addresses[kernel->winners] + block.column;
             (kernel->backward ? loops->maximum_gradient : loops->maximum)(
                 worker->scratch, winners, &source, first, block.rows);
-            wh_sweeper_run(&worker->sweeper, block, worker->scratch, WH_PANEL);
+            wh_interpreter_run(&worker->interpreter, block, worker->scratch, WH_PANEL);
         }
     }
 }
@@ -38,7 +39,8 @@ static void work(const wh_worker *worker)
 bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer)
 {
     const whet_value *out = producer->out[0];
-    return strncmp(producer->nodes[0]->op->name, "max_pool", 8) == 0 &&
+    wh_opcode code = wh_opcode_of(producer);
+    return (code == WH_OP_MAX_POOL || code == WH_OP_MAX_POOL_GRADIENT) &&
            out->layout == WHET_LAYOUT_CHANNELS_LAST &&
            (out->dtype == WHET_F32 || (out->dtype == WHET_BF16 && loops->halves));
 }
@@ -48,7 +50,7 @@ whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *reque
     const wh_group *group = wh_producer(request->group);
     const int64_t *read = group->in[0]->shape.dim;
     const int64_t *made = group->out[0]->shape.dim;
-    WH_TRY(wh_team_create(cpu, request->group, sizeof(pool_kernel), made[1], out));
+    WH_TRY(wh_threaded_create(cpu, request->group, sizeof(pool_kernel), made[1], out));
     pool_kernel *kernel = (pool_kernel *)*out;
     kernel->source = (wh_patches){wh_dense_rows(NULL, read[1], group->in[0]->dtype == WHET_BF16),
                                   *(const wh_window *)group->nodes[0]->attributes,
@@ -59,8 +61,8 @@ whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *reque
     kernel->pixels = made[0] * made[2] * made[3];
     kernel->backward = group->in_count == 2;
     kernel->winners = kernel->backward ? 1 : group->out_count == 2 ? 2 : -1;
-    kernel->team.workers = wh_useful_workers(cpu, (double)(kernel->pixels * made[1]));
-    kernel->team.scratch_size = sizeof(float) * BLOCK_ROWS * WH_PANEL;
-    kernel->team.work = work;
-    return wh_team_complete(&kernel->team, request, 0);
+    kernel->threaded.workers = wh_useful_workers(cpu, (double)(kernel->pixels * made[1]));
+    kernel->threaded.scratch_size = sizeof(float) * BLOCK_ROWS * WH_PANEL;
+    kernel->threaded.work = work;
+    return wh_threaded_complete(&kernel->threaded, request, 0);
 }

@@ -1,4 +1,5 @@
-/* The gradient of a dense convolution's weight: a product whose depth is the pixels. A block of it
+/* The gradient of a dense convolution's weight: a GEMM whose depth is the pixels, directly or on
+ * Winograd's tiles. A block of up to 256 output by 320 input channels
  * stays in a worker's cache while chunks of dy and x are packed and multiplied. Where there are few
  * blocks, the pixels are cut into slices too, whose sums a last stage adds.
  *
@@ -19,7 +20,7 @@ typedef struct gradient_kernel {
     wh_conv_kernel conv;
     wh_patches source;
     int side; /* of Winograd's tiles, or 0. A block is then one panel by the nine taps of one */
-    bool thin;
+    bool few_channels;
     int64_t strips;
     int64_t row_blocks;
     int64_t strip_blocks;
@@ -55,7 +56,7 @@ static weight_strip find_strip(const gradient_kernel *kernel, int64_t index)
 {
     int64_t inputs = kernel->conv.task.inputs;
     int taps = wh_taps(&kernel->conv.task.window);
-    if (kernel->thin)
+    if (kernel->few_channels)
         return (weight_strip){index * WH_PANEL, wh_panel_columns(taps * inputs, index)};
     return (weight_strip){index % taps * inputs + index / taps * WH_PANEL,
                           wh_panel_columns(inputs, index / taps)};
@@ -63,7 +64,7 @@ static weight_strip find_strip(const gradient_kernel *kernel, int64_t index)
 
 static int64_t gathered_columns(const gradient_kernel *kernel)
 {
-    return kernel->thin
+    return kernel->few_channels
                ? wh_padded((int64_t)wh_taps(&kernel->source.window) * kernel->source.channels + 1)
                : WH_PANEL;
 }
@@ -72,13 +73,13 @@ static int64_t gathered_columns(const gradient_kernel *kernel)
 static wh_rows read_strip(const wh_worker *worker, weight_strip strip, bool first_strip,
                           wh_range pixels, void *room)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     wh_patches source = kernel->source;
     wh_window *window = &source.window;
     source.pixels.at = worker->addresses[1];
     if (wh_is_pointwise(&source))
         return wh_rows_from(source.pixels, pixels.first, strip.start);
-    if (!kernel->thin) {
+    if (!kernel->few_channels) {
         int tap = (int)(strip.start / source.channels);
         window->before[0] -= tap / window->size[1] * window->dilation[0];
         window->before[1] -= tap % window->size[1] * window->dilation[1];
@@ -87,55 +88,56 @@ static wh_rows read_strip(const wh_worker *worker, weight_strip strip, bool firs
         source.channels = strip.columns;
     }
     wh_rows gathered = wh_dense_rows(room, gathered_columns(kernel), source.pixels.half);
-    if (first_strip || !kernel->thin)
-        worker->team->loops->gather(gathered, &source, pixels.first,
-                                    (int)(pixels.end - pixels.first));
-    return wh_rows_from(gathered, 0, kernel->thin ? strip.start : 0);
+    if (first_strip || !kernel->few_channels)
+        worker->threaded->loops->gather(gathered, &source, pixels.first,
+                                        (int)(pixels.end - pixels.first));
+    return wh_rows_from(gathered, 0, kernel->few_channels ? strip.start : 0);
 }
 
-static void wish_for_chunk(const wh_worker *worker, const weight_block *block, wh_range pixels)
+static void prefetch_chunk(const wh_worker *worker, const weight_block *block, wh_range pixels)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     wh_rows dy = wh_dense_rows(worker->addresses[0], task->outputs, task->half);
     wh_patches x = kernel->source;
     x.pixels.at = worker->addresses[1];
-    if (!kernel->thin) {
+    if (!kernel->few_channels) {
         int64_t first = block->strips.first / wh_taps(&x.window) * WH_PANEL;
         int64_t end = wh_divide_up(block->strips.end, wh_taps(&x.window)) * WH_PANEL;
         x.pixels = wh_rows_from(x.pixels, 0, first);
         x.channels = (int)(WH_MIN(x.channels, end) - first);
     }
     int64_t count = pixels.end - pixels.first;
-    wh_wish(worker->wishes, wh_rows_from(dy, pixels.first, block->first_row), count, block->rows);
+    wh_prefetch(worker->prefetches, wh_rows_from(dy, pixels.first, block->first_row), count,
+                block->rows);
     if (wh_is_pointwise(&x))
-        wh_wish(worker->wishes, wh_rows_from(x.pixels, pixels.first, 0), count, x.channels);
+        wh_prefetch(worker->prefetches, wh_rows_from(x.pixels, pixels.first, 0), count, x.channels);
     else
-        wh_wish_patches(worker->wishes, &x, pixels);
+        wh_prefetch_patches(worker->prefetches, &x, pixels);
 }
 
-/* Wishes for what the sweep of a block will touch. */
-static void wish_for_sweep(const wh_worker *worker, const weight_block *block)
+/* Queues for prefetching what a block's epilogue will touch. */
+static void prefetch_epilogue(const wh_worker *worker, const weight_block *block)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     int64_t inputs = kernel->conv.task.inputs;
     int64_t taps = wh_taps(&kernel->conv.task.window);
     for (int64_t i = block->strips.first;
-         !kernel->thin && kernel->split.rows == 1 && i < block->strips.end; i++) {
+         !kernel->few_channels && kernel->split.rows == 1 && i < block->strips.end; i++) {
         weight_strip strip = find_strip(kernel, i);
-        wh_sweeper_wish(&worker->sweeper,
-                        (wh_block){block->first_row * taps + strip.start / inputs, taps,
-                                   (int)block->rows, strip.start % inputs, strip.columns},
-                        worker->wishes);
+        wh_interpreter_prefetch(&worker->interpreter,
+                                (wh_block){block->first_row * taps + strip.start / inputs, taps,
+                                           (int)block->rows, strip.start % inputs, strip.columns},
+                                worker->prefetches);
     }
 }
 
 static void add_chunk(const wh_worker *worker, const weight_block *block, wh_range pixels,
                       float *sums, bool adds)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
-    const wh_loops *loops = worker->team->loops;
+    const wh_loops *loops = worker->threaded->loops;
     int count = (int)(pixels.end - pixels.first);
     int products = (int)((block->strips.end - block->strips.first) *
                          (block->panels.end - block->panels.first));
@@ -154,7 +156,7 @@ static void add_chunk(const wh_worker *worker, const weight_block *block, wh_ran
                     count, strip.columns, task->half);
         for (int64_t j = 0; j < block->panels.end - block->panels.first; j++) {
             int rows = wh_panel_columns(block->rows, j);
-            loops->multiply(&(wh_product){
+            loops->multiply(&(wh_gemm){
                 .a = packed_dy + j * CHUNK_FLOATS,
                 .a_row = 1,
                 .a_step = wh_padded(rows),
@@ -166,7 +168,7 @@ static void add_chunk(const wh_worker *worker, const weight_block *block, wh_ran
                 .depth = (int)wh_divide_up(count, 1 + task->half),
                 .pairs = task->half,
                 .adds = adds,
-                .wishes = worker->wishes,
+                .prefetches = worker->prefetches,
                 .followers = --products,
             });
         }
@@ -176,16 +178,16 @@ static void add_chunk(const wh_worker *worker, const weight_block *block, wh_ran
 static void sum_directly(const wh_worker *worker, const weight_block *block, wh_range pixels,
                          float *sums)
 {
-    const wh_conv_task *task = &((const wh_conv_kernel *)worker->team)->task;
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
     int64_t count = pixels.end - pixels.first;
     int64_t chunk = wh_divide_up(count, 2 * wh_divide_up(count, CHUNK << task->half)) * 2;
     for (int64_t first = pixels.first; first < pixels.end; first += chunk) {
         int64_t end = WH_MIN(pixels.end, first + chunk);
-        wh_forget(worker->wishes);
+        wh_prefetch_clear(worker->prefetches);
         if (end < pixels.end)
-            wish_for_chunk(worker, block, (wh_range){end, WH_MIN(pixels.end, end + chunk)});
+            prefetch_chunk(worker, block, (wh_range){end, WH_MIN(pixels.end, end + chunk)});
         else
-            wish_for_sweep(worker, block);
+            prefetch_epilogue(worker, block);
         add_chunk(worker, block, (wh_range){first, end}, sums, first > pixels.first);
     }
 }
@@ -198,9 +200,9 @@ enum { TILE_FLOATS = TILES * WH_PANEL + WH_LANES, SQUARE_FLOATS = WH_PANEL * WH_
 static void sum_transformed(const wh_worker *worker, const weight_block *block, wh_range tiles,
                             float *sums)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
-    const wh_loops *loops = worker->team->loops;
+    const wh_loops *loops = worker->threaded->loops;
     int side = kernel->side;
     int64_t positions = (int64_t)(side + 2) * (side + 2);
     weight_strip strip = find_strip(kernel, block->strips.first);
@@ -224,15 +226,15 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
         int count = (int)(part.end - part.first);
         loops->transform_inputs(inputs, &x, part.first, count);
         loops->transform_outputs(outputs, &dy, part.first, count);
-        wh_forget(worker->wishes);
+        wh_prefetch_clear(worker->prefetches);
         if (chunk + 1 < chunks) {
-            wh_wish_patches(worker->wishes, &x, wh_part_of(tiles, chunk + 1, chunks));
-            wh_wish_patches(worker->wishes, &dy, wh_part_of(tiles, chunk + 1, chunks));
+            wh_prefetch_patches(worker->prefetches, &x, wh_part_of(tiles, chunk + 1, chunks));
+            wh_prefetch_patches(worker->prefetches, &dy, wh_part_of(tiles, chunk + 1, chunks));
         } else {
-            wish_for_sweep(worker, block);
+            prefetch_epilogue(worker, block);
         }
         for (int64_t i = 0; i < positions; i++)
-            loops->multiply(&(wh_product){
+            loops->multiply(&(wh_gemm){
                 .a = outputs.at + i * TILE_FLOATS,
                 .a_row = 1,
                 .a_step = WH_PANEL,
@@ -243,7 +245,7 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
                 .columns = strip.columns,
                 .depth = count,
                 .adds = chunk > 0,
-                .wishes = worker->wishes,
+                .prefetches = worker->prefetches,
                 .followers = (int)(positions - 1 - i),
             });
     }
@@ -252,10 +254,10 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
 
 /* ---- Stages ---- */
 
-static void sweep_rows(const wh_worker *worker, const weight_block *block, wh_range rows,
-                       const float *sums)
+static void finish_rows(const wh_worker *worker, const weight_block *block, wh_range rows,
+                        const float *sums)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     int64_t inputs = kernel->conv.task.inputs;
     int64_t taps = wh_taps(&kernel->conv.task.window);
     for (int64_t i = block->strips.first; i < block->strips.end;
@@ -266,7 +268,8 @@ static void sweep_rows(const wh_worker *worker, const weight_block *block, wh_ra
             wh_block part = {(block->first_row + rows.first) * taps + start / inputs, taps,
                              (int)(rows.end - rows.first), start % inputs,
                              (int)WH_MIN(strip.columns - done, inputs - start % inputs)};
-            wh_sweeper_run(&worker->sweeper, part, sums + rows.first * WH_PANEL + done, WH_PANEL);
+            wh_interpreter_run(&worker->interpreter, part, sums + rows.first * WH_PANEL + done,
+                               WH_PANEL);
             done += part.columns;
         }
     }
@@ -274,13 +277,13 @@ static void sweep_rows(const wh_worker *worker, const weight_block *block, wh_ra
 
 static float *find_partial(const wh_worker *worker, int64_t block, int slice)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     return (float *)worker->shared + (block * kernel->split.rows + slice) * kernel->block_floats;
 }
 
 static void work(const wh_worker *worker)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     wh_split split = kernel->split;
     int slice = worker->index / split.columns;
     wh_range depth =
@@ -292,16 +295,16 @@ static void work(const wh_worker *worker)
         float *sums = split.rows > 1 ? find_partial(worker, i, slice) : worker->scratch;
         (kernel->side ? sum_transformed : sum_directly)(worker, &block, depth, sums);
         if (split.rows == 1)
-            sweep_rows(worker, &block, (wh_range){0, block.rows}, sums);
+            finish_rows(worker, &block, (wh_range){0, block.rows}, sums);
     }
 }
 
 static void merge(const wh_worker *worker)
 {
-    const gradient_kernel *kernel = (const gradient_kernel *)worker->team;
+    const gradient_kernel *kernel = (const gradient_kernel *)worker->threaded;
     for (int64_t i = 0; i < kernel->row_blocks * kernel->strip_blocks; i++) {
         weight_block block = find_block(kernel, i);
-        wh_range rows = wh_share(block.rows, worker->index, worker->team->workers);
+        wh_range rows = wh_share(block.rows, worker->index, worker->threaded->workers);
         float *sums = find_partial(worker, i, 0);
         for (int slice = 1; slice < kernel->split.rows; slice++) {
             const float *more = find_partial(worker, i, slice);
@@ -310,7 +313,7 @@ static void merge(const wh_worker *worker)
                      j < (strip * block.rows + rows.end) * WH_PANEL; j++)
                     sums[j] += more[j];
         }
-        sweep_rows(worker, &block, rows, sums);
+        finish_rows(worker, &block, rows, sums);
     }
 }
 
@@ -321,9 +324,9 @@ static int64_t choose_blocks(gradient_kernel *kernel)
     int64_t taps = wh_taps(&task->window);
     int64_t panels = wh_panel_count(task->outputs);
     int side = kernel->side;
-    kernel->thin = !side && task->inputs < FEW_CHANNELS;
-    kernel->strips =
-        kernel->thin ? wh_panel_count(taps * task->inputs) : taps * wh_panel_count(task->inputs);
+    kernel->few_channels = !side && task->inputs < FEW_CHANNELS;
+    kernel->strips = kernel->few_channels ? wh_panel_count(taps * task->inputs)
+                                          : taps * wh_panel_count(task->inputs);
     kernel->row_blocks = wh_divide_up(panels, side ? 1 : MOST_PANELS);
     kernel->strip_blocks = wh_divide_up(kernel->strips, side ? taps : MOST_STRIPS);
     kernel->block_floats =
@@ -340,11 +343,11 @@ whet_status wh_prepare_weight_gradient(wh_cpu *cpu, const wh_prepare_request *re
 {
     WH_TRY(wh_conv_kernel_create(cpu, request->group, task, sizeof(gradient_kernel), out));
     gradient_kernel *kernel = (gradient_kernel *)*out;
-    wh_team *team = &kernel->conv.team;
+    wh_threaded_kernel *threaded = &kernel->conv.threaded;
     kernel->source = wh_forward_patches(task);
-    kernel->side = wh_winograd_side(cpu, task, true);
-    team->scratch_size = (size_t)choose_blocks(kernel) * sizeof(float);
-    team->scratch_size += (size_t)kernel->block_floats * sizeof(float);
+    kernel->side = task->winograd_side;
+    threaded->scratch_size = (size_t)choose_blocks(kernel) * sizeof(float);
+    threaded->scratch_size += (size_t)kernel->block_floats * sizeof(float);
 
     int64_t blocks = kernel->row_blocks * kernel->strip_blocks;
     double cycles = (double)(wh_pixels(task, task->grid) + 16) *
@@ -353,17 +356,14 @@ whet_status wh_prepare_weight_gradient(wh_cpu *cpu, const wh_prepare_request *re
     wh_extent depth = {wh_pixels(task, kernel->source.grid), 1, kernel->side ? 16 : 32};
     kernel->split =
         wh_choose_split(wh_useful_workers(cpu, cycles), depth, (wh_extent){blocks, 1, 0});
-    team->workers = kernel->split.rows * kernel->split.columns;
-    team->work = work;
+    threaded->workers = kernel->split.rows * kernel->split.columns;
+    threaded->work = work;
     if (kernel->split.rows > 1) {
-        team->shared_size =
+        threaded->shared_size =
             (size_t)(blocks * kernel->split.rows * kernel->block_floats) * sizeof(float);
-        team->merge = merge;
+        threaded->merge = merge;
     }
-    team->base.variant = kernel->side == 4 ? "Winograd 4x4"
-                         : kernel->side    ? "Winograd 2x2"
-                                           : "product";
-    WH_TRY(wh_team_complete(team, request, 0));
-    team->sweep.distant = true; /* a whole step has passed since a gradient was touched */
+    WH_TRY(wh_threaded_complete(threaded, request, 0));
+    threaded->program.distant = true; /* a whole step has passed since a gradient was touched */
     return WHET_OK;
 }

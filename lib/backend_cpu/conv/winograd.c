@@ -1,6 +1,7 @@
-/* A 3x3 convolution, or its input's gradient, by Winograd's method, in f32 whatever the images'
- * type. A worker transforms a block of tiles. Then for each panel of channels it makes one product
- * per position, transforms the results back a row of tiles at a time, and sweeps them. */
+/* A 3x3 convolution, or its input gradient, by Winograd's F(2x2, 3x3) or F(4x4, 3x3), in f32
+ * whatever the images' type. A worker transforms a block of up to 64 tiles. Then, for each panel of
+ * 64 channels, it runs one GEMM per position in a tile, transforms the results back a row of tiles
+ * at a time, and runs the epilogue on them. */
 #include "backend_cpu/conv/conv.h"
 
 enum {
@@ -47,12 +48,12 @@ static wh_transformed find_filters(const winograd_kernel *kernel, float *packed,
 
 static void pack(const wh_worker *worker)
 {
-    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     float taps[9 * PACKED_DEPTH * WH_PANEL] __attribute__((aligned(WH_LINE)));
     int64_t parts = wh_divide_up(kernel->source.channels, PACKED_DEPTH);
     wh_range own = wh_share(wh_panel_count(wh_made_channels(task)) * parts, worker->index,
-                            worker->team->workers);
+                            worker->threaded->workers);
     for (int64_t i = own.first; i < own.end; i++) {
         int first = (int)(i % parts) * PACKED_DEPTH;
         int depth = WH_MIN(PACKED_DEPTH, kernel->source.channels - first);
@@ -63,7 +64,7 @@ static void pack(const wh_worker *worker)
                         task->direction == WH_CONV_FORWARD ? tap : 8 - tap, first, depth, i / parts,
                         false);
         to.at += first * to.tile_stride;
-        worker->team->loops->transform_filters(to, taps, count);
+        worker->threaded->loops->transform_filters(to, taps, count);
     }
 }
 
@@ -100,33 +101,34 @@ static tile_run find_run(const winograd_kernel *kernel, int64_t first, int64_t e
 
 static void finish_panel(const wh_worker *worker, wh_range tiles, int64_t panel, int columns)
 {
-    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     wh_transformed products = find_products(kernel, worker->scratch);
     float *pixels = products.at + floats_in(products);
     while (tiles.first < tiles.end) {
         tile_run run = find_run(kernel, tiles.first, tiles.end);
-        worker->team->loops->untransform_outputs(pixels, products, run.lines, run.width, columns);
+        worker->threaded->loops->untransform_outputs(pixels, products, run.lines, run.width,
+                                                     columns);
         int together = run.width == kernel->size[1] ? run.lines : 1;
         for (int64_t line = 0; line < run.lines; line += together)
-            wh_sweeper_run(&worker->sweeper,
-                           (wh_block){run.pixel + line * kernel->size[1], 1, together * run.width,
-                                      panel * WH_PANEL, columns},
-                           pixels + line * run.width * WH_PANEL, WH_PANEL);
+            wh_interpreter_run(&worker->interpreter,
+                               (wh_block){run.pixel + line * kernel->size[1], 1,
+                                          together * run.width, panel * WH_PANEL, columns},
+                               pixels + line * run.width * WH_PANEL, WH_PANEL);
         products.at += run.tiles * products.tile_stride;
         tiles.first += run.tiles;
     }
 }
 
-static void wish_for_pixels(const wh_worker *worker, wh_range tiles, int64_t panel, int columns)
+static void prefetch_pixels(const wh_worker *worker, wh_range tiles, int64_t panel, int columns)
 {
-    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     while (tiles.first < tiles.end) {
         tile_run run = find_run(kernel, tiles.first, tiles.end);
         for (int64_t line = 0; line < run.lines; line++)
-            wh_sweeper_wish(&worker->sweeper,
-                            (wh_block){run.pixel + line * kernel->size[1], 1, run.width,
-                                       panel * WH_PANEL, columns},
-                            worker->wishes);
+            wh_interpreter_prefetch(&worker->interpreter,
+                                    (wh_block){run.pixel + line * kernel->size[1], 1, run.width,
+                                               panel * WH_PANEL, columns},
+                                    worker->prefetches);
         tiles.first += run.tiles;
     }
 }
@@ -135,7 +137,7 @@ static void wish_for_pixels(const wh_worker *worker, wh_range tiles, int64_t pan
 static void run_panel(const wh_worker *worker, const wh_patches *source, wh_range tiles,
                       wh_range later, int64_t panel, int64_t next_panel)
 {
-    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     wh_transformed inputs = find_inputs(kernel, worker->scratch);
     wh_transformed products = find_products(kernel, worker->scratch);
     wh_transformed filters = find_filters(kernel, worker->shared, panel);
@@ -144,14 +146,14 @@ static void run_panel(const wh_worker *worker, const wh_patches *source, wh_rang
     for (int i = 0; i < positions; i++) {
         const float *weight = filters.at + i * filters.position_stride;
 
-        wh_forget(worker->wishes);
-        wh_wish_floats(worker->wishes,
-                       i + 1 < positions ? weight + filters.position_stride
-                                         : find_filters(kernel, worker->shared, next_panel).at,
-                       filters.position_stride);
-        wish_for_pixels(worker, wh_part_of(tiles, i, positions), panel, columns);
-        wh_wish_patches(worker->wishes, source, wh_part_of(later, i, positions));
-        worker->team->loops->multiply(&(wh_product){
+        wh_prefetch_clear(worker->prefetches);
+        wh_prefetch_floats(worker->prefetches,
+                           i + 1 < positions ? weight + filters.position_stride
+                                             : find_filters(kernel, worker->shared, next_panel).at,
+                           filters.position_stride);
+        prefetch_pixels(worker, wh_part_of(tiles, i, positions), panel, columns);
+        wh_prefetch_patches(worker->prefetches, source, wh_part_of(later, i, positions));
+        worker->threaded->loops->multiply(&(wh_gemm){
             .a = inputs.at + i * inputs.position_stride,
             .a_row = inputs.tile_stride,
             .a_step = 1,
@@ -161,7 +163,7 @@ static void run_panel(const wh_worker *worker, const wh_patches *source, wh_rang
             .rows = (int)(tiles.end - tiles.first),
             .columns = columns,
             .depth = kernel->source.channels,
-            .wishes = worker->wishes,
+            .prefetches = worker->prefetches,
         });
     }
     finish_panel(worker, tiles, panel, columns);
@@ -169,7 +171,7 @@ static void run_panel(const wh_worker *worker, const wh_patches *source, wh_rang
 
 static void work(const wh_worker *worker)
 {
-    const winograd_kernel *kernel = (const winograd_kernel *)worker->team;
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
     wh_split split = kernel->split;
     wh_patches source = kernel->source;
@@ -178,8 +180,8 @@ static void work(const wh_worker *worker)
     wh_range panels = wh_own_panels(task, split, worker->index);
     for (int64_t first = own.first; first < own.end; first += kernel->block_tiles) {
         wh_range tiles = {first, WH_MIN(own.end, first + kernel->block_tiles)};
-        worker->team->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source, first,
-                                              (int)(tiles.end - first));
+        worker->threaded->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source,
+                                                  first, (int)(tiles.end - first));
         wh_range next = {tiles.end, WH_MIN(own.end, tiles.end + kernel->block_tiles)};
         for (int64_t panel = panels.first; panel < panels.end; panel++)
             run_panel(worker, &source, tiles,
@@ -215,15 +217,18 @@ static double estimate_cycles(const wh_cpu *cpu, const wh_conv_task *task, int s
     return fmax(products, reading) + transforms + (packs_once ? 0.3 : 1.3) * reading;
 }
 
-int wh_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once)
+bool wh_winograd_accepts(const wh_conv_task *task)
 {
     const wh_window *window = &task->window;
     for (int axis = 0; axis < 2; axis++)
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
-            return 0;
-    if (WH_MIN(task->inputs, task->outputs) < LEAST_CHANNELS ||
-        WH_MAX(task->inputs, task->outputs) > MOST_CHANNELS)
-        return 0;
+            return false;
+    return WH_MIN(task->inputs, task->outputs) >= LEAST_CHANNELS &&
+           WH_MAX(task->inputs, task->outputs) <= MOST_CHANNELS;
+}
+
+int wh_fastest_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once)
+{
     int best = 0;
     for (int side = 2; side <= 4; side += 2)
         if (estimate_cycles(cpu, task, side, packs_once) <
@@ -232,7 +237,7 @@ int wh_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_onc
     return best;
 }
 
-/* Blocks are even, and whole tiles of the product where they can be. */
+/* Blocks are even, and whole tiles of the microkernel where they can be. */
 static int choose_block(const winograd_kernel *kernel, int64_t tiles)
 {
     int64_t fitting = BLOCK_WORDS / count_positions(kernel->side) / kernel->source.channels;
@@ -245,8 +250,8 @@ whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
 {
     WH_TRY(wh_conv_kernel_create(cpu, request->group, task, sizeof(winograd_kernel), out));
     winograd_kernel *kernel = (winograd_kernel *)*out;
-    wh_team *team = &kernel->conv.team;
-    int side = wh_winograd_side(cpu, task, request->group->in[1]->constant) == 2 ? 2 : 4;
+    wh_threaded_kernel *threaded = &kernel->conv.threaded;
+    int side = task->winograd_side == 2 ? 2 : 4;
     kernel->side = side;
     wh_patches pixels =
         task->direction == WH_CONV_FORWARD ? wh_forward_patches(task) : wh_backward_patches(task);
@@ -261,11 +266,10 @@ whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
     int64_t scratch = floats_in(find_inputs(kernel, NULL)) +
                       floats_in(lay_out(NULL, side, kernel->block_tiles, WH_PANEL)) +
                       (int64_t)kernel->block_tiles * side * side * WH_PANEL;
-    team->workers = kernel->split.rows * kernel->split.columns;
-    team->shared_size = (size_t)(wh_panel_count(columns) * filters) * sizeof(float);
-    team->scratch_size = (size_t)scratch * sizeof(float);
-    team->pack = pack;
-    team->work = work;
-    team->base.variant = side == 2 ? "Winograd 2x2" : "Winograd 4x4";
-    return wh_team_complete(team, request, wh_conv_format(&kernel->conv, side));
+    threaded->workers = kernel->split.rows * kernel->split.columns;
+    threaded->shared_size = (size_t)(wh_panel_count(columns) * filters) * sizeof(float);
+    threaded->scratch_size = (size_t)scratch * sizeof(float);
+    threaded->pack = pack;
+    threaded->work = work;
+    return wh_threaded_complete(threaded, request, wh_conv_format(&kernel->conv));
 }

@@ -1,19 +1,20 @@
-/* Translates a region's registers into the steps of a sweep, which has one accumulator. A value
- * goes to its slot only if something else must pass through the accumulator before its last use. */
+/* Translates a region's registers into bytecode for the vector interpreter, which has one
+ * accumulator. A value goes to its slot only if something else must pass through the accumulator
+ * before its last use. */
 #include "backend_cpu/fused/interpreter.h"
 
 enum { NONE = -1 };
 
 /* A store or a total. */
 typedef struct sink {
-    wh_sweep_code code;
+    wh_instruction_code code;
     int named;
     int source;
     bool done;
 } sink;
 
 typedef struct translation {
-    wh_sweep *sweep;
+    wh_vector_program *program;
     const wh_region *region;
     int result;   /* the register of the producer's block, or NONE */
     bool rounds;  /* that block, as storing it would */
@@ -29,38 +30,38 @@ typedef struct translation {
 /* A function that has a step of its own, and which of its inputs that step takes as uniform. */
 static const struct {
     int function;
-    wh_sweep_code code;
+    wh_instruction_code code;
     unsigned uniform;
 } special_steps[] = {
-    {WH_FUNCTION_relu, WH_SWEEP_RELU, 0},
-    {WH_FUNCTION_clamp, WH_SWEEP_CLAMP, 0x6},
-    {WH_FUNCTION_hard_swish, WH_SWEEP_HARD_SWISH, 0},
-    {WH_FUNCTION_hard_swish_backward, WH_SWEEP_HARD_SWISH_BACKWARD, 0},
-    {WH_FUNCTION_select, WH_SWEEP_SELECT, 0},
-    {WH_FUNCTION_where_positive, WH_SWEEP_WHERE_POSITIVE, 0},
-    {WH_FUNCTION_where_between, WH_SWEEP_WHERE_BETWEEN, 0xc},
-    {WH_FUNCTION_normalise, WH_SWEEP_NORMALISE, 0x1e},
-    {WH_FUNCTION_normalise_batch, WH_SWEEP_NORMALISE, 0x1e},
-    {WH_FUNCTION_normalise_shared, WH_SWEEP_NORMALISE, 0x3e},
-    {WH_FUNCTION_centred_product, WH_SWEEP_CENTRED_PRODUCT, 0x4},
-    {WH_FUNCTION_norm_backward, WH_SWEEP_NORM_BACKWARD, 0x3c},
+    {WH_FUNCTION_relu, WH_CODE_RELU, 0},
+    {WH_FUNCTION_clamp, WH_CODE_CLAMP, 0x6},
+    {WH_FUNCTION_hard_swish, WH_CODE_HARD_SWISH, 0},
+    {WH_FUNCTION_hard_swish_backward, WH_CODE_HARD_SWISH_BACKWARD, 0},
+    {WH_FUNCTION_select, WH_CODE_SELECT, 0},
+    {WH_FUNCTION_where_positive, WH_CODE_WHERE_POSITIVE, 0},
+    {WH_FUNCTION_where_between, WH_CODE_WHERE_BETWEEN, 0xc},
+    {WH_FUNCTION_normalise, WH_CODE_NORMALISE, 0x1e},
+    {WH_FUNCTION_normalise_batch, WH_CODE_NORMALISE, 0x1e},
+    {WH_FUNCTION_normalise_shared, WH_CODE_NORMALISE, 0x3e},
+    {WH_FUNCTION_centred_product, WH_CODE_CENTRED_PRODUCT, 0x4},
+    {WH_FUNCTION_norm_backward, WH_CODE_NORM_BACKWARD, 0x3c},
 };
 
 /* A program that grows too long keeps counting, and is refused at the end. */
-static void emit(translation *state, wh_sweep_code code, int named, const int *in, int arity)
+static void emit(translation *state, wh_instruction_code code, int named, const int *in, int arity)
 {
-    wh_sweep_program *program = &state->sweep->program;
-    wh_sweep_step step = {.code = (uint8_t)code, .named = (uint8_t)named};
+    wh_bytecode *bytecode = &state->program->bytecode;
+    wh_instruction step = {.code = (uint8_t)code, .named = (uint8_t)named};
     for (int i = 0; i < WH_MAX_ARITY && arity > 0; i++)
         step.in[i] = (uint8_t)in[i < arity ? i : 0];
-    if (program->step_count < (int)WH_COUNT(program->steps))
-        program->steps[program->step_count] = step;
-    program->step_count++;
+    if (bytecode->step_count < (int)WH_COUNT(bytecode->steps))
+        bytecode->steps[bytecode->step_count] = step;
+    bytecode->step_count++;
 }
 
 static void save(translation *state)
 {
-    emit(state, WH_SWEEP_SAVE, state->held, NULL, 0);
+    emit(state, WH_CODE_SAVE, state->held, NULL, 0);
     state->saved[state->held] = true;
 }
 
@@ -84,7 +85,7 @@ static void drain(translation *state)
     for (int i = 0; i < state->sink_count; i++) {
         sink *next = &state->sinks[i];
         if (next->done || next->source != state->held ||
-            (next->code == WH_SWEEP_STORE && state->unloaded > 0))
+            (next->code == WH_CODE_STORE && state->unloaded > 0))
             continue;
         emit(state, next->code, next->named, NULL, 0);
         next->done = true;
@@ -98,12 +99,12 @@ static void bring(translation *state, int index)
         return;
     spill(state);
     if (is_unloaded(state, index)) {
-        emit(state, WH_SWEEP_LOAD, index, NULL, 0);
+        emit(state, WH_CODE_LOAD, index, NULL, 0);
         if (index == state->result && state->rounds)
-            emit(state, WH_SWEEP_ROUND, 0, NULL, 0);
+            emit(state, WH_CODE_ROUND, 0, NULL, 0);
         state->unloaded -= index != state->result;
     } else {
-        emit(state, WH_SWEEP_RECALL, state->uniform[index], &index, 1);
+        emit(state, WH_CODE_RECALL, state->uniform[index], &index, 1);
     }
     state->held = index;
     drain(state);
@@ -118,10 +119,10 @@ static void fill_slot(translation *state, int index)
 }
 
 /* The accumulator takes the first input. The others come from slots, whole unless in `uniform`. */
-static void apply(translation *state, wh_sweep_code code, int named, wh_region_step step,
+static void apply(translation *state, wh_instruction_code code, int named, wh_region_step step,
                   unsigned uniform)
 {
-    bool from_slots = code == WH_SWEEP_FORMULA;
+    bool from_slots = code == WH_CODE_FORMULA;
     for (int i = !from_slots; i < step.arity; i++)
         if (!(uniform >> i & 1) && step.in[i] == state->held)
             fill_slot(state, step.in[i]);
@@ -143,17 +144,17 @@ static void take_input(translation *state, int index)
     spill(state);
 }
 
-static void translate_binary(translation *state, wh_sweep_code code, wh_region_step step)
+static void translate_binary(translation *state, wh_instruction_code code, wh_region_step step)
 {
     int *in = step.in;
-    bool commutes = code == WH_SWEEP_ADD || code == WH_SWEEP_MULTIPLY;
+    bool commutes = code == WH_CODE_ADD || code == WH_CODE_MULTIPLY;
     if (commutes && !state->uniform[in[1]] && in[0] != state->held &&
         (in[1] == state->held || in[1] == state->result || state->uniform[in[0]]))
         step = (wh_region_step){step.op, 2, {in[1], in[0]}};
-    if (code == WH_SWEEP_ADD && is_unloaded(state, in[1]) && in[1] != state->result &&
+    if (code == WH_CODE_ADD && is_unloaded(state, in[1]) && in[1] != state->result &&
         state->uses[in[1]] == 1) {
         take_input(state, in[0]);
-        emit(state, WH_SWEEP_ADD_LOADED, in[1], NULL, 0);
+        emit(state, WH_CODE_ADD_LOADED, in[1], NULL, 0);
         state->uses[in[1]]--;
         state->unloaded--;
         return;
@@ -174,7 +175,7 @@ static void translate_function(translation *state, wh_region_step step)
             return;
         }
     }
-    apply(state, WH_SWEEP_FORMULA, step.op->function, step, 0);
+    apply(state, WH_CODE_FORMULA, step.op->function, step, 0);
 }
 
 /* The only input of a function that just passes one on, or NONE. */
@@ -192,13 +193,13 @@ static void translate_step(translation *state, wh_region_step step)
     if (passed_input(&step) != NONE)
         take_input(state, passed_input(&step));
     else if (function == WH_FUNCTION_add)
-        translate_binary(state, WH_SWEEP_ADD, step);
+        translate_binary(state, WH_CODE_ADD, step);
     else if (function == WH_FUNCTION_subtract)
-        translate_binary(state, WH_SWEEP_SUBTRACT, step);
+        translate_binary(state, WH_CODE_SUBTRACT, step);
     else if (function == WH_FUNCTION_multiply)
-        translate_binary(state, WH_SWEEP_MULTIPLY, step);
+        translate_binary(state, WH_CODE_MULTIPLY, step);
     else if (function == WH_FUNCTION_divide)
-        translate_binary(state, WH_SWEEP_DIVIDE, step);
+        translate_binary(state, WH_CODE_DIVIDE, step);
     else
         translate_function(state, step);
 }
@@ -238,7 +239,7 @@ static bool translate(translation *state)
     for (int i = 0; i < state->sink_count; i++)
         if (!state->sinks[i].done)
             bring(state, state->sinks[i].source);
-    return state->sweep->program.step_count <= (int)WH_COUNT(state->sweep->program.steps);
+    return state->program->bytecode.step_count <= (int)WH_COUNT(state->program->bytecode.steps);
 }
 
 /* ---- Operands ---- */
@@ -256,21 +257,21 @@ static int64_t stride_from_end(const wh_region *region, const wh_operand *operan
     return back < region->rank ? operand->strides[region->rank - 1 - back] : 0;
 }
 
-/* A region of one axis is cut into rows of the sweep's columns. */
-static wh_sweep_operand describe(const translation *state, const wh_operand *operand, int place)
+/* A region of one axis is cut into rows of the program's columns. */
+static wh_vector_operand describe(const translation *state, const wh_operand *operand, int place)
 {
     const wh_region *region = state->region;
     int64_t size = wh_element_bytes(operand->dtype == WHET_BF16);
     int64_t column = stride_from_end(region, operand, 0);
     int64_t row =
-        region->rank == 1 ? column * state->sweep->columns : stride_from_end(region, operand, 1);
-    return (wh_sweep_operand){place,
-                              operand->dtype == WHET_BF16,
-                              row != 0,
-                              false,
-                              column * size,
-                              row * size,
-                              stride_from_end(region, operand, 2) * size};
+        region->rank == 1 ? column * state->program->columns : stride_from_end(region, operand, 1);
+    return (wh_vector_operand){place,
+                               operand->dtype == WHET_BF16,
+                               row != 0,
+                               false,
+                               column * size,
+                               row * size,
+                               stride_from_end(region, operand, 2) * size};
 }
 
 static bool is_readable(const wh_operand *operand, bool halves)
@@ -283,123 +284,124 @@ static bool is_dense(const translation *state, const wh_operand *operand)
     return stride_from_end(state->region, operand, 0) == 1;
 }
 
-static void add_store(translation *state, wh_sweep_operand operand, int source)
+static void add_store(translation *state, wh_vector_operand operand, int source)
 {
-    wh_sweep *sweep = state->sweep;
-    state->sinks[state->sink_count++] = (sink){WH_SWEEP_STORE, sweep->operand_count, source, false};
-    sweep->operands[sweep->operand_count++] = operand;
+    wh_vector_program *program = state->program;
+    state->sinks[state->sink_count++] =
+        (sink){WH_CODE_STORE, program->operand_count, source, false};
+    program->operands[program->operand_count++] = operand;
 }
 
 /* Sums go down the rows. Moments need no pivot, so they take the value from before that. */
-static bool add_totals(translation *state, const wh_group *launch, const wh_group *consumer)
+static bool add_totals(translation *state, const wh_group *launch, const wh_group *pointwise)
 {
     const wh_region *region = state->region;
-    wh_sweep *sweep = state->sweep;
+    wh_vector_program *program = state->program;
     if (region->total_count && (region->rank < 2 || region->reduced >> (region->rank - 2) != 1))
         return false;
-    sweep->total_count = region->total_count;
-    sweep->totals_by_image = region->rank == 3 && !(region->reduced & 1);
+    program->total_count = region->total_count;
+    program->totals_by_image = region->rank == 3 && !(region->reduced & 1);
     for (int i = 0; i < region->total_count; i++) {
         const wh_region_total *total = &region->totals[i];
         int source = total->result.source;
         if (total->kind == WH_TOTAL_MAX || !is_dense(state, &total->result))
             return false;
-        sweep->totals[i] = (wh_sweep_total){
-            total->kind, place_of(launch, wh_group_operand(consumer, total->result.address)),
+        program->totals[i] = (wh_vector_total){
+            total->kind, place_of(launch, wh_group_operand(pointwise, total->result.address)),
             stride_from_end(region, &total->result, 2)};
         if (total->kind == WH_TOTAL_SUM)
-            state->sinks[state->sink_count++] = (sink){WH_SWEEP_SUM, i, source, false};
+            state->sinks[state->sink_count++] = (sink){WH_CODE_SUM, i, source, false};
         else if (total->kind == WH_TOTAL_MEAN)
-            state->sinks[state->sink_count++] = (sink){
-                WH_SWEEP_MOMENTS, i, region->steps[source - region->load_count].in[0], false};
+            state->sinks[state->sink_count++] =
+                (sink){WH_CODE_MOMENTS, i, region->steps[source - region->load_count].in[0], false};
     }
     return true;
 }
 
-static bool add_loads(translation *state, const wh_group *launch, const wh_group *consumer,
+static bool add_loads(translation *state, const wh_group *launch, const wh_group *pointwise,
                       bool halves)
 {
-    wh_sweep *sweep = state->sweep;
-    wh_sweep_program *program = &sweep->program;
+    wh_vector_program *program = state->program;
+    wh_bytecode *bytecode = &program->bytecode;
     for (int i = 0; i < state->region->load_count; i++) {
         const wh_operand *load = &state->region->loads[i];
-        sweep->operands[i] = (wh_sweep_operand){.place = NONE};
+        program->operands[i] = (wh_vector_operand){.place = NONE};
         if (i == state->result || state->uses[i] == 0)
             continue;
-        wh_sweep_operand operand =
-            describe(state, load, place_of(launch, consumer->in[load->address]));
+        wh_vector_operand operand =
+            describe(state, load, place_of(launch, pointwise->in[load->address]));
         bool scalar = operand.column_stride == 0 && !operand.varies;
         if (!is_readable(load, halves) || !(is_dense(state, load) || scalar))
             return false;
-        sweep->operands[i] = operand;
+        program->operands[i] = operand;
         state->uniform[i] = !operand.varies;
         state->unloaded += operand.varies;
         if (!operand.varies)
-            program->uniforms[program->uniform_count++] = (wh_uniform_load){(uint8_t)i, scalar};
+            bytecode->uniforms[bytecode->uniform_count++] = (wh_uniform_load){(uint8_t)i, scalar};
     }
     return true;
 }
 
-static bool add_stores(translation *state, const wh_group *launch, const wh_group *consumer,
+static bool add_stores(translation *state, const wh_group *launch, const wh_group *pointwise,
                        bool halves)
 {
     for (int i = 0; i < state->region->store_count; i++) {
         const wh_operand *store = &state->region->stores[i];
         if (!is_readable(store, halves) || !is_dense(state, store))
             return false;
-        int place = place_of(launch, wh_group_operand(consumer, store->address));
+        int place = place_of(launch, wh_group_operand(pointwise, store->address));
         add_store(state, describe(state, store, place), store->source);
     }
     return true;
 }
 
 /* `y` is the producer's result, or NULL. */
-static bool compile(wh_sweep *sweep, const wh_group *launch, const wh_group *consumer,
+static bool compile(wh_vector_program *program, const wh_group *launch, const wh_group *pointwise,
                     const whet_value *y, bool halves)
 {
-    const wh_region *region = consumer->region;
-    translation state = {sweep, region, .result = NONE, .held = NONE};
+    const wh_region *region = pointwise->region;
+    translation state = {program, region, .result = NONE, .held = NONE};
     int64_t inner = region->size[region->rank - 1];
     bool cut = region->rank == 1 && !y;
     if (region->rank > 3 || (cut && inner % WH_LANES))
         return false;
-    *sweep = (wh_sweep){.images = region->rank == 3 ? region->size[0] : 1,
-                        .image_rows = region->rank > 1 ? region->size[region->rank - 2]
-                                      : cut            ? inner / WH_LANES
-                                                       : 1,
-                        .columns = cut ? WH_LANES : inner,
-                        .operand_count = region->load_count};
+    *program = (wh_vector_program){.images = region->rank == 3 ? region->size[0] : 1,
+                                   .image_rows = region->rank > 1 ? region->size[region->rank - 2]
+                                                 : cut            ? inner / WH_LANES
+                                                                  : 1,
+                                   .columns = cut ? WH_LANES : inner,
+                                   .operand_count = region->load_count};
     if (y) {
-        state.result = place_of(consumer, y);
+        state.result = place_of(pointwise, y);
         state.rounds = y->dtype == WHET_BF16;
         if (place_of(launch, y) != NONE)
             add_store(&state, describe(&state, &region->loads[state.result], place_of(launch, y)),
                       state.result);
     }
-    if (!add_stores(&state, launch, consumer, halves) || !add_totals(&state, launch, consumer))
+    if (!add_stores(&state, launch, pointwise, halves) || !add_totals(&state, launch, pointwise))
         return false;
     count_uses(&state);
-    return add_loads(&state, launch, consumer, halves) && translate(&state);
+    return add_loads(&state, launch, pointwise, halves) && translate(&state);
 }
 
-bool wh_sweep_region(wh_sweep *sweep, const wh_group *group, bool halves)
+bool wh_compile_vector_region(wh_vector_program *program, const wh_group *group, bool halves)
 {
-    return compile(sweep, group, group, NULL, halves);
+    return compile(program, group, group, NULL, halves);
 }
 
-bool wh_sweep_chain(wh_sweep *sweep, const wh_group *chain, bool halves)
+bool wh_compile_vector_epilogue(wh_vector_program *program, const wh_group *fused, bool halves)
 {
-    return compile(sweep, chain, chain->consumer, chain->producer->out[0], halves);
+    return compile(program, fused, fused->epilogue, fused->producer->out[0], halves);
 }
 
-void wh_sweep_result(wh_sweep *sweep, const wh_group *producer, int64_t columns)
+void wh_compile_vector_store(wh_vector_program *program, const wh_group *producer, int64_t columns)
 {
     const whet_value *y = producer->out[0];
     bool half = y->dtype == WHET_BF16;
     int64_t size = wh_element_bytes(half);
-    *sweep = (wh_sweep){
-        .program = {.step_count = 2,
-                    .steps = {{.code = WH_SWEEP_LOAD}, {WH_SWEEP_STORE, .named = 1}}},
+    *program = (wh_vector_program){
+        .bytecode = {.step_count = 2,
+                     .steps = {{.code = WH_CODE_LOAD}, {WH_CODE_STORE, .named = 1}}},
         .images = 1,
         .image_rows = wh_shape_count(&y->shape) / columns,
         .columns = columns,

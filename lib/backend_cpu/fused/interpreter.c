@@ -1,22 +1,22 @@
-/* Runs sweeps over blocks, and merges their totals. A sweeper's memory holds its slots, and then
- * its totals in f64. */
+/* Runs vector programs over blocks, and merges their totals. An interpreter's memory holds its
+ * slots, and then its totals in f64. */
 #include "backend_cpu/fused/interpreter.h"
 
-enum { SLOT_FLOATS = (WH_MAX_REGISTERS + 1) * WH_SWEEP_ROWS * WH_LANES };
+enum { SLOT_FLOATS = (WH_MAX_REGISTERS + 1) * WH_INTERPRETER_ROWS * WH_LANES };
 
-static int64_t kept_images(const wh_sweep *sweep)
+static int64_t kept_images(const wh_vector_program *program)
 {
-    return sweep->totals_by_image ? sweep->images : 1;
+    return program->totals_by_image ? program->images : 1;
 }
 
-static int64_t total_stride(const wh_sweep *sweep)
+static int64_t total_stride(const wh_vector_program *program)
 {
-    return kept_images(sweep) * wh_padded(sweep->columns);
+    return kept_images(program) * wh_padded(program->columns);
 }
 
-static size_t total_bytes(const wh_sweep *sweep)
+static size_t total_bytes(const wh_vector_program *program)
 {
-    return (size_t)(sweep->total_count * total_stride(sweep)) * sizeof(double);
+    return (size_t)(program->total_count * total_stride(program)) * sizeof(double);
 }
 
 static double *totals_in(void *memory)
@@ -24,75 +24,76 @@ static double *totals_in(void *memory)
     return (double *)memory + SLOT_FLOATS / 2;
 }
 
-void wh_sweep_mark_large(wh_sweep *sweep, int64_t least)
+void wh_mark_streamed_stores(wh_vector_program *program, int64_t least)
 {
     int64_t bytes = 0;
-    for (int i = 0; i < sweep->operand_count; i++)
-        if (sweep->operands[i].varies)
-            bytes += sweep->images * sweep->image_rows * sweep->operands[i].row_stride;
-    sweep->distant = bytes >= WH_CACHED;
-    for (int i = 0; i < sweep->program.step_count; i++) {
-        if (sweep->program.steps[i].code != WH_SWEEP_STORE)
+    for (int i = 0; i < program->operand_count; i++)
+        if (program->operands[i].varies)
+            bytes += program->images * program->image_rows * program->operands[i].row_stride;
+    program->distant = bytes >= WH_CACHED;
+    for (int i = 0; i < program->bytecode.step_count; i++) {
+        if (program->bytecode.steps[i].code != WH_CODE_STORE)
             continue;
-        wh_sweep_operand *store = &sweep->operands[sweep->program.steps[i].named];
-        int64_t row = sweep->columns * store->column_stride;
+        wh_vector_operand *store = &program->operands[program->bytecode.steps[i].named];
+        int64_t row = program->columns * store->column_stride;
         /* A vector of bf16 is half a line, and streaming half lines is slower than storing. */
-        store->large = !store->half && sweep->images * sweep->image_rows * row >= least &&
+        store->large = !store->half && program->images * program->image_rows * row >= least &&
                        (row | store->row_stride | store->image_stride) % WH_LINE == 0;
     }
 }
 
-static bool is_scalar(const wh_sweep *sweep, int operand)
+static bool is_scalar(const wh_vector_program *program, int operand)
 {
-    return sweep->operands[operand].column_stride == 0;
+    return program->operands[operand].column_stride == 0;
 }
 
-void wh_sweep_find_ending(wh_sweep *sweep)
+void wh_plan_register_epilogue(wh_vector_program *program)
 {
-    const wh_sweep_step *step = sweep->program.steps;
-    const wh_sweep_step *last = step + sweep->program.step_count - 1;
-    wh_ending_plan *plan = &sweep->ending;
-    *plan = (wh_ending_plan){.bias = -1, .added = -1, .to = -1};
-    if (sweep->images > 1 || step >= last || last->code != WH_SWEEP_STORE ||
-        step->code != WH_SWEEP_LOAD || sweep->operands[step->named].place >= 0)
+    const wh_instruction *step = program->bytecode.steps;
+    const wh_instruction *last = step + program->bytecode.step_count - 1;
+    wh_register_plan *plan = &program->in_registers;
+    *plan = (wh_register_plan){.bias = -1, .added = -1, .to = -1};
+    if (program->images > 1 || step >= last || last->code != WH_CODE_STORE ||
+        step->code != WH_CODE_LOAD || program->operands[step->named].place >= 0)
         return;
     step++;
-    plan->rounds = step->code == WH_SWEEP_ROUND;
+    plan->rounds = step->code == WH_CODE_ROUND;
     step += plan->rounds;
-    if (step->code == WH_SWEEP_ADD && step->named && !is_scalar(sweep, step->in[1]))
+    if (step->code == WH_CODE_ADD && step->named && !is_scalar(program, step->in[1]))
         plan->bias = step++->in[1];
-    if (step->code == WH_SWEEP_ADD_LOADED)
+    if (step->code == WH_CODE_ADD_LOADED)
         plan->added = step++->named;
-    if (step->code == WH_SWEEP_RELU || step->code == WH_SWEEP_HARD_SWISH ||
-        (step->code == WH_SWEEP_CLAMP && is_scalar(sweep, step->in[1]) &&
-         is_scalar(sweep, step->in[2])))
+    if (step->code == WH_CODE_RELU || step->code == WH_CODE_HARD_SWISH ||
+        (step->code == WH_CODE_CLAMP && is_scalar(program, step->in[1]) &&
+         is_scalar(program, step->in[2])))
         plan->activation = *step++;
     if (step == last)
         plan->to = last->named;
 }
 
-/* Streaming saves reading each line first, which is no gain where the sweep reads it anyway. */
-static bool bypasses(const wh_sweeper *sweeper, int index, wh_block block)
+/* Streaming saves reading each line first, which is no gain where the program reads it anyway. */
+static bool bypasses(const wh_interpreter *interpreter, int index, wh_block block)
 {
-    const wh_sweep *sweep = sweeper->sweep;
-    if (!sweep->operands[index].large || (block.column | block.columns) % WH_LANES)
+    const wh_vector_program *program = interpreter->program;
+    if (!program->operands[index].large || (block.column | block.columns) % WH_LANES)
         return false;
-    void *address = sweeper->addresses[sweep->operands[index].place];
+    void *address = interpreter->addresses[program->operands[index].place];
     for (int i = 0; i < index; i++)
-        if (sweep->operands[i].varies && sweeper->addresses[sweep->operands[i].place] == address)
+        if (program->operands[i].varies &&
+            interpreter->addresses[program->operands[i].place] == address)
             return false;
     return (uintptr_t)address % WH_LINE == 0;
 }
 
-size_t wh_sweeper_size(const wh_sweep *sweep)
+size_t wh_interpreter_size(const wh_vector_program *program)
 {
     /* A block that starts inside a vector adds zeros beyond the last column. */
-    return wh_align(SLOT_FLOATS * sizeof(float) + total_bytes(sweep) + WH_LANES * sizeof(double));
+    return wh_align(SLOT_FLOATS * sizeof(float) + total_bytes(program) + WH_LANES * sizeof(double));
 }
 
-void wh_sweeper_start(const wh_sweeper *sweeper)
+void wh_interpreter_start(const wh_interpreter *interpreter)
 {
-    memset(totals_in(sweeper->memory), 0, total_bytes(sweeper->sweep));
+    memset(totals_in(interpreter->memory), 0, total_bytes(interpreter->program));
 }
 
 /* The block's first rows that lie in one image. */
@@ -102,19 +103,19 @@ typedef struct stretch {
     int rows;
 } stretch;
 
-static stretch first_stretch(const wh_sweep *sweep, wh_block block)
+static stretch first_stretch(const wh_vector_program *program, wh_block block)
 {
-    if (sweep->images == 1)
+    if (program->images == 1)
         return (stretch){0, block.first, block.rows};
-    int64_t row = block.first % sweep->image_rows;
-    return (stretch){block.first / sweep->image_rows, row,
-                     (int)WH_MIN(block.rows, wh_divide_up(sweep->image_rows - row, block.step))};
+    int64_t row = block.first % program->image_rows;
+    return (stretch){block.first / program->image_rows, row,
+                     (int)WH_MIN(block.rows, wh_divide_up(program->image_rows - row, block.step))};
 }
 
-static wh_rows locate(const wh_sweeper *sweeper, const wh_sweep_operand *operand, wh_block block,
-                      stretch part)
+static wh_rows locate(const wh_interpreter *interpreter, const wh_vector_operand *operand,
+                      wh_block block, stretch part)
 {
-    return (wh_rows){(char *)sweeper->addresses[operand->place] +
+    return (wh_rows){(char *)interpreter->addresses[operand->place] +
                          part.image * operand->image_stride + part.row * operand->row_stride +
                          block.column * operand->column_stride,
                      operand->row_stride * block.step, operand->half};
@@ -126,103 +127,109 @@ static void advance(wh_block *block, int rows)
     block->rows -= rows;
 }
 
-void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *result, int64_t pitch)
+void wh_interpreter_run(const wh_interpreter *interpreter, wh_block block, const float *result,
+                        int64_t pitch)
 {
-    const wh_sweep *sweep = sweeper->sweep;
+    const wh_vector_program *program = interpreter->program;
     wh_rows operands[WH_MOST_OPERANDS];
     wh_rows made = {(char *)result, pitch * (int64_t)sizeof(float), false};
     bool bypassed[WH_MOST_OPERANDS];
-    for (int i = 0; i < sweep->operand_count; i++)
-        bypassed[i] = bypasses(sweeper, i, block);
+    for (int i = 0; i < program->operand_count; i++)
+        bypassed[i] = bypasses(interpreter, i, block);
     while (block.rows > 0) {
-        stretch part = first_stretch(sweep, block);
-        for (int i = 0; i < sweep->operand_count; i++)
-            operands[i] = sweep->operands[i].place < 0
+        stretch part = first_stretch(program, block);
+        for (int i = 0; i < program->operand_count; i++)
+            operands[i] = program->operands[i].place < 0
                               ? made
-                              : locate(sweeper, &sweep->operands[i], block, part);
-        int64_t kept = sweep->totals_by_image ? part.image * wh_padded(sweep->columns) : 0;
-        sweeper->loops->sweep(&(wh_sweep_job){&sweep->program, operands, sweeper->memory,
-                                              totals_in(sweeper->memory) +
-                                                  (sweep->total_count ? kept + block.column : 0),
-                                              total_stride(sweep), part.rows, block.columns,
-                                              .fetches = !result, .bypasses = bypassed});
+                              : locate(interpreter, &program->operands[i], block, part);
+        int64_t kept = program->totals_by_image ? part.image * wh_padded(program->columns) : 0;
+        interpreter->loops->interpret(&(wh_interpreter_job){
+            &program->bytecode, operands, interpreter->memory,
+            totals_in(interpreter->memory) + (program->total_count ? kept + block.column : 0),
+            total_stride(program), part.rows, block.columns, .fetches = !result,
+            .bypasses = bypassed});
         if (result)
             made = wh_rows_from(made, part.rows, 0);
         advance(&block, part.rows);
     }
 }
 
-static void read_uniform(float *to, const wh_sweeper *sweeper, int index, int64_t column, int count)
+static void read_uniform(float *to, const wh_interpreter *interpreter, int index, int64_t column,
+                         int count)
 {
-    const wh_sweep_operand *operand = &sweeper->sweep->operands[index];
-    wh_load_floats(to, sweeper->addresses[operand->place], operand->half ? WHET_BF16 : WHET_F32,
+    const wh_vector_operand *operand = &interpreter->program->operands[index];
+    wh_load_floats(to, interpreter->addresses[operand->place], operand->half ? WHET_BF16 : WHET_F32,
                    column, 1, count);
 }
 
-const wh_ending *wh_sweeper_ending(const wh_sweeper *sweeper, wh_block block, wh_ending *ending)
+const wh_register_epilogue *wh_find_register_epilogue(const wh_interpreter *interpreter,
+                                                      wh_block block,
+                                                      wh_register_epilogue *epilogue)
 {
-    const wh_sweep *sweep = sweeper->sweep;
-    const wh_ending_plan *plan = &sweep->ending;
-    if (plan->to < 0 || bypasses(sweeper, plan->to, block))
+    const wh_vector_program *program = interpreter->program;
+    const wh_register_plan *plan = &program->in_registers;
+    if (plan->to < 0 || bypasses(interpreter, plan->to, block))
         return NULL;
-    stretch all = first_stretch(sweep, block);
-    *ending = (wh_ending){.rounds = plan->rounds,
-                          .activation = plan->activation.code,
-                          .to = locate(sweeper, &sweep->operands[plan->to], block, all)};
+    stretch all = first_stretch(program, block);
+    *epilogue =
+        (wh_register_epilogue){.rounds = plan->rounds,
+                               .activation = plan->activation.code,
+                               .to = locate(interpreter, &program->operands[plan->to], block, all)};
     if (plan->bias >= 0)
-        read_uniform(ending->bias, sweeper, plan->bias, block.column, block.columns);
+        read_uniform(epilogue->bias, interpreter, plan->bias, block.column, block.columns);
     if (plan->added >= 0)
-        ending->added = locate(sweeper, &sweep->operands[plan->added], block, all);
-    if (ending->activation != WH_SWEEP_CLAMP)
-        return ending;
-    read_uniform(&ending->low, sweeper, plan->activation.in[1], 0, 1);
-    read_uniform(&ending->high, sweeper, plan->activation.in[2], 0, 1);
-    return ending->low <= ending->high ? ending : NULL;
+        epilogue->added = locate(interpreter, &program->operands[plan->added], block, all);
+    if (epilogue->activation != WH_CODE_CLAMP)
+        return epilogue;
+    read_uniform(&epilogue->low, interpreter, plan->activation.in[1], 0, 1);
+    read_uniform(&epilogue->high, interpreter, plan->activation.in[2], 0, 1);
+    return epilogue->low <= epilogue->high ? epilogue : NULL;
 }
 
-void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishes)
+void wh_interpreter_prefetch(const wh_interpreter *interpreter, wh_block block,
+                             wh_prefetch_queue *prefetches)
 {
-    const wh_sweep *sweep = sweeper->sweep;
-    while (sweep->distant && block.rows > 0) {
-        stretch part = first_stretch(sweep, block);
-        for (int i = 0; i < sweep->operand_count; i++)
-            if (sweep->operands[i].varies && !bypasses(sweeper, i, block))
-                wh_wish(wishes, locate(sweeper, &sweep->operands[i], block, part), part.rows,
-                        block.columns);
+    const wh_vector_program *program = interpreter->program;
+    while (program->distant && block.rows > 0) {
+        stretch part = first_stretch(program, block);
+        for (int i = 0; i < program->operand_count; i++)
+            if (program->operands[i].varies && !bypasses(interpreter, i, block))
+                wh_prefetch(prefetches, locate(interpreter, &program->operands[i], block, part),
+                            part.rows, block.columns);
         advance(&block, part.rows);
     }
 }
 
 /* A variance's total is the sum of squares, and follows that of its mean. */
-static void write_totals(const wh_sweeper *sweeper, int index, int64_t image)
+static void write_totals(const wh_interpreter *interpreter, int index, int64_t image)
 {
-    const wh_sweep *sweep = sweeper->sweep;
-    const wh_sweep_total *total = &sweep->totals[index];
-    const double *sums = totals_in(sweeper->memory) + index * total_stride(sweep) +
-                         image * wh_padded(sweep->columns);
-    float *out = (float *)sweeper->addresses[total->place] + image * total->image_stride;
-    int64_t count = sweep->image_rows * (sweep->totals_by_image ? 1 : sweep->images);
+    const wh_vector_program *program = interpreter->program;
+    const wh_vector_total *total = &program->totals[index];
+    const double *sums = totals_in(interpreter->memory) + index * total_stride(program) +
+                         image * wh_padded(program->columns);
+    float *out = (float *)interpreter->addresses[total->place] + image * total->image_stride;
+    int64_t count = program->image_rows * (program->totals_by_image ? 1 : program->images);
     double share = total->kind == WH_TOTAL_SUM ? 1 : 1 / (double)count;
-    for (int64_t i = 0; total->kind != WH_TOTAL_VARIANCE && i < sweep->columns; i++)
+    for (int64_t i = 0; total->kind != WH_TOTAL_VARIANCE && i < program->columns; i++)
         out[i] = (float)(sums[i] * share);
-    for (int64_t i = 0; total->kind == WH_TOTAL_VARIANCE && i < sweep->columns; i++) {
-        double mean = sums[i - total_stride(sweep)] * share;
+    for (int64_t i = 0; total->kind == WH_TOTAL_VARIANCE && i < program->columns; i++) {
+        double mean = sums[i - total_stride(program)] * share;
         double variance = sums[i] * share - mean * mean;
         out[i] = variance < 0 ? 0 : (float)variance;
     }
 }
 
-void wh_sweeper_finish(const wh_sweeper *first, int count, size_t stride)
+void wh_interpreter_finish(const wh_interpreter *first, int count, size_t stride)
 {
-    const wh_sweep *sweep = first->sweep;
+    const wh_vector_program *program = first->program;
     double *merged = totals_in(first->memory);
-    int64_t size = sweep->total_count * total_stride(sweep);
+    int64_t size = program->total_count * total_stride(program);
     for (int i = 1; i < count; i++) {
         const double *more = totals_in((char *)first->memory + (size_t)i * stride);
         for (int64_t j = 0; j < size; j++)
             merged[j] += more[j];
     }
-    for (int i = 0; i < sweep->total_count; i++)
-        for (int64_t image = 0; image < kept_images(sweep); image++)
+    for (int i = 0; i < program->total_count; i++)
+        for (int64_t image = 0; image < kept_images(program); image++)
             write_totals(first, i, image);
 }

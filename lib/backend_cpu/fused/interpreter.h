@@ -1,7 +1,8 @@
-/* A sweep runs a region whose innermost axis is dense, over some of its rows and columns. It is a
- * kernel by itself, and the way in which a block of a convolution's result reaches memory. */
-#ifndef WH_BACKEND_CPU_SWEEP_H
-#define WH_BACKEND_CPU_SWEEP_H
+/* The vector interpreter runs a region whose innermost axis is dense, without compiling machine
+ * code for it. The region becomes a vector program: bytecode, and where its operands lie. That is a
+ * kernel by itself, and also the fused epilogue through which a convolution stores its result. */
+#ifndef WH_BACKEND_CPU_FUSED_INTERPRETER_H
+#define WH_BACKEND_CPU_FUSED_INTERPRETER_H
 
 #include "backend_cpu/vector/loops.h"
 
@@ -10,7 +11,7 @@ enum {
     WH_CACHED = 2 << 20 /* bytes: a smaller tensor is too near to repay fetching ahead */
 };
 
-typedef struct wh_sweep_operand {
+typedef struct wh_vector_operand {
     int place; /* among the launch's addresses; -1 for the producer's block */
     bool half;
     bool varies; /* each row has elements of its own */
@@ -18,27 +19,27 @@ typedef struct wh_sweep_operand {
     int64_t column_stride; /* these three are bytes */
     int64_t row_stride;
     int64_t image_stride;
-} wh_sweep_operand;
+} wh_vector_operand;
 
-typedef struct wh_sweep_total {
+typedef struct wh_vector_total {
     wh_total_kind kind;
     int place;
     int64_t image_stride; /* floats */
-} wh_sweep_total;
+} wh_vector_total;
 
-/* The operands of a sweep that is an ending, or -1 for those that it lacks. */
-typedef struct wh_ending_plan {
+/* The operands of a program that fits a register epilogue, or -1 for those that it lacks. */
+typedef struct wh_register_plan {
     bool rounds;
     int bias;
     int added;
-    wh_sweep_step activation;
-    int to; /* -1 if the sweep is no ending */
-} wh_ending_plan;
+    wh_instruction activation;
+    int to; /* -1 if the program does not fit */
+} wh_register_plan;
 
 /* Rows are counted through all images. */
-typedef struct wh_sweep {
-    wh_sweep_program program;
-    wh_ending_plan ending;
+typedef struct wh_vector_program {
+    wh_bytecode bytecode;
+    wh_register_plan in_registers;
     int64_t images;
     int64_t image_rows;
     int64_t columns;
@@ -46,20 +47,20 @@ typedef struct wh_sweep {
     bool distant; /* its operands are unlikely to be cached */
     int operand_count;
     int total_count;
-    wh_sweep_operand operands[WH_MOST_OPERANDS];
-    wh_sweep_total totals[WH_MAX_TOTALS];
-} wh_sweep;
+    wh_vector_operand operands[WH_MOST_OPERANDS];
+    wh_vector_total totals[WH_MAX_TOTALS];
+} wh_vector_program;
 
-/* These two are false if a sweep cannot run the region. `halves` is as in wh_loops. */
-bool wh_sweep_region(wh_sweep *sweep, const wh_group *group, bool halves);
-bool wh_sweep_chain(wh_sweep *sweep, const wh_group *chain, bool halves);
+/* These two are false if the interpreter cannot run the region. `halves` is as in wh_loops. */
+bool wh_compile_vector_region(wh_vector_program *program, const wh_group *group, bool halves);
+bool wh_compile_vector_epilogue(wh_vector_program *program, const wh_group *fused, bool halves);
 /* Only stores a producer's result, which is dense and has `columns` innermost. */
-void wh_sweep_result(wh_sweep *sweep, const wh_group *producer, int64_t columns);
+void wh_compile_vector_store(wh_vector_program *program, const wh_group *producer, int64_t columns);
 
 /* Sets `distant`, and marks stores of at least so many bytes as large if they are whole lines. */
-void wh_sweep_mark_large(wh_sweep *sweep, int64_t least);
+void wh_mark_streamed_stores(wh_vector_program *program, int64_t least);
 
-void wh_sweep_find_ending(wh_sweep *sweep);
+void wh_plan_register_epilogue(wh_vector_program *program);
 
 /* Rows `first`, `first + step`... */
 typedef struct wh_block {
@@ -71,22 +72,27 @@ typedef struct wh_block {
 } wh_block;
 
 /* One thread's state. */
-typedef struct wh_sweeper {
-    const wh_sweep *sweep;
+typedef struct wh_interpreter {
+    const wh_vector_program *program;
     const wh_loops *loops;
     void *const *addresses;
     void *memory; /* of wh_sweeper_size */
-} wh_sweeper;
+} wh_interpreter;
 
-size_t wh_sweeper_size(const wh_sweep *sweep);
-void wh_sweeper_start(const wh_sweeper *sweeper);
+size_t wh_interpreter_size(const wh_vector_program *program);
+void wh_interpreter_start(const wh_interpreter *interpreter);
 /* `result` is the producer's, with `pitch` floats to a row, or NULL if there is no producer. */
-void wh_sweeper_run(const wh_sweeper *sweeper, wh_block block, const float *result, int64_t pitch);
-/* Fills in and returns an ending that does the same for a block of one panel, or returns NULL. */
-const wh_ending *wh_sweeper_ending(const wh_sweeper *sweeper, wh_block block, wh_ending *ending);
-/* Wishes for the memory that running the block would touch, if the sweep is distant. */
-void wh_sweeper_wish(const wh_sweeper *sweeper, wh_block block, wh_wishes *wishes);
-/* Merges and writes the totals of `count` sweepers, whose memories lie `stride` bytes apart. */
-void wh_sweeper_finish(const wh_sweeper *first, int count, size_t stride);
+void wh_interpreter_run(const wh_interpreter *interpreter, wh_block block, const float *result,
+                        int64_t pitch);
+/* Fills in and returns a register epilogue that does the same for a block of one panel, or returns
+ * NULL. */
+const wh_register_epilogue *wh_find_register_epilogue(const wh_interpreter *interpreter,
+                                                      wh_block block,
+                                                      wh_register_epilogue *epilogue);
+/* Queues the memory that running the block would touch, if the program is `distant`. */
+void wh_interpreter_prefetch(const wh_interpreter *interpreter, wh_block block,
+                             wh_prefetch_queue *prefetches);
+/* Merges and writes the totals of `count` interpreters, whose memories lie `stride` bytes apart. */
+void wh_interpreter_finish(const wh_interpreter *first, int count, size_t stride);
 
 #endif

@@ -1,47 +1,52 @@
-/* Runs a team's stages and lays out its workspace. A lone sweep is the simplest such kernel. */
+/* Runs a kernel's stages on the thread pool, and lays out its workspace. The simplest such kernel
+ * only interprets a region. */
 #include "backend_cpu/fused/thread_pool.h"
 
 enum {
     LEAST_CYCLES = 6000, /* of work for which a thread is worth waking */
-    /* Bytes from which a result is streamed. A product hides the wait for the lines that it writes.
+    /* Bytes from which a result is streamed. A GEMM hides the wait for the lines that it writes.
      */
     LARGE_ALONE = 4 << 20,
-    LARGE_IN_CHAIN = 16 << 20,
-    SWEPT_ROWS = 1 << 20 /* at a time, to keep counts small */
+    LARGE_IN_EPILOGUE = 16 << 20,
+    ROWS_AT_ONCE = 1 << 20 /* at a time, to keep counts small */
 };
 
-/* A worker's part of the workspace is its scratch memory, its sweeper's, and its wishes. */
-static size_t worker_size(const wh_team *team)
+/* A worker's part of the workspace is its scratch memory, its interpreter's, and its prefetch
+ * queue. */
+static size_t worker_size(const wh_threaded_kernel *threaded)
 {
-    return wh_align(team->scratch_size) + wh_sweeper_size(&team->sweep) +
-           wh_align(sizeof(wh_wishes));
+    return wh_align(threaded->scratch_size) + wh_interpreter_size(&threaded->program) +
+           wh_align(sizeof(wh_prefetch_queue));
 }
 
-static wh_worker find_worker(const wh_team *team, const wh_launch_context *context, int index)
+static wh_worker find_worker(const wh_threaded_kernel *threaded, const wh_launch_context *context,
+                             int index)
 {
-    char *own = (char *)context->workspace + (size_t)index * worker_size(team);
-    char *slots = own + wh_align(team->scratch_size);
-    void *wishes = slots + wh_sweeper_size(&team->sweep);
+    char *own = (char *)context->workspace + (size_t)index * worker_size(threaded);
+    char *slots = own + wh_align(threaded->scratch_size);
+    void *prefetches = slots + wh_interpreter_size(&threaded->program);
     return (wh_worker){
-        team,
+        threaded,
         index,
         context->addresses,
-        {&team->sweep, team->loops, context->addresses, slots},
-        wishes,
+        {&threaded->program, threaded->loops, context->addresses, slots},
+        prefetches,
         own,
-        team->packed ? team->packed->data
-                     : (char *)context->workspace + (size_t)team->workers * worker_size(team),
+        threaded->packed
+            ? threaded->packed->data
+            : (char *)context->workspace + (size_t)threaded->workers * worker_size(threaded),
     };
 }
 
-static void run_stage(const wh_team *team, const wh_launch_context *context, wh_stage stage)
+static void run_stage(const wh_threaded_kernel *threaded, const wh_launch_context *context,
+                      wh_stage stage)
 {
 #pragma omp for schedule(static) nowait
-    for (int i = 0; i < team->workers; i++) {
-        wh_worker worker = find_worker(team, context, i);
-        if (stage == team->work) {
-            wh_sweeper_start(&worker.sweeper);
-            wh_forget(worker.wishes);
+    for (int i = 0; i < threaded->workers; i++) {
+        wh_worker worker = find_worker(threaded, context, i);
+        if (stage == threaded->work) {
+            wh_interpreter_start(&worker.interpreter);
+            wh_prefetch_clear(worker.prefetches);
         }
         stage(&worker);
     }
@@ -53,77 +58,81 @@ static void run_stage(const wh_team *team, const wh_launch_context *context, wh_
 
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
-    const wh_team *team = (wh_team *)base;
-#pragma omp parallel if (team->workers > 1)
+    const wh_threaded_kernel *threaded = (wh_threaded_kernel *)base;
+#pragma omp parallel if (threaded->workers > 1)
     {
-        if (team->pack && !team->packed) {
-            run_stage(team, context, team->pack);
+        if (threaded->pack && !threaded->packed) {
+            run_stage(threaded, context, threaded->pack);
 #pragma omp barrier
         }
-        run_stage(team, context, team->work);
-        if (team->merge) {
+        run_stage(threaded, context, threaded->work);
+        if (threaded->merge) {
 #pragma omp barrier
-            run_stage(team, context, team->merge);
+            run_stage(threaded, context, threaded->merge);
         }
     }
-    wh_worker first = find_worker(team, context, 0);
-    wh_sweeper_finish(&first.sweeper, team->workers, worker_size(team));
+    wh_worker first = find_worker(threaded, context, 0);
+    wh_interpreter_finish(&first.interpreter, threaded->workers, worker_size(threaded));
     return WHET_OK;
 }
 
 static void release(wh_kernel *base)
 {
-    wh_team *team = (wh_team *)base;
-    wh_packed_release(team->cpu, team->packed);
-    free(team);
+    wh_threaded_kernel *threaded = (wh_threaded_kernel *)base;
+    wh_packed_release(threaded->cpu, threaded->packed);
+    free(threaded);
 }
 
 static whet_status create(wh_cpu *cpu, size_t size, wh_kernel **out)
 {
     WH_TRY(wh_kernel_create(out, size, run));
-    wh_team *team = (wh_team *)*out;
-    team->base.release = release;
-    team->cpu = cpu;
-    team->loops = cpu->loops;
+    wh_threaded_kernel *threaded = (wh_threaded_kernel *)*out;
+    threaded->base.release = release;
+    threaded->cpu = cpu;
+    threaded->loops = cpu->loops;
     return WHET_OK;
 }
 
-whet_status wh_team_create(wh_cpu *cpu, const wh_group *group, size_t size, int64_t columns,
-                           wh_kernel **out)
+whet_status wh_threaded_create(wh_cpu *cpu, const wh_group *group, size_t size, int64_t columns,
+                               wh_kernel **out)
 {
     WH_TRY(create(cpu, size, out));
-    wh_team *team = (wh_team *)*out;
+    wh_threaded_kernel *threaded = (wh_threaded_kernel *)*out;
     if (!group->producer) {
-        wh_sweep_result(&team->sweep, group, columns);
+        wh_compile_vector_store(&threaded->program, group, columns);
         return WHET_OK;
     }
-    team->base.in_place = UINT64_MAX << group->producer->in_count;
-    return wh_sweep_chain(&team->sweep, group, cpu->loops->halves)
+    threaded->base.in_place = UINT64_MAX << group->producer->in_count;
+    return wh_compile_vector_epilogue(&threaded->program, group, cpu->loops->halves)
                ? WHET_OK
-               : WH_FAIL(WHET_INTERNAL_ERROR, "a chain was accepted that no sweep can run");
+               : WH_FAIL(WHET_INTERNAL_ERROR, "an epilogue was fused that cannot be interpreted");
 }
 
-static whet_status pack_once(wh_team *team, const wh_prepare_request *request, uint64_t format)
+static whet_status pack_once(wh_threaded_kernel *threaded, const wh_prepare_request *request,
+                             uint64_t format)
 {
     bool empty;
-    WH_TRY(wh_packed_acquire(team->cpu, request->group->in[1], format, team->shared_size,
-                             &team->packed, &empty));
+    WH_TRY(wh_packed_acquire(threaded->cpu, request->group->in[1], format, threaded->shared_size,
+                             &threaded->packed, &empty));
     if (!empty)
         return WHET_OK;
-#pragma omp parallel for if (team->workers > 1)
-    for (int i = 0; i < team->workers; i++)
-        team->pack(&(wh_worker){team, i, request->addresses, .shared = team->packed->data});
+#pragma omp parallel for if (threaded->workers > 1)
+    for (int i = 0; i < threaded->workers; i++)
+        threaded->pack(
+            &(wh_worker){threaded, i, request->addresses, .shared = threaded->packed->data});
     return WHET_OK;
 }
 
-whet_status wh_team_complete(wh_team *team, const wh_prepare_request *request, uint64_t format)
+whet_status wh_threaded_complete(wh_threaded_kernel *threaded, const wh_prepare_request *request,
+                                 uint64_t format)
 {
-    wh_sweep_mark_large(&team->sweep, request->group->region ? LARGE_ALONE : LARGE_IN_CHAIN);
-    wh_sweep_find_ending(&team->sweep);
-    if (team->pack && request->group->in[1]->constant)
-        WH_TRY(pack_once(team, request, format));
-    team->base.workspace_size =
-        (size_t)team->workers * worker_size(team) + (team->packed ? 0 : team->shared_size);
+    wh_mark_streamed_stores(&threaded->program,
+                            request->group->region ? LARGE_ALONE : LARGE_IN_EPILOGUE);
+    wh_plan_register_epilogue(&threaded->program);
+    if (threaded->pack && request->group->in[1]->constant)
+        WH_TRY(pack_once(threaded, request, format));
+    threaded->base.workspace_size = (size_t)threaded->workers * worker_size(threaded) +
+                                    (threaded->packed ? 0 : threaded->shared_size);
     return WHET_OK;
 }
 
@@ -159,39 +168,39 @@ wh_split wh_choose_split(int workers, wh_extent rows, wh_extent columns)
     return best;
 }
 
-/* ---- A lone sweep ---- */
+/* ---- A region on its own ---- */
 
-static void sweep_share(const wh_worker *worker)
+static void interpret_share(const wh_worker *worker)
 {
-    const wh_sweep *sweep = &worker->team->sweep;
+    const wh_vector_program *program = &worker->threaded->program;
     wh_range rows =
-        wh_share(sweep->images * sweep->image_rows, worker->index, worker->team->workers);
-    for (int64_t row = rows.first; row < rows.end; row += SWEPT_ROWS)
-        wh_sweeper_run(
-            &worker->sweeper,
-            (wh_block){row, 1, (int)WH_MIN(SWEPT_ROWS, rows.end - row), 0, (int)sweep->columns},
+        wh_share(program->images * program->image_rows, worker->index, worker->threaded->workers);
+    for (int64_t row = rows.first; row < rows.end; row += ROWS_AT_ONCE)
+        wh_interpreter_run(
+            &worker->interpreter,
+            (wh_block){row, 1, (int)WH_MIN(ROWS_AT_ONCE, rows.end - row), 0, (int)program->columns},
             NULL, 0);
 }
 
 /* Few rows or columns would leave most of the accumulator idle. */
-bool wh_cpu_suits_sweep(const wh_cpu *cpu, const wh_group *group)
+bool wh_cpu_suits_interpreter(const wh_cpu *cpu, const wh_group *group)
 {
-    wh_sweep sweep;
-    return wh_sweep_region(&sweep, group, cpu->loops->halves) &&
-           sweep.image_rows >= WH_SWEEP_ROWS && sweep.columns >= WH_LANES / 2 &&
-           sweep.columns <= 1 << 13;
+    wh_vector_program program;
+    return wh_compile_vector_region(&program, group, cpu->loops->halves) &&
+           program.image_rows >= WH_INTERPRETER_ROWS && program.columns >= WH_LANES / 2 &&
+           program.columns <= 1 << 13;
 }
 
-whet_status wh_cpu_prepare_sweep(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
+whet_status wh_cpu_prepare_interpreted(wh_cpu *cpu, const wh_prepare_request *request,
+                                       wh_kernel **out)
 {
-    WH_TRY(create(cpu, sizeof(wh_team), out));
-    wh_team *team = (wh_team *)*out;
-    wh_sweep *sweep = &team->sweep;
-    wh_sweep_region(sweep, request->group, cpu->loops->halves);
-    double elements = (double)(sweep->images * sweep->image_rows * sweep->columns);
-    team->workers = wh_useful_workers(cpu, elements / 2);
-    team->work = sweep_share;
-    team->base.variant = "sweep";
-    team->base.in_place = UINT64_MAX;
-    return wh_team_complete(team, request, 0);
+    WH_TRY(create(cpu, sizeof(wh_threaded_kernel), out));
+    wh_threaded_kernel *threaded = (wh_threaded_kernel *)*out;
+    wh_vector_program *program = &threaded->program;
+    wh_compile_vector_region(program, request->group, cpu->loops->halves);
+    double elements = (double)(program->images * program->image_rows * program->columns);
+    threaded->workers = wh_useful_workers(cpu, elements / 2);
+    threaded->work = interpret_share;
+    threaded->base.in_place = UINT64_MAX;
+    return wh_threaded_complete(threaded, request, 0);
 }

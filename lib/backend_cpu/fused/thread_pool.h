@@ -1,32 +1,32 @@
-/* What whet's own kernels share. A launch is divided among a fixed team of workers, so that its
- * sums are repeatable, and each hands blocks of its result to a sweep while they are in its cache.
- */
-#ifndef WH_BACKEND_CPU_TEAM_H
-#define WH_BACKEND_CPU_TEAM_H
+/* Kernels that run on OpenMP's thread pool. A launch is divided among a fixed number of workers, so
+ * that its sums are the same on every run. Each worker runs the fused epilogue on a block of its
+ * result while that block is still in its cache. */
+#ifndef WH_BACKEND_CPU_FUSED_THREAD_POOL_H
+#define WH_BACKEND_CPU_FUSED_THREAD_POOL_H
 
-#include "backend_cpu/kernels.h"
 #include "backend_cpu/fused/interpreter.h"
+#include "backend_cpu/kernels.h"
 
-typedef struct wh_team wh_team;
+typedef struct wh_threaded_kernel wh_threaded_kernel;
 
 typedef struct wh_worker {
-    const wh_team *team;
+    const wh_threaded_kernel *threaded;
     int index;
     void *const *addresses;
-    wh_sweeper sweeper;
-    wh_wishes *wishes;
+    wh_interpreter interpreter;
+    wh_prefetch_queue *prefetches;
     void *scratch;
-    void *shared; /* by the team: packed weights, or partial sums */
+    void *shared; /* by all workers: packed weights, or partial sums */
 } wh_worker;
 
 typedef void (*wh_stage)(const wh_worker *worker);
 
 /* A kernel's own struct starts with this one. */
-struct wh_team {
+struct wh_threaded_kernel {
     wh_kernel base;
     wh_cpu *cpu;
     const wh_loops *loops;
-    wh_sweep sweep;
+    wh_vector_program program;
     int workers;
     size_t shared_size;
     size_t scratch_size;
@@ -38,11 +38,12 @@ struct wh_team {
 };
 
 /* `size` is that of the kernel's own struct. Its result has `columns` innermost. */
-whet_status wh_team_create(wh_cpu *cpu, const wh_group *group, size_t size, int64_t columns,
-                           wh_kernel **out);
+whet_status wh_threaded_create(wh_cpu *cpu, const wh_group *group, size_t size, int64_t columns,
+                               wh_kernel **out);
 /* Call it when all else is set. Constant weights are packed now, and shared with kernels that give
  * the same `format`. */
-whet_status wh_team_complete(wh_team *team, const wh_prepare_request *request, uint64_t format);
+whet_status wh_threaded_complete(wh_threaded_kernel *threaded, const wh_prepare_request *request,
+                                 uint64_t format);
 
 /* How many workers repay their start, for work that would take one of them so many cycles. */
 int wh_useful_workers(const wh_cpu *cpu, double cycles);

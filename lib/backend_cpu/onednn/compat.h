@@ -1,6 +1,6 @@
 /* One interface over oneDNN 2 and 3, whose C APIs differ in how descriptors are made. */
-#ifndef WH_BACKEND_CPU_DNNL_COMPAT_H
-#define WH_BACKEND_CPU_DNNL_COMPAT_H
+#ifndef WH_BACKEND_CPU_ONEDNN_COMPAT_H
+#define WH_BACKEND_CPU_ONEDNN_COMPAT_H
 
 #include "backend.h"
 

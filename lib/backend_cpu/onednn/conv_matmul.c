@@ -1,4 +1,4 @@
-/* Convolutions and matrix products through oneDNN. Images stay in their own layout. Weights go to
+/* Convolutions and matmuls through oneDNN. Images stay in their own layout. Weights go to
  * whatever blocked format the primitive prefers: once if they are constant, else in every run. */
 #include "backend_cpu/onednn/kernel.h"
 
@@ -103,6 +103,7 @@ whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request,
 {
     WH_TRY(wh_dnnl_kernel_create(cpu, request->group, out));
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)*out;
+    kernel->base.algorithm = WH_CPU_ONEDNN;
     wh_conv_roles roles = wh_find_conv_roles(request->group);
     wh_dnnl_conv conv = describe(kernel, roles);
     dnnl_primitive_desc_t primitive = choose_primitive(kernel, &conv, roles);

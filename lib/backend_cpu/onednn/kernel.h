@@ -1,10 +1,10 @@
 /* A kernel made of oneDNN primitives that run in turn. Like a graph, it remembers its first error.
  */
-#ifndef WH_BACKEND_CPU_DNNL_KERNEL_H
-#define WH_BACKEND_CPU_DNNL_KERNEL_H
+#ifndef WH_BACKEND_CPU_ONEDNN_KERNEL_H
+#define WH_BACKEND_CPU_ONEDNN_KERNEL_H
 
-#include "backend_cpu/onednn/compat.h"
 #include "backend_cpu/kernels.h"
+#include "backend_cpu/onednn/compat.h"
 
 #include <dnnl_debug.h>
 

@@ -1,4 +1,4 @@
-/* Reference kernels: matrix products and convolution, in f64 through OpenBLAS.
+/* Reference kernels: matmul, and convolution as im2col and a GEMM, in f64 through OpenBLAS.
  * For one image and group, y [filters, pixels] = weight [filters, taps] * patches [taps, pixels].
  */
 #include "backend_cpu/ref/ref.h"

@@ -4,7 +4,6 @@
 #include "backend_cpu/kernels.h"
 
 typedef struct ref_entry {
-    const char *op;
     void (*compute)(const wh_ref_call *call);
     size_t (*scratch)(const wh_group *group); /* in doubles */
 } ref_entry;
@@ -30,32 +29,29 @@ static size_t one_per_element(const wh_group *group)
 
 static const ref_entry *find_entry(const wh_op *op)
 {
-    static const ref_entry pointwise = {"", wh_ref_pointwise, NULL};
-    static const ref_entry reduce = {"", wh_ref_reduce, one_per_output};
-    static const ref_entry entries[] = {
-        {"conv_forward", wh_ref_conv_forward, wh_ref_conv_scratch},
-        {"conv_input_gradient", wh_ref_conv_input_gradient, wh_ref_conv_scratch},
-        {"conv_weight_gradient", wh_ref_conv_weight_gradient, wh_ref_conv_scratch},
-        {"matmul", wh_ref_matmul, one_per_element},
-        {"attention_forward", wh_ref_attention, one_per_output},
-        {"attention_backward", wh_ref_attention_gradient, one_per_output},
-        {"max_pool", wh_ref_max_pool, NULL},
-        {"max_pool_gradient", wh_ref_max_pool_gradient, NULL},
-        {"average_pool", wh_ref_average_pool, NULL},
-        {"average_pool_gradient", wh_ref_average_pool_gradient, NULL},
-        {"pad", wh_ref_pad, NULL},
-        {"top_k", wh_ref_top_k, NULL},
-        {"concat", wh_ref_concat, NULL},
-        {"resample", wh_ref_resample, NULL},
-        {"random_mask", wh_ref_random_mask, NULL},
-        {"histogram", wh_ref_histogram, NULL},
+    static const ref_entry pointwise = {wh_ref_pointwise, NULL};
+    static const ref_entry reduce = {wh_ref_reduce, one_per_output};
+    static const ref_entry entries[WH_OP_COUNT] = {
+        [WH_OP_CONV_FORWARD] = {wh_ref_conv_forward, wh_ref_conv_scratch},
+        [WH_OP_CONV_INPUT_GRADIENT] = {wh_ref_conv_input_gradient, wh_ref_conv_scratch},
+        [WH_OP_CONV_WEIGHT_GRADIENT] = {wh_ref_conv_weight_gradient, wh_ref_conv_scratch},
+        [WH_OP_MATMUL] = {wh_ref_matmul, one_per_element},
+        [WH_OP_ATTENTION_FORWARD] = {wh_ref_attention, one_per_output},
+        [WH_OP_ATTENTION_BACKWARD] = {wh_ref_attention_gradient, one_per_output},
+        [WH_OP_MAX_POOL] = {wh_ref_max_pool, NULL},
+        [WH_OP_MAX_POOL_GRADIENT] = {wh_ref_max_pool_gradient, NULL},
+        [WH_OP_AVERAGE_POOL] = {wh_ref_average_pool, NULL},
+        [WH_OP_AVERAGE_POOL_GRADIENT] = {wh_ref_average_pool_gradient, NULL},
+        [WH_OP_PAD] = {wh_ref_pad, NULL},
+        [WH_OP_TOP_K] = {wh_ref_top_k, NULL},
+        [WH_OP_CONCAT] = {wh_ref_concat, NULL},
+        [WH_OP_RESAMPLE] = {wh_ref_resample, NULL},
+        [WH_OP_RANDOM_MASK] = {wh_ref_random_mask, NULL},
+        [WH_OP_HISTOGRAM] = {wh_ref_histogram, NULL},
     };
     if (wh_fits_region(op))
         return op->formula ? &pointwise : &reduce;
-    for (size_t i = 0; i < WH_COUNT(entries); i++)
-        if (strcmp(entries[i].op, op->name) == 0)
-            return &entries[i];
-    return NULL;
+    return entries[op->code].compute ? &entries[op->code] : NULL;
 }
 
 bool wh_ref_has_kernel(const wh_node *node)

@@ -1,7 +1,7 @@
 /* The reference kernels. Each sees plain f32 arrays, whatever the real types and layouts are,
  * and sums in f64. */
-#ifndef WH_BACKEND_CPU_REF_H
-#define WH_BACKEND_CPU_REF_H
+#ifndef WH_BACKEND_CPU_REF_REF_H
+#define WH_BACKEND_CPU_REF_REF_H
 
 #include "backend.h"
 

@@ -103,15 +103,15 @@ INLINE void filter_band(walk how, float *result, const wh_band *band, const floa
                 .last_lanes = lanes_at(channel, band->source.channels)};
     for (int64_t line = 0; line < band->rows; line++) {
         for (int left = 0; left < width; left += WH_BAND_STEP) {
-            grant(band->wishes, 2 * WH_BAND_STEP);
+            issue_prefetches(band->prefetches, 2 * WH_BAND_STEP);
             vec sums[WH_BAND_STEP];
             EACH_SUM(at, sums[i] = splat(0));
             filter_pixels(how, sums, band->staging + line * how.output[0] + left * how.output[1],
                           filters + channel);
             at.row = line * width + left;
             at.kept_rows = width - left;
-            if (band->ending)
-                run_ending(band->ending, sums, at);
+            if (band->epilogue)
+                run_epilogue(band->epilogue, sums, at);
             else
                 EACH_SUM(at, if (row < at.kept_rows)
                                  store(result + (at.row + row) * how.pitch + channel, sums[i]));

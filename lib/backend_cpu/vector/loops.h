@@ -6,11 +6,11 @@
 #include "backend.h"
 
 enum {
-    WH_LINE = 64,      /* bytes in a cache line */
-    WH_WORD = 4,       /* bytes in a float, or in a pair of bf16 */
-    WH_LANES = 16,     /* floats in the widest vector; scratch rows are padded to a multiple */
-    WH_PANEL = 64,     /* columns that are packed, and computed, together */
-    WH_SWEEP_ROWS = 12 /* that a sweep holds in registers */
+    WH_LINE = 64,  /* bytes in a cache line */
+    WH_WORD = 4,   /* bytes in a float, or in a pair of bf16 */
+    WH_LANES = 16, /* floats in the widest vector; scratch rows are padded to a multiple */
+    WH_PANEL = 64, /* columns that are packed, and computed, together */
+    WH_INTERPRETER_ROWS = 12 /* that the interpreter holds in registers */
 };
 
 static inline int64_t wh_padded(int64_t columns)
@@ -36,67 +36,72 @@ static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
     return rows;
 }
 
-/* The commonest sweep, for one panel: add a bias and an operand, activate, and store. A kernel that
- * runs it on its registers hides the stores behind its arithmetic. */
-typedef struct wh_ending {
+/* The commonest epilogue, for one panel: add a bias and a residual, activate, and store. A kernel
+ * that runs it on its own registers, without the interpreter, hides the stores behind its
+ * arithmetic. */
+typedef struct wh_register_epilogue {
     _Alignas(WH_LINE) float bias[WH_PANEL];
     wh_rows added; /* at NULL for none */
     wh_rows to;
-    int activation; /* the sweep's code for ReLU, clamp or hard swish; any other for none */
+    int activation; /* the instruction code for ReLU, clamp or hard swish; any other for none */
     float low;
     float high;
-    bool rounds; /* the sums to bf16 first, so that every bit is the sweep's */
-} wh_ending;
+    bool rounds; /* the sums to bf16 first, to give the interpreter's very bits */
+} wh_register_epilogue;
 
-/* ---- Products ---- */
+/* ---- GEMM ---- */
 
 enum {
-    WH_MOST_WISHES = 6144,
-    WH_FEW_ROWS = 2 /* use b faster than wishes could fetch it, so their product reads ahead */
+    WH_MOST_PREFETCHES = 6144,
+    /* A GEMM with no more rows than this uses up b faster than the queue can prefetch it, so the
+     * microkernel prefetches b itself. */
+    WH_FEW_ROWS = 2
 };
 
-/* Cache lines that will be wanted soon. A product fetches one in each of its steps, so that memory
- * and arithmetic overlap. */
-typedef struct wh_wishes {
+/* Cache lines that will be wanted soon. The microkernel prefetches one in each of its steps, so
+ * that memory and arithmetic overlap. */
+typedef struct wh_prefetch_queue {
     int count;
-    int granted;
-    int pace;                        /* lines for each tile of a product: a burst would stall it */
-    uintptr_t lines[WH_MOST_WISHES]; /* not pointers, since some lie beyond their buffers */
-} wh_wishes;
+    int issued;
+    int pace;                            /* lines for each tile of a GEMM: a burst would stall it */
+    uintptr_t lines[WH_MOST_PREFETCHES]; /* not pointers, since some lie beyond their buffers */
+} wh_prefetch_queue;
 
-static inline void wh_forget(wh_wishes *wishes)
+static inline void wh_prefetch_clear(wh_prefetch_queue *prefetches)
 {
-    wishes->count = 0;
-    wishes->granted = 0;
+    prefetches->count = 0;
+    prefetches->issued = 0;
 }
 
-/* Wishes beyond the limit are dropped. */
-static inline void wh_wish(wh_wishes *wishes, wh_rows from, int64_t rows, int64_t columns)
+/* Adds rows to the queue. Lines that do not fit are dropped. */
+static inline void wh_prefetch(wh_prefetch_queue *prefetches, wh_rows from, int64_t rows,
+                               int64_t columns)
 {
     int64_t size = columns * wh_element_bytes(from.half);
     if (size == from.stride) {
         size *= rows;
         rows = 1;
     }
-    int64_t count = wishes->count;
+    int64_t count = prefetches->count;
     for (int64_t row = 0; row < rows; row++) {
-        int64_t lines = WH_MIN(wh_divide_up(size, WH_LINE), WH_MOST_WISHES - count);
+        int64_t lines = WH_MIN(wh_divide_up(size, WH_LINE), WH_MOST_PREFETCHES - count);
         uintptr_t first = (uintptr_t)(from.at + row * from.stride);
         for (int64_t i = 0; i < lines; i++)
-            wishes->lines[count + i] = first + (uintptr_t)i * WH_LINE;
+            prefetches->lines[count + i] = first + (uintptr_t)i * WH_LINE;
         count += lines;
     }
-    wishes->count = (int)count;
+    prefetches->count = (int)count;
 }
 
-static inline void wh_wish_floats(wh_wishes *wishes, const float *from, int64_t count)
+static inline void wh_prefetch_floats(wh_prefetch_queue *prefetches, const float *from,
+                                      int64_t count)
 {
-    wh_wish(wishes, (wh_rows){(char *)from, 0, false}, 1, count);
+    wh_prefetch(prefetches, (wh_rows){(char *)from, 0, false}, 1, count);
 }
 
 /* c [rows, columns] = a [rows, depth] * b [depth, columns], with at most WH_PANEL columns. Strides
  * and the depth count words of 4 bytes. Rows of b and c are padded. */
-typedef struct wh_product {
+typedef struct wh_gemm {
     const void *a;
     int64_t a_row;
     int64_t a_step;
@@ -106,12 +111,12 @@ typedef struct wh_product {
     int rows;
     int columns;
     int depth;
-    bool pairs;              /* a word of a or b is two bf16 that follow each other in depth */
-    bool adds;               /* to what c holds */
-    const wh_ending *ending; /* takes the result in place of c, unless NULL */
-    wh_wishes *wishes;
-    int followers; /* products that share the wishes with this one */
-} wh_product;
+    bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
+    bool adds;  /* to what c holds */
+    const wh_register_epilogue *epilogue; /* takes the result in place of c, unless NULL */
+    wh_prefetch_queue *prefetches;
+    int followers; /* later GEMMs that share the queue with this one */
+} wh_gemm;
 
 /* A channels-last image batch under a window, seen from a grid of outputs. */
 typedef struct wh_patches {
@@ -121,58 +126,58 @@ typedef struct wh_patches {
     int channels;
 } wh_patches;
 
-/* ---- Sweeps ---- */
+/* ---- The vector interpreter ---- */
 
-/* A sweep's steps work on an accumulator of WH_SWEEP_ROWS vectors, one above the other. Each of a
- * region's registers has a slot of that size. A uniform one, which all rows share, fills only the
+/* Instructions work on an accumulator of WH_INTERPRETER_ROWS vectors, one above the other. Each of
+ * a region's registers has a slot of that size. A uniform one, which all rows share, fills only the
  * first vector of its slot. */
-typedef enum wh_sweep_code {
-    WH_SWEEP_LOAD, /* these three name an operand */
-    WH_SWEEP_ADD_LOADED,
-    WH_SWEEP_STORE,
-    WH_SWEEP_SAVE, /* these two name a slot */
-    WH_SWEEP_RECALL,
-    WH_SWEEP_SUM, /* these two name a total */
-    WH_SWEEP_MOMENTS,
-    WH_SWEEP_ROUND,
-    WH_SWEEP_FORMULA, /* names a pointwise function, and takes all of its inputs from slots */
+typedef enum wh_instruction_code {
+    WH_CODE_LOAD, /* these three name an operand */
+    WH_CODE_ADD_LOADED,
+    WH_CODE_STORE,
+    WH_CODE_SAVE, /* these two name a slot */
+    WH_CODE_RECALL,
+    WH_CODE_SUM, /* these two name a total */
+    WH_CODE_MOMENTS,
+    WH_CODE_ROUND,
+    WH_CODE_FORMULA, /* names a pointwise function, and takes all of its inputs from slots */
     /* The rest take their first input from the accumulator. */
-    WH_SWEEP_ADD,
-    WH_SWEEP_SUBTRACT,
-    WH_SWEEP_MULTIPLY,
-    WH_SWEEP_DIVIDE,
-    WH_SWEEP_RELU,
-    WH_SWEEP_CLAMP,
-    WH_SWEEP_HARD_SWISH,
-    WH_SWEEP_HARD_SWISH_BACKWARD,
-    WH_SWEEP_SELECT,
-    WH_SWEEP_WHERE_POSITIVE,
-    WH_SWEEP_WHERE_BETWEEN,
-    WH_SWEEP_NORMALISE,
-    WH_SWEEP_CENTRED_PRODUCT,
-    WH_SWEEP_NORM_BACKWARD
-} wh_sweep_code;
+    WH_CODE_ADD,
+    WH_CODE_SUBTRACT,
+    WH_CODE_MULTIPLY,
+    WH_CODE_DIVIDE,
+    WH_CODE_RELU,
+    WH_CODE_CLAMP,
+    WH_CODE_HARD_SWISH,
+    WH_CODE_HARD_SWISH_BACKWARD,
+    WH_CODE_SELECT,
+    WH_CODE_WHERE_POSITIVE,
+    WH_CODE_WHERE_BETWEEN,
+    WH_CODE_NORMALISE,
+    WH_CODE_CENTRED_PRODUCT,
+    WH_CODE_NORM_BACKWARD
+} wh_instruction_code;
 
-typedef struct wh_sweep_step {
+typedef struct wh_instruction {
     uint8_t code;
     uint8_t named;
     uint8_t in[WH_MAX_ARITY];
-} wh_sweep_step;
+} wh_instruction;
 
 typedef struct wh_uniform_load {
     uint8_t operand; /* which is also its slot */
     bool scalar;     /* all columns share it too */
 } wh_uniform_load;
 
-typedef struct wh_sweep_program {
+typedef struct wh_bytecode {
     int step_count;
     int uniform_count;
-    wh_sweep_step steps[8 * WH_MAX_REGISTERS];
+    wh_instruction steps[8 * WH_MAX_REGISTERS];
     wh_uniform_load uniforms[WH_MAX_REGISTERS];
-} wh_sweep_program;
+} wh_bytecode;
 
-typedef struct wh_sweep_job {
-    const wh_sweep_program *program;
+typedef struct wh_interpreter_job {
+    const wh_bytecode *bytecode;
     const wh_rows *operands; /* at the first row and column */
     float *slots;
     double *totals; /* at the first column */
@@ -181,7 +186,7 @@ typedef struct wh_sweep_job {
     int columns;
     bool fetches;         /* the next rows, ahead of their use */
     const bool *bypasses; /* for each operand: it is stored past the caches */
-} wh_sweep_job;
+} wh_interpreter_job;
 
 /* ---- Winograd's convolution ---- */
 
@@ -203,8 +208,8 @@ typedef struct wh_band {
     int rows;
     int64_t ahead; /* bytes from each pixel of the source to one that is fetched meanwhile */
     float *staging;
-    wh_wishes *wishes; /* these two are for `depthwise`, as in a product */
-    const wh_ending *ending;
+    wh_prefetch_queue *prefetches; /* these two are for `depthwise`, as in a GEMM */
+    const wh_register_epilogue *epilogue;
 } wh_band;
 
 enum { WH_BAND_STEP = 7 }; /* pixels of a row that are computed together */
@@ -227,10 +232,10 @@ typedef struct wh_loops {
     int lanes;
     bool halves; /* it reads, writes and multiplies bf16 */
     const wh_formula_loop *formulas;
-    void (*sweep)(const wh_sweep_job *job);
+    void (*interpret)(const wh_interpreter_job *job);
 
-    void (*multiply)(const wh_product *product);
-    /* Both make a product's b, in pairs or else as f32, from `depth` elements of each column. The
+    void (*multiply)(const wh_gemm *product);
+    /* Both make a GEMM's b, in pairs or else as f32, from `depth` elements of each column. The
      * source has a row per step of depth, or for the second a row per column. */
     void (*pack)(float *panel, wh_rows from, int depth, int columns, bool pairs);
     void (*pack_transposed)(float *panel, wh_rows from, int depth, int columns, bool pairs);

@@ -1,5 +1,6 @@
-/* The matrix product, and the copies that lay out its operands. A tile of the result stays in
- * registers for the whole depth: each step multiplies a row of b by one word of each row of a. */
+/* The GEMM microkernel, and the packing of its operands. A tile of the result, 6 rows by up to 4
+ * vectors, stays in registers for the whole depth: each step adds the outer product of a column of
+ * a and a row of b. */
 
 enum {
     TILE_ROWS = 6,
@@ -15,7 +16,7 @@ INLINE vec splat_word(const char *from)
     return splat(word);
 }
 
-INLINE void add_products(const wh_product *job, vec *sums, patch at, bool pairs)
+INLINE void add_products(const wh_gemm *job, vec *sums, patch at, bool pairs)
 {
     const char *a = (const char *)job->a + at.row * job->a_row * WH_WORD;
     const float *b = job->b + at.column;
@@ -23,12 +24,13 @@ INLINE void add_products(const wh_product *job, vec *sums, patch at, bool pairs)
     int64_t a_step = job->a_step * WH_WORD;
     int64_t b_step = wh_padded(job->columns);
     int64_t depth = job->depth;
-    wh_wishes *wishes = job->wishes;
-    const uintptr_t *lines = wishes->lines + wishes->granted;
-    int64_t granted = WH_MIN(WH_MIN(depth, wishes->pace), wishes->count - wishes->granted);
-    wishes->granted += (int)granted;
+    wh_prefetch_queue *prefetches = job->prefetches;
+    const uintptr_t *lines = prefetches->lines + prefetches->issued;
+    int64_t issued =
+        WH_MIN(WH_MIN(depth, prefetches->pace), prefetches->count - prefetches->issued);
+    prefetches->issued += (int)issued;
     for (int64_t step = 0; step < depth; step++, a += a_step, b += b_step) {
-        if (step < granted)
+        if (step < issued)
             fetch(lines[step]);
         for (int i = 0; at.rows <= WH_FEW_ROWS && i < at.vectors * LANES; i += WH_LINE / WH_WORD)
             fetch((uintptr_t)(b + i) + READ_AHEAD);
@@ -37,7 +39,7 @@ INLINE void add_products(const wh_product *job, vec *sums, patch at, bool pairs)
     }
 }
 
-INLINE void multiply_tile(const wh_product *job, patch at)
+INLINE void multiply_tile(const wh_gemm *job, patch at)
 {
     vec sums[TILE_ROWS * TILE_VECTORS];
     EACH_SUM(at, sums[i] = splat(0));
@@ -50,13 +52,13 @@ INLINE void multiply_tile(const wh_product *job, patch at)
     float *c = job->c + at.row * c_row + at.column;
     if (job->adds)
         EACH_SUM(at, sums[i] += load(c + row * c_row + column));
-    if (job->ending)
-        run_ending(job->ending, sums, at);
+    if (job->epilogue)
+        run_epilogue(job->epilogue, sums, at);
     else
         EACH_SUM(at, store(c + row * c_row + column, sums[i]));
 }
 
-INLINE void multiply_tiles(const wh_product job, patch at, int end)
+INLINE void multiply_tiles(const wh_gemm job, patch at, int end)
 {
     at.last_lanes = lanes_at(at.column + (at.vectors - 1) * LANES, job.columns);
     do
@@ -70,8 +72,7 @@ INLINE void multiply_tiles(const wh_product job, patch at, int end)
 
 /* Each makes the tiles of one column from `row` to `end`. */
 #define DEFINE_TILE(rows, vectors) \
-    TARGET static void tile_##rows##_##vectors(const wh_product *job, int row, int end, \
-                                               int column) \
+    TARGET static void tile_##rows##_##vectors(const wh_gemm *job, int row, int end, int column) \
     { \
         if ((vectors) <= TILE_VECTORS) \
             multiply_tiles(*job, (patch){rows, vectors, row, column, .kept_rows = (rows)}, end); \
@@ -79,14 +80,15 @@ INLINE void multiply_tiles(const wh_product job, patch at, int end)
 TILES(DEFINE_TILE)
 
 #define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_##vectors,
-static void (*const tiles[TILE_ROWS][4])(const wh_product *, int, int, int) = {TILES(LIST_TILE)};
+static void (*const tiles[TILE_ROWS][4])(const wh_gemm *, int, int, int) = {TILES(LIST_TILE)};
 
-TARGET static void multiply(const wh_product *job)
+TARGET static void multiply(const wh_gemm *job)
 {
     int vectors = (job->columns + LANES - 1) / LANES;
     int tile_count = (job->rows + TILE_ROWS - 1) / TILE_ROWS *
                      ((vectors + TILE_VECTORS - 1) / TILE_VECTORS) * (1 + job->followers);
-    job->wishes->pace = (job->wishes->count - job->wishes->granted + tile_count - 1) / tile_count;
+    job->prefetches->pace =
+        (job->prefetches->count - job->prefetches->issued + tile_count - 1) / tile_count;
     for (int row = 0, end; row < job->rows; row = end) {
         /* A very short tile would wait for its own sums, so the last two share what is left. */
         int left = job->rows - row;

@@ -5,7 +5,7 @@
 #define TARGET
 #define INLINE __attribute__((always_inline)) static inline
 
-/* A product's tile is six rows of TILE_VECTORS, and must fit in the registers. */
+/* The microkernel's tile is six rows of TILE_VECTORS, and must fit in the registers. */
 #ifdef __aarch64__
 enum { LANES = 4, TILE_VECTORS = 4 };
 #else

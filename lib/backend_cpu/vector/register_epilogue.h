@@ -1,4 +1,5 @@
-/* Runs an ending on sums that are still in registers. */
+/* Adds a bias and a residual to sums that are still in registers, activates them, and stores them.
+ */
 
 INLINE vec hard_swish(vec a)
 {
@@ -43,24 +44,24 @@ INLINE void store_rows(const vec *sums, patch at, wh_rows to, bool half)
                      store_some(wh_rows_from(to, row, column).at, sums[i], lanes, half));
 }
 
-INLINE void run_ending(const wh_ending *ending, vec *sums, patch at)
+INLINE void run_epilogue(const wh_register_epilogue *epilogue, vec *sums, patch at)
 {
-    const float *bias = ending->bias + at.column;
-    if (HALVES && ending->rounds)
+    const float *bias = epilogue->bias + at.column;
+    if (HALVES && epilogue->rounds)
         EACH_SUM(at, sums[i] = round_to_half(sums[i]));
     EACH_SUM(at, sums[i] += load(bias + column));
-    if (HALVES && ending->added.at && ending->added.half)
-        add_rows(sums, at, ending->added, true);
-    else if (ending->added.at)
-        add_rows(sums, at, ending->added, false);
-    if (ending->activation == WH_SWEEP_HARD_SWISH)
+    if (HALVES && epilogue->added.at && epilogue->added.half)
+        add_rows(sums, at, epilogue->added, true);
+    else if (epilogue->added.at)
+        add_rows(sums, at, epilogue->added, false);
+    if (epilogue->activation == WH_CODE_HARD_SWISH)
         EACH_SUM(at, sums[i] = hard_swish(sums[i]));
-    else if (ending->activation == WH_SWEEP_RELU || ending->activation == WH_SWEEP_CLAMP)
-        EACH_SUM(at, sums[i] = at_least(sums[i], splat(ending->low)));
-    if (ending->activation == WH_SWEEP_CLAMP)
-        EACH_SUM(at, sums[i] = at_most(sums[i], splat(ending->high)));
-    if (HALVES && ending->to.half)
-        store_rows(sums, at, ending->to, true);
+    else if (epilogue->activation == WH_CODE_RELU || epilogue->activation == WH_CODE_CLAMP)
+        EACH_SUM(at, sums[i] = at_least(sums[i], splat(epilogue->low)));
+    if (epilogue->activation == WH_CODE_CLAMP)
+        EACH_SUM(at, sums[i] = at_most(sums[i], splat(epilogue->high)));
+    if (HALVES && epilogue->to.half)
+        store_rows(sums, at, epilogue->to, true);
     else
-        store_rows(sums, at, ending->to, false);
+        store_rows(sums, at, epilogue->to, false);
 }

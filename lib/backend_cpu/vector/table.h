@@ -18,12 +18,12 @@ INLINE void fetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-INLINE void grant(wh_wishes *wishes, int count)
+INLINE void issue_prefetches(wh_prefetch_queue *prefetches, int count)
 {
-    int end = WH_MIN(wishes->count, wishes->granted + count);
-    for (int i = wishes->granted; i < end; i++)
-        fetch(wishes->lines[i]);
-    wishes->granted = end;
+    int end = WH_MIN(prefetches->count, prefetches->issued + count);
+    for (int i = prefetches->issued; i < end; i++)
+        fetch(prefetches->lines[i]);
+    prefetches->issued = end;
 }
 
 /* How many of `count` columns the vector at `column` holds. */
@@ -69,12 +69,12 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 
 #include "backend_cpu/vector/depthwise.h"
 #include "backend_cpu/vector/formulas.h"
-#include "backend_cpu/vector/pool.h"
-#include "backend_cpu/vector/microkernel.h"
 #include "backend_cpu/vector/interpreter.h"
+#include "backend_cpu/vector/microkernel.h"
+#include "backend_cpu/vector/pool.h"
 #include "backend_cpu/vector/winograd.h"
 
 #define LOOPS \
-    formulas, sweep, multiply, pack, pack_transposed, gather, store_row, transform_inputs, \
+    formulas, interpret, multiply, pack, pack_transposed, gather, store_row, transform_inputs, \
         transform_outputs, untransform_outputs, transform_filters, untransform_filters, depthwise, \
         depthwise_gradient, maximum, maximum_gradient

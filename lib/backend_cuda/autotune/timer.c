@@ -1,5 +1,7 @@
 /* Times kernels as they will run: in a CUDA graph, where the host's share of a launch is gone. */
-#include "backend_cuda/conv/conv.h"
+#include "backend_cuda/autotune/timer.h"
+
+#include "backend_cuda/prebuilt/prebuilt.h"
 
 enum { RUNS = 3, MAX_OPERANDS = 2 * WH_MAX_REGISTERS };
 
@@ -15,14 +17,11 @@ static whet_status fill_operands(wh_gpu *gpu, const wh_group *group, char *memor
 {
     for (int i = 0; i < group->in_count + group->out_count; i++) {
         const whet_value *operand = wh_group_operand(group, i);
-        unsigned elements = (unsigned)extent_of(operand);
-        CUfunction noise;
         addresses[i] = memory;
-        memory += wh_align(elements * wh_dtype_size(operand->dtype));
-        if (i >= group->in_count || !(wh_is_half(operand->dtype) || operand->dtype == WHET_F32))
-            continue;
-        WH_TRY(wh_find_function(gpu, "noise", operand->dtype, 1, &noise));
-        WH_TRY(wh_launch_flat(noise, elements, stream, (void *[]){&addresses[i], &elements}));
+        memory += wh_align(extent_of(operand) * wh_dtype_size(operand->dtype));
+        if (i < group->in_count && (wh_is_half(operand->dtype) || operand->dtype == WHET_F32))
+            WH_TRY(
+                wh_fill_with_noise(gpu, addresses[i], operand->dtype, extent_of(operand), stream));
     }
     return WHET_OK;
 }
@@ -53,15 +52,15 @@ static whet_status time_recording(void *recording, const wh_launch_context *cont
 }
 
 static whet_status time_all(wh_kernel *const *kernels, int count, const wh_launch_context *context,
-                            CUevent *events, float *milliseconds)
+                            CUevent *events, float *milliseconds, int *timed)
 {
     WH_CUDA(cuEventCreate, &events[0], CU_EVENT_DEFAULT);
     WH_CUDA(cuEventCreate, &events[1], CU_EVENT_DEFAULT);
-    for (int i = 0; i < count; i++) {
+    for (; *timed < count; ++*timed) {
         void *recording = NULL;
-        whet_status status = record(kernels[i], context, &recording);
+        whet_status status = record(kernels[*timed], context, &recording);
         if (status == WHET_OK)
-            status = time_recording(recording, context, events, &milliseconds[i]);
+            status = time_recording(recording, context, events, &milliseconds[*timed]);
         if (recording)
             wh_recording_free(recording);
         WH_TRY(status);
@@ -69,9 +68,10 @@ static whet_status time_all(wh_kernel *const *kernels, int count, const wh_launc
     return WHET_OK;
 }
 
-whet_status wh_race(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel *const *kernels,
-                    int count, float *milliseconds)
+whet_status wh_time_kernels(wh_gpu *gpu, const wh_prepare_request *request,
+                            wh_kernel *const *kernels, int count, float *milliseconds, int *timed)
 {
+    *timed = 0;
     const wh_group *group = request->group;
     size_t workspace = 0;
     for (int i = 0; i < count; i++)
@@ -87,7 +87,7 @@ whet_status wh_race(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel *c
     whet_status status = fill_operands(gpu, group, (char *)context.workspace + workspace, addresses,
                                        wh_stream_of(&context));
     if (status == WHET_OK)
-        status = time_all(kernels, count, &context, events, milliseconds);
+        status = time_all(kernels, count, &context, events, milliseconds, timed);
     for (int i = 0; i < 2 && events[i]; i++)
         cuEventDestroy(events[i]);
     gpu->host->release(gpu->host->device, context.workspace, size);

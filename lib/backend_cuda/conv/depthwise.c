@@ -1,63 +1,66 @@
-/* A depthwise convolution's weight gradient. cuDNN's adds up in 16 bits, and fails `whet check`. */
-#include "backend_cuda/conv/conv.h"
+/* Grids for kernels/depthwise.cuh, which also runs the gradient of a maximum pool. */
+#include "backend_cuda/conv/algorithm.h"
 
 #include <stdio.h>
 
-typedef struct gradient_kernel {
-    wh_kernel base;
-    const wh_gpu *gpu;
-    wh_source source;
-    unsigned strips;
-    wh_grid grid;
-    CUfunction main;
-    CUfunction finish;
-} gradient_kernel;
+enum { WIDTH = WH_PACK / 2 };
 
-static whet_status run(wh_kernel *base, const wh_launch_context *context)
+static whet_status define(const wh_conv_task *task, char **definitions)
 {
-    gradient_kernel *kernel = (gradient_kernel *)base;
-    void *partials = context->workspace;
-    unsigned taps = (unsigned)(kernel->source.taps[0] * kernel->source.taps[1]);
-    kernel->source.other = context->addresses[0];
-    kernel->source.image = context->addresses[1];
-    WH_TRY(wh_jit_launch(kernel->gpu, kernel->main, &kernel->grid, context,
-                         (void *[]){&kernel->source, &kernel->strips, &partials}));
-    return wh_finish_gradient(kernel->gpu, kernel->finish, context, kernel->grid.blocks[2], taps,
-                              (unsigned)kernel->source.channels);
+    wh_source source = task->source;
+    wh_region_form form = {WIDTH, wh_cut_strips(&source), wh_looped_axes(&task->region)};
+    char own[200];
+    snprintf(own, sizeof own,
+             "#define GATHER %s\n#define TAPS_DOWN %d\n#define TAPS_ACROSS %d\n#define SPREAD "
+             "%d\n#define STRIDE %d\n#define ORIGIN (%d)\n#define STEP (%d)\n",
+             task->kind == WH_KIND_DEPTHWISE ? "DEPTHWISE" : "POOL_GRADIENT", source.taps[0],
+             source.taps[1], 1 + source.spread_shift[0], source.stride[1], source.origin[1],
+             source.step[1]);
+    return wh_define_region(definitions, &task->region, form, own);
 }
 
-whet_status wh_prepare_depthwise_gradient(wh_gpu *gpu, const wh_prepare_request *request,
-                                          wh_kernel **out)
+/* Where each image has totals of its own, blocks along x share out the images as well as the
+ * channels. A depthwise block loads its weights once, so it takes several images. */
+static whet_status share_out_images(const wh_conv_task *task, CUmodule module, int64_t images,
+                                    wh_grid *grid)
 {
-    WH_TRY(wh_kernel_create(out, sizeof(gradient_kernel), run));
-    gradient_kernel *kernel = (gradient_kernel *)*out;
-    const wh_window *window = request->group->nodes[0]->attributes;
-    const whet_value *dy = request->group->in[0];
-    int taps = window->size[0] * window->size[1];
-    int rows = taps <= 9 ? window->size[0] : 1;
-    kernel->gpu = gpu;
-    kernel->source = wh_make_source(window, request->group->in[1], dy, false);
-    int strip = wh_cut_strips(&kernel->source);
-    kernel->strips = (unsigned)(dy->shape.dim[0] * dy->shape.dim[2]) * kernel->source.strips.value;
-
-    char definitions[200];
-    snprintf(definitions, sizeof definitions,
-             "#define TYPE %s\n#define ROWS_AT_ONCE %d\n#define TAPS_ACROSS %d\n#define STRIP "
-             "%d\n#define STRIDE %d\n#define STEP %d\n",
-             wh_dtype_name(dy->dtype), rows, window->size[1], strip, window->stride[1],
-             window->dilation[1]);
-    WH_TRY(wh_jit_function(gpu, definitions, "region", &kernel->main));
-    WH_TRY(wh_jit_function(gpu, definitions, "finish", &kernel->finish));
-    wh_grid *grid = &kernel->grid;
-    int64_t capacity;
-    wh_shape_block(grid, window->groups / 4, 32, kernel->strips);
-    WH_TRY(wh_jit_capacity(gpu, kernel->main, grid, &capacity));
-    grid->blocks[1] = (unsigned)(window->size[0] / rows);
-    /* A thread should add up enough pixels to repay merging its sums. */
-    int64_t useful = wh_divide_up(kernel->strips, (int64_t)2 * grid->threads[1]);
-    grid->blocks[2] =
-        (unsigned)WH_MAX(1, WH_MIN(capacity / grid->blocks[0] / grid->blocks[1], useful));
-    kernel->base.workspace_size =
-        (size_t)grid->blocks[2] * (size_t)taps * (size_t)window->groups * sizeof(float);
+    int64_t each = 1;
+    if (images > 1 && task->kind == WH_KIND_DEPTHWISE) {
+        wh_jit_kernel trial;
+        WH_TRY(wh_jit_prepare(&trial, task->gpu, module, "region", *grid));
+        each = wh_divide_up(images, WH_MAX(trial.capacity / grid->blocks[0], 1));
+    }
+    grid->blocks[0] *= wh_divide_up(images, each);
     return WHET_OK;
 }
+
+static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel **out)
+{
+    wh_source source = task->source;
+    wh_region_form form = {WIDTH, wh_cut_strips(&source), wh_looped_axes(&task->region)};
+    WH_TRY(wh_conv_kernel_create(out, sizeof(wh_conv_kernel), task, form));
+    wh_conv_kernel *kernel = (wh_conv_kernel *)*out;
+    kernel->source = source;
+    const wh_geometry *geometry = &kernel->region.geometry;
+    int64_t packs = source.result_channels / WIDTH;
+    int64_t strips =
+        (int64_t)(geometry->looped_count / source.result_size[1].value) * source.strips.value;
+    wh_grid grid = wh_shape_block(packs, WH_WARP, WH_MAX(strips, 4));
+    WH_TRY(share_out_images(task, module, geometry->fixed_count / packs, &grid));
+    grid.blocks[1] = wh_divide_up(strips, grid.threads[1]);
+    return wh_region_kernel_complete(&kernel->region, task->gpu, module, grid, 1);
+}
+
+static wh_rating rate_depthwise(const wh_conv_task *task)
+{
+    return task->kind == WH_KIND_DEPTHWISE ? WH_WINS : WH_REFUSES;
+}
+
+static wh_rating rate_pool_gradient(const wh_conv_task *task)
+{
+    return task->kind == WH_KIND_POOL_GRADIENT ? WH_WINS : WH_REFUSES;
+}
+
+const wh_conv_algorithm wh_depthwise = {"depthwise", false, rate_depthwise, define, prepare};
+const wh_conv_algorithm wh_pool_gradient = {"pool gradient", false, rate_pool_gradient, define,
+                                            prepare};

@@ -1,47 +1,16 @@
-/* Tensor cores want channels in eights, and a network's first convolution has three. With a stride
- * of 2, pairs of pixels can be folded into one of 8 channels, in the image and the weights alike,
- * which leaves a convolution of half the width with a stride of 1. Where windows tile the width, as
- * a transformer's patches do, each line of one is a pixel of many channels, and nothing moves. */
-#include "backend_cuda/conv/conv.h"
+/* Describes a folded stem, and launches the copies that fold its operands. */
+#include "backend_cuda/conv/stem.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-enum { MAX_OPERANDS = 2 * WH_MAX_REGISTERS };
-
-/* filter_kernels.cuh's Folding. */
-typedef struct folding {
-    wh_divisor pairs;
-    uint32_t count;
-    int width;
-    int channels;
-    int before;
-} folding;
-
-typedef struct folded {
-    int place;     /* among the launch's operands */
-    size_t offset; /* in the workspace */
-    folding how;
-    whet_value value;
-} folded;
+static const char definitions[] = "#define FOLDS\n";
 
 typedef struct stem_kernel {
     wh_kernel base;
-    const wh_gpu *gpu;
-    CUfunction fold;
-    CUfunction unfold;
-    bool patches;
-    folded operands[2]; /* the image, then the weights */
-    size_t inner_offset;
     wh_kernel *inner;
-
-    /* The group as it is once folded. */
-    wh_group group;
-    wh_group producer;
-    wh_node node;
-    wh_window window;
-    wh_node *nodes[WH_MAX_REGISTERS + 1];
-    whet_value *values[MAX_OPERANDS];
+    int in_count;
+    int address_count;
+    wh_folded_operand operands[2];
+    wh_jit_kernel copies[2];
+    size_t folded_size;
 } stem_kernel;
 
 static bool has_patches(const wh_window *window, const wh_shape *x)
@@ -50,11 +19,11 @@ static bool has_patches(const wh_window *window, const wh_shape *x)
            x->dim[3] % window->size[1] == 0 && x->dim[1] * window->size[1] % 8 == 0;
 }
 
-bool wh_is_stem(const wh_group *group)
+static bool is_stem(const wh_group *group)
 {
-    const char *name = group->nodes[0]->op->name;
-    if ((strcmp(name, "conv_forward") != 0 && strcmp(name, "conv_weight_gradient") != 0) ||
-        !wh_is_half_image_work(group))
+    wh_opcode code = wh_opcode_of(group);
+    if ((code != WH_OP_CONV_FORWARD && code != WH_OP_CONV_WEIGHT_GRADIENT) ||
+        !wh_makes_half_image(group))
         return false;
     const wh_window *window = group->nodes[0]->attributes;
     const wh_shape *x = &wh_group_operand(group, wh_find_conv_roles(group).x)->shape;
@@ -64,110 +33,118 @@ bool wh_is_stem(const wh_group *group)
            (has_patches(window, x) || (window->stride[1] == 2 && folded_size <= WH_MAX_ELEMENTS));
 }
 
-static whet_status move(stem_kernel *kernel, folded *operand, CUfunction function,
-                        const wh_launch_context *context)
+static void fold_operand(wh_folded_stem *stem, int index, int place, int64_t pairs, int before)
 {
+    whet_value *value = &stem->folded_values[index];
+    *value = *stem->values[place];
+    stem->values[place] = value;
+    int64_t *dim = value->shape.dim;
+    stem->operands[index] =
+        (wh_folded_operand){place,
+                            stem->folded_size,
+                            {wh_make_divisor(pairs), (uint32_t)(dim[0] * dim[2] * pairs),
+                             (int)dim[3], (int)dim[1], before}};
+    dim[1] = stem->has_patches ? dim[1] * stem->window.size[1] : WH_PACK;
+    dim[3] = pairs;
+    wh_dense_strides(&value->shape, value->layout, value->strides);
+    stem->folded_size += wh_align(wh_bytes(value->dtype, &value->shape));
+}
+
+bool wh_fold_stem(wh_folded_stem *stem, const wh_group *group)
+{
+    const wh_group *producer = wh_producer(group);
+    if (!is_stem(producer))
+        return false;
+    wh_conv_roles roles = wh_find_conv_roles(producer);
+    *stem = (wh_folded_stem){*group, .producer = *producer, .node = *group->nodes[0],
+                             .window = *(const wh_window *)group->nodes[0]->attributes};
+    for (int i = 0; i < group->in_count + group->out_count; i++)
+        stem->values[i] = wh_group_operand(group, i);
+    wh_window *window = &stem->window;
+    stem->has_patches = has_patches(window, &stem->values[roles.x]->shape);
+    int pairs = stem->has_patches ? 1 : (window->size[1] + 1) / 2;
+    int64_t width = wh_group_operand(producer, roles.y)->shape.dim[3];
+    fold_operand(stem, 0, roles.x, width + pairs - 1, window->before[1]);
+    fold_operand(stem, 1, roles.weight, pairs, 0);
+    window->size[1] = pairs;
+    window->stride[1] = 1;
+    window->before[1] = window->after[1] = 0;
+
+    stem->node.attributes = window;
+    memcpy(stem->nodes, group->nodes, (size_t)group->node_count * sizeof(wh_node *));
+    stem->nodes[0] = &stem->node;
+    stem->group.nodes = stem->producer.nodes = stem->nodes;
+    stem->group.in = stem->producer.in = stem->values;
+    stem->group.out = stem->values + group->in_count;
+    if (group->producer)
+        stem->group.producer = &stem->producer;
+    return true;
+}
+
+static whet_status copy(stem_kernel *kernel, int index, const wh_launch_context *context)
+{
+    wh_folded_operand *operand = &kernel->operands[index];
     void *lines = context->addresses[operand->place];
     void *packs = (char *)context->workspace + operand->offset;
-    wh_grid grid = {{(unsigned)wh_divide_up(operand->how.count, WH_BLOCK_THREADS), 1, 1},
-                    {WH_BLOCK_THREADS, 1},
-                    0};
-    return wh_jit_launch(kernel->gpu, function, &grid, context,
+    return wh_jit_launch(&kernel->copies[index], context,
                          (void *[]){&operand->how, &lines, &packs});
 }
 
+/* Inputs are folded first. A weight gradient is unfolded afterwards. */
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     stem_kernel *kernel = (stem_kernel *)base;
-    void *addresses[MAX_OPERANDS];
-    if (kernel->patches)
-        return kernel->inner->run(kernel->inner, context);
-    memcpy(addresses, context->addresses,
-           (size_t)(kernel->group.in_count + kernel->group.out_count) * sizeof(void *));
+    void *addresses[WH_MAX_REGION_OPERANDS];
+    memcpy(addresses, context->addresses, (size_t)kernel->address_count * sizeof(void *));
     for (int i = 0; i < 2; i++) {
-        folded *operand = &kernel->operands[i];
+        const wh_folded_operand *operand = &kernel->operands[i];
         addresses[operand->place] = (char *)context->workspace + operand->offset;
-        if (operand->place < kernel->group.in_count)
-            WH_TRY(move(kernel, operand, kernel->fold, context));
+        if (operand->place < kernel->in_count)
+            WH_TRY(copy(kernel, i, context));
     }
     WH_TRY(kernel->inner->run(
         kernel->inner, &(wh_launch_context){context->queue, context->lane, addresses,
-                                            (char *)context->workspace + kernel->inner_offset}));
-    folded *weights = &kernel->operands[1];
-    return weights->place < kernel->group.in_count ? WHET_OK
-                                                   : move(kernel, weights, kernel->unfold, context);
+                                            (char *)context->workspace + kernel->folded_size}));
+    return kernel->operands[1].place < kernel->in_count ? WHET_OK : copy(kernel, 1, context);
 }
 
 static void release(wh_kernel *base)
 {
     stem_kernel *kernel = (stem_kernel *)base;
-    if (kernel->inner)
-        kernel->inner->release(kernel->inner);
+    kernel->inner->release(kernel->inner);
     free(kernel);
 }
 
-static void fold_operand(stem_kernel *kernel, folded *operand, int place, int64_t pairs, int before)
+whet_status wh_wrap_stem(wh_gpu *gpu, const wh_folded_stem *stem, wh_kernel **kernel)
 {
-    whet_value *value = &operand->value;
-    *value = *kernel->values[place];
-    operand->place = place;
-    operand->offset = kernel->inner_offset;
-    operand->how = (folding){wh_make_divisor(pairs),
-                             (uint32_t)(value->shape.dim[0] * value->shape.dim[2] * pairs),
-                             (int)value->shape.dim[3], (int)value->shape.dim[1], before};
-    value->shape.dim[1] = kernel->patches ? value->shape.dim[1] * kernel->window.size[1] : 8;
-    value->shape.dim[3] = pairs;
-    wh_dense_strides(&value->shape, value->layout, value->strides);
-    kernel->values[place] = value;
-    if (!kernel->patches)
-        kernel->inner_offset += wh_align(wh_bytes(value->dtype, &value->shape));
-}
-
-static void fold_group(stem_kernel *kernel, const wh_group *group)
-{
-    const wh_group *producer = wh_producer(group);
-    wh_conv_roles roles = wh_find_conv_roles(producer);
-    for (int i = 0; i < group->in_count + group->out_count; i++)
-        kernel->values[i] = wh_group_operand(group, i);
-    wh_window *window = &kernel->window;
-    *window = *(const wh_window *)group->nodes[0]->attributes;
-    kernel->patches = has_patches(window, &kernel->values[roles.x]->shape);
-    int pairs = kernel->patches ? 1 : (window->size[1] + 1) / 2;
-    fold_operand(kernel, &kernel->operands[0], roles.x,
-                 wh_group_operand(producer, roles.y)->shape.dim[3] + pairs - 1, window->before[1]);
-    fold_operand(kernel, &kernel->operands[1], roles.weight, pairs, 0);
-    window->size[1] = pairs;
-    window->stride[1] = 1;
-    window->before[1] = window->after[1] = 0;
-
-    kernel->node = *group->nodes[0];
-    kernel->node.attributes = window;
-    memcpy(kernel->nodes, group->nodes, (size_t)group->node_count * sizeof(wh_node *));
-    kernel->nodes[0] = &kernel->node;
-    kernel->group = *group;
-    kernel->producer = *producer;
-    kernel->group.nodes = kernel->producer.nodes = kernel->nodes;
-    kernel->group.in = kernel->producer.in = kernel->values;
-    kernel->group.out = kernel->values + group->in_count;
-    if (group->producer)
-        kernel->group.producer = &kernel->producer;
-}
-
-whet_status wh_prepare_stem(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
-{
-    WH_TRY(wh_kernel_create(out, sizeof(stem_kernel), run));
-    stem_kernel *kernel = (stem_kernel *)*out;
-    kernel->base.release = release;
-    kernel->gpu = gpu;
-    fold_group(kernel, request->group);
-    if (!kernel->patches) {
-        WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "fold", &kernel->fold));
-        WH_TRY(wh_jit_function(gpu, "#define FOLDS\n", "unfold", &kernel->unfold));
+    if (stem->has_patches)
+        return WHET_OK;
+    wh_kernel *outer;
+    WH_TRY(wh_kernel_create(&outer, sizeof(stem_kernel), run));
+    stem_kernel *made = (stem_kernel *)outer;
+    made->inner = *kernel;
+    *kernel = outer;
+    outer->release = release;
+    outer->algorithm = made->inner->algorithm;
+    outer->workspace_size = stem->folded_size + made->inner->workspace_size;
+    made->in_count = stem->group.in_count;
+    made->address_count = stem->group.in_count + stem->group.out_count;
+    made->folded_size = stem->folded_size;
+    CUmodule module;
+    WH_TRY(wh_jit_module(gpu, definitions, &module));
+    for (int i = 0; i < 2; i++) {
+        const wh_folded_operand *operand = &stem->operands[i];
+        wh_grid grid = {{wh_divide_up(operand->how.count, WH_BLOCK_THREADS), 1, 1},
+                        .threads = {WH_BLOCK_THREADS, 1}};
+        made->operands[i] = *operand;
+        WH_TRY(wh_jit_prepare(&made->copies[i], gpu, module,
+                              operand->place < made->in_count ? "fold" : "unfold", grid));
     }
-    wh_prepare_request inner = *request;
-    inner.group = &kernel->group;
-    WH_TRY(wh_gpu_prepare_any(gpu, &inner, &kernel->inner));
-    kernel->base.variant = kernel->inner->variant;
-    kernel->base.workspace_size = kernel->inner_offset + kernel->inner->workspace_size;
     return WHET_OK;
+}
+
+void wh_list_stem_source(const wh_folded_stem *stem, wh_jit_batch *batch)
+{
+    if (!stem->has_patches)
+        wh_jit_batch_add(batch, definitions);
 }

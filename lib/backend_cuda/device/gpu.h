@@ -1,6 +1,6 @@
 /* The state of one GPU and of a queue on it. The module uses CUDA's driver API only. */
-#ifndef WH_BACKEND_CUDA_GPU_H
-#define WH_BACKEND_CUDA_GPU_H
+#ifndef WH_BACKEND_CUDA_DEVICE_GPU_H
+#define WH_BACKEND_CUDA_DEVICE_GPU_H
 
 #include "backend.h"
 
@@ -9,12 +9,18 @@
 #include <cudnn.h>
 
 enum { WH_LANES = 2, WH_STAGING_SLOTS = 16, WH_STAGING_SIZE = 2 << 20, WH_BLOCK_THREADS = 256 };
-enum { WH_AMPERE = 80, WH_HOPPER = 90 };
+enum { WH_WARP = 32, WH_AMPERE = 80, WH_HOPPER = 90 };
 
 typedef struct wh_compiled {
     char *definitions; /* the generated part of its source */
     CUmodule module;
 } wh_compiled;
+
+/* A result of autotuning: the hashes of a problem, and of its fastest algorithm's name. */
+typedef struct wh_winner {
+    uint64_t problem;
+    uint64_t algorithm;
+} wh_winner;
 
 typedef struct wh_gpu {
     const wh_host *host;
@@ -24,18 +30,14 @@ typedef struct wh_gpu {
     int architecture; /* 90 for sm_90 */
     int capability;   /* the newest whose features may be used */
     int multiprocessors;
-    CUmodule kernels; /* those of kernels.cu */
+    int shared_bytes; /* the most that a block can ask for */
+    CUmodule prebuilt;
     /* These are made on first use, and last until the device closes. */
     cudnnHandle_t cudnn[WH_LANES];
     cublasLtHandle_t cublas;
-    WH_LIST(wh_compiled) regions;
-    WH_LIST(struct wh_conv_plan *) plans;
-    /* Of timed chains: a key's hash, whose last three bits say which way won. */
-    WH_LIST(uint64_t) verdicts;
-    /* In a rehearsal, preparing only lists the sources that it would compile. Its kernels cannot
-     * run. */
-    bool rehearsing;
-    WH_LIST(struct wh_compilation *) wanted;
+    WH_LIST(wh_compiled) modules;
+    WH_LIST(struct wh_cudnn_plan *) plans;
+    WH_LIST(wh_winner) winners;
 } wh_gpu;
 
 typedef struct wh_queue {
@@ -50,60 +52,27 @@ typedef struct wh_queue {
     struct wh_communicator *communicator; /* once a sum has been started from here */
 } wh_queue;
 
+static inline CUstream wh_stream_of(const wh_launch_context *context)
+{
+    return ((wh_queue *)context->queue)->lanes[context->lane];
+}
+
+/* In status.c. Messages go to the library's function, from the time that it is given. */
+void wh_report_errors_to(void (*set_error)(const char *format, ...));
+/* The latest message that the module set on this thread. */
+const char *wh_last_error(void);
+/* Whether a context never recovers from this. */
+bool wh_is_fatal(CUresult result);
 whet_status wh_cuda_status(CUresult result, const char *call);
 whet_status wh_cudnn_status(cudnnStatus_t status, const char *call);
 
 #define WH_CUDA(function, ...) WH_TRY(wh_cuda_status(function(__VA_ARGS__), #function))
 #define WH_CUDNN(function, ...) WH_TRY(wh_cudnn_status(function(__VA_ARGS__), #function))
 
-static inline CUstream wh_stream_of(const wh_launch_context *context)
-{
-    return ((wh_queue *)context->queue)->lanes[context->lane];
-}
-
-/* A kernel of kernels.cu, such as "pad" for f16 and a width of 8. */
-whet_status wh_find_function(const wh_gpu *gpu, const char *stem, whet_dtype dtype, int width,
-                             CUfunction *function);
-
-/* Launches one thread for each of `count` items. */
-whet_status wh_launch_flat(CUfunction function, int64_t count, CUstream stream, void **arguments);
-
-/* In table.c: the backend's functions. */
-bool wh_gpu_accepts(const wh_node *node, wh_accepts *accepts);
-whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel);
-
-whet_status wh_gpu_prepare_region(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-whet_status wh_gpu_prepare_conv(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-whet_status wh_gpu_prepare_matmul(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-
-whet_status wh_gpu_prepare_concat(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
-whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *request,
-                                    wh_kernel **out);
-whet_status wh_gpu_prepare_random_mask(wh_gpu *gpu, const wh_prepare_request *request,
-                                       wh_kernel **out);
-whet_status wh_gpu_prepare_histogram(wh_gpu *gpu, const wh_prepare_request *request,
-                                     wh_kernel **out);
-void wh_conv_plan_free(struct wh_conv_plan *plan);
-
-/* In handles.c: gives the GPU its cuDNN handles, the first on the queue's stream, and takes them.
- */
-whet_status wh_cudnn_ready(wh_gpu *gpu, const wh_queue *queue);
-void wh_cudnn_give_back(wh_gpu *gpu);
-
 /* In nccl.c. Awaiting is for an event, or else for a stream and every sum that has started. */
 extern const wh_direct_sums wh_nccl_sums;
 int wh_nccl_version(void); /* 0 where it cannot be used */
 whet_status wh_nccl_await(struct wh_communicator *communicator, CUevent event, CUstream stream);
-
-/* In modules.c: the backend's function. */
-void wh_gpu_anticipate(void *device, const wh_prepare_request *requests, size_t count);
-
-/* In doctor.c: the backend's functions. */
-void wh_gpu_libraries(void *device, wh_take_library take, void *user);
-whet_status wh_gpu_copy_to_peer(void *device, const void *from, void *peer, void *to, size_t size,
-                                bool *direct);
 
 /* In queue.c: the backend's functions of the same names. */
 whet_status wh_queue_create(void *device, void *stream, void **out);

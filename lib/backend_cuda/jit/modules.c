@@ -1,8 +1,8 @@
 /* Finds the module of a generated source: in memory, in the disk cache, or through NVRTC. A program
- * needs a hundred or so, so a rehearsal of its preparation lists them for all threads to compile.
- */
-#include "backend_cuda/conv/conv.h"
-#include "backend_cuda/region/source.h"
+ * needs a hundred or so, which all threads compile at once as a batch. */
+#include "backend_cuda/jit/modules.h"
+
+#include "backend_cuda/jit/compiler.h"
 #include "core/thread.h"
 
 #include <inttypes.h>
@@ -32,8 +32,8 @@ static whet_status begin(const wh_gpu *gpu, const char *definitions, compilation
     WH_NEW(*out, 1);
     compilation *job = *out;
     job->definitions = wh_format("%s", definitions);
-    job->key = wh_format("region sm_%d %016" PRIx64 " %s", gpu->architecture,
-                         wh_region_compiler_hash(), definitions);
+    job->key = wh_format("region sm_%d %016" PRIx64 " %s", gpu->architecture, wh_compiler_hash(),
+                         definitions);
     if (!job->definitions || !job->key)
         return WHET_OUT_OF_MEMORY;
     job->image = gpu->host->cache_load(gpu->host->device, job->key, &job->size);
@@ -46,7 +46,7 @@ static whet_status compile(const wh_gpu *gpu, compilation *job)
     if (job->cached)
         return WHET_OK;
     whet_status status =
-        wh_compile_region(job->definitions, gpu->architecture, &job->image, &job->size);
+        wh_compile_kernel(job->definitions, gpu->architecture, &job->image, &job->size);
     if (status != WHET_OK) {
         free(job->image);
         job->image = NULL;
@@ -60,7 +60,7 @@ static whet_status load(wh_gpu *gpu, compilation *job)
     if (!job->cached)
         gpu->host->cache_store(gpu->host->device, job->key, job->image, job->size);
     WH_CUDA(cuModuleLoadData, &module, job->image);
-    if (!WH_PUSH(gpu->regions, ((wh_compiled){job->definitions, module}))) {
+    if (!WH_PUSH(gpu->modules, ((wh_compiled){job->definitions, module}))) {
         cuModuleUnload(module);
         return WHET_OUT_OF_MEMORY;
     }
@@ -70,97 +70,81 @@ static whet_status load(wh_gpu *gpu, compilation *job)
 
 static const wh_compiled *find_loaded(const wh_gpu *gpu, const char *definitions)
 {
-    for (size_t i = 0; i < gpu->regions.count; i++)
-        if (strcmp(gpu->regions.items[i].definitions, definitions) == 0)
-            return &gpu->regions.items[i];
+    for (size_t i = 0; i < gpu->modules.count; i++)
+        if (strcmp(gpu->modules.items[i].definitions, definitions) == 0)
+            return &gpu->modules.items[i];
     return NULL;
 }
 
-static bool is_wanted(const wh_gpu *gpu, const char *definitions)
+whet_status wh_jit_module(wh_gpu *gpu, const char *definitions, CUmodule *module)
 {
-    for (size_t i = 0; i < gpu->wanted.count; i++)
-        if (strcmp(gpu->wanted.items[i]->definitions, definitions) == 0)
-            return true;
-    return false;
-}
-
-static whet_status obtain(wh_gpu *gpu, const char *definitions)
-{
-    if (find_loaded(gpu, definitions) || is_wanted(gpu, definitions))
-        return WHET_OK;
-    compilation *job = NULL;
-    whet_status status = begin(gpu, definitions, &job);
-    if (status == WHET_OK && gpu->rehearsing) {
-        if (WH_PUSH(gpu->wanted, job))
-            return WHET_OK;
-        status = WHET_OUT_OF_MEMORY;
+    if (!find_loaded(gpu, definitions)) {
+        compilation *job = NULL;
+        whet_status status = begin(gpu, definitions, &job);
+        if (status == WHET_OK)
+            status = compile(gpu, job);
+        if (status == WHET_OK)
+            status = load(gpu, job);
+        if (job)
+            free_compilation(job);
+        WH_TRY(status);
     }
-    if (status == WHET_OK)
-        status = compile(gpu, job);
-    if (status == WHET_OK)
-        status = load(gpu, job);
-    if (job)
-        free_compilation(job);
-    return status;
-}
-
-whet_status wh_jit_function(wh_gpu *gpu, const char *definitions, const char *name,
-                            CUfunction *function)
-{
-    WH_TRY(obtain(gpu, definitions));
-    if (!gpu->rehearsing)
-        WH_CUDA(cuModuleGetFunction, function, find_loaded(gpu, definitions)->module, name);
+    *module = find_loaded(gpu, definitions)->module;
     return WHET_OK;
 }
 
+void wh_jit_batch_add(wh_jit_batch *batch, const char *definitions)
+{
+    if (!definitions || find_loaded(batch->gpu, definitions))
+        return;
+    for (size_t i = 0; i < batch->jobs.count; i++)
+        if (strcmp(batch->jobs.items[i]->definitions, definitions) == 0)
+            return;
+    compilation *job = NULL;
+    if (!(begin(batch->gpu, definitions, &job) == WHET_OK && WH_PUSH(batch->jobs, job)) && job)
+        free_compilation(job);
+}
+
 typedef struct backlog {
-    const wh_gpu *gpu;
+    const wh_jit_batch *batch;
     atomic_size_t next;
 } backlog;
 
 static void *work_through(void *argument)
 {
     backlog *left = argument;
-    for (size_t i; (i = atomic_fetch_add(&left->next, 1)) < left->gpu->wanted.count;)
-        compile(left->gpu, left->gpu->wanted.items[i]);
+    for (size_t i; (i = atomic_fetch_add(&left->next, 1)) < left->batch->jobs.count;)
+        compile(left->batch->gpu, left->batch->jobs.items[i]);
     return NULL;
 }
 
-static void compile_wanted(const wh_gpu *gpu)
+static void compile_batch(const wh_jit_batch *batch)
 {
+    const wh_host *host = batch->gpu->host;
     int missing = 0;
-    for (size_t i = 0; i < gpu->wanted.count; i++)
-        missing += !gpu->wanted.items[i]->cached;
-    backlog left = {.gpu = gpu};
+    for (size_t i = 0; i < batch->jobs.count; i++)
+        missing += !batch->jobs.items[i]->cached;
+    backlog left = {.batch = batch};
     pthread_t helpers[MAX_COMPILERS];
     int started = 0;
-    while (started + 1 < WH_MIN(WH_MIN(missing, gpu->host->threads), MAX_COMPILERS) &&
+    while (started + 1 < WH_MIN(WH_MIN(missing, host->threads), MAX_COMPILERS) &&
            wh_thread_start(&helpers[started], work_through, &left))
         started++;
     work_through(&left);
     for (int i = 0; i < started; i++)
         pthread_join(helpers[i], NULL);
     if (missing)
-        gpu->host->log(gpu->host->device, WHET_LOG_DEBUG, "compiled %d kernels on %d threads",
-                       missing, started + 1);
+        host->log(host->device, WHET_LOG_DEBUG, "compiled %d kernels on %d threads", missing,
+                  started + 1);
 }
 
-void wh_gpu_anticipate(void *device, const wh_prepare_request *requests, size_t count)
+void wh_jit_batch_finish(wh_jit_batch *batch)
 {
-    wh_gpu *gpu = device;
-    gpu->rehearsing = true;
-    for (size_t i = 0; i < count; i++) {
-        wh_kernel *kernel = NULL;
-        wh_gpu_prepare_any(gpu, &requests[i], &kernel);
-        if (kernel)
-            kernel->release(kernel);
+    compile_batch(batch);
+    for (size_t i = 0; i < batch->jobs.count; i++) {
+        if (batch->jobs.items[i]->image)
+            load(batch->gpu, batch->jobs.items[i]);
+        free_compilation(batch->jobs.items[i]);
     }
-    gpu->rehearsing = false;
-    compile_wanted(gpu);
-    for (size_t i = 0; i < gpu->wanted.count; i++) {
-        if (gpu->wanted.items[i]->image)
-            load(gpu, gpu->wanted.items[i]);
-        free_compilation(gpu->wanted.items[i]);
-    }
-    gpu->wanted.count = 0;
+    free(batch->jobs.items);
 }

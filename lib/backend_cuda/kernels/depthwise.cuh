@@ -1,6 +1,6 @@
-// A depthwise convolution, the gradient of its input, or that of a maximum pool, with a region as
-// its epilogue. A thread keeps WIDTH channels, and makes a strip of UNROLL pixels of one row at a
-// time, so that it reads and widens each pixel under the strip once.
+// A depthwise convolution, its input gradient, or the gradient of a maximum pool, computed
+// directly, with a fused epilogue. A thread's tile is WIDTH (4) channels by a strip of UNROLL (2 to
+// 8) pixels of one row, so that it reads and widens each pixel under the strip once.
 //
 // More definitions: GATHER, TYPE, and the window: TAPS_DOWN, TAPS_ACROSS, SPREAD (1 or 2), and its
 // STRIDE, ORIGIN and STEP along a row.

@@ -1,4 +1,5 @@
-// A depthwise convolution's weight gradient, and the folding of a stem's pixels.
+// A depthwise convolution's weight gradient, computed directly and summed in f32. A thread's tile
+// is 4 channels by a strip of 2 to 8 pixels. Blocks write partial sums, which `finish` adds up.
 
 #ifdef ROWS_AT_ONCE
 // A thread keeps 4 channels and ROWS_AT_ONCE rows of taps, and walks over a run of strips, each of
@@ -77,52 +78,5 @@ extern "C" __global__ void finish(const float *partials, unsigned blocks, unsign
     total = combine_threads(SUM, total, shared, threadIdx.y, blockDim.y, blockDim.x);
     if (index < taps * channels && threadIdx.y == 0)
         gradient[index % channels * taps + index / channels] = narrow<TYPE>(total);
-}
-#endif
-
-#ifdef FOLDS
-// Lines of `width` pixels become lines of `pairs` packs, each of two pixels with 4 channels, from
-// `before` pixels ahead of the line. Whatever the line does not have is zero.
-struct Folding {
-    Divisor pairs;
-    unsigned count; // of packs
-    int width;
-    int channels;
-    int before;
-};
-
-template <bool BACK>
-__device__ inline void move(const Folding &folding, u16 *lines, Pack<u16, 8> *packs)
-{
-    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    await_earlier_kernels();
-    if (index >= folding.count)
-        return;
-    const int line = folding.pairs.divide(index);
-    const int first = 2 * (int)(index - line * folding.pairs.value) - folding.before;
-    Pack<u16, 8> pack = BACK ? packs[index] : Pack<u16, 8>{};
-#pragma unroll
-    for (int lane = 0; lane < 8; lane++) {
-        if (!is_inside(first + lane / 4, folding.width) || lane % 4 >= folding.channels)
-            continue;
-        u16 &element =
-            lines[(line * folding.width + first + lane / 4) * folding.channels + lane % 4];
-        if (BACK)
-            element = pack.lane[lane];
-        else
-            pack.lane[lane] = element;
-    }
-    if (!BACK)
-        packs[index] = pack;
-}
-
-extern "C" __global__ void fold(const Folding folding, u16 *lines, Pack<u16, 8> *packs)
-{
-    move<false>(folding, lines, packs);
-}
-
-extern "C" __global__ void unfold(const Folding folding, u16 *lines, Pack<u16, 8> *packs)
-{
-    move<true>(folding, lines, packs);
 }
 #endif

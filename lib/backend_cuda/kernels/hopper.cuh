@@ -1,4 +1,4 @@
-// What the kernels share that use Hopper's tensor cores and its bulk copy engine.
+// What the kernels share that use Hopper's tensor cores (wgmma) and its TMA.
 //
 // MULTIPLY(sums, left, right, adding) is their wgmma instruction, on two matrices in shared memory.
 // Addresses in shared memory are plain numbers here.
@@ -39,17 +39,17 @@ __device__ inline unsigned long long describe_blocks(unsigned address, unsigned 
            (address & 0x3ffff) >> 4;
 }
 
-__device__ inline void begin_products()
+__device__ inline void begin_wgmma()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void end_products()
+__device__ inline void commit_wgmma()
 {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int LEFT_RUNNING> __device__ inline void await_products()
+template <int LEFT_RUNNING> __device__ inline void await_wgmma()
 {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT_RUNNING) : "memory");
 }

@@ -1,13 +1,14 @@
-// A convolution or its input gradient on Hopper's tensor cores, with a region as its epilogue.
+// A convolution or its input gradient as an implicit GEMM on Hopper's wgmma, fed by cp.async, with
+// a fused epilogue. A tile is 64 or 128 pixels by 32, 64 or 128 channels, and 64 deep.
 //
-// The product is [pixels, taps * channels] times [taps * channels, result channels]. A block keeps
-// TILE_COLUMNS result channels and walks over tiles of pixels. Slices of 64 along the inner axis
+// The GEMM is [pixels, taps * channels] times [taps * channels, result channels]. A persistent
+// block keeps TILE_COLUMNS result channels and walks over tiles of pixels. Slices of the depth
 // arrive through a ring of STAGES slots, which runs on from one tile into the next, so loads stay
 // in flight during an epilogue. A finished tile passes through the slot that was read last, which
 // leaves each thread with the same 8 channels every time, as the region's macros expect.
 //
-// Where tiles are too few to fill the GPU, a cluster of SPLITS blocks shares out the inner axis,
-// and the first adds up their sums.
+// Where tiles are too few to fill the GPU, the depth is split (split-K) over a cluster of SPLITS
+// blocks, and the first adds up their sums through distributed shared memory.
 //
 // More definitions: TYPE, WARPGROUPS, RESIDENT, TRANSPOSED (the weights of a gradient), and
 // POINTWISE (1x1, with no stride or padding).
@@ -228,7 +229,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
     const int thread = threadIdx.y * PACKS + threadIdx.x;
     const unsigned pixels = geometry.looped_count;
     // Loads past the last pixel or channel read the last, since a conditional one would hold its
-    // registers all through the product.
+    // registers all through the GEMM.
     const bool leads = SPLITS == 1 || blockIdx.z == 0;
     const bool active = leads && blockIdx.x * PACKS + threadIdx.x < geometry.fixed_count;
     const unsigned own_pack = min(blockIdx.x * PACKS + threadIdx.x, geometry.fixed_count - 1);
@@ -275,13 +276,13 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
                 describe(ring + slot * SLOT_BYTES + thread / 128 * 64 * LINE, false);
             const unsigned long long weights =
                 describe(ring + slot * SLOT_BYTES + IMAGE_BYTES, TRANSPOSED && TILE_COLUMNS > 64);
-            begin_products();
+            begin_wgmma();
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 MULTIPLY(sums, image + 2 * i, weights + (TRANSPOSED ? 16 * LINE / 16 : 2) * i, 1);
-            end_products();
+            commit_wgmma();
             feeder.fill(ring + spent * SLOT_BYTES);
-            await_products<0>();
+            await_wgmma<0>();
             settle(sums);
         }
 

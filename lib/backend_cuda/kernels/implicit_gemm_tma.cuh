@@ -1,10 +1,12 @@
-// A large convolution or its input gradient on Hopper, with a region as its epilogue.
+// A large convolution or its input gradient as a warp-specialised implicit GEMM on Hopper, fed by
+// TMA in im2col mode, with a fused epilogue. A tile is 64 channels by TILE_PIXELS (up to 192)
+// pixels, and 64 deep.
 //
-// Warps have one job each. One thread has the copy engine fill a ring with slices of 64 along the
-// inner axis. Two teams each make a tile of 64 result channels by TILE_PIXELS pixels: a warpgroup
-// multiplies and stages it, and FINISHERS other warps run the region on it meanwhile. In a WIDE
-// block the teams share their pixels, and otherwise their channels. The weights are the left
-// matrix, since only the right one can be wider than 64, and staging transposes the tile back.
+// The producer, one thread, has TMA fill a ring with slices of the depth. Two consumers each make a
+// tile: a warpgroup multiplies and stages it, and EPILOGUE_WARPS other warps run the epilogue on it
+// meanwhile. In a WIDE block the consumers share their pixels, and otherwise their channels. The
+// weights are wgmma's left matrix, since only the right one can be wider than 64, and staging
+// transposes the tile back.
 //
 // A stem has 8 channels, so a line of its image is already the matrix of a line of windows: it is
 // copied once, and described with blocks that overlap. Its tiles end with their line.
@@ -13,7 +15,7 @@
 // padding), STEM_PITCH, and STEM_DOWN and STEM_ACROSS, a stem's taps, which are otherwise 0.
 #ifdef TILE_PIXELS
 
-// bulk.h's wh_bulk_plan.
+// conv/tma_gemm.c's tma_plan.
 struct Plan {
     TensorMap image;
     TensorMap weights;
@@ -21,7 +23,7 @@ struct Plan {
     int slices; // of a tile
     int slots;
     int slot_bytes;
-    int stages;        // tiles that a team can have staged
+    int stages;        // tiles that a consumer can have staged
     int staying_bytes; // of the weights, if they are all copied once
 };
 
@@ -30,8 +32,8 @@ constexpr int PANELS = WIDE ? 2 : 1;
 constexpr int PANEL_BYTES = 64 * LINE;
 constexpr int TILE_BYTES = TILE_PIXELS * LINE;
 constexpr int IMAGE_BYTES = STEM_DOWN ? STEM_DOWN * STEM_PITCH : TILE_BYTES;
-constexpr int THREADS = 384 + 64 * FINISHERS;
-constexpr int WALKERS = 4 * FINISHERS;
+constexpr int THREADS = 384 + 64 * EPILOGUE_WARPS;
+constexpr int WALKERS = 4 * EPILOGUE_WARPS;
 
 // Shared memory holds the staged tiles, the weights that stay, the ring, and the barriers.
 struct Block {
@@ -39,9 +41,9 @@ struct Block {
     const Source &source;
     unsigned start;
 
-    __device__ unsigned stage(int team, int index) const
+    __device__ unsigned stage(int consumer, int index) const
     {
-        return start + (2 * index + team) * TILE_BYTES;
+        return start + (2 * index + consumer) * TILE_BYTES;
     }
 
     __device__ unsigned staying() const
@@ -54,9 +56,9 @@ struct Block {
         return staying() + plan.staying_bytes + index * plan.slot_bytes;
     }
 
-    __device__ Ring staging(int team) const
+    __device__ Ring staging(int consumer) const
     {
-        return {slot(plan.slots) + 32 * team, plan.stages};
+        return {slot(plan.slots) + 32 * consumer, plan.stages};
     }
 
     __device__ Barrier weights_arrived() const
@@ -104,7 +106,7 @@ __device__ inline void copy_staying_weights(const Block &block)
     }
 }
 
-// Its first_row is the image's index. A team that has no tile left repeats the last.
+// Its first_row is the image's index. A consumer that has no tile left repeats the last.
 __device__ inline Corner find_tile(const Block &block, unsigned tile)
 {
     Source source = block.source;
@@ -167,14 +169,14 @@ __device__ inline void multiply_slice(float (&sums)[TILE_PIXELS / 2], unsigned w
     const unsigned long long left = describe(weights, false);
     const unsigned long long right =
         STEM_DOWN ? describe_blocks(image, 16, 128) : describe(image, false);
-    begin_products();
+    begin_wgmma();
 #pragma unroll
     for (int i = 0; i < (STEM_DOWN ? STEM_DOWN * PAIRS : 4); i++)
         MULTIPLY(sums,
                  left + (i / 4 * PANELS * PANEL_BYTES + i % 4 * (TRANSPOSED ? 16 * LINE : 32)) / 16,
                  right + (STEM_DOWN ? i / PAIRS * STEM_PITCH + i % PAIRS * 32 : 32 * i) / 16,
                  (int)(i > 0 || adding));
-    end_products();
+    commit_wgmma();
 }
 
 // A staged tile has a line for each pixel, swizzled like the others.
@@ -194,12 +196,12 @@ __device__ inline void stage_tile(const float (&sums)[TILE_PIXELS / 2], unsigned
                      : "memory");
 }
 
-__device__ inline void multiply_tiles(const Block &block, int team)
+__device__ inline void multiply_tiles(const Block &block, int consumer)
 {
     const Plan &plan = block.plan;
     const bool speaks = threadIdx.x % 32 == 0; // for its warp
     Ring ring = block.ring();
-    Ring staging = block.staging(team);
+    Ring staging = block.staging(consumer);
     float sums[TILE_PIXELS / 2];
     if (plan.staying_bytes)
         block.weights_arrived().await(0);
@@ -213,19 +215,19 @@ __device__ inline void multiply_tiles(const Block &block, int team)
                                          ? block.staying() + slice * PANELS * PANEL_BYTES
                                          : slot + TILES * IMAGE_BYTES;
             ring.full().await(ring.lap);
-            multiply_slice(sums, weights + WIDE * team * PANEL_BYTES,
-                           slot + !WIDE * team * IMAGE_BYTES, slice > 0);
-            await_products<1>();
+            multiply_slice(sums, weights + WIDE * consumer * PANEL_BYTES,
+                           slot + !WIDE * consumer * IMAGE_BYTES, slice > 0);
+            await_wgmma<1>();
             if (slice > 0 && speaks)
                 previous.arrive();
             previous = ring.free();
         }
-        await_products<0>();
+        await_wgmma<0>();
         settle(sums);
         if (speaks)
             previous.arrive();
         staging.free().await(staging.lap - 1);
-        stage_tile(sums, block.stage(team, staging.slot));
+        stage_tile(sums, block.stage(consumer, staging.slot));
         staging.full().arrive();
         staging.advance();
     }
@@ -248,18 +250,18 @@ __device__ inline Run find_pixels(const Block &block, unsigned tile, unsigned pi
 }
 
 // The block's other warps have left, so these meet at a barrier of their own.
-__device__ inline void join_finishers()
+__device__ inline void join_epilogue_warps()
 {
-    asm volatile("bar.sync 1, %0;" ::"n"(64 * FINISHERS) : "memory");
+    asm volatile("bar.sync 1, %0;" ::"n"(64 * EPILOGUE_WARPS) : "memory");
 }
 
 // Thread k adds up the walkers of the block's k-th channel.
 #define MERGE_WALKERS(t, operand, kind, source, pivot, PivotType) \
     { \
-        join_finishers(); \
+        join_epilogue_warps(); \
         _Pragma("unroll") for (int lane = 0; lane < 8; lane++) \
-            merged[(team * WALKERS + walker) * 64 + thread % 8 * 8 + lane] = total##t[lane]; \
-        join_finishers(); \
+            merged[(consumer * WALKERS + walker) * 64 + thread % 8 * 8 + lane] = total##t[lane]; \
+        join_epilogue_warps(); \
         const unsigned channel = blockIdx.x * PANELS * 64 + thread; \
         if (thread < PANELS * 64 && channel < geometry.fixed_count * 8) { \
             const float *own = merged + thread / 64 * WALKERS * 64 + thread % 64; \
@@ -275,20 +277,20 @@ __device__ inline void join_finishers()
 __device__ inline void finish_tiles(const Block &block, const Addresses &addresses,
                                     const Geometry &geometry, float *partials, int thread)
 {
-    const int team = thread / (32 * FINISHERS);
+    const int consumer = thread / (32 * EPILOGUE_WARPS);
     const int walker = thread / 8 % WALKERS;
-    const unsigned pack = (blockIdx.x * PANELS + WIDE * team) * 8 + thread % 8;
+    const unsigned pack = (blockIdx.x * PANELS + WIDE * consumer) * 8 + thread % 8;
     const bool active = pack < geometry.fixed_count;
     const unsigned fixed = min(pack, geometry.fixed_count - 1);
-    Ring staging = block.staging(team);
+    Ring staging = block.staging(consumer);
     TOTALS(START_TOTAL)
     LOADS(DECLARE_LOAD)
     LOADS(LOAD_ONCE)
     EACH_TURN(tile)
     {
-        const Run run = find_pixels(block, tile + !WIDE * team, geometry.looped_count);
+        const Run run = find_pixels(block, tile + !WIDE * consumer, geometry.looped_count);
         const Pack<TYPE, 8> *const staged =
-            (const Pack<TYPE, 8> *)__cvta_shared_to_generic(block.stage(team, staging.slot)) +
+            (const Pack<TYPE, 8> *)__cvta_shared_to_generic(block.stage(consumer, staging.slot)) +
             (thread % 8 ^ walker % 8);
 #pragma unroll 1
         for (int row = walker; row < TILE_PIXELS; row += UNROLL * WALKERS) {
@@ -319,8 +321,8 @@ __device__ inline void finish_tiles(const Block &block, const Addresses &address
 #endif
 }
 
-// The finishers take the registers that the copying warpgroup does not need. The sums must fit
-// those that a thread starts with, which is what bounds a tile.
+// The epilogue's warps take the registers that the producer's warpgroup does not need. The sums
+// must fit those that a thread starts with, which is what bounds a tile.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     region(const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
            float *partials, const __grid_constant__ Source source,
@@ -332,8 +334,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (threadIdx.x == 0) {
         block.weights_arrived().start(1);
         block.ring().start(1, 8);
-        block.staging(0).start(128, 32 * FINISHERS);
-        block.staging(1).start(128, 32 * FINISHERS);
+        block.staging(0).start(128, 32 * EPILOGUE_WARPS);
+        block.staging(1).start(128, 32 * EPILOGUE_WARPS);
     }
     __syncthreads();
     await_earlier_kernels();
@@ -344,7 +346,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     } else if (warpgroup <= 2) {
         multiply_tiles(block, warpgroup - 1);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(FINISHERS == 4 ? 128 : 224));
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(EPILOGUE_WARPS == 4 ? 128 : 224));
         finish_tiles(block, addresses, geometry, partials, threadIdx.x - 384);
     }
 }

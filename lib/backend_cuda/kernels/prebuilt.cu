@@ -1,6 +1,6 @@
-// The kernels that are built ahead of time: all but convolutions, products and regions.
-// One thread writes one pack of channels and gathers all that it needs, so results are the
-// same on every run.
+// The kernels that are built ahead of time: pools, padding, resampling, concatenation, top-k, masks
+// and histograms. A thread's tile is one pack of 1 or 8 channels. It gathers all that it needs, so
+// results are the same on every run.
 #include "backend_cuda/kernels/elements.cuh"
 #include "backend_cuda/kernels/prebuilt_arguments.h"
 #include "core/random.h"

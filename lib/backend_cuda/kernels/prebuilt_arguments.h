@@ -1,6 +1,6 @@
-/* The arguments of the kernels in kernels.cu. */
-#ifndef WH_BACKEND_CUDA_KERNELS_H
-#define WH_BACKEND_CUDA_KERNELS_H
+/* The arguments of the kernels in prebuilt.cu. */
+#ifndef WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
+#define WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
 
 #include "ops/window.h"
 

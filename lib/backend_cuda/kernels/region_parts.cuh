@@ -1,10 +1,10 @@
-// What the kernels that run a region share. region_source.c puts these definitions in front:
+// What the kernels that run a region share. region/source.c puts these definitions in front:
 //   RANK, OPERANDS, TOTAL_COUNT   sizes
 //   WIDTH                         elements per pack, along the innermost axis
 //   UNROLL                        packs that a thread has in flight per operand
 //   LOOPED                        a bit per axis that a thread loops over; the others are "fixed"
 //   LOADS(X), STORES(X), TOTALS(X), STEPS
-//   PRODUCED                      in a chain, the register that takes the producer's result
+//   PRODUCED                      in an epilogue, the register that takes the convolution's result
 //
 // A thread keeps one place on the fixed axes and strides through the looped ones. So what varies
 // only with the fixed axes, such as BatchNorm's scale, is loaded once, and a reduction over the

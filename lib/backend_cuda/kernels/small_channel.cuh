@@ -1,13 +1,13 @@
-// A convolution with few channels, or its input gradient, with a region as its epilogue. It is
-// bound by memory, so the image goes straight from there into mma's registers, and no warp waits
-// for another.
+// A small-channel convolution, or its input gradient, as an implicit GEMM on mma.m16n8k16, with a
+// fused epilogue. A warp's tile is 16 or 32 pixels by 16 or 32 channels. It is bound by memory, so
+// the image goes straight from there into mma's registers, and no warp waits for another.
 //
-// A product does not care in what order its inner axis comes, nor which filter is which column.
-// Both are chosen so that a thread reads 8 neighbouring channels of a pixel at once, and ends with
-// WIDTH neighbouring result channels of UNROLL pixels, as the region's macros expect. Four threads
-// share a pixel, and a block has a warp along x for each four packs.
+// A GEMM does not care in what order its depth comes, nor which filter is which column. Both are
+// chosen so that a thread reads 8 neighbouring channels of a pixel at once, and ends with WIDTH
+// neighbouring result channels of UNROLL pixels, as the region's macros expect. Four threads share
+// a pixel, and a block has a warp along x for each four packs.
 //
-// More definitions: TYPE, SLICES_AT_ONCE (of 32, on the inner axis), TRANSPOSED (the weights of a
+// More definitions: TYPE, SLICES_AT_ONCE (of 32 steps of depth), TRANSPOSED (the weights of a
 // gradient), and TAPS_ACROSS: 0 for a 1x1 window, or else the width of one over 8 channels.
 #ifdef SLICES_AT_ONCE
 

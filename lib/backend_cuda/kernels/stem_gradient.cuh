@@ -1,7 +1,7 @@
-// The weight gradient of a folded stem on Hopper: 64 filters to a block, over a share of the
-// result's tiles, each of STRIP_PIXELS pixels of one line. The image is described in place, as in
-// bulk_kernel.cuh, with one product for each tap across. Partial sums are [blocks, filters, taps,
-// 8].
+// A folded stem's weight gradient as a GEMM over the pixels, on Hopper's wgmma and fed by TMA. A
+// tile is 64 filters by STRIP_PIXELS (up to 112) pixels of one line, and a block takes a share of
+// the tiles. The image is described in place, as in implicit_gemm_tma.cuh, with one wgmma for each
+// tap across. Partial sums are [blocks, filters, taps, 8].
 #ifdef STRIP_PIXELS
 
 constexpr int GRADIENT_BYTES = STRIP_PIXELS * LINE;
@@ -41,13 +41,13 @@ extern "C" __global__ void __launch_bounds__(160, 2)
         const unsigned long long left = describe(slot, false);
         const unsigned long long right = describe_blocks(slot + GRADIENT_BYTES, 128, STEM_PITCH);
         ring.full().await(ring.lap);
-        begin_products();
+        begin_wgmma();
 #pragma unroll
         for (int i = 0; i < STRIP_PIXELS / 16 * STEM_ACROSS; i++)
             MULTIPLY(sums[i % STEM_ACROSS], left + i / STEM_ACROSS * LINE,
                      right + i / STEM_ACROSS * 16 + i % STEM_ACROSS, 1);
-        end_products();
-        await_products<0>();
+        commit_wgmma();
+        await_wgmma<0>();
         ring.free().arrive();
     }
 #pragma unroll

@@ -1,5 +1,6 @@
-/* Launches the kernels of kernels.cu. */
-#include "backend_cuda/device/gpu.h"
+/* Launches the kernels that are built ahead of time. */
+#include "backend_cuda/prebuilt/prebuilt.h"
+
 #include "backend_cuda/kernels/prebuilt_arguments.h"
 
 #include <stdio.h>
@@ -21,19 +22,31 @@ typedef struct flat_kernel {
     } arguments;
 } flat_kernel;
 
-whet_status wh_find_function(const wh_gpu *gpu, const char *stem, whet_dtype dtype, int width,
-                             CUfunction *function)
+/* Such as "pad" for f16 and a width of 8. */
+static whet_status find_function(const wh_gpu *gpu, const char *name_start, whet_dtype dtype,
+                                 int width, CUfunction *function)
 {
     char name[64];
-    snprintf(name, sizeof name, "%s_%s_%d", stem, wh_dtype_name(dtype), width);
-    return wh_cuda_status(cuModuleGetFunction(function, gpu->kernels, name), name);
+    snprintf(name, sizeof name, "%s_%s_%d", name_start, wh_dtype_name(dtype), width);
+    return wh_cuda_status(cuModuleGetFunction(function, gpu->prebuilt, name), name);
 }
 
-whet_status wh_launch_flat(CUfunction function, int64_t count, CUstream stream, void **arguments)
+/* One thread for each of `count` items. */
+static whet_status launch_flat(CUfunction function, int64_t count, CUstream stream,
+                               void **arguments)
 {
     WH_CUDA(cuLaunchKernel, function, (unsigned)wh_divide_up(count, WH_BLOCK_THREADS), 1, 1,
             WH_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL);
     return WHET_OK;
+}
+
+whet_status wh_fill_with_noise(const wh_gpu *gpu, void *address, whet_dtype dtype, size_t count,
+                               CUstream stream)
+{
+    CUfunction noise;
+    WH_TRY(find_function(gpu, "noise", dtype, 1, &noise));
+    return launch_flat(noise, (int64_t)count, stream,
+                       (void *[]){&address, &(unsigned){(unsigned)count}});
 }
 
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
@@ -48,12 +61,12 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
     if (kernel->cleared)
         WH_CUDA(cuMemsetD8Async, (CUdeviceptr)pointers[1], 0, kernel->cleared,
                 wh_stream_of(context));
-    return wh_launch_flat(kernel->function, kernel->threads, wh_stream_of(context), arguments);
+    return launch_flat(kernel->function, kernel->threads, wh_stream_of(context), arguments);
 }
 
 /* Starts a kernel that takes the launch's operands in order, with a thread per pack of its output.
  */
-static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *stem,
+static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *name_start,
                           whet_dtype dtype, int width, wh_kernel **out)
 {
     WH_TRY(wh_kernel_create(out, sizeof(flat_kernel), run));
@@ -61,21 +74,23 @@ static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *
     kernel->threads = wh_shape_count(&group->out[0]->shape) / width;
     for (int i = 0; i < MAX_POINTERS; i++)
         kernel->places[i] = i < group->in_count + group->out_count ? i : -1;
-    return wh_find_function(gpu, stem, dtype, width, &kernel->function);
+    return find_function(gpu, name_start, dtype, width, &kernel->function);
 }
 
-static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group, const char *stem,
-                                     const wh_window *window, wh_kernel **out)
+static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group,
+                                     const char *name_start, const wh_window *window,
+                                     wh_kernel **out)
 {
     const wh_shape *read = &group->in[0]->shape;
     const wh_shape *written = &group->out[0]->shape;
     int channels = (int)wh_interleaved(group->out[0]);
     int width = channels % WIDE_PACK == 0 ? WIDE_PACK : 1;
-    WH_TRY(create(gpu, group, stem, group->out[0]->dtype, width, out));
+    WH_TRY(create(gpu, group, name_start, group->out[0]->dtype, width, out));
     flat_kernel *kernel = (flat_kernel *)*out;
     kernel->arguments.window = (wh_window_arguments){
         .window = *window,
-        .maximum = strstr(group->nodes[0]->op->name, "max") != NULL,
+        .maximum =
+            wh_opcode_of(group) == WH_OP_MAX_POOL || wh_opcode_of(group) == WH_OP_MAX_POOL_GRADIENT,
         .packs = channels / width,
         .read = {(int)read->dim[2], (int)read->dim[3]},
         .written = {(int)written->dim[2], (int)written->dim[3]},
@@ -87,11 +102,12 @@ static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group, c
 whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
 {
     const wh_group *group = request->group;
-    const char *name = group->nodes[0]->op->name;
-    const char *stem = strstr(name, "gradient") ? "pool_gradient"
-                       : strstr(name, "pool")   ? "pool"
-                                                : name;
-    WH_TRY(create_over_image(gpu, group, stem, group->nodes[0]->attributes, out));
+    wh_opcode code = wh_opcode_of(group);
+    const char *name_start = code == WH_OP_PAD ? "pad"
+                             : code == WH_OP_MAX_POOL || code == WH_OP_AVERAGE_POOL
+                                 ? "pool"
+                                 : "pool_gradient";
+    WH_TRY(create_over_image(gpu, group, name_start, group->nodes[0]->attributes, out));
     /* The winning taps come last, even where they are an input. */
     if (group->in_count == 2) {
         ((flat_kernel *)*out)->places[1] = 2;
@@ -114,7 +130,7 @@ whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *reque
         return WHET_OK;
     _Static_assert((int)WH_ROW_THREADS == WH_BLOCK_THREADS, "a block makes a row");
     kernel->threads = kernel->threads / written * WH_ROW_THREADS;
-    return wh_find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
+    return find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
 }
 
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)

@@ -1,0 +1,73 @@
+/* The mock GPU's cuDNN, cuBLASLt and NVRTC: each has one kernel for everything, which needs no
+ * workspace. WHET_MOCK_CUDNN is cuDNN's version. NVRTC knows the architectures of CUDA 12.0. */
+#pragma GCC visibility push(default)
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <nvrtc.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static const int architectures[] = {75, 80, 86, 87, 89, 90};
+
+size_t cudnnGetVersion(void)
+{
+    return getenv("WHET_MOCK_CUDNN") ? strtoul(getenv("WHET_MOCK_CUDNN"), NULL, 10) : CUDNN_VERSION;
+}
+
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t *descriptor)
+{
+    static char only;
+    *descriptor = &only;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t
+cudnnBackendGetAttribute(cudnnBackendDescriptor_t const
+                             descriptor, /* NOLINT(misc-misplaced-const): as cuDNN declares it */
+                         cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                         int64_t room, int64_t *count, void *values)
+{
+    *count = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
+    if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)
+        *(int64_t *)values = 0;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int room,
+                                              cublasLtMatmulHeuristicResult_t results[], int *count)
+{
+    memset(results, 0, sizeof *results);
+    *count = 1;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* No real version, so that a real GPU never finds these images in the cache. */
+nvrtcResult nvrtcVersion(int *major, int *minor)
+{
+    *major = *minor = 0;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count)
+{
+    *count = sizeof architectures / sizeof architectures[0];
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *known)
+{
+    memcpy(known, architectures, sizeof architectures);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
+{
+    *size = 1;
+    return NVRTC_SUCCESS;
+}
