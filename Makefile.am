@@ -285,8 +285,13 @@ libwhet_la_SOURCES = \
 	lib/train/upload.c \
 	lib/train/upload.h \
 	lib/train/weights.c \
+	models/backbone.c \
+	models/backbone.h \
+	models/classifier.c \
 	models/convnext.c \
 	models/densenet.c \
+	models/families.h \
+	models/heads.h \
 	models/layers.c \
 	models/layers.h \
 	models/mobile.c \

@@ -1,12 +1,12 @@
 /* ConvNeXt (Liu et al., 2022). Its norms and linear layers see the channels last. */
-#include "layers.h"
-#include "models.h"
+#include "families.h"
 
 static const float epsilon = 1e-6F;
 
 typedef struct place {
     whet_graph *graph;
     bool timm;
+    const char *prefix;
     int stage;
 } place;
 
@@ -33,8 +33,9 @@ static whet_value *block(const place *at, int index, whet_value *x)
         {"conv_dw", "norm", "mlp.fc1", "mlp.fc2", "gamma"}};
     whet_graph *graph = at->graph;
     const char *const *part = parts[at->timm];
-    wh_name name = at->timm ? wh_make_name("stages.%d.blocks.%d", at->stage, index)
-                            : wh_make_name("features.%d.%d", 2 * at->stage + 1, index);
+    wh_name name = at->timm
+                       ? wh_make_name("%sstages.%d.blocks.%d", at->prefix, at->stage, index)
+                       : wh_make_name("%sfeatures.%d.%d", at->prefix, 2 * at->stage + 1, index);
     int64_t width = whet_value_size(x, 1);
     whet_value *y = wh_conv_layer(graph, WH_NAME("%s.%s", name.text, part[0]), x,
                                   (wh_conv){width, 7, .groups = (int)width, .bias = true});
@@ -50,15 +51,17 @@ static whet_value *block(const place *at, int index, whet_value *x)
     return whet_op_add(graph, x, channels_first(graph, y));
 }
 
-void wh_build_convnext(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
+void wh_build_convnext(wh_backbone *out, whet_graph *graph, whet_value *image,
+                       const wh_backbone_request *request)
 {
-    place at = {graph, variant->naming == WH_NAMING_TIMM, 0};
+    const wh_plan *plan = request->plan;
+    place at = {graph, request->variant->naming == WH_NAMING_TIMM, request->prefix, 0};
     int64_t width = plan->width ? (int64_t)(plan->features * plan->width + 0.999) : plan->features;
-    whet_value *x = wh_image_input(graph, variant->channels);
+    whet_value *x = image;
     for (at.stage = 0; at.stage < 4; at.stage++) {
-        wh_name name = !at.timm   ? wh_make_name("features.%d", 2 * at.stage)
-                       : at.stage ? wh_make_name("stages.%d.downsample", at.stage)
-                                  : wh_make_name("stem");
+        wh_name name = !at.timm   ? wh_make_name("%sfeatures.%d", at.prefix, 2 * at.stage)
+                       : at.stage ? wh_make_name("%sstages.%d.downsample", at.prefix, at.stage)
+                                  : wh_make_name("%sstem", at.prefix);
         if (at.stage > 0)
             x = image_norm(graph, WH_NAME("%s.0", name.text), x);
         x = wh_conv_layer(
@@ -68,10 +71,9 @@ void wh_build_convnext(whet_graph *graph, const wh_plan *plan, const wh_variant 
             x = image_norm(graph, WH_NAME("%s.1", name.text), x);
         for (int i = 0; i < plan->depths[at.stage]; i++)
             x = block(&at, i, x);
+        wh_offer_map(out, WH_NAME("stages.%d", at.stage), x, 4 << at.stage);
     }
-    x = wh_layer_norm_layer(graph, at.timm ? "head.norm" : "classifier.0",
-                            wh_global_pool(graph, x, false), epsilon);
-    whet_graph_output(
-        graph, "logits",
-        wh_linear_layer(graph, at.timm ? "head.fc" : "classifier.2", x, variant->classes));
+    out->classifier = (wh_classifier_layers){.norm = at.timm ? "head.norm" : "classifier.0",
+                                             .epsilon = epsilon,
+                                             .logits = at.timm ? "head.fc" : "classifier.2"};
 }

@@ -1,8 +1,7 @@
 /* Networks of inverted residual blocks: MobileNetV2 (Sandler et al., 2018), MobileNetV3 (Howard et
  * al., 2019) and EfficientNet (Tan and Le, 2019). Dropout, stochastic depth and BatchNorm's
  * settings are those of the library whose names the weights have. */
-#include "layers.h"
-#include "models.h"
+#include "families.h"
 
 #include <math.h>
 
@@ -81,14 +80,17 @@ typedef struct place {
     whet_graph *graph;
     const wh_plan *plan;
     bool timm;
+    const char *root; /* what every name starts with */
     int stage;
     int block; /* within its stage */
     int index; /* among all blocks */
     int total;
-    int nominal; /* the block's input channels, at the full width */
-    wh_name prefix;
-    int part;  /* torchvision numbers a block's parts, */
-    int norms; /* and timm its BatchNorms */
+    int stride; /* of the block's input, in the image's pixels */
+    int dilation;
+    int nominal;    /* the block's input channels, at the full width */
+    wh_name prefix; /* the block's name */
+    int part;       /* how many parts the block has so far, by which torchvision names them */
+    int norms;      /* likewise its BatchNorms, for timm */
 } place;
 
 /* The nearest multiple of 8, unless that loses over a tenth. */
@@ -124,8 +126,9 @@ static whet_value *conv_norm(const place *at, const char *conv_name, const char 
                              whet_value *x, wh_conv conv)
 {
     bool slow = is_torchvision_v3(at);
-    x = wh_conv_layer(at->graph, conv_name, x, conv);
-    return wh_tuned_norm_layer(at->graph, norm_name, x, slow ? 1e-3F : 1e-5F, slow ? 0.01F : 0.1F);
+    x = wh_conv_layer(at->graph, WH_NAME("%s%s", at->root, conv_name), x, conv);
+    return wh_tuned_norm_layer(at->graph, WH_NAME("%s%s", at->root, norm_name), x,
+                               slow ? 1e-3F : 1e-5F, slow ? 0.01F : 0.1F);
 }
 
 /* The next part of a block. `role` is timm's name for its convolution. */
@@ -151,8 +154,8 @@ static whet_value *squeeze_and_excite(place *at, whet_value *x, int64_t block_in
     whet_graph *graph = at->graph;
     bool hard = at->plan->mobile->kind == V3;
     int64_t channels = whet_value_size(x, 1);
-    wh_name name = at->timm ? wh_make_name("%s.se", at->prefix.text)
-                            : wh_make_name("%s.%d", at->prefix.text, at->part++);
+    wh_name name = at->timm ? wh_make_name("%s%s.se", at->root, at->prefix.text)
+                            : wh_make_name("%s%s.%d", at->root, at->prefix.text, at->part++);
     wh_conv squeeze = {hard ? rounded((double)channels / 4) : block_inputs / 4, 1, .bias = true};
     whet_value *gate =
         wh_conv_layer(graph, WH_NAME("%s.%s", name.text, at->timm ? "conv_reduce" : "fc1"),
@@ -173,7 +176,9 @@ static wh_name block_name(const place *at)
                         at->plan->mobile->kind == V2 ? "conv" : "block");
 }
 
-static whet_value *inverted_residual(place at, whet_value *x, const row *spec, int stride)
+/* A block that dilates in place of its stride gets no shortcut, since it was trained without. */
+static whet_value *inverted_residual(place at, whet_value *x, const row *spec, int stride,
+                                     bool dilates)
 {
     int64_t inputs = whet_value_size(x, 1);
     int64_t inner = expanded(&at, inputs, spec->expansion);
@@ -181,7 +186,8 @@ static whet_value *inverted_residual(place at, whet_value *x, const row *spec, i
     at.prefix = block_name(&at);
     whet_value *y =
         expands ? unit(&at, "conv_pw", x, (wh_conv){inner, .size = 1}, spec->activate) : x;
-    y = unit(&at, "conv_dw", y, (wh_conv){inner, spec->size, stride, .groups = (int)inner},
+    y = unit(&at, "conv_dw", y,
+             (wh_conv){inner, spec->size, dilates ? 1 : stride, at.dilation, .groups = (int)inner},
              spec->activate);
     if (spec->excites)
         y = squeeze_and_excite(&at, y, inputs);
@@ -212,44 +218,66 @@ static whet_value *last_convolution(const place *at, whet_value *x)
     return conv_norm(at, "conv_head", "bn2", x, conv);
 }
 
-static whet_value *head(const place *at, whet_value *x, int64_t classes)
+static wh_classifier_layers classifier_layers(const place *at)
 {
-    whet_graph *graph = at->graph;
     int hidden = at->plan->mobile->hidden;
-    x = wh_global_pool(graph, x, at->timm && hidden);
-    if (at->timm && hidden) {
-        x = wh_conv_layer(graph, "conv_head", x, (wh_conv){hidden, 1, .bias = true});
-        x = whet_op_reshape(graph, HARD(graph, x), 2, (int64_t[]){0, -1});
-    } else if (hidden) {
-        x = HARD(graph, wh_linear_layer(graph, "classifier.0", x, widened(at, hidden)));
-    }
     if (at->timm)
-        return wh_linear_layer(graph, "classifier", x, classes);
-    return wh_linear_layer(graph, hidden ? "classifier.3" : "classifier.1",
-                           whet_op_dropout(graph, x, 0.2F), classes);
+        return (wh_classifier_layers){.hidden = hidden ? "conv_head" : NULL,
+                                      .hidden_width = hidden,
+                                      .hidden_is_conv = true,
+                                      .logits = "classifier"};
+    return (wh_classifier_layers){.hidden = hidden ? "classifier.0" : NULL,
+                                  .hidden_width = widened(at, hidden),
+                                  .dropout = 0.2F,
+                                  .logits = hidden ? "classifier.3" : "classifier.1"};
 }
 
-void wh_build_mobile(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
+static whet_value *stem(const place *at, whet_value *x)
 {
-    const family *net = plan->mobile;
-    place at = {graph, plan, .timm = variant->naming == WH_NAMING_TIMM, .nominal = net->stem};
-    for (const row *spec = net->rows; spec->repeats; spec++)
-        at.total += repeats_of(plan, spec);
-
+    const family *net = at->plan->mobile;
     /* timm does not narrow the stem of a V3 that is already very narrow. */
-    bool keeps_stem = at.timm && net->kind == V3 && plan->width < 0.75;
-    whet_value *x = wh_image_input(graph, variant->channels);
-    x = conv_norm(&at, at.timm ? "conv_stem" : "features.0.0", at.timm ? "bn1" : "features.0.1", x,
-                  (wh_conv){keeps_stem ? net->stem : widened(&at, net->stem), 3, .stride = 2});
-    x = net->activate(graph, x);
+    bool keeps_stem = at->timm && net->kind == V3 && at->plan->width < 0.75;
+    x = conv_norm(at, at->timm ? "conv_stem" : "features.0.0", at->timm ? "bn1" : "features.0.1", x,
+                  (wh_conv){keeps_stem ? net->stem : widened(at, net->stem), 3, .stride = 2});
+    return net->activate(at->graph, x);
+}
+
+static whet_value *blocks_of_row(place *at, whet_value *x, const row *spec, bool dilates)
+{
+    at->block = spec->stage == at->stage ? at->block : 0;
+    at->stage = spec->stage;
+    for (int i = 0; i < repeats_of(at->plan, spec); i++, at->block++, at->index++) {
+        int stride = i ? 1 : spec->stride;
+        x = inverted_residual(*at, x, spec, stride, dilates);
+        at->stride *= dilates ? 1 : stride;
+        at->dilation *= dilates ? stride : 1;
+        at->nominal = spec->channels;
+    }
+    return x;
+}
+
+/* The maps are what each block with a stride reads, and the last convolution's result. */
+void wh_build_mobile(wh_backbone *out, whet_graph *graph, whet_value *image,
+                     const wh_backbone_request *request)
+{
+    const family *net = request->plan->mobile;
+    place at = {graph,
+                request->plan,
+                .timm = request->variant->naming == WH_NAMING_TIMM,
+                .root = request->prefix,
+                .stride = 2,
+                .dilation = 1,
+                .nominal = net->stem};
+    for (const row *spec = net->rows; spec->repeats; spec++)
+        at.total += repeats_of(at.plan, spec);
+
+    whet_value *x = stem(&at, image);
     for (const row *spec = net->rows; spec->repeats; spec++) {
-        at.block = spec->stage == at.stage ? at.block : 0;
-        at.stage = spec->stage;
-        for (int i = 0; i < repeats_of(plan, spec); i++, at.block++, at.index++) {
-            x = inverted_residual(at, x, spec, i ? 1 : spec->stride);
-            at.nominal = spec->channels;
-        }
+        if (spec->stride > 1)
+            wh_offer_map(out, at.index ? WH_NAME("blocks.%d", at.stage) : "bn1", x, at.stride);
+        x = blocks_of_row(&at, x, spec, wh_must_dilate(request, at.stride));
     }
     x = net->activate(graph, last_convolution(&at, x));
-    whet_graph_output(graph, "logits", head(&at, x, variant->classes));
+    wh_offer_map(out, net->kind == V3 ? WH_NAME("blocks.%d", at.stage + 1) : "bn2", x, at.stride);
+    out->classifier = classifier_layers(&at);
 }

@@ -1,6 +1,8 @@
 /* The table of built-in architectures, the names that vary them, and ImageNet's classes. */
 #include "models.h"
 
+#include "heads.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,10 +110,11 @@ bool wh_set_segmenter(wh_architecture *architecture, wh_segmenter segmenter)
     const char *backbone = architecture->name + strlen(segmenter_prefixes[architecture->segmenter]);
     int length = snprintf(changed.name, sizeof changed.name, "%s%s", segmenter_prefixes[segmenter],
                           backbone);
-    if (length >= (int)sizeof changed.name || (segmenter && architecture->build != wh_build_resnet))
+    if (length >= (int)sizeof changed.name || (segmenter && architecture->plan.patch))
         return false;
     changed.segmenter = segmenter;
-    changed.namings &= segmenter ? TIMM : ~0U;
+    /* transformers has no such segmenters, so its ResNets take timm's names under one. */
+    changed.namings &= segmenter ? TIMM | TORCHVISION : ~0U;
     *architecture = changed;
     return true;
 }
@@ -166,11 +169,42 @@ bool wh_find_architecture(const char *name, wh_architecture *found)
            wh_set_segmenter(found, segmenter);
 }
 
+void wh_build_backbone(wh_backbone *out, whet_graph *graph, whet_value *image,
+                       const wh_architecture *architecture, const wh_variant *variant)
+{
+    wh_backbone_request request = {&architecture->plan, variant, .prefix = ""};
+    if (architecture->segmenter) {
+        request.prefix = WH_BACKBONE_PREFIX;
+        request.output_stride = WH_SEGMENTER_STRIDE;
+    }
+    *out = (wh_backbone){0};
+    architecture->backbone(out, graph, image, &request);
+}
+
+static void add_segmenter(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                          wh_segmenter segmenter, const wh_variant *variant)
+{
+    whet_value *logits = (segmenter == WH_FCN ? wh_fcn_head : wh_deeplab_head)(
+        graph, "classifier", wh_map_from_end(backbone, 0), image, variant->classes);
+    whet_graph_output(graph, "logits", logits);
+    if (variant->auxiliary)
+        whet_graph_output(graph, "aux_logits",
+                          wh_fcn_head(graph, "aux_classifier", wh_map_from_end(backbone, 1), image,
+                                      variant->classes));
+}
+
 void wh_build_architecture(whet_graph *graph, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
-    if (architecture->segmenter)
-        wh_build_segmenter(graph, architecture, variant);
-    else
-        architecture->build(graph, &architecture->plan, variant);
+    wh_backbone backbone;
+    whet_value *image = wh_image_input(graph, variant->channels);
+    wh_build_backbone(&backbone, graph, image, architecture, variant);
+    if (architecture->segmenter) {
+        add_segmenter(graph, &backbone, image, architecture->segmenter, variant);
+    } else if (variant->classes) {
+        whet_graph_output(graph, "logits", wh_classifier_head(graph, &backbone, variant->classes));
+    } else {
+        whet_graph_output(graph, "embedding", wh_image_features(graph, &backbone));
+        whet_graph_output(graph, "tokens", wh_map_from_end(&backbone, 0)->value);
+    }
 }

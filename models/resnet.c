@@ -1,9 +1,8 @@
 /* ResNet (He et al., 2015), with ResNeXt's groups (Xie et al., 2016) and the deep stem and pooled
  * shortcut of He et al., 2018. As in torchvision, a bottleneck strides in its 3x3 convolution. */
-#include "layers.h"
-#include "models.h"
+#include "families.h"
 
-/* Where a convolution and its BatchNorm stand. All but the two special units count from 0. */
+/* A unit is a convolution and its BatchNorm. A block numbers its own from 0; these are the rest. */
 enum { STEM = -2, SHORTCUT = -1 };
 
 typedef struct place {
@@ -62,7 +61,7 @@ static whet_value *stem(const place *at, whet_value *x)
     x = conv_norm(
         at, STEM, x,
         (wh_conv){widened(at, deep ? 2 * deep : 64), deep ? 3 : 7, .stride = deep ? 1 : 2});
-    return wh_stem_pool(at->graph, whet_op_relu(at->graph, x));
+    return whet_op_relu(at->graph, x);
 }
 
 static whet_value *shortcut(const place *at, whet_value *x, int64_t channels, int stride)
@@ -103,32 +102,23 @@ static whet_value *residual_block(const place *at, whet_value *x, int stride, in
     return whet_op_relu(graph, whet_op_add(graph, y, x));
 }
 
-static void trunk(place at, whet_value *x, int strided_stages, whet_value **stages)
+void wh_build_resnet(wh_backbone *out, whet_graph *graph, whet_value *image,
+                     const wh_backbone_request *request)
 {
-    x = stem(&at, x);
+    place at = {graph, request->plan, request->variant->naming, request->prefix, .dilation = 1};
+    whet_value *x = stem(&at, image);
+    wh_offer_map(out, "act1", x, 2);
+    x = wh_stem_pool(graph, x);
+    int total_stride = 4;
     for (at.stage = 0; at.stage < 4; at.stage++) {
+        bool dilates = at.stage > 0 && wh_must_dilate(request, total_stride);
+        int stride = at.stage > 0 && !dilates ? 2 : 1;
         int before = at.dilation;
-        int stride = at.stage > 0 && at.stage < strided_stages ? 2 : 1;
-        at.dilation *= at.stage < strided_stages ? 1 : 2;
+        at.dilation *= dilates ? 2 : 1;
         for (at.block = 0; at.block < at.plan->depths[at.stage]; at.block++)
             x = residual_block(&at, x, at.block ? 1 : stride, at.block ? at.dilation : before);
-        stages[at.stage] = x;
+        total_stride *= stride;
+        wh_offer_map(out, WH_NAME("layer%d", at.stage + 1), x, total_stride);
     }
-}
-
-void wh_build_resnet(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
-{
-    whet_value *stages[4];
-    trunk((place){graph, plan, variant->naming, "", .dilation = 1},
-          wh_image_input(graph, variant->channels), 4, stages);
-    const char *head = variant->naming == WH_NAMING_TIMM ? "fc" : "classifier.1";
-    whet_graph_output(
-        graph, "logits",
-        wh_linear_layer(graph, head, wh_global_pool(graph, stages[3], false), variant->classes));
-}
-
-void wh_dilated_resnet(whet_graph *graph, const wh_plan *plan, whet_value *image,
-                       whet_value **stages)
-{
-    trunk((place){graph, plan, WH_NAMING_TIMM, "backbone.", .dilation = 1}, image, 2, stages);
+    out->classifier.logits = at.naming == WH_NAMING_TIMM ? "fc" : "classifier.1";
 }

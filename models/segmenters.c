@@ -1,9 +1,11 @@
-/* FCN (Long et al., 2014) and DeepLabV3 (Chen et al., 2017) on a dilated ResNet, as in torchvision.
- */
-#include "layers.h"
-#include "models.h"
+/* The heads that label pixels: FCN (Long et al., 2014) and DeepLabV3 (Chen et al., 2017), with
+ * torchvision's layers and names. */
+#include "heads.h"
 
-enum { PYRAMID_WIDTH = 256 };
+enum {
+    PYRAMID_WIDTH = 256,
+    PYRAMID_STEP = 96 /* from one branch's dilation to the next, in the image's pixels */
+};
 
 /* A convolution that is number `index` in a sequence, with its BatchNorm next. */
 static whet_value *unit(whet_graph *graph, const char *sequence, int index, whet_value *x,
@@ -30,39 +32,35 @@ static whet_value *classify(whet_graph *graph, const char *head, whet_value *x, 
     return resize_like(graph, x, image);
 }
 
-static whet_value *fcn_features(whet_graph *graph, const char *head, whet_value *x)
+whet_value *wh_fcn_head(whet_graph *graph, const char *name, const wh_feature_map *map,
+                        whet_value *image, int64_t classes)
 {
-    return whet_op_dropout(
-        graph, unit(graph, head, 0, x, (wh_conv){whet_value_size(x, 1) / 4, .size = 3}), 0.1F);
+    whet_value *x =
+        unit(graph, name, 0, wh_read_map(graph, map), (wh_conv){map->channels / 4, .size = 3});
+    return classify(graph, name, whet_op_dropout(graph, x, 0.1F), image, classes);
 }
 
-static whet_value *deeplab_features(whet_graph *graph, whet_value *x)
+/* Atrous spatial pyramid pooling. Its dilations span the same part of the image at any stride: 12,
+ * 24 and 36 at a stride of 8, and half of that at 16. */
+static whet_value *pyramid(whet_graph *graph, const char *name, const wh_feature_map *map)
 {
+    int step = map->stride[0] < PYRAMID_STEP ? PYRAMID_STEP / map->stride[0] : 1;
+    whet_value *x = wh_read_map(graph, map);
     whet_value *branches[5];
     for (int i = 0; i < 4; i++)
-        branches[i] = unit(graph, WH_NAME("classifier.0.convs.%d", i), 0, x,
-                           (wh_conv){PYRAMID_WIDTH, i ? 3 : 1, .dilation = 12 * i});
-    whet_value *pooled = unit(graph, "classifier.0.convs.4", 1, wh_global_pool(graph, x, true),
+        branches[i] = unit(graph, WH_NAME("%s.convs.%d", name, i), 0, x,
+                           (wh_conv){PYRAMID_WIDTH, i ? 3 : 1, .dilation = step * i});
+    whet_value *pooled = unit(graph, WH_NAME("%s.convs.4", name), 1, wh_global_pool(graph, x, true),
                               (wh_conv){PYRAMID_WIDTH, .size = 1});
     branches[4] = resize_like(graph, pooled, x);
-    x = unit(graph, "classifier.0.project", 0, whet_op_concat(graph, 5, branches, 1),
-             (wh_conv){PYRAMID_WIDTH, .size = 1});
-    return unit(graph, "classifier", 1, whet_op_dropout(graph, x, 0.5F),
-                (wh_conv){PYRAMID_WIDTH, .size = 3});
+    return unit(graph, WH_NAME("%s.project", name), 0, whet_op_concat(graph, 5, branches, 1),
+                (wh_conv){PYRAMID_WIDTH, .size = 1});
 }
 
-void wh_build_segmenter(whet_graph *graph, const wh_architecture *architecture,
-                        const wh_variant *variant)
+whet_value *wh_deeplab_head(whet_graph *graph, const char *name, const wh_feature_map *map,
+                            whet_value *image, int64_t classes)
 {
-    whet_value *stages[4];
-    whet_value *image = wh_image_input(graph, variant->channels);
-    wh_dilated_resnet(graph, &architecture->plan, image, stages);
-    whet_value *x = architecture->segmenter == WH_FCN ? fcn_features(graph, "classifier", stages[3])
-                                                      : deeplab_features(graph, stages[3]);
-    whet_graph_output(graph, "logits", classify(graph, "classifier", x, image, variant->classes));
-    if (variant->auxiliary) {
-        x = fcn_features(graph, "aux_classifier", stages[2]);
-        whet_graph_output(graph, "aux_logits",
-                          classify(graph, "aux_classifier", x, image, variant->classes));
-    }
+    whet_value *x = whet_op_dropout(graph, pyramid(graph, WH_NAME("%s.0", name), map), 0.5F);
+    x = unit(graph, name, 1, x, (wh_conv){PYRAMID_WIDTH, .size = 3});
+    return classify(graph, name, x, image, classes);
 }

@@ -1,11 +1,10 @@
 /* The vision transformer (Dosovitskiy et al., 2020), and DINOv2's form of it (Oquab et al., 2023).
  * The learnt positions are resized to the image's patches, so any size runs. */
-#include "layers.h"
-#include "models.h"
+#include "families.h"
 
 #include <math.h>
 
-/* One library's names. timm's one layer for the query, key and value goes by the first. */
+/* One library's names. timm has a single layer for the query, key and value: `inputs[0]`. */
 typedef struct names {
     const char *prefix; /* of all but the head, in a model that has one */
     const char *token, *positions, *patches, *block;
@@ -62,7 +61,8 @@ static whet_value *as_tokens(const place *at, whet_value *x)
     return whet_op_reshape(at->graph, x, 3, (int64_t[]){0, -1, at->width});
 }
 
-static whet_value *embed(const place *at, whet_value *image)
+/* Gives the first tokens, and in `patch_map` the patches before they are put in a row. */
+static whet_value *embed(const place *at, whet_value *image, whet_value **patch_map)
 {
     whet_graph *graph = at->graph;
     int64_t grid = at->plan->grid;
@@ -80,6 +80,7 @@ static whet_value *embed(const place *at, whet_value *image)
     how.mode = WHET_RESIZE_BICUBIC;
     how.like = wh_conv_layer(graph, HERE(at, at->names->patches), image,
                              (wh_conv){at->width, at->plan->patch, .bias = true, .patches = true});
+    *patch_map = how.like;
 
     whet_value *map = whet_op_reshape(graph, whet_op_slice(graph, positions, 1, 1, -1), 4,
                                       (int64_t[]){1, grid, grid, at->width});
@@ -137,33 +138,28 @@ static int scaled(int count, double factor)
     return factor ? (int)(count * factor + 0.999) : count;
 }
 
-void wh_build_vit(whet_graph *graph, const wh_plan *plan, const wh_variant *variant)
+void wh_build_vit(wh_backbone *out, whet_graph *graph, whet_value *image,
+                  const wh_backbone_request *request)
 {
+    const wh_plan *plan = request->plan;
+    const wh_variant *variant = request->variant;
     place at = {graph, plan,
                 variant->naming == WH_NAMING_TIMM ? &timm
                 : plan->layer_scale               ? &dinov2
                                                   : &vit,
                 .heads = scaled(plan->heads, plan->width)};
-    at.path = wh_make_name("%s", variant->classes ? at.names->prefix : "");
+    at.path = wh_make_name("%s%s", request->prefix, variant->classes ? at.names->prefix : "");
     at.width = plan->features / plan->heads * at.heads;
     at.epsilon = variant->epsilon ? variant->epsilon : at.names == &vit ? 1e-12F : 1e-6F;
 
-    whet_value *x = embed(&at, wh_image_input(graph, variant->channels));
+    whet_value *patches;
+    whet_value *x = embed(&at, image, &patches);
     for (int i = 0; i < scaled(plan->layers, plan->depth); i++)
         x = block(at, i, x);
     x = wh_layer_norm_layer(graph, HERE(&at, at.names->norm), x, at.epsilon);
-    whet_value *features =
-        whet_op_reshape(graph, whet_op_slice(graph, x, 1, 0, 1), 2, (int64_t[]){0, at.width});
-    if (!variant->classes) {
-        whet_graph_output(graph, "embedding", features);
-        whet_graph_output(graph, "tokens", x);
-        return;
-    }
-    if (at.names == &dinov2) {
-        whet_value *mean =
-            whet_op_mean(graph, whet_op_slice(graph, x, 1, 1, -1), 1, (int[]){1}, false);
-        features = whet_op_concat(graph, 2, (whet_value *[]){features, mean}, 1);
-    }
-    whet_graph_output(graph, "logits",
-                      wh_linear_layer(graph, at.names->head, features, variant->classes));
+    wh_feature_map *map = wh_offer_map(out, "norm", patches, plan->patch);
+    map->value = x;
+    map->patches = patches;
+    out->classifier =
+        (wh_classifier_layers){.mean_of_patches = at.names == &dinov2, .logits = at.names->head};
 }

@@ -185,7 +185,7 @@ static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
                                         "densenet121:growth=1000",
                                         "mobilenet_v2:depths=1-1-1-1",
                                         "fcn_",
-                                        "fcn_densenet121",
+                                        "fcn_vit_tiny_patch16_224",
                                         "fcn_fcn_resnet18"};
     whet_model *model;
     for (size_t i = 0; i < WH_COUNT(names); i++)
@@ -194,7 +194,8 @@ static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
     whet_model_options options;
     whet_model_options_init(&options, sizeof options);
     options.architecture = "fcn";
-    FAILS(whet_model_open(&model, "mobilenet_v3_small", &options), WHET_UNSUPPORTED, "ResNet");
+    FAILS(whet_model_open(&model, "vit_tiny_patch16_224:depth=1%", &options), WHET_UNSUPPORTED,
+          "ResNet");
     options.architecture = "fcn_resnet34";
     FAILS(whet_model_open(&model, "resnet18:width=25%", &options), WHET_INVALID_ARGUMENT,
           "not fcn_resnet34");

@@ -120,6 +120,17 @@ static whet_status consider(search *at, const wh_architecture *candidate)
     return WHET_OK;
 }
 
+bool wh_holds_segmenter(const wh_blob_list *tensors)
+{
+    /* The first norm of a backbone, under each name that a family gives it. */
+    static const char *const norms[] = {"backbone.bn1.weight", "backbone.features.norm0.weight",
+                                        "backbone.features.0.1.weight", "backbone.stem.1.weight"};
+    bool found = false;
+    for (size_t i = 0; i < WH_COUNT(norms); i++)
+        found |= wh_blob_list_find(tensors, norms[i]) != NULL;
+    return found;
+}
+
 static whet_status consider_all(search *at, const char *name)
 {
     wh_architecture candidate;
@@ -128,7 +139,7 @@ static whet_status consider_all(search *at, const char *name)
         return UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "whet has no architecture", name);
     if (name)
         return consider(at, &candidate);
-    wh_segmenter segmenter = !find_blob(at, "backbone.bn1.weight")  ? WH_NO_SEGMENTER
+    wh_segmenter segmenter = !wh_holds_segmenter(at->tensors)       ? WH_NO_SEGMENTER
                              : find_blob(at, "classifier.0.weight") ? WH_FCN
                                                                     : WH_DEEPLAB_V3;
     for (const wh_architecture *entry = wh_architectures; entry->name[0]; entry++) {
@@ -187,20 +198,22 @@ whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_se
     wh_architecture architecture =
         model->architecture ? *model->architecture : (wh_architecture){.name = "a graph"};
     *out = NULL;
-    if (!wh_set_segmenter(&architecture, segmenter))
+    if (!model->architecture || !wh_set_segmenter(&architecture, segmenter))
         return WH_FAIL(WHET_UNSUPPORTED,
                        "segmentation needs a segmenter or a ResNet, and the model is %s",
                        architecture.name);
+    bool keeps_naming = architecture.namings >> model->variant.naming & 1;
     wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
-                          WH_NAMING_TIMM, .auxiliary = true};
+                          keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true};
     whet_model *source;
     whet_model *attached;
-    WH_TRY(wh_model_copy(&source, model, NULL, 0));
+    WH_TRY(wh_model_merged(&source, model));
     whet_status status = wh_model_build(&attached, &architecture, &variant);
     if (status == WHET_OK)
         status = take_backbone(attached, source, seed);
     whet_model_free(source);
-    return wh_model_finish(out, attached, status);
+    WH_TRY(wh_model_finish(out, attached, status));
+    return wh_model_restore_adapters(out, model->adapter_rank, seed);
 }
 
 /* ---- Classifiers ---- */

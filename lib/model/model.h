@@ -118,7 +118,10 @@ whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed
 whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
                          wh_architecture *architecture, wh_variant *variant);
 
-/* A segmenter with a new head, on the backbone of a ResNet classifier or of another segmenter. */
+/* Whether the tensors are those of a built-in segmenter, and not of a classifier. */
+bool wh_holds_segmenter(const wh_blob_list *tensors);
+
+/* A segmenter with a new head, on the backbone of a built-in classifier or of another segmenter. */
 whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
                                 uint64_t seed);
 

@@ -40,7 +40,7 @@ static bool wants_head(const sources *read, const whet_model_options *options)
 {
     const char *name = options->architecture;
     return name && wh_find_segmenter(name) &&
-           (!strchr(name, '_') || !wh_blob_list_find(&read->tensors, "backbone.bn1.weight"));
+           (!strchr(name, '_') || !wh_holds_segmenter(&read->tensors));
 }
 
 static whet_status begin_model(whet_model **out, const sources *read,
