@@ -63,11 +63,14 @@ libwhet_la_SOURCES = \
 	lib/graph/op.h \
 	lib/graph/rewrite.h \
 	lib/onnx/batch.c \
+	lib/onnx/batch.h \
 	lib/onnx/document.c \
 	lib/onnx/document.h \
 	lib/onnx/export.c \
+	lib/onnx/export.h \
 	lib/onnx/file.h \
 	lib/onnx/head.c \
+	lib/onnx/head.h \
 	lib/onnx/op_arithmetic.c \
 	lib/onnx/op_layers.c \
 	lib/onnx/op_movements.c \
@@ -80,11 +83,13 @@ libwhet_la_SOURCES = \
 	lib/onnx/read_tensor.c \
 	lib/onnx/schema.h \
 	lib/onnx/sizes.c \
+	lib/onnx/sizes.h \
 	lib/onnx/skim.c \
 	lib/onnx/term.c \
 	lib/onnx/term.h \
 	lib/onnx/term_move.c \
 	lib/onnx/tidy.c \
+	lib/onnx/tidy.h \
 	lib/onnx/translate.c \
 	lib/onnx/translate.h \
 	lib/onnx/wire.c \
@@ -225,26 +230,42 @@ libwhet_la_SOURCES = \
 	lib/data/skip_bad.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
+	lib/model/adapters.h \
 	lib/model/architecture.c \
+	lib/model/architecture.h \
+	lib/model/built_in.c \
+	lib/model/built_in.h \
 	lib/model/config.c \
 	lib/model/config.h \
 	lib/model/describe.c \
 	lib/model/export.c \
+	lib/model/export.h \
+	lib/model/feature_maps.c \
+	lib/model/feature_maps.h \
 	lib/model/feed.c \
 	lib/model/feed.h \
 	lib/model/head.c \
+	lib/model/head.h \
 	lib/model/imported.c \
 	lib/model/imported.h \
-	lib/model/imported_edit.c \
+	lib/model/imported_document.c \
+	lib/model/imported_document.h \
+	lib/model/kind.h \
 	lib/model/model.c \
 	lib/model/model.h \
+	lib/model/native.c \
+	lib/model/native.h \
 	lib/model/open.c \
+	lib/model/open.h \
 	lib/model/predictor.c \
 	lib/model/predictor.h \
 	lib/model/result.c \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
+	lib/model/task_needs.h \
+	lib/model/user_built.c \
+	lib/model/user_built.h \
 	lib/parallel/circle.c \
 	lib/parallel/circle.h \
 	lib/parallel/link.c \

@@ -3,15 +3,19 @@
 
 #include <string.h>
 
-wh_feature_map *wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride)
+void wh_add_map(wh_backbone *backbone, const wh_feature_map *map)
 {
     if (backbone->count == WH_MAX_FEATURE_MAPS)
         memmove(backbone->maps, backbone->maps + 1,
                 (size_t)--backbone->count * sizeof *backbone->maps);
-    wh_feature_map *map = &backbone->maps[backbone->count++];
-    *map = (wh_feature_map){
+    backbone->maps[backbone->count++] = *map;
+}
+
+void wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride)
+{
+    wh_feature_map map = {
         wh_make_name("%s", name), {stride, stride}, whet_value_size(x, 1), x, NULL};
-    return map;
+    wh_add_map(backbone, &map);
 }
 
 const wh_feature_map *wh_map_from_end(const wh_backbone *backbone, int place)

@@ -34,8 +34,11 @@ typedef struct wh_backbone {
     wh_classifier_layers classifier;
 } wh_backbone;
 
-/* Appends a [N, C, H, W] as the coarsest map so far. A full backbone loses its finest. */
-wh_feature_map *wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride);
+/* Appends a map, as the coarsest so far. A full backbone loses its finest. */
+void wh_add_map(wh_backbone *backbone, const wh_feature_map *map);
+
+/* The same for a [N, C, H, W] with one stride along both axes. */
+void wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride);
 
 /* Counts from the coarsest map, which is 0. NULL if there are too few. */
 const wh_feature_map *wh_map_from_end(const wh_backbone *backbone, int place);

@@ -1,6 +1,6 @@
 /* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
-#include "model/imported.h"
 #include "model/model.h"
+#include "model/task_needs.h"
 
 static whet_status check_names(const char *const *classes, size_t count)
 {
@@ -34,33 +34,12 @@ static bool should_extend(const whet_model *model, const char *const *classes, s
     return false;
 }
 
-/* Makes the adapted model. Its first `kept` classes are the old model's. */
-static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
-                               size_t count, size_t kept, uint64_t seed)
+static whet_status replace_head(whet_model **out, const whet_model *model, const char *const *names,
+                                const wh_head_change *change)
 {
-    if (model->onnx) {
-        WH_TRY(wh_imported_resize_head(out, model, count, kept, seed));
-        (*out)->fine_tuned &= kept > 0;
-        return wh_model_finish(out, *out, wh_model_set_classes(*out, names, count));
-    }
-    wh_resize resizes[WH_MAX_HEAD_WEIGHTS];
-    size_t parts = wh_head_resizes(model->graph, count, resizes);
-    whet_model *adapted;
-    WH_TRY(wh_model_copy(&adapted, model, resizes, parts));
-    bool untrained = adapted->untrained;
-    whet_status status = wh_model_set_classes(adapted, names, count);
-    for (size_t i = 0; status == WHET_OK && i < parts; i++) {
-        const whet_value *weight = adapted->graph->weights.items[resizes[i].leaf->slot];
-        wh_blob *blob = wh_initial_blob(weight, seed);
-        if (blob)
-            memcpy(blob->data, wh_model_blob(adapted, weight)->data,
-                   kept * (size_t)wh_shape_span(&weight->shape, 1, weight->shape.rank) *
-                       sizeof(float));
-        status = wh_model_replace(adapted, weight, blob);
-    }
-    adapted->untrained = untrained;
-    adapted->fine_tuned &= kept > 0;
-    return wh_model_finish(out, adapted, status);
+    WH_TRY(model->kind->resize_head(out, model, change));
+    (*out)->fine_tuned &= change->kept > 0;
+    return wh_model_finish(out, *out, wh_model_set_classes(*out, names, change->classes));
 }
 
 whet_status whet_model_adapt(whet_model **out, const whet_model *model, const char *const *classes,
@@ -87,7 +66,7 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     for (size_t i = 0; i < count; i++)
         if (!extend || wh_model_find_class(model, classes[i]) == kept)
             names[total++] = classes[i];
-    whet_status status = resize_head(out, model, names, total, kept, seed);
+    whet_status status = replace_head(out, model, names, &(wh_head_change){total, kept, seed});
     free(names);
     return status;
 }
@@ -97,18 +76,7 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
 {
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(model);
-    WH_REQUIRE(task != WHET_TASK_NONE && (unsigned)task <= WHET_TASK_SEGMENT,
+    WH_REQUIRE(task != WHET_TASK_NONE && wh_is_known_task(task),
                "%d is not a task that a model can be given", (int)task);
-    if (model->onnx)
-        return wh_imported_retask(out, model, task, seed);
-    if (model->architecture && model->task == WHET_TASK_NONE && task != WHET_TASK_SEGMENT)
-        return wh_attach_classifier(out, model, task, seed);
-    if (task == WHET_TASK_SEGMENT && model->task != task)
-        return wh_attach_segmenter(out, model, WH_FCN, seed);
-    WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
-    WH_REQUIRE(model->task != WHET_TASK_SEGMENT || task == model->task,
-               "a segmenter needs data with masks; to label whole images, start from a classifier");
-    WH_TRY(wh_model_copy(out, model, NULL, 0));
-    (*out)->task = task;
-    return WHET_OK;
+    return model->kind->retask(out, model, task, seed);
 }

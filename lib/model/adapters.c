@@ -1,7 +1,8 @@
 /* Low-rank adapters (Hu et al., 2021). A linear layer y = W x becomes W x + B A x, where A has
  * `rank` rows and B starts at zero. Merging adds B A to W. */
+#include "model/adapters.h"
+
 #include "graph/rewrite.h"
-#include "model/model.h"
 #include "ops/ops.h"
 
 #include <stdlib.h>
@@ -89,14 +90,7 @@ static whet_status initialise_adapters(whet_model *model, size_t first, uint64_t
         return WH_FAIL(WHET_UNSUPPORTED,
                        "the model has no linear layer outside its head, so there is nothing for "
                        "LoRA to adapt; train it in full, or freeze layers");
-    for (size_t i = first; i < model->graph->weights.count; i++) {
-        const whet_value *weight = model->graph->weights.items[i];
-        wh_blob *blob = wh_initial_blob(weight, seed);
-        whet_status status =
-            blob ? wh_blob_list_add(&model->tensors, weight->name, blob) : WHET_OUT_OF_MEMORY;
-        wh_blob_release(blob);
-        WH_TRY(status);
-    }
+    WH_TRY(wh_model_add_initial_tensors(model, first, seed));
     return wh_model_link(model);
 }
 

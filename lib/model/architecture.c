@@ -1,12 +1,12 @@
-/* Models of the built-in architectures: by name, by their tensors, and on another's backbone. */
-#include "model/model.h"
+/* Works out a built-in architecture from its name, or from a file's tensors. */
+#include "model/architecture.h"
+
+#include "model/built_in.h"
+#include "model/head.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-
-/* Pascal VOC's classes, and the size at which FCN is usually trained. */
-enum { SEGMENTER_CLASSES = 21, SEGMENTER_SIDE = 480 };
 
 static void list_architectures(const char *problem, const char *name)
 {
@@ -20,42 +20,12 @@ static void list_architectures(const char *problem, const char *name)
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
 
-whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
-                           const wh_variant *variant)
+whet_status wh_named_architecture(wh_architecture *architecture, const char *name)
 {
-    whet_graph *graph;
-    whet_model *model;
-    *out = NULL;
-    WH_TRY(whet_graph_create(&graph));
-    wh_build_architecture(graph, architecture, variant);
-    WH_TRY(wh_model_begin(&model, graph,
-                          architecture->segmenter ? WHET_TASK_SEGMENT
-                          : variant->classes      ? WHET_TASK_CLASSIFY
-                                                  : WHET_TASK_NONE));
-    model->architecture = wh_pool_copy(&graph->pool, architecture, sizeof *architecture);
-    model->variant = *variant;
-    if (architecture->plan.patch)
-        model->preprocessing.width = model->preprocessing.height =
-            architecture->plan.patch * architecture->plan.grid;
-    if (architecture->segmenter) {
-        model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
-        model->preprocessing.fit = WHET_FIT_STRETCH;
-        model->size_is_open = true;
-    }
-    return wh_model_finish(out, model, model->architecture ? WHET_OK : WHET_OUT_OF_MEMORY);
-}
-
-whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed)
-{
-    wh_architecture architecture;
-    if (!wh_find_architecture(name, &architecture))
-        return UNKNOWN_ARCHITECTURE(WHET_IO_ERROR, "there is no file, directory or architecture",
-                                    name);
-    wh_variant variant = {3, architecture.segmenter ? SEGMENTER_CLASSES : WH_IMAGENET_CLASS_COUNT,
-                          (wh_naming)__builtin_ctz(architecture.namings), .auxiliary = true};
-    whet_model *model;
-    WH_TRY(wh_model_build(&model, &architecture, &variant));
-    return wh_model_finish(out, model, wh_model_initialise(model, seed));
+    return wh_find_architecture(name, architecture)
+               ? WHET_OK
+               : UNKNOWN_ARCHITECTURE(WHET_IO_ERROR, "there is no file, directory or architecture",
+                                      name);
 }
 
 /* ---- Recognising ---- */
@@ -166,96 +136,4 @@ whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
         status = consider_all(&at, name);
     json_decref(at.places);
     return status;
-}
-
-/* ---- Segmenters ---- */
-
-static whet_status take_backbone(whet_model *segmenter, const whet_model *source, uint64_t seed)
-{
-    WH_TRY(wh_model_initialise(segmenter, seed));
-    const wh_value_list *weights = &segmenter->graph->weights;
-    for (size_t i = 0; !wh_is_in_head(segmenter, weights->items[i]); i++)
-        WH_TRY(wh_model_replace(
-            segmenter, weights->items[i],
-            wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))));
-    segmenter->untrained = source->untrained;
-    whet_preprocessing preprocessing = source->preprocessing;
-    segmenter->size_is_open =
-        source->size_is_open || (source->task != WHET_TASK_SEGMENT && !source->chosen_settings);
-    if (segmenter->size_is_open)
-        preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
-    /* A crop would leave the edges of a photo without a mask. */
-    if (preprocessing.fit == WHET_FIT_CROP)
-        preprocessing.fit = WHET_FIT_STRETCH;
-    segmenter->preprocessing = preprocessing;
-    segmenter->chosen_settings = source->chosen_settings;
-    return WHET_OK;
-}
-
-whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
-                                uint64_t seed)
-{
-    wh_architecture architecture =
-        model->architecture ? *model->architecture : (wh_architecture){.name = "a graph"};
-    *out = NULL;
-    if (!model->architecture || !wh_set_segmenter(&architecture, segmenter))
-        return WH_FAIL(WHET_UNSUPPORTED,
-                       "segmentation needs a segmenter or a ResNet, and the model is %s",
-                       architecture.name);
-    bool keeps_naming = architecture.namings >> model->variant.naming & 1;
-    wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
-                          keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true};
-    whet_model *source;
-    whet_model *attached;
-    WH_TRY(wh_model_merged(&source, model));
-    whet_status status = wh_model_build(&attached, &architecture, &variant);
-    if (status == WHET_OK)
-        status = take_backbone(attached, source, seed);
-    whet_model_free(source);
-    WH_TRY(wh_model_finish(out, attached, status));
-    return wh_model_restore_adapters(out, model->adapter_rank, seed);
-}
-
-/* ---- Classifiers ---- */
-
-/* The two graphs have the same weights in the same order, under names that may differ. */
-static whet_status take_features(whet_model *classifier, const whet_model *source, uint64_t seed)
-{
-    wh_blob_list_release(&classifier->tensors);
-    classifier->tensors = (wh_blob_list){0};
-    for (size_t i = 0; i < classifier->graph->weights.count; i++) {
-        const whet_value *weight = classifier->graph->weights.items[i];
-        wh_blob *blob = i < source->graph->weights.count
-                            ? wh_blob_retain(wh_model_blob(source, source->graph->weights.items[i]))
-                            : wh_initial_blob(weight, seed);
-        whet_status status =
-            blob ? wh_blob_list_add(&classifier->tensors, weight->name, blob) : WHET_OUT_OF_MEMORY;
-        wh_blob_release(blob);
-        WH_TRY(status);
-    }
-    WH_TRY(wh_model_link(classifier));
-    classifier->fine_tuned = false;
-    classifier->variant.classes = (int64_t)wh_output_classes(classifier->graph);
-    return wh_model_unname_classes(classifier);
-}
-
-whet_status wh_attach_classifier(whet_model **out, const whet_model *model, whet_task task,
-                                 uint64_t seed)
-{
-    wh_variant variant = model->variant;
-    variant.classes = 2;
-    whet_model *source;
-    whet_model *attached = NULL;
-    whet_graph *graph;
-    WH_TRY(wh_model_merged(&source, model));
-    whet_status status = whet_graph_create(&graph);
-    if (status == WHET_OK) {
-        wh_build_architecture(graph, model->architecture, &variant);
-        status = wh_model_rebuild(&attached, source, graph, task);
-    }
-    if (status == WHET_OK)
-        status = take_features(attached, source, seed);
-    whet_model_free(source);
-    WH_TRY(wh_model_finish(out, attached, status));
-    return wh_model_restore_adapters(out, model->adapter_rank, seed);
 }

@@ -1,7 +1,6 @@
 /* config.json: reading timm's, transformers' and whet's own, and writing one that all three read.
  * A setting that would change the network, and that whet does not follow, is an error. */
 #include "model/config.h"
-#include "model/imported.h"
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
@@ -19,9 +18,10 @@ const char *wh_task_name(whet_task task)
     return task_names[task];
 }
 
-/* ---- Fields. One that is absent or null leaves its target alone; a wrong one sets the status.
- * ---- */
+/* ---- Fields ---- */
 
+/* A field that is absent or null leaves its target alone. A wrong one sets the status, after which
+ * every field reads as absent. */
 typedef struct reader {
     json_t *object;
     whet_status *status;
@@ -339,7 +339,8 @@ json_t *wh_config_json(const whet_model *model)
 {
     json_t *json = wh_saved_config_json(model);
     json_t *own = json_object_get(json, "whet");
-    if ((!model->onnx || json_object_set_new(own, "onnx", wh_outline_json(model->onnx)) == 0) &&
+    if ((!model->kind->outline ||
+         json_object_set_new(own, "onnx", model->kind->outline(model)) == 0) &&
         (!model->adapter_rank ||
          json_object_set_new(own, "lora_rank", json_integer(model->adapter_rank)) == 0))
         return json;

@@ -29,8 +29,7 @@ whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor);
 
 /* Each is NULL when memory ran out. The model must be a private copy. */
 json_t *wh_saved_config_json(const whet_model *model);
-json_t *
-wh_config_json(const whet_model *model); /* a checkpoint's, which also holds any ONNX graph */
+json_t *wh_config_json(const whet_model *model); /* a checkpoint's: with any imported graph */
 json_t *wh_processor_json(const whet_model *model);
 json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing);
 

@@ -1,8 +1,6 @@
 /* A model's description as JSON. */
-#include "model/config.h"
-
 #include "graph/op.h"
-#include "model/imported.h"
+#include "model/config.h"
 
 static json_t *value_json(const char *name, const whet_value *value)
 {
@@ -32,8 +30,8 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
         failed |= json_array_append_new(classes, json_string(model->classes[i]));
     for (size_t i = 0; i < graph->inputs.count; i++) {
         whet_value input = *graph->inputs.items[i];
-        if (model->onnx)
-            input.shape = model->onnx->values.items[model->onnx->inputs.items[i]].shape;
+        if (model->kind->declared_shape)
+            input.shape = model->kind->declared_shape(model, i);
         failed |= json_array_append_new(inputs, value_json(input.name, &input));
     }
     for (size_t i = 0; i < graph->outputs.count; i++)
@@ -56,16 +54,14 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
                               wh_json_shape(&node->out[0]->shape), "parameters",
                               parameter_count(node->in, (size_t)node->in_count)));
     }
-    json_t *report =
-        json_pack("{so ss sI so sb so so so so so}", "architecture",
-                  wh_json_optional(model->architecture ? model->architecture->name
-                                   : model->onnx       ? "onnx"
-                                                       : NULL),
-                  "task", wh_task_name(model->task), "parameters",
-                  parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
-                  wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
-                  model->preprocessing_assumed, "classes", classes, "inputs", inputs, "outputs",
-                  outputs, "tensors", tensors, "layers", layers);
+    json_t *report = json_pack(
+        "{so ss sI so sb so so so so so}", "architecture",
+        wh_json_optional(model->architecture ? model->architecture->name : model->kind->name),
+        "task", wh_task_name(model->task), "parameters",
+        parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
+        wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
+        model->preprocessing_assumed, "classes", classes, "inputs", inputs, "outputs", outputs,
+        "tensors", tensors, "layers", layers);
     if (!failed)
         return report;
     json_decref(report);

@@ -1,7 +1,12 @@
 /* Writes any model as ONNX, with its classes and preprocessing as metadata. */
+#include "model/export.h"
+
 #include "core/file.h"
-#include "model/imported.h"
-#include "onnx/translate.h"
+#include "model/adapters.h"
+#include "model/config.h"
+#include "model/imported_document.h"
+#include "onnx/export.h"
+#include "onnx/file.h"
 
 #include <stdlib.h>
 
@@ -78,9 +83,11 @@ static whet_status from_graph(wh_onnx **out, const whet_model *model)
     return status;
 }
 
-whet_status wh_export_bytes(wh_wire_writer *writer, const whet_model *model)
+whet_status wh_export_bytes(void **bytes, size_t *size, const whet_model *model)
 {
+    wh_wire_writer writer = {0};
     wh_onnx *document = NULL;
+    *bytes = NULL;
     for (size_t i = 0; i < model->graph->values.count + model->graph->outputs.count; i++) {
         const char *name = i < model->graph->values.count
                                ? model->graph->values.items[i]->name
@@ -88,11 +95,13 @@ whet_status wh_export_bytes(wh_wire_writer *writer, const whet_model *model)
         WH_REQUIRE(!name || wh_json_can_hold(name), "the name '%s' is not UTF-8", name);
     }
     whet_status status =
-        model->onnx ? wh_imported_document(&document, model) : from_graph(&document, model);
+        model->source ? wh_imported_document(&document, model) : from_graph(&document, model);
     if (status == WHET_OK)
         status = add_metadata(document, model);
     if (status == WHET_OK)
-        status = wh_onnx_write(writer, document, true);
+        status = wh_onnx_write(&writer, document, true);
+    *bytes = writer.bytes;
+    *size = writer.size;
     wh_onnx_release(document);
     return status;
 }
@@ -102,43 +111,13 @@ whet_status whet_model_export(const whet_model *model, const char *path)
     WH_NOT_NULL(model);
     WH_REQUIRE(path && *path, "the path to export to is NULL or empty");
     whet_model *merged;
-    wh_wire_writer writer = {0};
+    void *bytes;
+    size_t size;
     WH_TRY(wh_model_merged(&merged, model));
-    whet_status status = wh_export_bytes(&writer, merged);
+    whet_status status = wh_export_bytes(&bytes, &size, merged);
     if (status == WHET_OK)
-        status = wh_file_write(path, "", 0, writer.bytes, writer.size);
-    free(writer.bytes);
+        status = wh_file_write(path, "", 0, bytes, size);
+    free(bytes);
     whet_model_free(merged);
     return status;
-}
-
-/* ---- Outlines, in hexadecimal ---- */
-
-static const char digits[] = "0123456789abcdef";
-
-json_t *wh_outline_json(const wh_onnx *document)
-{
-    wh_wire_writer writer = {0};
-    char *text = wh_onnx_write(&writer, document, false) == WHET_OK
-                     ? wh_allocate(2 * writer.size + 1, 1)
-                     : NULL;
-    for (size_t i = 0; text && i < 2 * writer.size; i++)
-        text[i] = digits[writer.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
-    json_t *json = json_string(text);
-    free(text);
-    free(writer.bytes);
-    return json;
-}
-
-whet_status wh_outline_bytes(const json_t *text, char **bytes, size_t *size)
-{
-    const char *hex = json_string_value(text);
-    if (!hex || hex[strspn(hex, digits)])
-        return WH_FAIL(WHET_BAD_FILE, "the graph in its config is damaged");
-    *size = strlen(hex) / 2;
-    WH_NEW(*bytes, *size + 1);
-    for (size_t i = 0; i < *size; i++)
-        (*bytes)[i] = (char)((strchr(digits, hex[2 * i]) - digits) << 4 |
-                             (strchr(digits, hex[2 * i + 1]) - digits));
-    return WHET_OK;
 }

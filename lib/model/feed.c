@@ -1,7 +1,7 @@
 /* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
 #include "model/feed.h"
-#include "model/imported.h"
-#include "onnx/translate.h"
+
+#include "passes/passes.h"
 
 void wh_feed_release(wh_feed *feed)
 {
@@ -114,8 +114,7 @@ static whet_value *normalise(whet_graph *graph, whet_value *pixels,
 
 static whet_value *in_model_order(whet_graph *graph, whet_value *images, const whet_model *model)
 {
-    bool channels_last = model->onnx && wh_onnx_is_channels_last(model->onnx);
-    return channels_last ? whet_op_transpose(graph, images, 4, (int[]){0, 2, 3, 1}) : images;
+    return model->channels_last ? whet_op_transpose(graph, images, 4, (int[]){0, 2, 3, 1}) : images;
 }
 
 whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_model *model,
@@ -136,5 +135,5 @@ whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_mo
     }
     /* The reference folds nothing, so that comparing whole programs with it tests the folding. */
     wh_specialisation how = {model->graph, inputs, bind, user, executor->device->info.fuses};
-    return model->onnx ? wh_specialise_imported(graph, model, how) : wh_specialise(graph, &how);
+    return model->kind->specialise(graph, model, &how);
 }

@@ -1,6 +1,6 @@
-/* Finds the layers that give a graph's logits. */
-#include "model/model.h"
-#include "onnx/document.h"
+/* Finds the layers that give a graph's logits, and carries old classes into resized ones. */
+#include "model/head.h"
+
 #include "ops/ops.h"
 
 #include <string.h>
@@ -35,32 +35,12 @@ size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resiz
     return count;
 }
 
-static bool is_named_backbone(const whet_value *weight)
+wh_blob *wh_keep_classes(wh_blob *fresh, const wh_blob *old, int axis, size_t kept)
 {
-    return strncmp(weight->name, "backbone.", strlen("backbone.")) == 0;
-}
-
-bool wh_has_head(const whet_model *model)
-{
-    return model->onnx ? model->onnx->head.layer != WH_ABSENT : wh_find_head(model->graph) != NULL;
-}
-
-static bool is_value(const wh_onnx *document, int value, const whet_value *weight)
-{
-    return value != WH_ABSENT && strcmp(document->values.items[value].name, weight->name) == 0;
-}
-
-bool wh_is_in_head(const whet_model *model, const whet_value *weight)
-{
-    const whet_graph *graph = model->graph;
-    if (model->onnx)
-        return is_value(model->onnx, model->onnx->head.weight, weight) ||
-               is_value(model->onnx, model->onnx->head.bias, weight);
-    if (is_named_backbone(graph->weights.items[0]))
-        return !is_named_backbone(weight);
-    wh_resize parts[WH_MAX_HEAD_WEIGHTS];
-    bool found = false;
-    for (size_t i = wh_head_resizes(graph, 1, parts); i-- > 0;)
-        found |= parts[i].leaf == weight;
-    return found;
+    int64_t inner = wh_shape_span(&old->shape, axis + 1, old->shape.rank);
+    for (int64_t outer = 0; fresh && outer < wh_shape_span(&old->shape, 0, axis); outer++)
+        memcpy((float *)fresh->data + outer * fresh->shape.dim[axis] * inner,
+               (const float *)old->data + outer * old->shape.dim[axis] * inner,
+               kept * (size_t)inner * sizeof(float));
+    return fresh;
 }

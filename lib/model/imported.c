@@ -1,268 +1,198 @@
-/* Makes models of ONNX documents, and translates them for each program. */
+/* Models that come from ONNX: opening them, and their kind. A new head is an edit to a copy of the
+ * model's document, which is then imported afresh. */
 #include "model/imported.h"
 
-#include "data/preprocess.h"
+#include "core/file.h"
+#include "core/random.h"
+#include "model/adapters.h"
+#include "model/export.h"
+#include "model/feature_maps.h"
+#include "model/head.h"
+#include "model/imported_document.h"
+#include "model/task_needs.h"
+#include "onnx/batch.h"
+#include "onnx/file.h"
+#include "onnx/head.h"
 #include "onnx/operators.h"
-#include "onnx/translate.h"
+#include "onnx/sizes.h"
+#include "onnx/tidy.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+/* ---- The head ---- */
 
-enum { MAX_WEIGHTS = 1 << 14 };
-
-static const wh_onnx_value *input_at(const wh_onnx *document, size_t index)
+static bool has_head(const whet_model *model)
 {
-    return &document->values.items[document->inputs.items[index]];
+    return wh_document_of(model)->head.layer != WH_ABSENT;
 }
 
-/* The first input as [N, C, H, W], or all zeros if it is not an image. */
-static wh_shape image_shape(const wh_translation *translation)
+static bool is_value(const wh_onnx *document, int value, const whet_value *weight)
 {
-    const wh_value_list *inputs = &translation->graph->inputs;
-    if (inputs->count == 0 || inputs->items[0]->shape.rank != 4)
-        return WH_SHAPE(0, 0, 0, 0);
-    const int64_t *dim = inputs->items[0]->shape.dim;
-    return wh_onnx_is_channels_last(translation->document)
-               ? WH_SHAPE(dim[0], dim[3], dim[1], dim[2])
-               : inputs->items[0]->shape;
+    return value != WH_ABSENT && strcmp(document->values.items[value].name, weight->name) == 0;
 }
 
-/* ---- From a translation to a model's graph ---- */
-
-/* As [N, C], or as [N, C, H, W] at the size of the image. */
-static whet_value *task_logits(wh_call *call, whet_task task)
+static bool is_in_head(const whet_model *model, const whet_value *weight)
 {
-    const wh_onnx_head *head = &call->translation->document->head;
-    wh_term *logits = call->translation->terms[head->logits];
-    int64_t samples = whet_value_size(call->graph->inputs.items[0], 0);
-    if (task != WHET_TASK_SEGMENT)
-        return wh_term_value(call, wh_term_reshape(call, logits, WH_SHAPE(samples, head->classes)));
-    wh_shape image = image_shape(call->translation);
-    whet_resizing how;
-    whet_resizing_init(&how, sizeof how);
-    how.size[0] = (int)image.dim[2];
-    how.size[1] = (int)image.dim[3];
-    whet_value *x = wh_term_value(call, logits);
-    return whet_op_resize(
-        call->graph,
-        head->channels_last ? whet_op_transpose(call->graph, x, 4, (int[]){0, 3, 1, 2}) : x, &how);
+    const wh_onnx *document = wh_document_of(model);
+    return is_value(document, document->head.weight, weight) ||
+           is_value(document, document->head.bias, weight);
 }
 
-/* Each output is a value of its own, even where two agree for some shapes. */
-static void add_output(whet_graph *graph, const char *name, whet_value *value)
+static const whet_value *head_input(const whet_model *model)
 {
-    wh_graph_set_origin(graph, name);
-    whet_graph_output(graph, name, wh_alias(graph, value));
+    return wh_find_output(model->graph, WH_OWN_FEATURES);
 }
 
-/* Whether whet would take an output of this name for something that it is not. */
-static bool misleads(const wh_onnx *document, int output, whet_task task)
+/* For wh_onnx_resizing. Weights start within a tenth of the usual range, since features that no
+ * norm has scaled can be large. */
+static wh_blob *new_contents(const void *user, const wh_onnx_value *old, int axis, bool is_bias)
 {
-    const char *name = document->values.items[output].name;
-    if (strcmp(name, "logits") == 0)
-        return task != WHET_TASK_NONE &&
-               (output != document->head.logits || document->head.channels_last);
-    return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 ||
-           strncmp(name, "whet/", strlen("whet/")) == 0 ||
-           (task != WHET_TASK_NONE && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
+    const wh_head_change *change = user;
+    wh_shape shape = old->blob->shape;
+    int64_t fan_in = wh_shape_count(&shape) / shape.dim[axis];
+    uint64_t key = wh_hash_text(change->seed, old->name);
+    shape.dim[axis] = (int64_t)change->classes;
+    wh_blob *blob =
+        wh_shape_count(&shape) <= WH_MAX_ELEMENTS ? wh_blob_create(WHET_F32, &shape) : NULL;
+    for (int64_t i = 0, count = wh_shape_count(&shape); blob && i < count; i++)
+        ((float *)blob->data)[i] =
+            is_bias ? 0
+                    : (float)((2 * wh_uniform(key, (uint64_t)i) - 1) * 0.1 / sqrt((double)fan_in));
+    return wh_keep_classes(blob, old->blob, axis, change->kept);
 }
 
-/* Hands the translation's graph over. */
-static whet_status finish(whet_graph **out, wh_translation *translation, whet_task task)
+/* A change to no classes only gives the head the form that the task needs. */
+static whet_status edit_head(wh_onnx *document, const wh_translation *sample, whet_task task,
+                             const wh_head_change *change)
 {
-    const wh_onnx *document = translation->document;
-    whet_graph *graph = translation->graph;
-    wh_call call = wh_translation_call(translation);
-    wh_graph_set_origin(graph, "the logits");
-    if (task != WHET_TASK_NONE)
-        add_output(graph, WH_OWN_LOGITS, task_logits(&call, task));
-    if (task != WHET_TASK_NONE && document->head.features != WH_ABSENT)
-        add_output(graph, WH_OWN_FEATURES,
-                   wh_term_value(&call, translation->terms[document->head.features]));
-    for (size_t i = 0; i < document->main.outputs.count; i++) {
-        int output = document->main.outputs.items[i];
-        wh_term *term = translation->terms[output];
-        char renamed[256];
-        snprintf(renamed, sizeof renamed, "onnx/%s", document->values.items[output].name);
-        add_output(graph,
-                   misleads(document, output, task) ? renamed : document->values.items[output].name,
-                   term->type == WH_ONNX_FLOAT ? term->value : wh_to_integers(graph, term->value));
-    }
-    graph->origin = NULL;
-    wh_prune(graph);
-    WH_TRY(whet_graph_status(graph));
-    *out = graph;
-    translation->graph = NULL;
-    return WHET_OK;
+    wh_onnx_head_form form = {wh_labels_pixels(task), wh_has_independent_classes(task)};
+    wh_onnx_resizing resizing = {(int64_t)change->classes, change->kept > 0, new_contents, change};
+    return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
+                           : wh_onnx_reform_head(document, sample, form);
 }
 
-static whet_status translate_model(whet_graph **out, const whet_model *model,
-                                   const wh_shape *inputs)
+static whet_status inherit(whet_model *edited, const whet_model *model, whet_task task,
+                           const wh_head_change *change)
 {
-    wh_translation translation;
-    whet_status status = wh_onnx_translate(&translation, model->onnx, inputs);
-    *out = NULL;
-    if (status == WHET_OK)
-        status = finish(out, &translation, model->task);
-    wh_translation_release(&translation);
-    if (status == WHET_OK && model->adapter_rank)
-        status = wh_graph_add_adapters(out, model, model->adapter_rank);
-    if (status == WHET_OK && (*out)->weights.count != model->graph->weights.count)
-        status = WH_FAIL(WHET_UNSUPPORTED,
-                         "other layers run at this size than those that have adapters");
-    if (status == WHET_OK)
+    WH_REQUIRE(edited->task == task, "the graph cannot be given the task '%s'", wh_task_name(task));
+    edited->preprocessing = model->preprocessing;
+    edited->chosen_settings = model->chosen_settings;
+    edited->preprocessing_assumed = model->preprocessing_assumed;
+    if (wh_labels_pixels(task) && edited->preprocessing.fit == WHET_FIT_CROP)
+        edited->preprocessing.fit = WHET_FIT_STRETCH;
+    bool same_head = has_head(model) && model->task != WHET_TASK_NONE;
+    edited->fine_tuned = model->fine_tuned && same_head;
+    if (change->classes)
         return WHET_OK;
-    whet_graph_free(*out);
-    *out = NULL;
-    /* The file was sound at the size that it was opened with. */
-    return WH_FAIL(status == WHET_BAD_FILE ? WHET_INVALID_ARGUMENT : status,
-                   "with an input of shape %s, %s", wh_show(&inputs[0]).text, whet_last_error());
+    return same_head ? wh_model_set_classes(edited, model->classes, model->class_count)
+                     : wh_model_unname_classes(edited);
 }
 
-whet_status wh_imported_graph(whet_graph **out, const whet_model *model, const wh_shape *images)
+static whet_status apply_edit(whet_model **out, const whet_model *model, whet_task task,
+                              const wh_head_change *change)
 {
-    wh_shape inputs[WH_ONNX_MAX_INPUTS] = {0};
-    for (size_t i = 0; i < model->onnx->inputs.count; i++)
-        inputs[i] = wh_onnx_input_shape(model->onnx, i, images);
-    return translate_model(out, model, inputs);
+    whet_model *merged;
+    whet_model *edited = NULL;
+    wh_onnx *document = NULL;
+    wh_translation sample;
+    WH_TRY(wh_model_merged(&merged, model));
+    whet_status status = wh_imported_copy(&document, &sample, merged);
+    if (status == WHET_OK)
+        status = edit_head(document, &sample, task, change);
+    wh_translation_release(&sample);
+    if (status == WHET_OK)
+        status = wh_import_document(&edited, model->kind, document, &task,
+                                    wh_pixels_shape(&merged->preprocessing, 1));
+    if (status == WHET_OK)
+        status = inherit(edited, merged, task, change);
+    wh_onnx_release(document);
+    whet_model_free(merged);
+    WH_TRY(wh_model_finish(out, edited, status));
+    return wh_model_restore_adapters(out, model->adapter_rank, change->seed);
 }
 
-static whet_status check_input(const whet_model *model, size_t index, const wh_shape *given)
+static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
 {
-    const wh_onnx_value *declared = input_at(model->onnx, index);
-    wh_shape images = wh_pixels_shape(&model->preprocessing, (size_t)given->dim[0]);
-    wh_shape chosen = wh_onnx_input_shape(model->onnx, index, &images);
-    bool fits = given->rank == declared->shape.rank;
-    for (int axis = 0; fits && axis < given->rank; axis++)
-        fits = wh_sizes_agree(declared->shape.dim[axis], given->dim[axis]);
-    WH_REQUIRE(
-        fits || wh_shape_equal(given, &chosen), "the input '%s' must have shape %s, and has %s%s",
-        declared->name, wh_show(&declared->shape).text, wh_show(given).text,
-        wh_sizes_agree(declared->shape.dim[0], given->dim[0]) || given->rank != declared->shape.rank
-            ? ""
-            : "; the batch size is built into the graph, so use that, or export the model with a "
-              "dynamic one");
+    if (model->task == task && has_head(model))
+        return wh_model_copy(out, model, NULL, 0);
+    return apply_edit(out, model, task, &(wh_head_change){.seed = seed});
+}
+
+static whet_status resize_head(whet_model **out, const whet_model *model,
+                               const wh_head_change *change)
+{
+    return apply_edit(out, model, model->task, change);
+}
+
+/* ---- Outlines: a document without its weights, in hexadecimal so that JSON can hold it ---- */
+
+static const char digits[] = "0123456789abcdef";
+
+static json_t *outline(const whet_model *model)
+{
+    wh_wire_writer writer = {0};
+    char *text = wh_onnx_write(&writer, wh_document_of(model), false) == WHET_OK
+                     ? wh_allocate(2 * writer.size + 1, 1)
+                     : NULL;
+    for (size_t i = 0; text && i < 2 * writer.size; i++)
+        text[i] = digits[writer.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    json_t *json = json_string(text);
+    free(text);
+    free(writer.bytes);
+    return json;
+}
+
+whet_status wh_outline_bytes(const json_t *text, char **bytes, size_t *size)
+{
+    const char *hex = json_string_value(text);
+    if (!hex || hex[strspn(hex, digits)])
+        return WH_FAIL(WHET_BAD_FILE, "the graph in its config is damaged");
+    *size = strlen(hex) / 2;
+    WH_NEW(*bytes, *size + 1);
+    for (size_t i = 0; i < *size; i++)
+        (*bytes)[i] = (char)((strchr(digits, hex[2 * i]) - digits) << 4 |
+                             (strchr(digits, hex[2 * i + 1]) - digits));
     return WHET_OK;
 }
 
-whet_value **wh_specialise_imported(whet_graph *graph, const whet_model *model,
-                                    wh_specialisation how)
+/* ---- The kind ---- */
+
+static void retain_source(void *document)
 {
-    wh_shape inputs[WH_ONNX_MAX_INPUTS] = {0};
-    for (size_t i = 0; wh_graph_ok(graph) && i < model->onnx->inputs.count; i++) {
-        inputs[i] = how.inputs[i]->shape;
-        wh_graph_record(graph, check_input(model, i, &inputs[i]));
-    }
-    whet_graph *source = NULL;
-    if (wh_graph_ok(graph))
-        wh_graph_record(graph, translate_model(&source, model, inputs));
-    how.source = source;
-    whet_value **own = source ? wh_specialise(graph, &how) : NULL;
-    whet_value **map =
-        own ? wh_graph_allocate(graph, model->graph->values.count, sizeof(whet_value *)) : NULL;
-    for (size_t i = 0; map && i < source->outputs.count; i++)
-        map[model->graph->outputs.items[i].value->id] = own[source->outputs.items[i].value->id];
-    whet_graph_free(source);
-    return map;
+    wh_onnx_retain(document);
 }
 
-/* ---- From a document to a model ---- */
-
-/* A model whose per-pixel output has 3 channels, or more pixels than its input, makes images. */
-static whet_task guess_task(const wh_translation *sample)
+static void release_source(void *document)
 {
-    enum { COARSEST_MASK = 8 };
-    const wh_onnx *document = sample->document;
-    const wh_onnx_head *head = &document->head;
-    wh_shape image = image_shape(sample);
-    const wh_shape *logits = &sample->terms[head->logits]->shape;
-    if (document->inputs.count != 1 || (image.dim[1] != 1 && image.dim[1] != 3) ||
-        logits->dim[0] != image.dim[0] || head->classes == 0 || head->classes > WH_MAX_CLASSES)
-        return WHET_TASK_NONE;
-    bool squashed = head->squash != WH_ABSENT;
-    if (head->per_pixel) {
-        int64_t height = logits->dim[head->channels_last ? 1 : 2];
-        bool is_mask =
-            head->classes > 1 &&
-            (head->classes != 3 ||
-             (squashed && !wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid"))) &&
-            height <= image.dim[2] && height * COARSEST_MASK >= image.dim[2] &&
-            document->main.outputs.count <= 2;
-        return is_mask ? WHET_TASK_SEGMENT : WHET_TASK_NONE;
-    }
-    if (head->layer == WH_ABSENT && !squashed && head->classes != WH_IMAGENET_CLASS_COUNT)
-        return WHET_TASK_NONE;
-    bool each_alone =
-        head->classes == 1 ||
-        (squashed && wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid"));
-    return each_alone ? WHET_TASK_MULTI_LABEL : WHET_TASK_CLASSIFY;
+    wh_onnx_release(document);
 }
 
-static bool suits_task(const wh_translation *sample, whet_task task)
+static wh_shape declared_shape(const whet_model *model, size_t input)
 {
-    const wh_onnx *document = sample->document;
-    return task == WHET_TASK_NONE || (document->inputs.count > 0 && document->head.classes > 0 &&
-                                      document->head.per_pixel == (task == WHET_TASK_SEGMENT));
+    return wh_onnx_input_at(wh_document_of(model), input)->shape;
 }
 
-static void assume_preprocessing(whet_model *model, const wh_shape *image)
+static bool hides_output(const char *name)
 {
-    whet_preprocessing *preprocessing = &model->preprocessing;
-    whet_preprocessing_init(preprocessing, sizeof *preprocessing);
-    model->preprocessing_assumed = true;
-    if (image->dim[1] != 1 && image->dim[1] != 3)
-        return;
-    preprocessing->channels = image->dim[1] == 1 ? WHET_PIXEL_GREY : WHET_PIXEL_RGB;
-    preprocessing->height = (int)image->dim[2];
-    preprocessing->width = (int)image->dim[3];
-    if (model->task == WHET_TASK_SEGMENT || model->task == WHET_TASK_NONE)
-        preprocessing->fit = WHET_FIT_STRETCH;
-    for (int i = 0; i < 3 && input_at(model->onnx, 0)->type == WH_ONNX_UINT8; i++) {
-        preprocessing->mean[i] = 0;
-        preprocessing->std[i] = 1;
-    }
+    return strcmp(name, WH_OWN_LOGITS) == 0 || strcmp(name, WH_OWN_FEATURES) == 0;
 }
 
-static whet_status take_weights(whet_model *model)
-{
-    const wh_onnx *document = model->onnx;
-    if (model->graph->weights.count > MAX_WEIGHTS)
-        return WH_FAIL(WHET_UNSUPPORTED, "it has %zu weights, over the limit of %d",
-                       model->graph->weights.count, MAX_WEIGHTS);
-    for (size_t i = 0; i < document->values.count; i++) {
-        if (document->values.items[i].role) {
-            model->places[model->tensors.count] = model->tensors.count;
-            WH_TRY(wh_blob_list_add(&model->tensors, document->values.items[i].name,
-                                    document->values.items[i].blob));
-        }
-    }
-    size_t count = model->task == WHET_TASK_NONE ? 0 : (size_t)document->head.classes;
-    return wh_model_set_classes(
-        model, count == WH_IMAGENET_CLASS_COUNT ? wh_imagenet_classes : NULL, count);
-}
+static const wh_model_kind imported_kind = {
+    .name = "onnx",
+    .sized_graph = wh_imported_graph,
+    .specialise = wh_imported_specialise,
+    .backbone = wh_find_backbone,
+    .has_head = has_head,
+    .is_in_head = is_in_head,
+    .head_input = head_input,
+    .resize_head = resize_head,
+    .retask = retask,
+    .retain_source = retain_source,
+    .release_source = release_source,
+    .declared_shape = declared_shape,
+    .hides_output = hides_output,
+    .outline = outline,
+};
 
-whet_status wh_import_document(whet_model **out, wh_onnx *document, const whet_task *task,
-                               wh_shape images)
-{
-    wh_translation sample;
-    whet_graph *graph;
-    *out = NULL;
-    WH_TRY(wh_onnx_tidy(document));
-    WH_TRY(wh_onnx_translate_sample(&sample, document, &images));
-    document->head = wh_onnx_find_head(&sample);
-    document->size_is_free = wh_onnx_size_is_free(&sample);
-    images = image_shape(&sample);
-    whet_task chosen = task && suits_task(&sample, *task) ? *task : guess_task(&sample);
-    whet_status status = finish(&graph, &sample, chosen);
-    wh_translation_release(&sample);
-    WH_TRY(status);
-
-    whet_model *model;
-    WH_TRY(wh_model_begin(&model, graph, chosen));
-    model->onnx = wh_onnx_retain(document);
-    assume_preprocessing(model, &images);
-    return wh_model_finish(out, model, take_weights(model));
-}
+/* ---- Opening ---- */
 
 static whet_status check_inputs(const wh_onnx *document)
 {
@@ -270,7 +200,7 @@ static whet_status check_inputs(const wh_onnx *document)
         return WH_FAIL(WHET_UNSUPPORTED, "it has %zu inputs, over the limit of %d",
                        document->inputs.count, WH_ONNX_MAX_INPUTS);
     for (size_t i = 0; i < document->inputs.count; i++) {
-        const wh_onnx_value *input = input_at(document, i);
+        const wh_onnx_value *input = wh_onnx_input_at(document, i);
         size_t size = wh_onnx_type_size(input->type);
         if (input->type != WH_ONNX_FLOAT && (size == 0 || size > 2))
             return WH_FAIL(WHET_UNSUPPORTED,
@@ -312,23 +242,42 @@ static whet_status adopt(whet_model **out, wh_onnx *document, const wh_config *c
     whet_status status = wh_onnx_free_batch(document, &sample);
     wh_translation_release(&sample);
     WH_TRY(status);
-    WH_TRY(wh_import_document(out, document, config && !head ? &config->task : NULL, images));
+    WH_TRY(wh_import_document(out, &imported_kind, document, config && !head ? &config->task : NULL,
+                              images));
     return wh_model_finish(out, *out, config ? apply_config(*out, config) : WHET_OK);
 }
 
-whet_status wh_import(whet_model **out, const void *bytes, size_t size,
-                      const wh_onnx_elsewhere *elsewhere, const wh_config *config, const char *head)
+static wh_onnx_elsewhere elsewhere_of(const wh_import_options *options)
 {
+    return (wh_onnx_elsewhere){.directory = options->directory, .weights = options->weights};
+}
+
+whet_status wh_import_check(const void *bytes, size_t size)
+{
+    return wh_onnx_check_bytes(bytes, size, (wh_onnx_elsewhere){0});
+}
+
+whet_status wh_import_read(const char *path, const wh_import_options *options, char **bytes,
+                           size_t *size)
+{
+    WH_TRY(wh_onnx_check_file(path, elsewhere_of(options)));
+    return wh_file_read(path, WH_ONNX_MAX_FILE, bytes, size);
+}
+
+whet_status wh_import(whet_model **out, const void *bytes, size_t size,
+                      const wh_import_options *options)
+{
+    wh_onnx_elsewhere elsewhere = elsewhere_of(options);
     wh_onnx *document;
     wh_config own = {0};
-    whet_status status = wh_onnx_read(&document, bytes, size, elsewhere);
+    whet_status status = wh_onnx_read(&document, bytes, size, &elsewhere);
     json_t *json = NULL;
-    if (status == WHET_OK && !config)
+    if (status == WHET_OK && !options->config)
         status = wh_metadata_config(&json, document);
     if (status == WHET_OK && json)
         status = wh_in_context(wh_config_read(&own, json, NULL), "its metadata");
     if (status == WHET_OK)
-        status = adopt(out, document, json ? &own : config, head);
+        status = adopt(out, document, json ? &own : options->config, options->head);
     free(own.classes);
     json_decref(json);
     wh_onnx_release(document);

@@ -2,7 +2,7 @@
 #include "model/model.h"
 
 #include "core/random.h"
-#include "model/imported.h"
+#include "model/task_needs.h"
 #include "ops/ops.h"
 
 void whet_model_options_init(whet_model_options *options, size_t size)
@@ -36,18 +36,18 @@ size_t wh_output_classes(const whet_graph *graph)
 static whet_status check_graph(const whet_graph *graph, whet_task task)
 {
     WH_TRY(whet_graph_status(graph));
-    WH_REQUIRE((unsigned)task <= WHET_TASK_SEGMENT, "the task %d is unknown", (int)task);
+    WH_REQUIRE(wh_is_known_task(task), "the task %d is unknown", (int)task);
     WH_REQUIRE(graph->outputs.count > 0,
                "the graph has no output; name one with whet_graph_output");
     WH_REQUIRE(graph->inputs.count <= WH_MAX_INPUTS,
                "the graph has %zu inputs, over the limit of %d", graph->inputs.count,
                WH_MAX_INPUTS);
     const whet_value *logits = graph->outputs.items[0].value;
-    bool fits = logits->shape.rank == (task == WHET_TASK_SEGMENT ? 4 : 2) &&
+    bool fits = logits->shape.rank == (wh_labels_pixels(task) ? 4 : 2) &&
                 wh_output_classes(graph) > 0 && wh_is_float(logits->dtype);
     WH_REQUIRE(task == WHET_TASK_NONE || fits,
                "the first output has shape %s; this task needs logits %s with C known",
-               wh_show(&logits->shape).text, task == WHET_TASK_SEGMENT ? "[N, C, H, W]" : "[N, C]");
+               wh_show(&logits->shape).text, wh_labels_pixels(task) ? "[N, C, H, W]" : "[N, C]");
     return WHET_OK;
 }
 
@@ -66,7 +66,8 @@ static void suit_preprocessing(whet_model *model)
     }
 }
 
-whet_status wh_model_begin(whet_model **out, whet_graph *graph, whet_task task)
+whet_status wh_model_begin(whet_model **out, const wh_model_kind *kind, whet_graph *graph,
+                           whet_task task)
 {
     whet_status status = check_graph(graph, task);
     size_t *places =
@@ -79,6 +80,7 @@ whet_status wh_model_begin(whet_model **out, whet_graph *graph, whet_task task)
     }
     atomic_init(&model->references, 1);
     pthread_mutex_init(&model->lock, NULL);
+    model->kind = kind;
     model->graph = graph;
     model->task = task;
     model->places = places;
@@ -100,7 +102,8 @@ void whet_model_free(whet_model *model)
         return;
     wh_blob_list_release(&model->tensors);
     json_decref(model->source_config);
-    wh_onnx_release(model->onnx);
+    if (model->source)
+        model->kind->release_source(model->source);
     whet_graph_free(model->graph);
     pthread_mutex_destroy(&model->lock);
     free(model);
@@ -145,17 +148,23 @@ wh_blob *wh_initial_blob(const whet_value *weight, uint64_t seed)
     return blob;
 }
 
-whet_status wh_model_initialise(whet_model *model, uint64_t seed)
+whet_status wh_model_add_initial_tensors(whet_model *model, size_t first, uint64_t seed)
 {
-    for (size_t i = 0; i < model->graph->weights.count; i++) {
+    for (size_t i = first; i < model->graph->weights.count; i++) {
         const whet_value *weight = model->graph->weights.items[i];
         wh_blob *blob = wh_initial_blob(weight, seed);
         whet_status status =
             blob ? wh_blob_list_add(&model->tensors, weight->name, blob) : WHET_OUT_OF_MEMORY;
         wh_blob_release(blob);
         WH_TRY(status);
-        model->places[i] = i;
+        model->places[i] = model->tensors.count - 1;
     }
+    return WHET_OK;
+}
+
+whet_status wh_model_initialise(whet_model *model, uint64_t seed)
+{
+    WH_TRY(wh_model_add_initial_tensors(model, 0, seed));
     model->untrained = true;
     return wh_model_set_classes(
         model, NULL, model->task == WHET_TASK_NONE ? 0 : wh_output_classes(model->graph));
@@ -195,29 +204,20 @@ size_t wh_model_find_class(const whet_model *model, const char *name)
     return index;
 }
 
-whet_status whet_model_create(whet_model **out, const whet_graph *graph, whet_task task,
-                              uint64_t seed)
-{
-    WH_CLEAR_OUT(out);
-    WH_NOT_NULL(graph);
-    whet_graph *copy;
-    whet_model *model;
-    WH_TRY(wh_graph_clone(&copy, graph, NULL, 0));
-    WH_TRY(wh_model_begin(&model, copy, task));
-    return wh_model_finish(out, model, wh_model_initialise(model, seed));
-}
-
 whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_graph *graph,
                              whet_task task)
 {
     whet_model *copy;
     *out = NULL;
-    WH_TRY(wh_model_begin(&copy, graph, task));
+    WH_TRY(wh_model_begin(&copy, model->kind, graph, task));
     copy->architecture = model->architecture ? wh_pool_copy(&graph->pool, model->architecture,
                                                             sizeof *model->architecture)
                                              : NULL;
     copy->variant = model->variant;
-    copy->onnx = wh_onnx_retain(model->onnx);
+    copy->source = model->source;
+    if (copy->source)
+        copy->kind->retain_source(copy->source);
+    copy->channels_last = model->channels_last;
     copy->adapter_rank = model->adapter_rank;
     copy->fine_tuned = model->fine_tuned;
     copy->source_config = json_incref(model->source_config);
@@ -342,23 +342,32 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     return WHET_OK;
 }
 
-whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size)
+static whet_status images_shape(wh_shape *shape, const whet_model *model, int64_t batch_size)
 {
     whet_preprocessing preprocessing = {.struct_size = sizeof preprocessing};
     WH_TRY(whet_model_get_preprocessing(model, &preprocessing));
-    wh_shape image = wh_pixels_shape(&preprocessing, (size_t)batch_size);
-    if (model->onnx)
-        return wh_imported_graph(out, model, &image);
-    wh_resize resizes[WH_MAX_INPUTS];
-    for (size_t i = 0; i < model->graph->inputs.count; i++) {
-        const whet_value *input = model->graph->inputs.items[i];
-        resizes[i] = (wh_resize){input, input->shape};
-        for (int axis = 0; axis < input->shape.rank; axis++)
-            if (input->shape.dim[axis] == WHET_UNKNOWN && (axis == 0 || input->shape.rank == 4))
-                resizes[i].shape.dim[axis] = image.dim[axis];
-            else if (input->shape.dim[axis] == WHET_UNKNOWN && i == wh_model_input_count(model) &&
-                     input->shape.rank == 3)
-                resizes[i].shape.dim[axis] = image.dim[axis + 1];
+    *shape = wh_pixels_shape(&preprocessing, (size_t)batch_size);
+    return WHET_OK;
+}
+
+whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size)
+{
+    wh_shape images;
+    WH_TRY(images_shape(&images, model, batch_size));
+    return model->kind->sized_graph(out, model, &images);
+}
+
+whet_status wh_model_backbone(whet_graph **out, wh_backbone *backbone, const whet_model *model,
+                              int64_t batch_size)
+{
+    wh_shape images;
+    *out = NULL;
+    WH_REQUIRE(!model->adapter_rank, "a backbone's adapters must be merged first");
+    WH_TRY(images_shape(&images, model, batch_size));
+    whet_status status = model->kind->backbone(out, backbone, model, &images);
+    if (status != WHET_OK) {
+        whet_graph_free(*out);
+        *out = NULL;
     }
-    return wh_graph_clone(out, model->graph, resizes, model->graph->inputs.count);
+    return status;
 }

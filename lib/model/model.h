@@ -6,6 +6,7 @@
 #include "data/preprocess.h"
 #include "formats/safetensors.h"
 #include "graph/graph.h"
+#include "model/kind.h"
 #include "models.h"
 
 #include <pthread.h>
@@ -16,11 +17,13 @@
 
 struct whet_model {
     atomic_int references;
+    const wh_model_kind *kind;
     whet_graph *graph;                   /* its pool also holds the class names and `places` */
-    const wh_architecture *architecture; /* NULL for a user's graph */
+    const wh_architecture *architecture; /* NULL unless it is built in */
     wh_variant variant;                  /* of the architecture, as it was built */
-    struct wh_onnx *onnx;                /* an imported model's document, or NULL */
-    int adapter_rank;                    /* of its LoRA adapters, or 0 */
+    void *source;       /* what its kind makes its graphs from, shared with its copies; or NULL */
+    bool channels_last; /* the graph takes images as [N, H, W, C] */
+    int adapter_rank;   /* of its LoRA adapters, or 0 */
     whet_task task;
     const char **classes;
     size_t class_count;
@@ -32,14 +35,16 @@ struct whet_model {
     pthread_mutex_t lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
     whet_preprocessing preprocessing;
-    unsigned chosen_settings;   /* those that the caller changed, and the size once it set any */
+    /* A WH_SETTING bit for each that the caller changed. Any change counts as choosing the size. */
+    unsigned chosen_settings;
     bool preprocessing_assumed; /* for a file that says nothing of it */
     bool size_is_open;          /* a new segmenter's, which fine-tuning takes from its data */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
 
 /* Takes the graph, even on failure. The model has no tensors and no classes yet. */
-whet_status wh_model_begin(whet_model **out, whet_graph *graph, whet_task task);
+whet_status wh_model_begin(whet_model **out, const wh_model_kind *kind, whet_graph *graph,
+                           whet_task task);
 
 /* Hands a model out if `status` is OK, and frees it if not. */
 whet_status wh_model_finish(whet_model **out, whet_model *model, whet_status status);
@@ -51,10 +56,13 @@ whet_status wh_model_link(whet_model *model);
 whet_status wh_model_initialise(whet_model *model, uint64_t seed);
 wh_blob *wh_initial_blob(const whet_value *weight, uint64_t seed);
 
+/* Appends a tensor for each weight from this place in the graph's list on, with initial values. */
+whet_status wh_model_add_initial_tensors(whet_model *model, size_t first, uint64_t seed);
+
 /* Copies the names. With none, each class is named by its index. */
 whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count);
 
-/* For a head that is only a placeholder: names that no data will have. */
+/* Gives the classes of a placeholder head a name that no data will have, so that none is kept. */
 whet_status wh_model_unname_classes(whet_model *model);
 
 /* The index of a class, or the class count if there is no such class. */
@@ -84,73 +92,40 @@ whet_status wh_model_find_sized(const whet_model *model, const char *name, const
 /* The graph's inputs, less a last one named "targets", which only its own loss reads. */
 size_t wh_model_input_count(const whet_model *model);
 
-/* ---- In head.c ---- */
-
-/* The linear or convolution node that gives the graph's first output, perhaps resized; or NULL. */
-const wh_node *wh_find_head(const whet_graph *graph);
-
-/* Lists the weights and biases of the head and of any auxiliary head, with their shapes for this
- * many classes. */
-#define WH_MAX_HEAD_WEIGHTS 4
-size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes);
-
-/* Whether a weight is outside the backbone. */
-bool wh_is_in_head(const whet_model *model, const whet_value *weight);
-bool wh_has_head(const whet_model *model);
-
 /* The size of the first output's axis 1, or 0 where that is not known. */
 size_t wh_output_classes(const whet_graph *graph);
 
 /* The graph with its inputs' unknown batch and image sizes filled in. */
 whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size);
 
-/* ---- In architecture.c ---- */
+/* A source graph for a batch of images of the model's size, and the feature maps in it, for the
+ * caller to add a head to. Its inputs and weights have the names that they have in the model's
+ * graph. It may also hold the old head, and outputs. The model must have no adapters. */
+whet_status wh_model_backbone(whet_graph **out, wh_backbone *backbone, const whet_model *model,
+                              int64_t batch_size);
 
-/* A model of a built-in architecture, with no tensors and no classes yet. */
-whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
-                           const wh_variant *variant);
+/* Whether it has a last layer with a row per class, which can be replaced. */
+static inline bool wh_has_head(const whet_model *model)
+{
+    return model->kind->has_head(model);
+}
 
-/* The same with random weights, from a name. */
-whet_status wh_model_untrained(whet_model **out, const char *name, uint64_t seed);
+/* Whether a weight is outside the backbone. */
+static inline bool wh_is_in_head(const whet_model *model, const whet_value *weight)
+{
+    return model->kind->is_in_head(model, weight);
+}
 
-/* Picks the architecture, unless one is named, and the naming that agree best with the tensors.
- * It takes the class count from them too, unless that is set. */
-whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
-                         wh_architecture *architecture, wh_variant *variant);
+/* The value of the model's graph that the head's last layer reads, or NULL. */
+static inline const whet_value *wh_head_input(const whet_model *model)
+{
+    return model->kind->head_input(model);
+}
 
-/* Whether the tensors are those of a built-in segmenter, and not of a classifier. */
-bool wh_holds_segmenter(const wh_blob_list *tensors);
-
-/* A segmenter with a new head, on the backbone of a built-in classifier or of another segmenter. */
-whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
-                                uint64_t seed);
-
-/* A classifier with a placeholder head, on a built-in network that has none. */
-whet_status wh_attach_classifier(whet_model **out, const whet_model *model, whet_task task,
-                                 uint64_t seed);
-
-/* ---- In adapters.c ---- */
-
-/* By a tensor's name. */
-bool wh_is_adapter(const char *name);
-
-/* Replaces a graph, which has the model's weights, with one that has adapters. */
-whet_status wh_graph_add_adapters(whet_graph **graph, const whet_model *model, int rank);
-
-/* A private copy, with any adapters added into the weights. */
-whet_status wh_model_merged(whet_model **out, const whet_model *model);
-
-/* Unless the rank is 0, replaces a model with one that has new adapters. */
-whet_status wh_model_restore_adapters(whet_model **model, int rank, uint64_t seed);
-
-/* ---- In open.c ---- */
-
-/* A checkpoint is a model's tensors, more whose names start with this, and a JSON note that holds
- * the model's config. */
-#define WH_STATE_PREFIX "whet/"
-
-/* Reads a whole safetensors file. `note` is NULL unless it is a checkpoint. The caller releases
- * both, even after a failure. */
-whet_status wh_read_weights(const char *path, wh_blob_list *tensors, json_t **note);
+/* Whether an output of the model's graph is for whet's own use, and not for users to see. */
+static inline bool wh_is_hidden_output(const whet_model *model, const char *name)
+{
+    return model->kind->hides_output && model->kind->hides_output(name);
+}
 
 #endif

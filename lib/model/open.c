@@ -1,6 +1,15 @@
 /* Opens a model: finds its files, works out its architecture, and matches tensors to the graph. */
+#include "model/open.h"
+
+#include "core/file.h"
+#include "model/adapters.h"
+#include "model/architecture.h"
+#include "model/built_in.h"
 #include "model/config.h"
+#include "model/head.h"
 #include "model/imported.h"
+#include "model/task_needs.h"
+#include "model/user_built.h"
 
 #include <limits.h>
 #include <strings.h>
@@ -36,6 +45,8 @@ static bool is_step_counter(const char *name)
     return dot && strcmp(dot, ".num_batches_tracked") == 0;
 }
 
+/* Whether the caller names a segmenter to put on what the file holds. "fcn" always does. A whole
+ * name such as "fcn_resnet50" does unless the file holds a segmenter, which it then describes. */
 static bool wants_head(const sources *read, const whet_model_options *options)
 {
     const char *name = options->architecture;
@@ -54,9 +65,9 @@ static whet_status begin_model(whet_model **out, const sources *read,
         size_t count =
             config->class_count ? wh_head_resizes(options->graph, config->class_count, resizes) : 0;
         WH_TRY(wh_graph_clone(&graph, options->graph, resizes, count));
-        return wh_model_begin(out, graph, read->json ? config->task : WHET_TASK_NONE);
+        return wh_model_begin(out, &wh_user_built_kind, graph,
+                              read->json ? config->task : WHET_TASK_NONE);
     }
-    /* A segmenter's name may be that of a head to put on what the file holds. */
     const char *name = options->architecture && !wants_head(read, options) ? options->architecture
                                                                            : config->architecture;
     WH_REQUIRE(name || !config->own_graph,
@@ -70,7 +81,7 @@ static whet_status begin_model(whet_model **out, const sources *read,
         return WH_FAIL(WHET_UNSUPPORTED, "the config has %d attention heads, and %s has %d",
                        config->heads, architecture.name, architecture.plan.heads);
     WH_TRY(wh_model_build(out, &architecture, &variant));
-    if (!architecture.segmenter && variant.classes && config->task == WHET_TASK_MULTI_LABEL)
+    if (!architecture.segmenter && variant.classes && wh_has_independent_classes(config->task))
         (*out)->task = config->task;
     return WHET_OK;
 }
@@ -187,8 +198,9 @@ static whet_status assemble(whet_model **out, sources *read, const whet_model_op
         WH_TRY(wh_outline_bytes(read->config.outline, &read->graph, &read->graph_size));
     if (read->graph) {
         WH_TRY(wh_import(out, read->graph, read->graph_size,
-                         &(wh_onnx_elsewhere){.weights = &read->tensors}, &read->config,
-                         options->head));
+                         &(wh_import_options){.weights = &read->tensors,
+                                              .config = &read->config,
+                                              .head = options->head}));
         return restore_adapters(out, read);
     }
     WH_TRY(refuse_head(options));
@@ -244,7 +256,7 @@ static bool is_beside(const char *weights, const char *name, char *path)
            wh_is_file(path);
 }
 
-/* Reads a JSON file from there, if there is one. */
+/* Reads a JSON file from the weights' directory, if there is one. */
 static whet_status read_beside(json_t **json, const char *weights, const char *name, char *path)
 {
     if (!is_beside(weights, name, path))
@@ -255,12 +267,6 @@ static whet_status read_beside(json_t **json, const char *weights, const char *n
     whet_status status = wh_in_context(parse_json(json, text, size), path);
     free(text);
     return status;
-}
-
-static whet_status read_onnx(sources *read, const char *path, wh_onnx_elsewhere elsewhere)
-{
-    WH_TRY(wh_onnx_check_file(path, elsewhere));
-    return wh_file_read(path, WH_ONNX_MAX_FILE, &read->graph, &read->graph_size);
 }
 
 static whet_status open_files(whet_model **out, sources *read, const char *weights,
@@ -278,7 +284,8 @@ static whet_status open_files(whet_model **out, sources *read, const char *weigh
                          read->note ? weights : path));
     if (read->config.own_graph && !read->note && !options->graph &&
         is_beside(weights, "model.onnx", path))
-        WH_TRY(read_onnx(read, path, (wh_onnx_elsewhere){.weights = &read->tensors}));
+        WH_TRY(wh_import_read(path, &(wh_import_options){.weights = &read->tensors}, &read->graph,
+                              &read->graph_size));
     return wh_in_context(assemble(out, read, options), weights);
 }
 
@@ -287,8 +294,8 @@ static whet_status import(whet_model **out, const void *bytes, size_t size, cons
 {
     WH_REQUIRE(!options->graph && !options->architecture,
                "an ONNX file holds its own graph, so it takes no other and no architecture");
-    return wh_import(out, bytes, size, &(wh_onnx_elsewhere){.directory = directory}, NULL,
-                     options->head);
+    return wh_import(out, bytes, size,
+                     &(wh_import_options){.directory = directory, .head = options->head});
 }
 
 static whet_status open_onnx(whet_model **out, sources *read, const char *path,
@@ -296,7 +303,8 @@ static whet_status open_onnx(whet_model **out, sources *read, const char *path,
 {
     char directory[PATH_MAX];
     is_beside(path, ".", directory);
-    WH_TRY(read_onnx(read, path, (wh_onnx_elsewhere){.directory = directory}));
+    WH_TRY(wh_import_read(path, &(wh_import_options){.directory = directory}, &read->graph,
+                          &read->graph_size));
     return wh_in_context(import(out, read->graph, read->graph_size, directory, options), path);
 }
 
@@ -323,7 +331,9 @@ static whet_status open_untrained(whet_model **out, const char *name,
         strcasecmp(name + strlen(name) - strlen(".onnx"), ".onnx") == 0)
         return WH_FAIL(WHET_IO_ERROR, "there is no file %s", name);
     WH_TRY(refuse_head(options));
-    WH_TRY(wh_model_untrained(out, name, options->seed));
+    wh_architecture architecture;
+    WH_TRY(wh_named_architecture(&architecture, name));
+    WH_TRY(wh_model_untrained(out, &architecture, options->seed));
     return options->architecture && wh_find_segmenter(options->architecture)
                ? give_head(out, options->architecture, options->seed)
                : WHET_OK;
@@ -353,8 +363,7 @@ static whet_status open_bytes(whet_model **out, sources *read, const void *weigh
     const char *start = weights;
     if (size > 8 && start[0] == '\b' && start[8] != '{') {
         WH_REQUIRE(!config, "an ONNX model takes no config");
-        WH_TRY(
-            wh_in_context(wh_onnx_check_bytes(weights, size, (wh_onnx_elsewhere){0}), "the model"));
+        WH_TRY(wh_in_context(wh_import_check(weights, size), "the model"));
         return wh_in_context(import(out, weights, size, NULL, options), "the model");
     }
     WH_TRY(wh_in_context(parse_weights(weights, size, &read->tensors, &read->note), "the weights"));

@@ -1,7 +1,6 @@
 /* Predictors and their results. */
 #include "model/predictor.h"
 
-#include "model/imported.h"
 #include "model/task.h"
 
 /* How many outputs a task can add to the graph's own. */

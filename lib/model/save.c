@@ -1,6 +1,8 @@
 /* Saves a model as a directory. No file is renamed into place until all are on the disk. */
+#include "core/file.h"
+#include "model/adapters.h"
 #include "model/config.h"
-#include "model/imported.h"
+#include "model/export.h"
 
 enum { WEIGHTS, CONFIG, PROCESSOR, GRAPH, FILE_COUNT };
 
@@ -33,13 +35,14 @@ static whet_status write_json(wh_output *output, const char *directory, const ch
  */
 static whet_status write_graph(wh_output *output, const char *directory, const whet_model *model)
 {
-    wh_wire_writer writer = {0};
-    whet_status status = wh_export_bytes(&writer, model);
-    if (status == WHET_UNSUPPORTED && !model->onnx)
+    void *bytes;
+    size_t size;
+    whet_status status = wh_export_bytes(&bytes, &size, model);
+    if (status == WHET_UNSUPPORTED && model->kind->is_user_built)
         status = WHET_OK;
     else if (status == WHET_OK && (status = open_in(output, directory, "model.onnx")) == WHET_OK)
-        status = wh_output_write(output, writer.bytes, writer.size);
-    free(writer.bytes);
+        status = wh_output_write(output, bytes, size);
+    free(bytes);
     return status == WHET_OK && output->stream ? wh_output_sync(output) : status;
 }
 

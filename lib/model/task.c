@@ -1,7 +1,6 @@
 /* What each task adds to a model's graph: its outputs for prediction, and its loss for training. */
 #include "model/task.h"
 
-#include "model/imported.h"
 #include "ops/ops.h"
 
 static void add_if_free(whet_graph *graph, const char *name, whet_value *value)
@@ -13,10 +12,7 @@ static void add_if_free(whet_graph *graph, const char *name, whet_value *value)
 /* What the head reads, or without one the first output, as a row per sample. */
 static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
-    const wh_node *head = wh_find_head(model->graph);
-    const whet_value *features = model->onnx ? wh_find_output(model->graph, WH_OWN_FEATURES)
-                                 : head      ? head->in[0]
-                                             : NULL;
+    const whet_value *features = wh_head_input(model);
     whet_value *x = map[(features ? features : model->graph->outputs.items[0].value)->id];
     if (!x || !wh_is_float(x->dtype) || x->shape.rank < 2)
         return NULL;

@@ -4,12 +4,16 @@
  * windows and write it into every Reshape. So the place where further samples would go is followed
  * from the inputs through each node. If no node mixes elements along it, and it ends as each
  * output's first axis, the nodes that name sizes are rewritten to leave it open. */
+#include "onnx/batch.h"
+
 #include "onnx/operators.h"
-#include "onnx/translate.h"
+#include "onnx/sizes.h"
+#include "onnx/tidy.h"
 
 #include <stdlib.h>
 
-/* An axis of n samples is [outer, n, the rest]. */
+/* Where a value would hold further samples. With n of them, `axis` would split into [outer, n, the
+ * rest], because a reshape may have merged the samples with other axes. */
 typedef struct place {
     bool is_data;
     int axis;

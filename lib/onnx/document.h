@@ -12,7 +12,7 @@
 /* Stands for an optional input or output that is left out, and for anything not found. */
 #define WH_ABSENT (-1)
 
-/* The producer of a tensor that is an attribute's. */
+/* The `producer` of a tensor that a node holds as an attribute. Tidying never drops those. */
 #define WH_IN_ATTRIBUTE (-2)
 
 enum {
@@ -83,7 +83,7 @@ typedef struct wh_onnx_node {
     const char *name;
     const int *in;
     int in_count;
-    int read_count; /* `in` goes on with the values that its subgraphs read */
+    int read_count; /* the length of `in`: the operands, then the values that its subgraphs read */
     const int *out;
     int out_count;
     const wh_onnx_attribute *attributes;
@@ -99,17 +99,17 @@ typedef struct wh_onnx_body {
 /* Where a model's classes come from. Each field is WH_ABSENT if there is no such thing. */
 typedef struct wh_onnx_head {
     int logits; /* the first output, before any softmax */
-    int squash; /* the node that makes scores of them */
+    int squash; /* the softmax, sigmoid or argmax node that reads them */
     int layer;  /* the node that has a row of weights for each class */
     int weight;
     int bias;
-    int features;
+    int features; /* what that layer reads */
     int64_t classes;
     bool per_pixel;
     bool channels_last;
 } wh_onnx_head;
 
-/* It never changes once it is shared. */
+/* A document. Threads share it without a lock, so it is edited only until a model has it. */
 typedef struct wh_onnx {
     atomic_int references;
     struct wh_onnx *original; /* of a copy, which uses its pool */
@@ -161,8 +161,8 @@ void wh_onnx_set_input(wh_onnx *document, int node, int place, int value);
 /* Makes a node another operator, without attributes. */
 void wh_onnx_rewrite(wh_onnx *document, int node, const char *op, int count, const int *inputs);
 
-/* A list of `count` sizes: those of `list` where `keep` is 1, and those of `add`, which is 0
- * elsewhere, where it is 0. */
+/* Replaces some of a list's `count` sizes, as list * keep + add. For a size that stays, `keep` is 1
+ * and `add` is 0. For one that is replaced, `keep` is 0 and `add` is the new size. */
 int wh_onnx_mix_sizes(wh_onnx *document, int list, int count, const int64_t *keep,
                       const int64_t *add);
 
@@ -177,21 +177,17 @@ const char *wh_onnx_text(const wh_onnx_node *node, const char *name, const char 
 /* A node's name, or else its first output's. */
 const char *wh_onnx_label(const wh_onnx *document, const wh_onnx_node *node);
 
-/* Whether the operator is among names that have spaces between. */
+/* Whether the node's operator is in a list such as "Gemm MatMul". */
 bool wh_onnx_is(const wh_onnx_node *node, const char *names);
+
+static inline const wh_onnx_value *wh_onnx_input_at(const wh_onnx *document, size_t index)
+{
+    return &document->values.items[document->inputs.items[index]];
+}
 
 static inline int wh_onnx_input(const wh_onnx_node *node, int place)
 {
     return place < node->in_count ? node->in[place] : WH_ABSENT;
 }
-
-/* ---- In tidy.c ---- */
-
-/* Puts the nodes in an order that can run, and drops those and the constants that no output needs.
- */
-whet_status wh_onnx_tidy(wh_onnx *document);
-
-/* Decides which constants are weights. The document must be tidy. */
-whet_status wh_onnx_find_weights(wh_onnx *document);
 
 #endif

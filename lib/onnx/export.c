@@ -1,10 +1,13 @@
 /* Turns a source graph into an ONNX document. Unknown sizes stay unknown. */
-#include "onnx/translate.h"
+#include "onnx/export.h"
+
+#include "onnx/tidy.h"
+#include "ops/ops.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* The first with LayerNormalization, which every current runtime reads. */
+/* The first opset with LayerNormalization, which every current runtime reads. */
 enum { OPSET = 17, IR_VERSION = 8 };
 
 /* One node that is being written. */
@@ -13,7 +16,7 @@ typedef struct step {
     const wh_node *node;
     const char *op; /* from its row */
     const int *in;
-    int *second; /* output */
+    int *second; /* receives the second output, if the node has two */
 } step;
 
 #define NODE(...) WH_ONNX_NODE(at->document, __VA_ARGS__)
@@ -262,50 +265,51 @@ static int top_k(const step *at)
 }
 
 static const struct {
-    const char *name;
+    const wh_op *source;
     int (*write)(const step *at);
-    const char *op;
+    const char *op;          /* ONNX's */
+    const char *source_name; /* in place of `source`, where lib/ops keeps that to itself */
 } rows[] = {
-    {"add", same, "Add"},
-    {"subtract", same, "Sub"},
-    {"multiply", same, "Mul"},
-    {"divide", same, "Div"},
-    {"maximum", same, "Max"},
-    {"minimum", same, "Min"},
-    {"negate", same, "Neg"},
-    {"abs", same, "Abs"},
-    {"exp", same, "Exp"},
-    {"log", same, "Log"},
-    {"sqrt", same, "Sqrt"},
-    {"relu", same, "Relu"},
-    {"sigmoid", same, "Sigmoid"},
-    {"tanh", same, "Tanh"},
-    {"clamp", same, "Clip"},
-    {"hard_swish", same, "HardSwish"},
-    {"hard_sigmoid", hard_sigmoid, "HardSigmoid"},
-    {"silu", silu, ""},
-    {"gelu", gelu, ""},
-    {"dropout", skip, ""},
-    {"reshape", reshape, ""},
-    {"transpose", transpose, ""},
-    {"concat", concat, "Concat"},
-    {"slice", slice, ""},
-    {"broadcast_like", broadcast, ""},
-    {"resize", resize, ""},
-    {"conv", windowed, "Conv"},
-    {"max_pool", windowed, "MaxPool"},
-    {"average_pool", windowed, "AveragePool"},
-    {"batch_norm", batch_norm, "BatchNormalization"},
-    {"layer_norm", layer_norm, "LayerNormalization"},
-    {"linear", linear, "Gemm"},
-    {"product", same, "MatMul"},
-    {"attention", attention, ""},
-    {"sum", reduce, "ReduceSum"},
-    {"mean", reduce, "ReduceMean"},
-    {"max", reduce, "ReduceMax"},
-    {"softmax", softmax, "Softmax"},
-    {"argmax", argmax, "ArgMax"},
-    {"top_k", top_k, ""},
+    {WH_POINTWISE_OP(add), same, "Add", NULL},
+    {WH_POINTWISE_OP(subtract), same, "Sub", NULL},
+    {WH_POINTWISE_OP(multiply), same, "Mul", NULL},
+    {WH_POINTWISE_OP(divide), same, "Div", NULL},
+    {WH_POINTWISE_OP(maximum), same, "Max", NULL},
+    {WH_POINTWISE_OP(minimum), same, "Min", NULL},
+    {WH_POINTWISE_OP(negate), same, "Neg", NULL},
+    {WH_POINTWISE_OP(abs), same, "Abs", NULL},
+    {WH_POINTWISE_OP(exp), same, "Exp", NULL},
+    {WH_POINTWISE_OP(log), same, "Log", NULL},
+    {WH_POINTWISE_OP(sqrt), same, "Sqrt", NULL},
+    {WH_POINTWISE_OP(relu), same, "Relu", NULL},
+    {WH_POINTWISE_OP(sigmoid), same, "Sigmoid", NULL},
+    {WH_POINTWISE_OP(tanh), same, "Tanh", NULL},
+    {WH_POINTWISE_OP(clamp), same, "Clip", NULL},
+    {WH_POINTWISE_OP(hard_swish), same, "HardSwish", NULL},
+    {WH_POINTWISE_OP(hard_sigmoid), hard_sigmoid, "HardSigmoid", NULL},
+    {WH_POINTWISE_OP(silu), silu, "", NULL},
+    {WH_POINTWISE_OP(gelu), gelu, "", NULL},
+    {&wh_op_dropout, skip, "", NULL},
+    {&wh_op_transpose, transpose, "", NULL},
+    {&wh_op_slice, slice, "", NULL},
+    {&wh_op_resize, resize, "", NULL},
+    {&wh_op_conv, windowed, "Conv", NULL},
+    {&wh_op_batch_norm, batch_norm, "BatchNormalization", NULL},
+    {&wh_op_linear, linear, "Gemm", NULL},
+    {&wh_op_matmul, same, "MatMul", NULL},
+    {&wh_op_attention, attention, "", NULL},
+    {&wh_op_mean, reduce, "ReduceMean", NULL},
+    {&wh_op_softmax, softmax, "Softmax", NULL},
+    {NULL, reshape, "", "reshape"},
+    {NULL, concat, "Concat", "concat"},
+    {NULL, broadcast, "", "broadcast_like"},
+    {NULL, windowed, "MaxPool", "max_pool"},
+    {NULL, windowed, "AveragePool", "average_pool"},
+    {NULL, layer_norm, "LayerNormalization", "layer_norm"},
+    {NULL, reduce, "ReduceSum", "sum"},
+    {NULL, reduce, "ReduceMax", "max"},
+    {NULL, argmax, "ArgMax", "argmax"},
+    {NULL, top_k, "", "top_k"},
 };
 
 /* `values` has the document's value for each of the graph's. */
@@ -316,7 +320,8 @@ static whet_status write_node(wh_onnx *document, const wh_node *node, int *value
         in[i] = values[node->in[i]->id];
     WH_TRY(document->status);
     for (size_t i = 0; i < WH_COUNT(rows); i++) {
-        if (strcmp(rows[i].name, node->op->name) == 0) {
+        if (rows[i].source ? rows[i].source == node->op
+                           : strcmp(rows[i].source_name, node->op->name) == 0) {
             values[node->out[0]->id] =
                 rows[i].write(&(step){document, node, rows[i].op, in,
                                       &values[node->out[node->op->output_count - 1]->id]});
@@ -352,7 +357,7 @@ static whet_status write_leaf(wh_onnx *document, const whet_value *leaf, wh_blob
     return document->status;
 }
 
-/* The first output always is. Of the others, those that are for training alone are not. */
+/* Outputs that serve only training are left out, unless they come first. */
 static bool is_exported(const whet_graph *graph, size_t output)
 {
     const char *name = graph->outputs.items[output].name;

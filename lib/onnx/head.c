@@ -1,9 +1,8 @@
 /* Finds the layer that gives a document's classes, and edits it for other classes or another task.
  */
-#include "core/random.h"
-#include "onnx/translate.h"
+#include "onnx/head.h"
 
-#include <math.h>
+#include "onnx/tidy.h"
 
 /* What may stand between that layer and the output, and leaves each class to itself. */
 #define SQUASHES "Softmax LogSoftmax Sigmoid ArgMax"
@@ -16,8 +15,9 @@ static const wh_onnx_value *value_at(const wh_onnx *document, int index)
     return &document->values.items[index];
 }
 
-/* An operator with no name, if the value is an input or a constant. */
-static const wh_onnx_node *maker_of(const wh_onnx *document, int value)
+/* For an input or a constant, this is a node that matches no operator, so callers need not check.
+ */
+static const wh_onnx_node *producer_of(const wh_onnx *document, int value)
 {
     static const int nothing[] = {WH_ABSENT, WH_ABSENT};
     static const wh_onnx_node none = {.op = "", .in = nothing};
@@ -42,17 +42,18 @@ static int bias_place(const wh_onnx *document, const wh_onnx_node *node)
 /* The value before this one on the way back to the head, or WH_ABSENT. */
 static int step_back(const wh_onnx *document, int value)
 {
-    const wh_onnx_node *node = maker_of(document, value);
+    const wh_onnx_node *node = producer_of(document, value);
     int bias = bias_place(document, node);
     if (bias != WH_ABSENT)
-        return wh_onnx_is(maker_of(document, node->in[!bias]), LAYERS) ? node->in[!bias]
-                                                                       : WH_ABSENT;
+        return wh_onnx_is(producer_of(document, node->in[!bias]), LAYERS) ? node->in[!bias]
+                                                                          : WH_ABSENT;
     return wh_onnx_is(node, SQUASHES " " VIEWS " " OTHERS) ? node->in[0] : WH_ABSENT;
 }
 
 static bool transposes_weight(const wh_onnx *document, const wh_onnx_node *layer)
 {
-    return wh_onnx_is(layer, "MatMul") && wh_onnx_is(maker_of(document, layer->in[1]), "Transpose");
+    return wh_onnx_is(layer, "MatMul") &&
+           wh_onnx_is(producer_of(document, layer->in[1]), "Transpose");
 }
 
 static int class_axis(const wh_onnx *document, const wh_onnx_node *layer)
@@ -61,14 +62,15 @@ static int class_axis(const wh_onnx *document, const wh_onnx_node *layer)
            !transposes_weight(document, layer);
 }
 
-/* Whether the node is a layer with weights of its own for each class, which it then notes. */
+/* Whether the value comes from a layer with weights of its own for each class. Fills in `head` as
+ * it goes, so that is of no use after false. */
 static bool take_layer(const wh_onnx *document, int value, wh_onnx_head *head)
 {
-    const wh_onnx_node *layer = maker_of(document, value);
+    const wh_onnx_node *layer = producer_of(document, value);
     if (!wh_onnx_is(layer, LAYERS) || wh_onnx_int(layer, "group", 1) != 1)
         return false;
-    head->weight =
-        transposes_weight(document, layer) ? maker_of(document, layer->in[1])->in[0] : layer->in[1];
+    head->weight = transposes_weight(document, layer) ? producer_of(document, layer->in[1])->in[0]
+                                                      : layer->in[1];
     if (!is_weight(document, head->weight) ||
         (head->bias != WH_ABSENT && wh_onnx_input(layer, 2) != WH_ABSENT))
         return false;
@@ -91,7 +93,7 @@ wh_onnx_head wh_onnx_find_head(const wh_translation *sample)
                          WH_ABSENT, WH_ABSENT, .classes = 0};
     bool transposed = false;
     for (int before; (before = step_back(document, value)) != WH_ABSENT; value = before) {
-        const wh_onnx_node *node = maker_of(document, value);
+        const wh_onnx_node *node = producer_of(document, value);
         transposed ^= wh_onnx_is(node, "Transpose");
         if (wh_onnx_is(node, "Add"))
             head.bias = node->in[bias_place(document, node)];
@@ -144,7 +146,7 @@ static bool is_named(const wh_onnx *document, const wh_onnx_node *node, const ch
 static bool adds_bias_to(const wh_onnx *document, const wh_onnx_node *node, int value)
 {
     if (!wh_onnx_is(node, "Add") || node->in_count != 2 ||
-        !wh_onnx_is(maker_of(document, value), LAYERS))
+        !wh_onnx_is(producer_of(document, value), LAYERS))
         return false;
     int other = node->in[node->in[0] == value];
     return node->in[node->in[0] != value] == value && other != WH_ABSENT &&
@@ -195,80 +197,51 @@ static int reordered(wh_onnx *document, int x, int rank, const int64_t *order)
 }
 
 /* Features are [N, C], [N, tokens, C] or [N, C, H, W]. The classes are placeholders. */
-static whet_status append_head(wh_onnx *document, const wh_shape *features, whet_task task)
+static whet_status append_head(wh_onnx *document, const wh_shape *features, bool per_pixel)
 {
     enum { CLASSES = 2 };
     int x = document->head.logits;
-    if (document->head.squash != WH_ABSENT ||
-        features->rank < (task == WHET_TASK_SEGMENT ? 4 : 2) || features->rank > 4)
+    if (document->head.squash != WH_ABSENT || features->rank < (per_pixel ? 4 : 2) ||
+        features->rank > 4)
         return WH_FAIL(
             WHET_UNSUPPORTED,
             "the first output does not come from a linear or convolution layer, and is not "
             "features that one could follow; name the head, or the node before it, with --head");
     int64_t inputs = features->dim[features->rank == 3 ? 2 : 1];
     int weight = add_zeros(document, "head.weight",
-                           task == WHET_TASK_SEGMENT ? WH_SHAPE(CLASSES, inputs, 1, 1)
-                                                     : WH_SHAPE(CLASSES, inputs));
+                           per_pixel ? WH_SHAPE(CLASSES, inputs, 1, 1) : WH_SHAPE(CLASSES, inputs));
     int bias = add_zeros(document, "head.bias", WH_SHAPE(CLASSES));
     if (features->rank == 3)
         x = reordered(document, x, 3, (int64_t[]){0, 2, 1});
-    if (task != WHET_TASK_SEGMENT && features->rank > 2)
+    if (!per_pixel && features->rank > 2)
         x = pooled(document, x);
-    keep_only(document,
-              WH_ONNX_NODE(document, task == WHET_TASK_SEGMENT ? "Conv" : "Gemm", x, weight, bias));
-    if (task != WHET_TASK_SEGMENT)
+    keep_only(document, WH_ONNX_NODE(document, per_pixel ? "Conv" : "Gemm", x, weight, bias));
+    if (!per_pixel)
         wh_onnx_put_int(document, "transB", 1);
     return document->status;
 }
 
-whet_status wh_onnx_suit_task(wh_onnx *document, const wh_translation *sample, whet_task task)
+whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
+                                wh_onnx_head_form form)
 {
     const wh_onnx_head *head = &document->head;
     if (head->layer == WH_ABSENT)
-        return append_head(document, &sample->terms[head->logits]->shape, task);
-    if (task == WHET_TASK_SEGMENT && !head->per_pixel)
+        return append_head(document, &sample->terms[head->logits]->shape, form.per_pixel);
+    if (form.per_pixel && !head->per_pixel)
         return WH_FAIL(WHET_UNSUPPORTED, "the model labels whole images; to label pixels, name the "
                                          "last node before its pooling with --head");
-    if (task != WHET_TASK_SEGMENT && head->per_pixel) {
+    if (!form.per_pixel && head->per_pixel) {
         int x = head->channels_last ? reordered(document, head->logits, 4, (int64_t[]){0, 3, 1, 2})
                                     : head->logits;
         keep_only(document, pooled(document, x));
     } else if (head->squash != WH_ABSENT) {
         const wh_onnx_node *squash = &document->main.nodes.items[head->squash];
-        if (task == WHET_TASK_MULTI_LABEL ? wh_onnx_is(squash, "Softmax LogSoftmax")
-                                          : wh_onnx_is(squash, "Sigmoid"))
+        if (form.independent_classes ? wh_onnx_is(squash, "Softmax LogSoftmax")
+                                     : wh_onnx_is(squash, "Sigmoid"))
             wh_onnx_rewrite(document, head->squash,
-                            task == WHET_TASK_MULTI_LABEL ? "Sigmoid" : "Identity", 1, squash->in);
+                            form.independent_classes ? "Sigmoid" : "Identity", 1, squash->in);
     }
     return document->status;
-}
-
-typedef struct resizing {
-    int64_t classes;
-    int64_t kept;
-    uint64_t seed;
-} resizing;
-
-static wh_blob *resized_blob(const wh_onnx_value *old, int axis, const resizing *how, bool random)
-{
-    wh_shape shape = old->blob->shape;
-    int64_t inner = wh_shape_span(&shape, axis + 1, shape.rank);
-    int64_t fan_in = wh_shape_count(&shape) / shape.dim[axis];
-    uint64_t key = wh_hash_text(how->seed, old->name);
-    shape.dim[axis] = how->classes;
-    wh_blob *blob =
-        wh_shape_count(&shape) <= WH_MAX_ELEMENTS ? wh_blob_create(WHET_F32, &shape) : NULL;
-    for (int64_t i = 0, count = wh_shape_count(&shape); blob && i < count; i++) {
-        int64_t class = i / inner % how->classes;
-        int64_t source =
-            (i / inner / how->classes * old->blob->shape.dim[axis] + class) * inner + i % inner;
-        /* A tenth of the usual range, since features that no norm has scaled can be large. */
-        double fresh =
-            random ? (2 * wh_uniform(key, (uint64_t)i) - 1) * 0.1 / sqrt((double)fan_in) : 0;
-        ((float *)blob->data)[i] =
-            class < how->kept ? ((const float *)old->blob->data)[source] : (float)fresh;
-    }
-    return blob;
 }
 
 /* Gives a node's operand new contents. Any other node that reads it keeps the old ones. */
@@ -299,18 +272,19 @@ static int axis_of_classes(const wh_onnx_head *head, const wh_shape *shape)
     return axis;
 }
 
-static void resize_bias(wh_onnx *document, int node, int place, const resizing *how)
+static void resize_bias(wh_onnx *document, int node, int place, const wh_onnx_resizing *how)
 {
     const wh_onnx_value *bias = value_at(document, document->head.bias);
     if (bias->blob->shape.rank > 0)
-        replace_operand(
-            document, node, place,
-            resized_blob(bias, axis_of_classes(&document->head, &bias->blob->shape), how, false));
+        replace_operand(document, node, place,
+                        how->new_contents(how->user, bias,
+                                          axis_of_classes(&document->head, &bias->blob->shape),
+                                          true));
 }
 
 /* A node after the head may have the number of classes in a list of sizes. */
 static void adjust_follower(wh_onnx *document, int index, const wh_shape *result,
-                            const resizing *how)
+                            const wh_onnx_resizing *how)
 {
     const wh_onnx_node node = document->main.nodes.items[index];
     int sizes = wh_onnx_is(&node, "Reshape") ? 1
@@ -330,28 +304,27 @@ static void adjust_follower(wh_onnx *document, int index, const wh_shape *result
     if (wh_onnx_is(&node, "Add"))
         resize_bias(document, index, bias_place(document, &node), how);
     /* A class whose logits all fell below zero would never learn again. */
-    if (wh_onnx_is(&node, "Relu") && how->kept == 0)
+    if (wh_onnx_is(&node, "Relu") && !how->keeps_classes)
         wh_onnx_rewrite(document, index, "Identity", 1, node.in);
 }
 
-whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample, int64_t classes,
-                                int64_t kept, uint64_t seed)
+whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample,
+                                const wh_onnx_resizing *how)
 {
     const wh_onnx_head *head = &document->head;
-    const resizing how = {classes, kept, seed};
     int output = document->main.outputs.items[0];
     keep_only(document, output);
     document->values.items[output].has_shape = false;
     for (int value = output, before; (before = step_back(document, value)) != WH_ABSENT;
          value = before)
         adjust_follower(document, value_at(document, value)->producer, &sample->terms[value]->shape,
-                        &how);
+                        how);
 
     const wh_onnx_node layer = document->main.nodes.items[head->layer];
     if (wh_onnx_input(&layer, 2) != WH_ABSENT)
-        resize_bias(document, head->layer, 2, &how);
-    wh_blob *weight =
-        resized_blob(value_at(document, head->weight), class_axis(document, &layer), &how, true);
+        resize_bias(document, head->layer, 2, how);
+    wh_blob *weight = how->new_contents(how->user, value_at(document, head->weight),
+                                        class_axis(document, &layer), false);
     if (transposes_weight(document, &layer))
         replace_operand(document, value_at(document, layer.in[1])->producer, 0, weight);
     else

@@ -17,7 +17,7 @@ typedef enum wh_onnx_family {
 
 enum {
     WH_HAS_WEIGHTS = 1, /* its constant operands are learnt */
-    WH_MOVES = 2,       /* a weight that passes through it is still that weight */
+    WH_MOVES = 2,       /* it only rearranges elements, so a weight stays a weight through it */
     WH_INTEGERS = 4 /* it may give integers while the model runs, since f32 holds them exactly */
 };
 
@@ -34,7 +34,7 @@ typedef struct wh_onnx_operator {
     wh_onnx_family family;
     unsigned traits;
     unsigned settings; /* a bit for each operand that must not depend on an input's contents */
-    int variant;
+    int variant;       /* tells a `convert` that serves several rows which this is */
 } wh_onnx_operator;
 
 static inline bool wh_is_setting(const wh_onnx_operator *op, int place)

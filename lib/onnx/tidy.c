@@ -1,5 +1,7 @@
 /* Orders and prunes a document's nodes, and works out which of its constants are weights: ONNX
  * does not say. */
+#include "onnx/tidy.h"
+
 #include "onnx/operators.h"
 
 #include <math.h>

@@ -2,6 +2,7 @@
 #include "train/checkpoint.h"
 
 #include "model/config.h"
+#include "model/open.h"
 
 #include <stddef.h>
 #include <stdlib.h>

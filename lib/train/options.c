@@ -22,7 +22,7 @@ static int kind_of(const whet_model *model)
     if (model->adapter_rank)
         return WITH_ADAPTERS;
     /* Random weights have nothing to lose. */
-    if (model->untrained || (!model->onnx && !model->architecture))
+    if (model->untrained || model->kind->is_user_built)
         return WITH_BATCH_NORM;
     return attends ? WITH_ATTENTION : normalises ? WITH_BATCH_NORM : WITHOUT_BATCH_NORM;
 }

@@ -1,0 +1,166 @@
+/* Models of the built-in architectures, and other heads on their backbones. */
+#include "model/built_in.h"
+
+#include "model/adapters.h"
+#include "model/native.h"
+#include "model/task_needs.h"
+
+/* Pascal VOC's classes, and the size at which FCN is usually trained. */
+enum { SEGMENTER_CLASSES = 21, SEGMENTER_SIDE = 480 };
+
+static const wh_model_kind built_in_kind;
+
+whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
+                           const wh_variant *variant)
+{
+    whet_task task = variant->classes
+                         ? wh_task_of_head(architecture->segmenter != WH_NO_SEGMENTER, false)
+                         : WHET_TASK_NONE;
+    whet_graph *graph;
+    whet_model *model;
+    *out = NULL;
+    WH_TRY(whet_graph_create(&graph));
+    wh_build_architecture(graph, architecture, variant);
+    WH_TRY(wh_model_begin(&model, &built_in_kind, graph, task));
+    model->architecture = wh_pool_copy(&graph->pool, architecture, sizeof *architecture);
+    model->variant = *variant;
+    if (architecture->plan.patch)
+        model->preprocessing.width = model->preprocessing.height =
+            architecture->plan.patch * architecture->plan.grid;
+    if (architecture->segmenter) {
+        model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
+        model->preprocessing.fit = WHET_FIT_STRETCH;
+        model->size_is_open = true;
+    }
+    return wh_model_finish(out, model, model->architecture ? WHET_OK : WHET_OUT_OF_MEMORY);
+}
+
+whet_status wh_model_untrained(whet_model **out, const wh_architecture *architecture, uint64_t seed)
+{
+    wh_variant variant = {3, architecture->segmenter ? SEGMENTER_CLASSES : WH_IMAGENET_CLASS_COUNT,
+                          (wh_naming)__builtin_ctz(architecture->namings), .auxiliary = true};
+    whet_model *model;
+    WH_TRY(wh_model_build(&model, architecture, &variant));
+    return wh_model_finish(out, model, wh_model_initialise(model, seed));
+}
+
+/* ---- Another head on the same backbone ---- */
+
+/* Gives a model the first `count` weights of another, and initial values for the rest. Under every
+ * head, a backbone's weights come first and in one order, though their names may differ. */
+static whet_status take_backbone(whet_model *model, const whet_model *source, size_t count,
+                                 uint64_t seed)
+{
+    wh_blob_list_release(&model->tensors);
+    model->tensors = (wh_blob_list){0};
+    for (size_t i = 0; i < count; i++)
+        WH_TRY(wh_blob_list_add(&model->tensors, model->graph->weights.items[i]->name,
+                                wh_model_blob(source, source->graph->weights.items[i])));
+    WH_TRY(wh_model_add_initial_tensors(model, count, seed));
+    return wh_model_link(model);
+}
+
+static whet_status fill_segmenter(whet_model *segmenter, const whet_model *source, uint64_t seed)
+{
+    size_t count = 0;
+    while (!wh_is_in_head(segmenter, segmenter->graph->weights.items[count]))
+        count++;
+    WH_TRY(take_backbone(segmenter, source, count, seed));
+    segmenter->untrained = source->untrained;
+    whet_preprocessing preprocessing = source->preprocessing;
+    segmenter->size_is_open =
+        source->size_is_open || (!wh_labels_pixels(source->task) && !source->chosen_settings);
+    if (segmenter->size_is_open)
+        preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
+    /* A crop would leave the edges of a photo without a mask. */
+    if (preprocessing.fit == WHET_FIT_CROP)
+        preprocessing.fit = WHET_FIT_STRETCH;
+    segmenter->preprocessing = preprocessing;
+    segmenter->chosen_settings = source->chosen_settings;
+    return wh_model_set_classes(segmenter, NULL, SEGMENTER_CLASSES);
+}
+
+whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
+                                uint64_t seed)
+{
+    *out = NULL;
+    if (!model->architecture)
+        return wh_refuse_segmenter("a graph");
+    wh_architecture architecture = *model->architecture;
+    if (!wh_set_segmenter(&architecture, segmenter))
+        return wh_refuse_segmenter(architecture.name);
+    bool keeps_naming = architecture.namings >> model->variant.naming & 1;
+    wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
+                          keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true};
+    whet_model *source;
+    whet_model *attached;
+    WH_TRY(wh_model_merged(&source, model));
+    whet_status status = wh_model_build(&attached, &architecture, &variant);
+    if (status == WHET_OK)
+        status = fill_segmenter(attached, source, seed);
+    whet_model_free(source);
+    WH_TRY(wh_model_finish(out, attached, status));
+    return wh_model_restore_adapters(out, model->adapter_rank, seed);
+}
+
+static whet_status fill_classifier(whet_model *classifier, const whet_model *source, uint64_t seed)
+{
+    WH_TRY(take_backbone(classifier, source, source->graph->weights.count, seed));
+    classifier->fine_tuned = false;
+    classifier->variant.classes = (int64_t)wh_output_classes(classifier->graph);
+    return wh_model_unname_classes(classifier);
+}
+
+/* A classifier with a placeholder head, on a network that has none. */
+static whet_status attach_classifier(whet_model **out, const whet_model *model, whet_task task,
+                                     uint64_t seed)
+{
+    wh_variant variant = model->variant;
+    variant.classes = 2;
+    whet_model *source;
+    whet_model *attached = NULL;
+    whet_graph *graph;
+    WH_TRY(wh_model_merged(&source, model));
+    whet_status status = whet_graph_create(&graph);
+    if (status == WHET_OK) {
+        wh_build_architecture(graph, model->architecture, &variant);
+        status = wh_model_rebuild(&attached, source, graph, task);
+    }
+    if (status == WHET_OK)
+        status = fill_classifier(attached, source, seed);
+    whet_model_free(source);
+    WH_TRY(wh_model_finish(out, attached, status));
+    return wh_model_restore_adapters(out, model->adapter_rank, seed);
+}
+
+/* ---- The kind ---- */
+
+static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
+{
+    if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
+        return wh_attach_segmenter(out, model, WH_FCN, seed);
+    if (model->task == WHET_TASK_NONE)
+        return attach_classifier(out, model, task, seed);
+    return wh_native_retask(out, model, task);
+}
+
+static whet_status build_backbone(whet_graph **out, wh_backbone *backbone, const whet_model *model,
+                                  const wh_shape *images)
+{
+    WH_TRY(whet_graph_create(out));
+    whet_value *image = whet_graph_input(*out, model->graph->inputs.items[0]->name, WHET_F32,
+                                         images->rank, images->dim);
+    wh_build_backbone(backbone, *out, image, model->architecture, &model->variant);
+    return whet_graph_status(*out);
+}
+
+static const wh_model_kind built_in_kind = {
+    .sized_graph = wh_native_sized_graph,
+    .specialise = wh_native_specialise,
+    .backbone = build_backbone,
+    .has_head = wh_native_has_head,
+    .is_in_head = wh_native_is_in_head,
+    .head_input = wh_native_head_input,
+    .resize_head = wh_native_resize_head,
+    .retask = retask,
+};

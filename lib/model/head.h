@@ -1,0 +1,21 @@
+/* Finding the layers that give a graph's logits, and what their weights keep when they are resized.
+ */
+#ifndef WH_MODEL_HEAD_H
+#define WH_MODEL_HEAD_H
+
+#include "graph/graph.h"
+
+/* The linear or convolution node that gives the graph's first output, perhaps through a resize to
+ * the image's size; or NULL. */
+const wh_node *wh_find_head(const whet_graph *graph);
+
+/* Lists the weights and biases of the head and of any auxiliary head, with their shapes for this
+ * many classes. */
+#define WH_MAX_HEAD_WEIGHTS 4
+size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes);
+
+/* Copies the first `kept` classes of a head's old weight or bias into the new one, which differs
+ * only along `axis`. Returns `fresh`, which may be NULL. */
+wh_blob *wh_keep_classes(wh_blob *fresh, const wh_blob *old, int axis, size_t kept);
+
+#endif

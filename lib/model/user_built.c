@@ -1,0 +1,37 @@
+/* Models of a graph that the caller built. */
+#include "model/user_built.h"
+
+#include "model/feature_maps.h"
+#include "model/native.h"
+#include "model/task_needs.h"
+
+static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
+{
+    if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
+        return wh_refuse_segmenter("a graph");
+    return wh_native_retask(out, model, task);
+}
+
+const wh_model_kind wh_user_built_kind = {
+    .is_user_built = true,
+    .sized_graph = wh_native_sized_graph,
+    .specialise = wh_native_specialise,
+    .backbone = wh_find_backbone,
+    .has_head = wh_native_has_head,
+    .is_in_head = wh_native_is_in_head,
+    .head_input = wh_native_head_input,
+    .resize_head = wh_native_resize_head,
+    .retask = retask,
+};
+
+whet_status whet_model_create(whet_model **out, const whet_graph *graph, whet_task task,
+                              uint64_t seed)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(graph);
+    whet_graph *copy;
+    whet_model *model;
+    WH_TRY(wh_graph_clone(&copy, graph, NULL, 0));
+    WH_TRY(wh_model_begin(&model, &wh_user_built_kind, copy, task));
+    return wh_model_finish(out, model, wh_model_initialise(model, seed));
+}

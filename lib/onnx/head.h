@@ -1,0 +1,35 @@
+/* Finding and editing the layer that gives a document's classes. Each `sample` is the document's
+ * translation for one image, from wh_onnx_translate_sample. The caller tidies after each edit. */
+#ifndef WH_ONNX_HEAD_H
+#define WH_ONNX_HEAD_H
+
+#include "onnx/translate.h"
+
+wh_onnx_head wh_onnx_find_head(const wh_translation *sample);
+
+/* Makes what a node gives, with any bias that is added to it, the only output. */
+whet_status wh_onnx_cut(wh_onnx *document, const char *name);
+
+typedef struct wh_onnx_head_form {
+    bool per_pixel;           /* logits for each pixel, and not for the whole image */
+    bool independent_classes; /* scored by a sigmoid, and not by a softmax */
+} wh_onnx_head_form;
+
+/* Gives the head that form: adds one after features, pools one that labels pixels, or changes what
+ * scores its logits. */
+whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
+                                wh_onnx_head_form form);
+
+typedef struct wh_onnx_resizing {
+    int64_t classes;
+    bool keeps_classes; /* the old ones stay among them */
+    /* Makes the head's new weight or bias, whose `axis` is that of the classes. NULL on failure. */
+    wh_blob *(*new_contents)(const void *user, const wh_onnx_value *old, int axis, bool is_bias);
+    const void *user;
+} wh_onnx_resizing;
+
+/* Gives the head another number of classes, and changes the nodes after it to suit. */
+whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample,
+                                const wh_onnx_resizing *how);
+
+#endif
