@@ -22,6 +22,7 @@ tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
 LDADD = tests/libsupport.la $(DNNL_LIBS)
 
 c_tests += \
+	tests/test_backbones \
 	tests/test_chains \
 	tests/test_check \
 	tests/test_cpu \
