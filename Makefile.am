@@ -62,39 +62,39 @@ libwhet_la_SOURCES = \
 	lib/graph/graph.h \
 	lib/graph/op.h \
 	lib/graph/rewrite.h \
-	lib/onnx/batch.c \
-	lib/onnx/batch.h \
 	lib/onnx/document.c \
 	lib/onnx/document.h \
+	lib/onnx/edits/batch.c \
+	lib/onnx/edits/batch.h \
+	lib/onnx/edits/head.c \
+	lib/onnx/edits/head.h \
+	lib/onnx/edits/tidy.c \
+	lib/onnx/edits/tidy.h \
 	lib/onnx/export.c \
 	lib/onnx/export.h \
-	lib/onnx/file.h \
-	lib/onnx/head.c \
-	lib/onnx/head.h \
-	lib/onnx/op_arithmetic.c \
-	lib/onnx/op_layers.c \
-	lib/onnx/op_movements.c \
-	lib/onnx/op_reductions.c \
-	lib/onnx/op_resize.c \
-	lib/onnx/op_windows.c \
-	lib/onnx/operators.c \
-	lib/onnx/operators.h \
-	lib/onnx/read.c \
-	lib/onnx/read_tensor.c \
-	lib/onnx/schema.h \
-	lib/onnx/sizes.c \
-	lib/onnx/sizes.h \
-	lib/onnx/skim.c \
-	lib/onnx/term.c \
-	lib/onnx/term.h \
-	lib/onnx/term_move.c \
-	lib/onnx/tidy.c \
-	lib/onnx/tidy.h \
-	lib/onnx/translate.c \
-	lib/onnx/translate.h \
-	lib/onnx/wire.c \
-	lib/onnx/wire.h \
-	lib/onnx/write.c \
+	lib/onnx/format/file.h \
+	lib/onnx/format/read.c \
+	lib/onnx/format/read_tensor.c \
+	lib/onnx/format/schema.h \
+	lib/onnx/format/skim.c \
+	lib/onnx/format/wire.c \
+	lib/onnx/format/wire.h \
+	lib/onnx/format/write.c \
+	lib/onnx/operators/arithmetic.c \
+	lib/onnx/operators/layers.c \
+	lib/onnx/operators/movements.c \
+	lib/onnx/operators/operators.c \
+	lib/onnx/operators/operators.h \
+	lib/onnx/operators/reductions.c \
+	lib/onnx/operators/resize.c \
+	lib/onnx/operators/term.c \
+	lib/onnx/operators/term.h \
+	lib/onnx/operators/term_move.c \
+	lib/onnx/operators/windows.c \
+	lib/onnx/translation/sizes.c \
+	lib/onnx/translation/sizes.h \
+	lib/onnx/translation/translate.c \
+	lib/onnx/translation/translate.h \
 	lib/ops/attention.c \
 	lib/ops/attributes.h \
 	lib/ops/batch_norm.c \

@@ -6,7 +6,7 @@
 #include "model/config.h"
 #include "model/imported_document.h"
 #include "onnx/export.h"
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 
 #include <stdlib.h>
 

@@ -10,12 +10,12 @@
 #include "model/head.h"
 #include "model/imported_document.h"
 #include "model/task_needs.h"
-#include "onnx/batch.h"
-#include "onnx/file.h"
-#include "onnx/head.h"
-#include "onnx/operators.h"
-#include "onnx/sizes.h"
-#include "onnx/tidy.h"
+#include "onnx/edits/batch.h"
+#include "onnx/edits/head.h"
+#include "onnx/edits/tidy.h"
+#include "onnx/format/file.h"
+#include "onnx/operators/operators.h"
+#include "onnx/translation/sizes.h"
 
 /* ---- The head ---- */
 

@@ -3,10 +3,10 @@
 
 #include "model/adapters.h"
 #include "model/task_needs.h"
-#include "onnx/batch.h"
-#include "onnx/head.h"
-#include "onnx/sizes.h"
-#include "onnx/tidy.h"
+#include "onnx/edits/batch.h"
+#include "onnx/edits/head.h"
+#include "onnx/edits/tidy.h"
+#include "onnx/translation/sizes.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #define WH_MODEL_IMPORTED_DOCUMENT_H
 
 #include "model/model.h"
-#include "onnx/translate.h"
+#include "onnx/translation/translate.h"
 #include "passes/passes.h"
 
 /* Outputs for whet's own use, which come before the document's and which users never see. */

@@ -1,7 +1,7 @@
 /* Turns a source graph into an ONNX document. Unknown sizes stay unknown. */
 #include "onnx/export.h"
 
-#include "onnx/tidy.h"
+#include "onnx/edits/tidy.h"
 #include "ops/ops.h"
 
 #include <math.h>

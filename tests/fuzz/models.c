@@ -5,7 +5,7 @@
 #include "core/json.h"
 #include "layers.h"
 #include "model/config.h"
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 #include "train/checkpoint.h"
 
 /* Larger models are opened and not run: they would only be slow. */

@@ -2,7 +2,7 @@
 #ifndef WH_ONNX_OPERATORS_H
 #define WH_ONNX_OPERATORS_H
 
-#include "onnx/term.h"
+#include "onnx/operators/term.h"
 
 /* What an operator does with an axis of samples. */
 typedef enum wh_onnx_family {

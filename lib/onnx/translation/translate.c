@@ -1,7 +1,7 @@
 /* Translates a document's nodes, one after another, into a source graph with known shapes. */
-#include "onnx/translate.h"
+#include "onnx/translation/translate.h"
 
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <stdio.h>
 

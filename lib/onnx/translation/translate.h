@@ -2,7 +2,7 @@
 #ifndef WH_ONNX_TRANSLATE_H
 #define WH_ONNX_TRANSLATE_H
 
-#include "onnx/term.h"
+#include "onnx/operators/term.h"
 
 enum { WH_ONNX_MAX_INPUTS = 16 };
 

@@ -3,7 +3,7 @@
 #ifndef WH_ONNX_BATCH_H
 #define WH_ONNX_BATCH_H
 
-#include "onnx/translate.h"
+#include "onnx/translation/translate.h"
 
 /* Whether no node has the first input's height and width built in. */
 bool wh_onnx_size_is_free(const wh_translation *sample);

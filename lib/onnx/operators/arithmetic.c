@@ -1,5 +1,5 @@
 /* ONNX's pointwise operators: arithmetic, activations, comparisons and casts. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* ONNX's operators that read or change shapes, make constants, and pick or move elements. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* ONNX's Resize and Upsample: every mode is a table of weights for each axis that changes. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 #include "ops/resample.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Terms: rearranging their elements. */
-#include "onnx/term.h"
+#include "onnx/operators/term.h"
 #include "ops/resample.h"
 
 /* A known term's numbers, as seen through strides. */

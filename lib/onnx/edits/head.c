@@ -1,8 +1,8 @@
 /* Finds the layer that gives a document's classes, and edits it for other classes or another task.
  */
-#include "onnx/head.h"
+#include "onnx/edits/head.h"
 
-#include "onnx/tidy.h"
+#include "onnx/edits/tidy.h"
 
 /* What may stand between that layer and the output, and leaves each class to itself. */
 #define SQUASHES "Softmax LogSoftmax Sigmoid ArgMax"

@@ -1,5 +1,5 @@
 /* ONNX's operators that reduce or rank along axes, and softmax. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
 #ifndef WH_ONNX_HEAD_H
 #define WH_ONNX_HEAD_H
 
-#include "onnx/translate.h"
+#include "onnx/translation/translate.h"
 
 wh_onnx_head wh_onnx_find_head(const wh_translation *sample);
 

@@ -2,7 +2,7 @@
 #ifndef WH_ONNX_SIZES_H
 #define WH_ONNX_SIZES_H
 
-#include "onnx/translate.h"
+#include "onnx/translation/translate.h"
 
 /* Whether the first input is an image with its channels last. */
 bool wh_onnx_is_channels_last(const wh_onnx *document);

@@ -1,5 +1,5 @@
 /* Terms: making them, and pointwise arithmetic on them. */
-#include "onnx/term.h"
+#include "onnx/operators/term.h"
 
 #include <math.h>
 

@@ -4,11 +4,11 @@
  * windows and write it into every Reshape. So the place where further samples would go is followed
  * from the inputs through each node. If no node mixes elements along it, and it ends as each
  * output's first axis, the nodes that name sizes are rewritten to leave it open. */
-#include "onnx/batch.h"
+#include "onnx/edits/batch.h"
 
-#include "onnx/operators.h"
-#include "onnx/sizes.h"
-#include "onnx/tidy.h"
+#include "onnx/edits/tidy.h"
+#include "onnx/operators/operators.h"
+#include "onnx/translation/sizes.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* ONNX's operators with a sliding window: convolution, its transpose, and pooling. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 enum { MOST_AXES = WHET_MAX_RANK - 2, MAX_FIELD = 1 << 14, MAX_POOLED_TAPS = 256 };
 

@@ -1,5 +1,5 @@
 /* Fills in the sizes that a document's inputs leave open. */
-#include "onnx/sizes.h"
+#include "onnx/translation/sizes.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* Reads an ONNX tensor: from raw bytes, from a list of numbers, or from a file beside the model. */
 #include "core/file.h"
-#include "onnx/file.h"
-#include "onnx/schema.h"
+#include "onnx/format/file.h"
+#include "onnx/format/schema.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* Judges an ONNX file before its weights are read: it is copied without them, and the copy read. */
 #include "core/file.h"
-#include "onnx/file.h"
-#include "onnx/schema.h"
+#include "onnx/format/file.h"
+#include "onnx/format/schema.h"
 
 #include <stdlib.h>
 

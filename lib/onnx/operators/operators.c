@@ -1,5 +1,5 @@
 /* Finds an operator's row, and holds a document's nodes to their rows. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <stdio.h>
 

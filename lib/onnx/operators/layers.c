@@ -1,5 +1,5 @@
 /* ONNX's matrix products, attention and norms. */
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <math.h>
 

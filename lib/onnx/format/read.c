@@ -1,6 +1,6 @@
 /* Reads an ONNX file into a document. Constant nodes become constants, like initializers. */
-#include "onnx/file.h"
-#include "onnx/schema.h"
+#include "onnx/format/file.h"
+#include "onnx/format/schema.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* Orders and prunes a document's nodes, and works out which of its constants are weights: ONNX
  * does not say. */
-#include "onnx/tidy.h"
+#include "onnx/edits/tidy.h"
 
-#include "onnx/operators.h"
+#include "onnx/operators/operators.h"
 
 #include <math.h>
 #include <stdlib.h>

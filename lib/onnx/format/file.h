@@ -4,7 +4,7 @@
 
 #include "formats/safetensors.h"
 #include "onnx/document.h"
-#include "onnx/wire.h"
+#include "onnx/format/wire.h"
 
 /* Where tensors are that the bytes do not hold. Any may be NULL. */
 typedef struct wh_onnx_elsewhere {

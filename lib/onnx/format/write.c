@@ -1,6 +1,6 @@
 /* Writes a document as an ONNX file. */
-#include "onnx/file.h"
-#include "onnx/schema.h"
+#include "onnx/format/file.h"
+#include "onnx/format/schema.h"
 
 #include <stdio.h>
 

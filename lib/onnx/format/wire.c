@@ -1,5 +1,5 @@
 /* Protocol Buffers' wire format. */
-#include "onnx/wire.h"
+#include "onnx/format/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
