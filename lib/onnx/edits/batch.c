@@ -96,8 +96,9 @@ static bool follow_transpose(const follower *at, place *result)
     return true;
 }
 
-/* The same count of elements comes before the samples in both shapes. That may leave a choice
- * between the end of one axis and the start of the next, and then features are kept whole. */
+/* A reshape keeps the order of elements, so the samples lie where the sizes before them have the
+ * same product as they had. That may be the end of one axis or the start of the next. If the next
+ * is the last, it holds features, and the samples are kept out of it. */
 static bool follow_reshape(const follower *at, place *result)
 {
     const place *from = &at->places[at->node.in[0]];
@@ -199,7 +200,8 @@ static bool follow_along(const follower *at, place *result)
     *result = at->places[node->in[0]];
     if (touched >> result->axis & 1)
         return false;
-    /* Each axis that is touched goes, or gives way to those of a Gather's indices. */
+    /* The node may drop the axes that it works along, or as a Gather replace one by several. Those
+     * before the samples' axis then move it. */
     int earlier = __builtin_popcount(touched & ((1U << result->axis) - 1));
     if (earlier)
         result->axis += (result_shape(at)->rank - rank) / __builtin_popcount(touched) * earlier;
@@ -216,7 +218,8 @@ static bool follow_along(const follower *at, place *result)
            strcmp(wh_onnx_text(node, "keep_aspect_ratio_policy", ""), "stretch") == 0;
 }
 
-/* What is worked out from a shape goes on seeing one sample. */
+/* Turns a Shape node's result into a constant, so that sizes which are worked out from it stay
+ * those of one sample. */
 static bool fix_shape(const follower *at)
 {
     const wh_term *sizes = at->sample->terms[at->node.out[0]];

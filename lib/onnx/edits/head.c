@@ -4,7 +4,8 @@
 
 #include "onnx/edits/tidy.h"
 
-/* What may stand between that layer and the output, and leaves each class to itself. */
+/* SQUASHES turn logits into scores or labels. They, VIEWS and OTHERS may stand between the head and
+ * the output, since none depends on how many classes there are. The head is one of LAYERS. */
 #define SQUASHES "Softmax LogSoftmax Sigmoid ArgMax"
 #define VIEWS "Identity Cast Dropout Reshape Flatten Squeeze Unsqueeze Transpose"
 #define OTHERS "Relu GlobalAveragePool GlobalMaxPool AveragePool MaxPool ReduceMean Resize Upsample"
@@ -15,8 +16,7 @@ static const wh_onnx_value *value_at(const wh_onnx *document, int index)
     return &document->values.items[index];
 }
 
-/* For an input or a constant, this is a node that matches no operator, so callers need not check.
- */
+/* An input or a constant gets a node that matches no operator, so callers need not check. */
 static const wh_onnx_node *producer_of(const wh_onnx *document, int value)
 {
     static const int nothing[] = {WH_ABSENT, WH_ABSENT};

@@ -177,7 +177,7 @@ static void follow_uses(const wh_onnx_node *node, facts *known)
     }
 }
 
-/* A single number is part of a formula, and huge ones are a mask. */
+/* A lone number is more likely part of a formula than a weight, and huge ones an attention mask. */
 static bool looks_learnt(const wh_blob *blob)
 {
     int64_t count = wh_shape_count(&blob->shape);

@@ -5,12 +5,13 @@
 
 #include <stdlib.h>
 
-/* A field that is SMALL is copied whole, whatever it holds. */
+/* The file is read through a buffer of WINDOW bytes. A field of at most SMALL bytes is copied
+ * whole, whatever it holds. */
 enum { WINDOW = 16 << 10, LONGEST_HEADER = 20, SMALL = 256, MAX_COPY = 48 << 20 };
 
 typedef enum part { MODEL, GRAPH, NODE, ATTRIBUTE, TENSOR, NUMBERS, OTHER } part;
 
-/* The ways from a model down to a tensor's numbers. */
+/* The nested fields that lead from a model to a tensor's numbers, which the copy leaves out. */
 static const struct {
     part outer;
     int number;
@@ -73,7 +74,7 @@ static whet_status copy_until(skimmer *from, size_t end)
     return WHET_OK;
 }
 
-/* Where the small fields end that follow in the window, so that one copy takes them all. */
+/* The end of the run of small fields that starts here, so that one copy takes them all. */
 static size_t end_of_small_fields(const skimmer *from, size_t end)
 {
     wh_message rest = {from->window + (from->at - from->window_start),

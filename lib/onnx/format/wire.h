@@ -1,4 +1,5 @@
-/* Protocol Buffers' wire format. Reading copies nothing, and never descends by itself. */
+/* Protocol Buffers' wire format. Reading copies nothing, and leaves nested messages to the caller.
+ */
 #ifndef WH_ONNX_WIRE_H
 #define WH_ONNX_WIRE_H
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* The first in which an initializer need not also be an input. */
+/* The first version in which an initializer need not also be an input. */
 enum { OLDEST_IR_VERSION = 4 };
 
 static void put_tensor(wh_wire_writer *writer, int field, const wh_onnx_value *value,

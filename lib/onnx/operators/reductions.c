@@ -189,7 +189,7 @@ static wh_term *softmax(wh_call *call)
     return wh_term_reshape(call, wh_term_of(call, x->type, shares), shape);
 }
 
-/* In rounds that double how far back each sum reaches. */
+/* A parallel prefix sum (Hillis and Steele): each round doubles how far back the sums reach. */
 static wh_term *running_sum(wh_call *call)
 {
     wh_term *x = call->in[0];

@@ -13,7 +13,7 @@ typedef struct resized_axis {
     double end;
 } resized_axis;
 
-/* Upsample, and Resize before opset 11, have one way of doing things. */
+/* Upsample, and Resize before opset 11, have no attributes for coordinates or rounding. */
 static bool is_old(const wh_call *call)
 {
     return call->variant || call->opset < 11;

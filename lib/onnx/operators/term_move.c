@@ -135,7 +135,7 @@ static wh_term *take_known(wh_call *call, const wh_term *x, int axis, const wh_t
     return result;
 }
 
-/* NOLINTBEGIN(misc-no-recursion): each hands the other only what that does itself */
+/* NOLINTBEGIN(misc-no-recursion): these call each other at most once */
 wh_term *wh_term_take(wh_call *call, wh_term *x, int axis, const wh_term *positions)
 {
     wh_shape shape = x->shape;

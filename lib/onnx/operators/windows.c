@@ -91,8 +91,9 @@ static whet_window window_of(const wh_call *call, const stretch *pair)
 
 /* ---- Convolution ---- */
 
-/* Every convolution is one over images. A line is an image that is a pixel wide. A volume is an
- * image for each depth of the result, whose channels are the planes that the window covers. */
+/* 1-D and 3-D convolutions run as 2-D ones. A line becomes an image that is one pixel wide. A
+ * volume becomes an image for each depth of the result, whose channels are the planes under the
+ * window. */
 typedef struct convolution {
     stretch depth;
     stretch pair[2];
