@@ -39,6 +39,7 @@ libwhet_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^w
 libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
+	lib/core/affine.h \
 	lib/core/clock.h \
 	lib/core/dtype.c \
 	lib/core/dtype.h \
@@ -200,6 +201,20 @@ libwhet_la_SOURCES = \
 	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
 	lib/formats/safetensors.h \
+	lib/tasks/classes.c \
+	lib/tasks/classes.h \
+	lib/tasks/classify.c \
+	lib/tasks/mask.c \
+	lib/tasks/mask.h \
+	lib/tasks/multi_label.c \
+	lib/tasks/segment.c \
+	lib/tasks/table.c \
+	lib/tasks/tally.c \
+	lib/tasks/tally.h \
+	lib/tasks/target.c \
+	lib/tasks/target.h \
+	lib/tasks/task.c \
+	lib/tasks/task.h \
 	lib/data/cache.c \
 	lib/data/cache.h \
 	lib/data/callbacks.c \
@@ -281,14 +296,11 @@ libwhet_la_SOURCES = \
 	lib/train/checkpoint.h \
 	lib/train/chunks.c \
 	lib/train/chunks.h \
-	lib/train/counting.c \
 	lib/train/directory.c \
 	lib/train/divergence.c \
 	lib/train/evaluate.c \
 	lib/train/evaluate.h \
 	lib/train/finetune.c \
-	lib/train/metrics.c \
-	lib/train/metrics.h \
 	lib/train/mistakes.c \
 	lib/train/options.c \
 	lib/train/profile.c \

@@ -147,7 +147,7 @@ static uint64_t hash_epoch(wh_loader *loader)
         assert_int_equal(batch.count, i < 2 ? 4 : 2);
         hash = wh_hash(hash, batch.pixels, batch.count * 3 * 8 * 8);
         for (size_t j = 0; j < batch.count; j++)
-            ones += ((const int32_t *)batch.targets.data)[j];
+            ones += ((const int32_t *)batch.targets.tensors[0].data)[j];
     }
     assert_int_equal(ones, 6);
     return hash;
@@ -190,7 +190,7 @@ static void a_short_last_batch_is_kept_dropped_or_rolled_over(void **state)
             OK(wh_loader_next(loader, &batch));
             assert_int_equal(batch.count, sizes[choice][index]);
             for (size_t i = 0; i < batch.count; i++)
-                ones += ((const int32_t *)batch.targets.data)[i];
+                ones += ((const int32_t *)batch.targets.tensors[0].data)[i];
         }
         assert_int_equal(wh_batches_until(&plan, 3), index);
         CHECK(choice == WHET_LAST_BATCH_DROP || ones == 3 * 4);

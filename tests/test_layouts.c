@@ -114,7 +114,7 @@ static void masks_are_cropped_and_flipped_with_their_images(void **state)
     for (int epoch = 0; epoch < 20; epoch++) {
         wh_loaded_batch batch;
         OK(wh_loader_next(loader, &batch));
-        const int32_t *labels = batch.targets.data;
+        const int32_t *labels = batch.targets.tensors[0].data;
         /* Blending leaves the nearest pixel at least a quarter of the weight. */
         for (size_t i = 0; i < (size_t)2 * 48 * 40; i++)
             CHECK(labels[i] ? batch.pixels[3 * i] >= 63 : batch.pixels[3 * i] <= 192);

@@ -56,12 +56,12 @@ static uint64_t digest(const wh_loader_plan *plan)
     for (size_t index = 0; index < wh_batches_until(plan, plan->epochs); index++) {
         wh_loaded_batch batch;
         OK(wh_loader_next(loader, &batch));
-        wh_shape shape = wh_tensor_shape(&batch.targets);
+        wh_shape shape = wh_tensor_shape(&batch.targets.tensors[0]);
         for (size_t i = 0; i < batch.count; i++) {
-            size_t size = wh_bytes(batch.targets.dtype, &shape) / batch.count;
+            size_t size = wh_bytes(batch.targets.tensors[0].dtype, &shape) / batch.count;
             uint64_t hash = wh_hash(wh_mix(index, batch.first + i), batch.pixels + i * IMAGE_BYTES,
                                     IMAGE_BYTES);
-            sum += wh_hash(hash, (const char *)batch.targets.data + i * size, size);
+            sum += wh_hash(hash, (const char *)batch.targets.tensors[0].data + i * size, size);
         }
     }
     wh_loader_free(loader);
@@ -141,7 +141,7 @@ static void a_reduced_jpeg_shows_the_same_crop(void **state)
         uint8_t pixels[2][IMAGE_BYTES];
         for (int i = 0; i < 2; i++) {
             plan.decoding = i ? WHET_DECODING_REDUCED : WHET_DECODING_EXACT;
-            wh_sample_order order = {sample, sample, sample % 2, pixels[i], &(int32_t){0}};
+            wh_sample_order order = {sample, sample, sample % 2, pixels[i], {&(int32_t){0}}};
             OK(wh_prepare_sample(&plan, &order, &scratch));
         }
         int total = 0;

@@ -57,7 +57,7 @@ static whet_status borrow(const whet_dataset *dataset, size_t index, wh_example 
     if (status != WHET_OK)
         return WH_FAIL(status, "%s",
                        example->lent.error ? example->lent.error : "the read callback failed");
-    if (dataset->task != WHET_TASK_SEGMENT)
+    if (!wh_task_of(dataset->task)->masks)
         return take_image(example);
     example->view = NULL;
     WH_TRY(take_image(example));
@@ -88,14 +88,14 @@ static whet_status add_classes(whet_dataset *dataset, json_t *known)
 static whet_status add_sample(whet_dataset *dataset, size_t index, int32_t *labels)
 {
     const whet_dataset_source *source = &dataset->source;
+    const wh_task *task = wh_task_of(dataset->task);
     char name[32];
     snprintf(name, sizeof name, "image %zu", index);
     wh_sample sample = {.path = wh_pool_text(&dataset->pool, name), .place = index};
-    size_t count =
-        source->task == WHET_TASK_SEGMENT ? 0 : source->labels(source->user, index, labels);
-    WH_REQUIRE(dataset->task == WHET_TASK_CLASSIFY ? count == 1 : count <= source->class_count,
+    size_t count = task->masks ? 0 : source->labels(source->user, index, labels);
+    WH_REQUIRE(task->one_label ? count == 1 : count <= source->class_count,
                "image %zu has %zu labels; this task takes %s", index, count,
-               dataset->task == WHET_TASK_CLASSIFY ? "one" : "each class at most once");
+               task->one_label ? "one" : "each class at most once");
     for (size_t i = 0; i < count; i++) {
         WH_REQUIRE(labels[i] >= 0 && (size_t)labels[i] < source->class_count,
                    "image %zu has the label %" PRId32 ", and the classes are 0 to %zu", index,
@@ -139,16 +139,15 @@ static whet_status fill(whet_dataset *dataset, int ignore_label)
         status = add_sample(dataset, i, labels);
     free(labels);
     dataset->ignore_label = wh_ignore_label(dataset, ignore_label);
-    return status == WHET_OK && dataset->task == WHET_TASK_SEGMENT ? find_mask_size(dataset)
-                                                                   : status;
+    return status == WHET_OK && wh_task_of(dataset->task)->masks ? find_mask_size(dataset) : status;
 }
 
 static whet_status check_source(const whet_dataset_source *source)
 {
-    bool masks = source->task == WHET_TASK_SEGMENT;
+    WH_REQUIRE(wh_is_task(source->task), "a data set needs a task, and %d is none",
+               (int)source->task);
+    bool masks = wh_task_of(source->task)->masks;
     size_t most_classes = masks ? (size_t)WH_MAX_MASK_CLASSES : (size_t)MAX_CLASSES;
-    WH_REQUIRE(source->task != WHET_TASK_NONE && (unsigned)source->task <= WHET_TASK_SEGMENT,
-               "a data set needs a task, and %d is none", (int)source->task);
     WH_REQUIRE(source->read && (source->labels || masks), "the source's %s callback is NULL",
                source->read ? "labels" : "read");
     WH_REQUIRE(source->classes && source->class_count >= 1 && source->class_count <= most_classes,
@@ -170,8 +169,10 @@ whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *s
     whet_dataset *dataset;
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
-    if (given.task != WHET_TASK_CLASSIFY)
+    /* The option `multi_label` may have turned one label for each image into several. */
+    if (!wh_task_of(given.task)->one_label)
         dataset->task = given.task;
+    dataset->classes_are_listed = true;
     dataset->source = given;
     dataset->read = read_lent;
     return wh_dataset_finish(out, dataset, &known, fill(dataset, known.ignore_label));

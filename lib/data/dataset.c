@@ -109,7 +109,7 @@ typedef struct stratum {
 
 static size_t stratum_of(const whet_dataset *dataset, const wh_sample *sample)
 {
-    return dataset->task == WHET_TASK_CLASSIFY ? (size_t)wh_labels_of(dataset, sample)[0] : 0;
+    return wh_task_of(dataset->task)->one_label ? (size_t)wh_labels_of(dataset, sample)[0] : 0;
 }
 
 /* Moves a share of each class to validation, by choosing each sample with the odds that remain. */
@@ -164,7 +164,7 @@ static whet_status open_layout(whet_dataset *dataset, const char *path,
 
     WH_TRY(wh_list_directory(dataset, path, root));
     WH_TRY(wh_open_masks(dataset, root, options->ignore_label));
-    if (dataset->task == WHET_TASK_SEGMENT)
+    if (dataset->splits[0].count + dataset->splits[1].count > 0)
         return WHET_OK;
     for (size_t i = 0; i < WH_COUNT(kinds); i++) {
         const char *files[] = {wh_find_named(&root->others, wh_split_names[0], kinds[i].ending),

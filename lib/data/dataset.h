@@ -3,6 +3,7 @@
 #define WH_DATASET_H
 
 #include "data/decode.h"
+#include "tasks/task.h"
 
 #include <whet/dataset.h>
 
@@ -30,12 +31,11 @@ typedef struct wh_example {
     whet_sample lent;
 } wh_example;
 
-#define WH_IGNORED UINT16_MAX
-
 struct whet_dataset {
     wh_pool pool;
     whet_task task;
     wh_text_list classes;
+    bool classes_are_listed;  /* rather than collected from the samples' labels */
     wh_sample_list splits[2]; /* by whet_split */
     WH_LIST(int32_t) labels;
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
@@ -61,6 +61,16 @@ static inline void wh_example_release(wh_example *example)
 static inline const int32_t *wh_labels_of(const whet_dataset *dataset, const wh_sample *sample)
 {
     return dataset->labels.items + sample->first_label;
+}
+
+/* `mask` is the example's, or NULL where only the labels are wanted. */
+static inline wh_annotation wh_annotation_of(const whet_dataset *dataset, const wh_sample *sample,
+                                             const whet_image *mask, const int32_t *model_classes)
+{
+    return (wh_annotation){.labels = sample->label_count ? wh_labels_of(dataset, sample) : NULL,
+                           .label_count = sample->label_count,
+                           .mask = mask,
+                           .model_classes = model_classes};
 }
 
 /* Differs between data sets with other classes or training samples, wherever they are stored. */

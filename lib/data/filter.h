@@ -25,9 +25,9 @@ static inline void *wh_take(char *block, size_t *used, size_t size)
     return block ? block + start : NULL;
 }
 
-void wh_filter_lay_out(wh_axis_filter *axis, const wh_span *span, int outputs, whet_filter filter,
-                       char *block, size_t *used);
-void wh_filter_fill(wh_axis_filter *axis, const wh_span *span, whet_filter filter);
+void wh_filter_lay_out(wh_axis_filter *axis, const wh_axis_map *map, int outputs,
+                       whet_filter filter, char *block, size_t *used);
+void wh_filter_fill(wh_axis_filter *axis, const wh_axis_map *map, whet_filter filter);
 
 static inline bool wh_is_blue_first(whet_pixel_format format)
 {
@@ -35,7 +35,7 @@ static inline bool wh_is_blue_first(whet_pixel_format format)
 }
 
 /* wh_resample, for colour bytes in and out. */
-whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_placement *placement,
+whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_affine *map,
                               const whet_preprocessing *preprocessing, wh_scratch *scratch);
 
 #endif

@@ -281,7 +281,7 @@ whet_status wh_open_lists(whet_dataset *dataset, const char *const *paths)
     }
     json_decref(known);
     WH_TRY(status);
-    for (int split = 0; split < 2 && dataset->task == WHET_TASK_CLASSIFY; split++)
+    for (int split = 0; split < 2 && wh_task_of(dataset->task)->one_label; split++)
         if (lists[split].unlabelled_row)
             return WH_FAIL(WHET_BAD_FILE,
                            "%s, row %zu has no label, and no row has several; label it, or if it "

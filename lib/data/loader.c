@@ -15,7 +15,7 @@ enum { DRAW_ORDER, DRAW_CROP, DRAW_FLIP };
 
 typedef struct slot {
     uint8_t *pixels;
-    char *targets;
+    char *targets[WH_MAX_TARGETS];
     size_t finished;
     whet_status status;
     size_t failed_at; /* of several bad files the first is reported, whichever thread met it */
@@ -23,17 +23,18 @@ typedef struct slot {
 } slot;
 
 /* One sample's work. */
-typedef struct task {
+typedef struct job {
     size_t batch;
     size_t place;
     size_t sample;
     size_t epoch;
-} task;
+} job;
 
 struct wh_loader {
     wh_loader_plan plan;
-    size_t image_size;
-    size_t target_size;
+    const wh_task *task;
+    size_t image_size; /* in bytes, as the targets' sizes are, for one sample */
+    size_t target_sizes[WH_MAX_TARGETS];
     size_t end; /* the batch after the last */
     uint8_t *own_pixels;
     int worker_count;
@@ -44,7 +45,7 @@ struct wh_loader {
     pthread_cond_t filled;
     size_t *order;
     size_t order_epoch;
-    task next;
+    job next;
     size_t handed;   /* batches that the consumer has been given */
     size_t returned; /* and has finished with */
     bool stopping;
@@ -110,12 +111,12 @@ static uint64_t epoch_key(const wh_loader *loader, size_t epoch, int purpose)
 }
 
 /* Returns false when there is no more to do. The lock must be held. */
-static bool claim(wh_loader *loader, task *claimed)
+static bool claim(wh_loader *loader, job *claimed)
 {
     for (;;) {
         while (loader->next.batch < loader->end &&
                loader->next.place == size_of_batch(loader, loader->next.batch))
-            loader->next = (task){.batch = loader->next.batch + 1};
+            loader->next = (job){.batch = loader->next.batch + 1};
         if (loader->stopping || loader->next.batch >= loader->end)
             return false;
         if (loader->next.batch < loader->returned + RING)
@@ -138,28 +139,38 @@ static bool claim(wh_loader *loader, task *claimed)
     return true;
 }
 
-static whet_tensor describe_targets(const wh_loader_plan *plan, const void *data, size_t count)
+static wh_shape target_shape(const wh_loader *loader, size_t index, size_t samples)
 {
-    int64_t samples = (int64_t)count;
-    if (plan->data->task == WHET_TASK_MULTI_LABEL)
-        return wh_tensor_over(data, WHET_F32, &WH_SHAPE(samples, (int64_t)plan->class_count));
-    if (plan->data->task == WHET_TASK_SEGMENT)
-        return wh_tensor_over(
-            data, WHET_I32,
-            &WH_SHAPE(samples, plan->preprocessing.height, plan->preprocessing.width));
-    return wh_tensor_over(data, WHET_I32, &WH_SHAPE(samples));
+    const wh_loader_plan *plan = &loader->plan;
+    wh_batch_sizes sizes = {.samples = (int64_t)samples,
+                            .classes = (int64_t)plan->class_count,
+                            .height = plan->preprocessing.height,
+                            .width = plan->preprocessing.width};
+    return wh_target_shape(&loader->task->targets[index], &sizes);
 }
 
-static whet_status prepare(const wh_loader *loader, const task *work, wh_scratch *scratch)
+static wh_targets targets_in(const wh_loader *loader, const slot *from, size_t samples)
 {
-    const slot *target = &loader->slots[work->batch % RING];
+    wh_targets targets = {.count = wh_target_count(loader->task)};
+    for (size_t i = 0; i < targets.count; i++) {
+        wh_shape shape = target_shape(loader, i, samples);
+        targets.tensors[i] =
+            wh_tensor_over(from->targets[i], loader->task->targets[i].dtype, &shape);
+    }
+    return targets;
+}
+
+static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch *scratch)
+{
+    const slot *into = &loader->slots[work->batch % RING];
     wh_sample_order order = {
         .sample = work->sample,
         .crop_key = wh_mix(epoch_key(loader, work->epoch, DRAW_CROP), work->sample),
         .flip = loader->plan.random_flip &&
                 wh_uniform(epoch_key(loader, work->epoch, DRAW_FLIP), work->sample) < 0.5,
-        .pixels = target->pixels + work->place * loader->image_size,
-        .targets = target->targets + work->place * loader->target_size};
+        .pixels = into->pixels + work->place * loader->image_size};
+    for (size_t i = 0; i < wh_target_count(loader->task); i++)
+        order.targets[i] = into->targets[i] + work->place * loader->target_sizes[i];
     return wh_prepare_sample(&loader->plan, &order, scratch);
 }
 
@@ -167,19 +178,19 @@ static void *run_worker(void *argument)
 {
     wh_loader *loader = argument;
     wh_scratch scratch = {0};
-    task work;
+    job work;
     pthread_mutex_lock(&loader->lock);
     while (claim(loader, &work)) {
         pthread_mutex_unlock(&loader->lock);
         whet_status status = prepare(loader, &work, &scratch);
         pthread_mutex_lock(&loader->lock);
-        slot *target = &loader->slots[work.batch % RING];
-        if (status != WHET_OK && (target->status == WHET_OK || work.place < target->failed_at)) {
-            target->status = status;
-            target->failed_at = work.place;
-            snprintf(target->message, sizeof target->message, "%s", whet_last_error());
+        slot *into = &loader->slots[work.batch % RING];
+        if (status != WHET_OK && (into->status == WHET_OK || work.place < into->failed_at)) {
+            into->status = status;
+            into->failed_at = work.place;
+            snprintf(into->message, sizeof into->message, "%s", whet_last_error());
         }
-        if (++target->finished == size_of_batch(loader, work.batch))
+        if (++into->finished == size_of_batch(loader, work.batch))
             pthread_cond_signal(&loader->filled);
     }
     pthread_mutex_unlock(&loader->lock);
@@ -196,7 +207,8 @@ static whet_status start(wh_loader *loader)
     for (size_t i = 0; i < RING; i++) {
         loader->slots[i].pixels =
             (plan->pixels ? plan->pixels : loader->own_pixels) + i * wh_batch_bytes(plan);
-        WH_NEW(loader->slots[i].targets, size_of_batch(loader, 0) * loader->target_size);
+        for (size_t j = 0; j < wh_target_count(loader->task); j++)
+            WH_NEW(loader->slots[i].targets[j], size_of_batch(loader, 0) * loader->target_sizes[j]);
     }
     size_t useful = WH_MIN(RING * WH_MAX(size_of_batch(loader, 0), 1), MAX_WORKERS);
     while (loader->worker_count < WH_MIN(plan->threads, (int)useful) &&
@@ -215,9 +227,11 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
     wh_shape image = wh_pixels_shape(&plan->preprocessing, 1);
     loader->plan = *plan;
     loader->image_size = wh_bytes(WHET_U8, &image);
-    whet_tensor targets = describe_targets(plan, NULL, 1);
-    wh_shape target = wh_tensor_shape(&targets);
-    loader->target_size = wh_bytes(targets.dtype, &target);
+    loader->task = wh_task_of(plan->data->task);
+    for (size_t i = 0; i < wh_target_count(loader->task); i++) {
+        wh_shape shape = target_shape(loader, i, 1);
+        loader->target_sizes[i] = wh_bytes(loader->task->targets[i].dtype, &shape);
+    }
     loader->end = wh_batches_until(plan, plan->epochs);
     loader->order_epoch = SIZE_MAX;
     loader->next.batch = loader->handed = loader->returned = plan->first_batch;
@@ -242,7 +256,7 @@ whet_status wh_loader_next(wh_loader *loader, wh_loaded_batch *batch)
     const slot *ready = &loader->slots[loader->handed % RING];
     measure(&loader->plan, loader->handed++, batch);
     batch->pixels = ready->pixels;
-    batch->targets = describe_targets(&loader->plan, ready->targets, batch->count);
+    batch->targets = targets_in(loader, ready, batch->count);
     while (ready->finished < batch->count)
         pthread_cond_wait(&loader->filled, &loader->lock);
     pthread_mutex_unlock(&loader->lock);
@@ -260,7 +274,8 @@ void wh_loader_free(wh_loader *loader)
     for (int i = 0; i < loader->worker_count; i++)
         pthread_join(loader->workers[i], NULL);
     for (int i = 0; i < RING; i++)
-        free(loader->slots[i].targets);
+        for (int j = 0; j < WH_MAX_TARGETS; j++)
+            free(loader->slots[i].targets[j]);
     free(loader->own_pixels);
     free(loader->order);
     pthread_cond_destroy(&loader->filled);

@@ -46,7 +46,7 @@ typedef struct wh_loaded_batch {
     size_t first;          /* this shard's place among them */
     size_t count;          /* may be 0 */
     const uint8_t *pixels; /* channels-last */
-    whet_tensor targets;   /* as the task says, with -1 for what is ignored */
+    wh_targets targets;    /* -1 marks a class that is ignored */
 } wh_loaded_batch;
 
 /* What the plan points to must outlive the loader. */
@@ -63,7 +63,7 @@ typedef struct wh_sample_order {
     uint64_t crop_key;
     bool flip;
     uint8_t *pixels; /* where the results go */
-    void *targets;
+    void *targets[WH_MAX_TARGETS];
 } wh_sample_order;
 
 whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_order *order,

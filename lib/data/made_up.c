@@ -10,14 +10,14 @@ enum { SIDE = 64, STRIPES = 2, MAX_COUNT = 1 << 24, MAX_CLASSES = 4096 };
 
 static int32_t class_of_stripe(const whet_dataset *dataset, uint64_t key, int stripe)
 {
-    return (int32_t)(wh_mix(key, dataset->task == WHET_TASK_CLASSIFY ? 0 : (uint64_t)stripe) %
+    return (int32_t)(wh_mix(key, wh_task_of(dataset->task)->one_label ? 0 : (uint64_t)stripe) %
                      dataset->classes.count);
 }
 
 static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
 {
     WH_TRY(wh_image_create(&example->image, SIDE, SIDE));
-    if (dataset->task == WHET_TASK_SEGMENT)
+    if (wh_task_of(dataset->task)->masks)
         WH_TRY(wh_image_create(&example->mask, SIDE, SIDE));
     for (int row = 0; row < SIDE; row++) {
         int32_t label = class_of_stripe(dataset, sample->place, row * STRIPES / SIDE);
@@ -55,8 +55,7 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
                                    uint64_t seed)
 {
     WH_CLEAR_OUT(out);
-    WH_REQUIRE(task != WHET_TASK_NONE && (unsigned)task <= WHET_TASK_SEGMENT,
-               "synthetic data needs a task, and %d is none", (int)task);
+    WH_REQUIRE(wh_is_task(task), "synthetic data needs a task, and %d is none", (int)task);
     WH_REQUIRE(count >= 1 && count <= MAX_COUNT && classes >= 1 && classes <= MAX_CLASSES,
                "synthetic data has 1 to %d images of 1 to %d classes, not %zu of %zu", MAX_COUNT,
                MAX_CLASSES, count, classes);

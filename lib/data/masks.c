@@ -9,15 +9,6 @@
 /* With classes.txt, opening looks at only this many masks; the loader checks the rest. */
 enum { SAMPLED_MASKS = 32 };
 
-uint32_t whet_class_colour(size_t index)
-{
-    /* The index's bits go to red, green and blue in turn, from the brightest bit down. */
-    uint32_t colour = 0;
-    for (int bit = 0; bit < 24; bit++)
-        colour |= (uint32_t)(index >> bit & 1) << (23 - bit % 3 * 8 - bit / 3);
-    return colour;
-}
-
 whet_status wh_classify_mask(const whet_dataset *dataset, const char *name, whet_image *mask)
 {
     for (int row = 0; row < mask->height; row++) {
@@ -199,6 +190,7 @@ whet_status wh_open_masks(whet_dataset *dataset, const wh_listing *root, int ign
     if (status != WHET_OK || dataset->splits[0].count + dataset->splits[1].count == 0)
         return status;
     dataset->task = WHET_TASK_SEGMENT;
+    dataset->classes_are_listed = true;
     dataset->read = read_pair;
     const char *names = wh_find_named(&root->others, "classes", ".txt");
     if (names)

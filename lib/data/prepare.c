@@ -7,55 +7,54 @@ typedef struct framing {
     wh_view view; /* first, for `choose` to find the rest by */
     const wh_loader_plan *plan;
     const wh_sample_order *order;
-    wh_placement placement; /* in the pixels of the whole, reduced image */
+    wh_affine map; /* in the pixels of the whole, reduced image */
     bool keep;
 } framing;
 
 /* Then every epoch gives the same pixels, and the cache holds those rather than the image. */
 static bool is_fixed(const wh_loader_plan *plan)
 {
-    return !plan->random_crop && !plan->random_flip && plan->data->task != WHET_TASK_SEGMENT &&
+    return !plan->random_crop && !plan->random_flip &&
+           !wh_task_of(plan->data->task)->spatial_targets &&
            plan->preprocessing.channels != WHET_PIXEL_GREY;
 }
 
-static bool can_halve(const wh_span *span, int halvings)
+static bool can_halve(const wh_axis_map *map, int halvings)
 {
-    return span->length >> halvings >= span->scaled;
+    return map->length >> halvings >= map->scaled;
 }
 
-static void halve(wh_span *span, int halvings)
+static void halve(wh_axis_map *map, int halvings)
 {
     int half = (1 << halvings) / 2;
-    int end = (span->start + span->length + half) >> halvings;
-    span->start = (span->start + half) >> halvings;
-    span->length = end - span->start;
+    int end = (map->start + map->length + half) >> halvings;
+    map->start = (map->start + half) >> halvings;
+    map->length = end - map->start;
 }
 
 static void choose(wh_view *view)
 {
     framing *frame = (framing *)view;
     const wh_loader_plan *plan = frame->plan;
-    wh_placement *placement = &frame->placement;
-    *placement = plan->random_crop ? wh_random_crop(&plan->preprocessing, view->width, view->height,
-                                                    plan->crop_area, frame->order->crop_key)
-                                   : wh_fit(&plan->preprocessing, view->width, view->height);
-    placement->flip = frame->order->flip;
+    wh_affine *map = &frame->map;
+    *map = plan->random_crop ? wh_random_crop(&plan->preprocessing, view->width, view->height,
+                                              plan->crop_area, frame->order->crop_key)
+                             : wh_fit(&plan->preprocessing, view->width, view->height);
+    map->flip = frame->order->flip;
     bool reduces = view->reducible && (plan->decoding == WHET_DECODING_REDUCED ||
                                        (plan->decoding == WHET_DECODING_AUTO && plan->random_crop));
     view->halvings = 0;
-    while (reduces && view->halvings < WH_MAX_HALVINGS &&
-           can_halve(&placement->x, view->halvings + 1) &&
-           can_halve(&placement->y, view->halvings + 1))
+    while (reduces && view->halvings < WH_MAX_HALVINGS && can_halve(&map->x, view->halvings + 1) &&
+           can_halve(&map->y, view->halvings + 1))
         view->halvings++;
-    halve(&placement->x, view->halvings);
-    halve(&placement->y, view->halvings);
+    halve(&map->x, view->halvings);
+    halve(&map->y, view->halvings);
     view->box = wh_whole_view(view);
     frame->keep =
         !is_fixed(plan) &&
         wh_image_cache_wants(plan->cache, (size_t)view->box.width * (size_t)view->box.height);
     if (!frame->keep)
-        view->box = (wh_box){placement->x.start, placement->y.start, placement->x.length,
-                             placement->y.length};
+        view->box = (wh_box){map->x.start, map->y.start, map->x.length, map->y.length};
 }
 
 /* Any reduction that is there tells the image's size, and that tells which is needed this time. */
@@ -80,31 +79,26 @@ static const wh_sample *sample_of(const framing *frame)
     return &frame->plan->data->splits[frame->plan->split].items[frame->order->sample];
 }
 
-static void write_targets(const wh_loader_plan *plan, const wh_sample *sample,
-                          const whet_image *mask, const wh_placement *placement, void *targets)
+static void write_targets(const framing *frame, const whet_image *mask, const wh_affine *map)
 {
-    if (mask) {
-        wh_resample_mask(targets, mask, placement, &plan->preprocessing, plan->labels);
-    } else if (plan->data->task == WHET_TASK_CLASSIFY) {
-        *(int32_t *)targets = plan->labels[wh_labels_of(plan->data, sample)[0]];
-    } else {
-        memset(targets, 0, plan->class_count * sizeof(float));
-        for (uint32_t i = 0; i < sample->label_count; i++)
-            ((float *)targets)[plan->labels[wh_labels_of(plan->data, sample)[i]]] = 1;
-    }
+    const wh_loader_plan *plan = frame->plan;
+    const wh_task *task = wh_task_of(plan->data->task);
+    wh_annotation annotation = wh_annotation_of(plan->data, sample_of(frame), mask, plan->labels);
+    for (size_t i = 0; i < wh_target_count(task); i++)
+        task->targets[i].write(frame->order->targets[i], &annotation, map, plan->class_count);
 }
 
 /* The image's first pixel is at `corner` of the whole. */
 static whet_status place(const framing *frame, whet_image image, const whet_image *mask,
                          wh_box corner, wh_scratch *scratch)
 {
-    wh_placement placement = frame->placement;
-    placement.x.start -= corner.x;
-    placement.y.start -= corner.y;
+    wh_affine map = frame->map;
+    map.x.start -= corner.x;
+    map.y.start -= corner.y;
     WH_TRY(wh_image_complete(&image));
-    write_targets(frame->plan, sample_of(frame), mask, &placement, frame->order->targets);
-    return wh_resample(frame->order->pixels, WHET_U8, &image, &placement,
-                       &frame->plan->preprocessing, scratch);
+    write_targets(frame, mask, &map);
+    return wh_resample(frame->order->pixels, WHET_U8, &image, &map, &frame->plan->preprocessing,
+                       scratch);
 }
 
 static whet_status read_and_place(framing *frame, wh_example *example, wh_scratch *scratch)
@@ -153,7 +147,7 @@ whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_order 
         return place(&frame, *cached->image, cached->mask, (wh_box){0}, scratch);
     if (cached) {
         memcpy(order->pixels, cached->image->data, 3 * pixel_count(plan));
-        write_targets(plan, sample_of(&frame), NULL, NULL, order->targets);
+        write_targets(&frame, NULL, NULL);
         return WHET_OK;
     }
     wh_example example = {0};

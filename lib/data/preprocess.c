@@ -101,13 +101,13 @@ whet_status wh_image_complete(whet_image *image)
 }
 
 /* rint sends a half to the even side, as torchvision's centre crop does. */
-static wh_span centred(int length, double scaled, int wanted)
+static wh_axis_map centred(int length, double scaled, int wanted)
 {
     int64_t whole = WH_MAX((int64_t)scaled, 1);
-    return (wh_span){0, length, whole, (int64_t)rint((double)(whole - wanted) / 2)};
+    return (wh_axis_map){0, length, whole, (int64_t)rint((double)(whole - wanted) / 2), wanted};
 }
 
-wh_placement wh_fit(const whet_preprocessing *preprocessing, int width, int height)
+wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height)
 {
     double fraction = preprocessing->fit == WHET_FIT_CROP ? preprocessing->crop_fraction : 1;
     double across = floor(preprocessing->width / fraction);
@@ -119,17 +119,17 @@ wh_placement wh_fit(const whet_preprocessing *preprocessing, int width, int heig
         else
             down = across * height / width;
     }
-    return (wh_placement){centred(width, across, preprocessing->width),
-                          centred(height, down, preprocessing->height), false};
+    return (wh_affine){centred(width, across, preprocessing->width),
+                       centred(height, down, preprocessing->height), false};
 }
 
-static wh_span random_span(int available, int length, int wanted, double draw)
+static wh_axis_map random_span(int available, int length, int wanted, double draw)
 {
-    return (wh_span){(int)(draw * (available - length + 1)), length, wanted, 0};
+    return (wh_axis_map){(int)(draw * (available - length + 1)), length, wanted, 0, wanted};
 }
 
-wh_placement wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
-                            double least_area, uint64_t key)
+wh_affine wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
+                         double least_area, uint64_t key)
 {
     for (uint64_t attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
         uint64_t draws = wh_mix(key, attempt);
@@ -140,7 +140,7 @@ wh_placement wh_random_crop(const whet_preprocessing *preprocessing, int width, 
         int across = (int)rint(sqrt(area * aspect));
         int down = (int)rint(sqrt(area / aspect));
         if (across > 0 && across <= width && down > 0 && down <= height)
-            return (wh_placement){
+            return (wh_affine){
                 random_span(width, across, preprocessing->width, wh_uniform(draws, 2)),
                 random_span(height, down, preprocessing->height, wh_uniform(draws, 3)), false};
     }

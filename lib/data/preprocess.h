@@ -2,25 +2,11 @@
 #ifndef WH_DATA_PREPROCESS_H
 #define WH_DATA_PREPROCESS_H
 
+#include "core/affine.h"
 #include "core/memory.h"
 #include "core/tensor.h"
 
 #include <whet/image.h>
-
-/* One axis of a resize: `length` source pixels from `start` are scaled to `scaled`, and the output
- * begins `shift` pixels into that. Whatever lies outside is filled with the mean colour. */
-typedef struct wh_span {
-    int start;
-    int length;
-    int64_t scaled;
-    int64_t shift;
-} wh_span;
-
-typedef struct wh_placement {
-    wh_span x;
-    wh_span y;
-    bool flip;
-} wh_placement;
 
 whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing);
 
@@ -46,21 +32,17 @@ static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, 
                     preprocessing->height, preprocessing->width);
 }
 
-/* Where prediction looks. */
-wh_placement wh_fit(const whet_preprocessing *preprocessing, int width, int height);
+/* The map that prediction uses for an image of this size. */
+wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 
 /* A random box with at least `least_area` of the image, and an aspect within 4/3 of the output's.
  */
-wh_placement wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
-                            double least_area, uint64_t key);
+wh_affine wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
+                         double least_area, uint64_t key);
 
-/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. */
-whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
-                        const wh_placement *placement, const whet_preprocessing *preprocessing,
-                        wh_scratch *scratch);
-
-/* Takes the nearest pixel of a mask, through `labels`. What is ignored or outside becomes -1. */
-void wh_resample_mask(int32_t *out, const whet_image *mask, const wh_placement *placement,
-                      const whet_preprocessing *preprocessing, const int32_t *labels);
+/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. Padding
+ * takes the mean colour. */
+whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
+                        const whet_preprocessing *preprocessing, wh_scratch *scratch);
 
 #endif

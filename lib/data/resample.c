@@ -2,9 +2,10 @@
  * models were trained with Pillow, so 8-bit images get its very bytes: weights have 22 binary
  * places, sums are exact, and each direction rounds. Only the part that the output shows is
  * computed. */
-#include "data/dataset.h"
-#include "data/decode.h"
 #include "data/filter.h"
+
+#include <math.h>
+#include <string.h>
 
 typedef float pixel __attribute__((vector_size(4 * sizeof(float))));
 
@@ -21,17 +22,17 @@ typedef struct resizer {
     float *packed;
 } resizer;
 
-static size_t lay_out(resizer *work, const wh_placement *placement,
-                      const whet_preprocessing *preprocessing, char *block)
+static size_t lay_out(resizer *work, const wh_affine *map, const whet_preprocessing *preprocessing,
+                      char *block)
 {
     size_t used = 0;
     size_t line = (size_t)preprocessing->width * sizeof(pixel);
-    wh_filter_lay_out(&work->across, &placement->x, preprocessing->width, preprocessing->filter,
-                      block, &used);
-    wh_filter_lay_out(&work->down, &placement->y, preprocessing->height, preprocessing->filter,
-                      block, &used);
-    work->samples = wh_take(block, &used, (size_t)placement->x.length * sizeof(pixel));
-    work->source = wh_take(block, &used, (size_t)placement->x.length * sizeof(pixel));
+    wh_filter_lay_out(&work->across, &map->x, preprocessing->width, preprocessing->filter, block,
+                      &used);
+    wh_filter_lay_out(&work->down, &map->y, preprocessing->height, preprocessing->filter, block,
+                      &used);
+    work->samples = wh_take(block, &used, (size_t)map->x.length * sizeof(pixel));
+    work->source = wh_take(block, &used, (size_t)map->x.length * sizeof(pixel));
     work->ring = wh_take(block, &used, (size_t)work->down.width * line);
     work->sums = wh_take(block, &used, 2 * line);
     work->line = wh_take(block, &used, line);
@@ -139,18 +140,17 @@ static void write_line(const resizer *work, void *out, whet_dtype dtype, int y, 
     wh_store_floats(out, dtype, y * channels * width, 1, work->packed, width * channels);
 }
 
-whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
-                        const wh_placement *placement, const whet_preprocessing *preprocessing,
-                        wh_scratch *scratch)
+whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
+                        const whet_preprocessing *preprocessing, wh_scratch *scratch)
 {
     if (dtype == WHET_U8 && is_plain_bytes(image) && image->format != WHET_PIXEL_GREY &&
         preprocessing->channels != WHET_PIXEL_GREY)
-        return wh_resample_bytes(out, image, placement, preprocessing, scratch);
+        return wh_resample_bytes(out, image, map, preprocessing, scratch);
     resizer work;
-    WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, placement, preprocessing, NULL)));
-    lay_out(&work, placement, preprocessing, scratch->data);
-    wh_filter_fill(&work.across, &placement->x, preprocessing->filter);
-    wh_filter_fill(&work.down, &placement->y, preprocessing->filter);
+    WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, map, preprocessing, NULL)));
+    lay_out(&work, map, preprocessing, scratch->data);
+    wh_filter_fill(&work.across, &map->x, preprocessing->filter);
+    wh_filter_fill(&work.down, &map->y, preprocessing->filter);
     int next_row = work.down.begin;
     for (int y = 0; y < preprocessing->height; y++) {
         for (; next_row < work.down.first[y] + work.down.count[y]; next_row++) {
@@ -158,34 +158,7 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image,
             resize_across(&work, ring_row(&work, next_row), is_plain_bytes(image));
         }
         resize_down(&work, y, is_plain_bytes(image));
-        write_line(&work, out, dtype, y, placement->flip, preprocessing);
+        write_line(&work, out, dtype, y, map->flip, preprocessing);
     }
     return WHET_OK;
-}
-
-/* The source pixel under the centre of an output, or -1. */
-static int64_t nearest(const wh_span *span, int output)
-{
-    int64_t position = output + span->shift;
-    return position < 0 || position >= span->scaled
-               ? -1
-               : span->start + (2 * position + 1) * span->length / (2 * span->scaled);
-}
-
-void wh_resample_mask(int32_t *out, const whet_image *mask, const wh_placement *placement,
-                      const whet_preprocessing *preprocessing, const int32_t *labels)
-{
-    int width = preprocessing->width;
-    /* The last row holds each output's source column until it is itself written. */
-    int32_t *columns = out + (ptrdiff_t)(preprocessing->height - 1) * width;
-    for (int x = 0; x < width; x++)
-        columns[x] = (int32_t)nearest(&placement->x, placement->flip ? width - 1 - x : x);
-    for (int y = 0; y < preprocessing->height; y++) {
-        int64_t row = nearest(&placement->y, y);
-        for (int x = 0; x < width; x++) {
-            uint16_t value =
-                row < 0 || columns[x] < 0 ? WH_IGNORED : wh_mask_row(mask, row)[columns[x]];
-            *out++ = value == WH_IGNORED ? -1 : labels[value];
-        }
-    }
 }

@@ -21,18 +21,18 @@ typedef struct resizer {
     words *line;
 } resizer;
 
-static size_t lay_out(resizer *work, const wh_placement *placement,
-                      const whet_preprocessing *preprocessing, char *block)
+static size_t lay_out(resizer *work, const wh_affine *map, const whet_preprocessing *preprocessing,
+                      char *block)
 {
     size_t used = 0;
-    wh_filter_lay_out(&work->across, &placement->x, preprocessing->width, preprocessing->filter,
-                      block, &used);
-    wh_filter_lay_out(&work->down, &placement->y, preprocessing->height, preprocessing->filter,
-                      block, &used);
+    wh_filter_lay_out(&work->across, &map->x, preprocessing->width, preprocessing->filter, block,
+                      &used);
+    wh_filter_lay_out(&work->down, &map->y, preprocessing->height, preprocessing->filter, block,
+                      &used);
     work->vectors = (preprocessing->width + LANES - 1) / LANES;
     work->ring_rows = (work->down.width / LANES + 2) * LANES;
     size_t line = (size_t)work->vectors * sizeof(words);
-    work->columns = wh_take(block, &used, (size_t)placement->x.length * sizeof(words));
+    work->columns = wh_take(block, &used, (size_t)map->x.length * sizeof(words));
     work->ring = wh_take(block, &used, (size_t)work->ring_rows * line);
     work->taps = wh_take(block, &used, (size_t)work->down.width * sizeof *work->taps);
     work->line = wh_take(block, &used, line);
@@ -134,14 +134,14 @@ static void write_line(const resizer *work, uint8_t *out, int y, bool flip, int3
     memcpy(out + 3 * last, &line[last], 3);
 }
 
-whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_placement *placement,
+whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_affine *map,
                               const whet_preprocessing *preprocessing, wh_scratch *scratch)
 {
     resizer work;
-    WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, placement, preprocessing, NULL)));
-    lay_out(&work, placement, preprocessing, scratch->data);
-    wh_filter_fill(&work.across, &placement->x, preprocessing->filter);
-    wh_filter_fill(&work.down, &placement->y, preprocessing->filter);
+    WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, map, preprocessing, NULL)));
+    lay_out(&work, map, preprocessing, scratch->data);
+    wh_filter_fill(&work.across, &map->x, preprocessing->filter);
+    wh_filter_fill(&work.down, &map->y, preprocessing->filter);
     /* The lanes past a row's end are summed too. */
     for (int row = 1; row <= work.ring_rows; row++)
         work.ring[(ptrdiff_t)row * work.vectors - 1] = (words){0};
@@ -153,11 +153,10 @@ whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_pl
     for (int y = 0; y < preprocessing->height; y++) {
         for (; next_row < work.down.first[y] + work.down.count[y]; next_row += LANES) {
             read_rows(&work, image, next_row);
-            resize_across(&work, next_row, placement->flip);
+            resize_across(&work, next_row, map->flip);
         }
         resize_down(&work, y, swap);
-        write_line(&work, out + (ptrdiff_t)3 * y * preprocessing->width, y, placement->flip,
-                   outside);
+        write_line(&work, out + (ptrdiff_t)3 * y * preprocessing->width, y, map->flip, outside);
     }
     return WHET_OK;
 }

@@ -107,6 +107,5 @@ whet_status wh_drop_bad_samples(whet_dataset *dataset, int threads)
     if (dataset->splits[0].count + dataset->splits[1].count == 0)
         return WH_FAIL(WHET_BAD_FILE, "none of the %zu images can be read; the first: %s",
                        dataset->skipped.count, dataset->skipped.items[0]);
-    bool classes_were_listed = dataset->task == WHET_TASK_SEGMENT || dataset->source.read;
-    return classes_were_listed ? WHET_OK : drop_empty_classes(dataset);
+    return dataset->classes_are_listed ? WHET_OK : drop_empty_classes(dataset);
 }

@@ -67,8 +67,8 @@ static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor
     WH_TRY(wh_image_complete(&image));
     WH_REQUIRE(image.data || !with_data, "its data is NULL");
     WH_TRY(fetch(feed, executor, &image, with_data));
-    wh_placement placement = wh_fit(&model->preprocessing, image.width, image.height);
-    return wh_resample(pixels, feed->tensors[0].dtype, &image, &placement, &model->preprocessing,
+    wh_affine map = wh_fit(&model->preprocessing, image.width, image.height);
+    return wh_resample(pixels, feed->tensors[0].dtype, &image, &map, &model->preprocessing,
                        &feed->resampling);
 }
 

@@ -4,9 +4,10 @@
 
 #include "model/model.h"
 #include "runtime/executor.h"
+#include "tasks/target.h"
 
 typedef struct wh_feed {
-    whet_tensor tensors[WH_MAX_INPUTS + 1]; /* a trainer adds the targets */
+    whet_tensor tensors[WH_MAX_INPUTS + WH_MAX_TARGETS]; /* a trainer adds the targets */
     size_t count;
     bool is_pixels; /* the one input is in 0 to 255 units, and the program normalises it */
     wh_scratch pixels;

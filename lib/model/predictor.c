@@ -3,8 +3,8 @@
 
 #include "model/task.h"
 
-/* How many outputs a task can add to the graph's own. */
-enum { TASK_OUTPUTS = 4 };
+/* A task's outputs and the embedding come after the graph's own. */
+enum { ADDED_OUTPUTS = WH_MAX_TASK_OUTPUTS + 1 };
 
 void whet_predictor_options_init(whet_predictor_options *options, size_t size)
 {
@@ -13,7 +13,7 @@ void whet_predictor_options_init(whet_predictor_options *options, size_t size)
 
 static whet_status start(whet_predictor *predictor, whet_device *device, void *stream)
 {
-    WH_NEW(predictor->result.tensors, predictor->shared->graph->outputs.count + TASK_OUTPUTS);
+    WH_NEW(predictor->result.tensors, predictor->shared->graph->outputs.count + ADDED_OUTPUTS);
     WH_TRY(wh_model_copy(&predictor->model, predictor->shared, NULL, 0));
     return wh_executor_open(&predictor->executor, device, false, stream);
 }

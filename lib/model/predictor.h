@@ -3,6 +3,7 @@
 #define WH_MODEL_PREDICTOR_H
 
 #include "model/feed.h"
+#include "tasks/task.h"
 
 #include <whet/predictor.h>
 
@@ -12,6 +13,11 @@ struct whet_result {
     whet_tensor *tensors;
     whet_preprocessing preprocessing;
 };
+
+static inline wh_named_tensors wh_result_outputs(const whet_result *result)
+{
+    return (wh_named_tensors){result->graph, result->tensors};
+}
 
 struct whet_predictor {
     whet_model *shared;

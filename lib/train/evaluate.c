@@ -4,7 +4,6 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/random.h"
-#include "model/config.h"
 #include "model/feed.h"
 #include "model/task.h"
 
@@ -16,6 +15,7 @@ enum { EXACT_COUNT = 1 << 24 };
 
 typedef struct evaluator {
     whet_model *model;
+    const wh_task *task;
     const wh_tally *tally;
     wh_executor executor;
     wh_feed feed;
@@ -23,7 +23,7 @@ typedef struct evaluator {
     void *counts;
     size_t counts_size;
     float *fetched;
-    size_t pending; /* labels counted since the last move */
+    size_t pending; /* elements of targets counted since the last move */
 } evaluator;
 
 void whet_evaluate_options_init(whet_evaluate_options *options, size_t size)
@@ -56,11 +56,6 @@ whet_status wh_report(const wh_reporter *reporter, whet_device *device)
                      : WHET_OK;
 }
 
-int wh_default_batch_size(whet_task task)
-{
-    return task == WHET_TASK_SEGMENT ? 8 : 32;
-}
-
 /* About 400,000 images of 224x224: under a minute of ResNet-50 on an H100, of which tuning would
  * save a quarter. */
 bool wh_is_short(const wh_loader_plan *plan)
@@ -77,10 +72,11 @@ static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
     int32_t *labels;
     WH_NEW(labels, data->classes.count);
     plan->labels = labels;
+    /* Masks are not read here, so the model needs every class that they could hold. */
     size_t missing = SIZE_MAX;
     for (size_t i = 0; i < data->classes.count; i++) {
         labels[i] = (int32_t)wh_model_find_class(model, data->classes.items[i]);
-        if (data->task == WHET_TASK_SEGMENT && (size_t)labels[i] == model->class_count)
+        if (wh_task_of(data->task)->masks && (size_t)labels[i] == model->class_count)
             missing = WH_MIN(missing, i);
     }
     for (size_t i = 0; i < samples->count; i++) {
@@ -113,7 +109,7 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
         split,
         .class_count = model->class_count,
         .preprocessing.struct_size = sizeof plan->preprocessing,
-        .batch_size = (size_t)(batch_size ? batch_size : wh_default_batch_size(model->task)),
+        .batch_size = (size_t)(batch_size ? batch_size : wh_task_of(model->task)->batch_size),
         .epochs = 1,
         .shard = device->peers.calls.rank,
         .shards = device->peers.calls.ranks,
@@ -123,20 +119,20 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
                split == WHET_SPLIT_TRAIN ? "training" : "validation");
     WH_REQUIRE(model->task == data->task,
                "the model's task is '%s', and the data's is '%s'; fine-tune the model on this data",
-               wh_task_name(model->task), wh_task_name(data->task));
+               wh_task_of(model->task)->name, wh_task_of(data->task)->name);
     WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
     return match_classes(plan, model);
 }
 
-static whet_graph *build_graph(evaluator *job, const whet_tensor *targets)
+static whet_graph *build_graph(evaluator *job, const wh_targets *targets)
 {
     whet_graph *graph = wh_executor_graph(&job->executor);
     whet_value **map =
         wh_feed_model(graph, &job->feed, job->model, &job->executor, wh_bind_constant, job->model);
-    if (map)
-        wh_add_counting(graph, job->tally, job->counts, job->model,
-                        map[job->model->graph->outputs.items[0].value->id],
-                        wh_input_like(graph, targets));
+    if (!map)
+        return graph;
+    wh_task_values values = wh_add_task_inputs(graph, job->model, map, targets->tensors);
+    wh_count_batch(job->task, &(wh_counter){graph, job->tally, job->counts}, &values);
     return graph;
 }
 
@@ -154,20 +150,22 @@ static whet_status move_counts(evaluator *job)
 static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_t first)
 {
     const wh_tally *tally = job->tally;
-    wh_shape shape = wh_tensor_shape(&batch->targets);
+    wh_shape shape = wh_tensor_shape(&batch->targets.tensors[0]);
     if (job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
         WH_TRY(move_counts(job));
     job->pending += (size_t)wh_shape_count(&shape);
     WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, WHET_U8, batch->count));
-    whet_tensor inputs[] = {job->feed.tensors[0], batch->targets};
-    wh_program *program = wh_executor_find(&job->executor, 0, inputs, WH_COUNT(inputs));
+    whet_tensor inputs[1 + WH_MAX_TARGETS] = {job->feed.tensors[0]};
+    for (size_t i = 0; i < batch->targets.count; i++)
+        inputs[1 + i] = batch->targets.tensors[i];
+    wh_program *program = wh_executor_find(&job->executor, 0, inputs, 1 + batch->targets.count);
     if (!program)
         WH_TRY(wh_executor_compile(&job->executor, build_graph(job, &batch->targets), 0, &program));
     WH_TRY(wh_program_feed(program, inputs));
     WH_TRY(wh_program_run(program, NULL));
     for (size_t i = 0; i < program->graph->outputs.count; i++) {
         whet_tensor output;
-        wh_tally_part part = (wh_tally_part)(WH_SAMPLE_LOSSES + i);
+        int part = WH_FIRST_RECORD + (int)i;
         size_t width = tally->sizes[part] / tally->samples;
         WH_TRY(wh_program_output(program, i, WHET_MEMORY_HOST, &output));
         for (size_t j = 0; j < batch->count * width; j++)
@@ -180,8 +178,8 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
                                wh_reporter *reporter)
 {
     double start = wh_seconds();
-    job->counts_size = job->tally->starts[WH_SAMPLE_LOSSES] * sizeof(float);
-    WH_NEW(job->fetched, job->tally->starts[WH_SAMPLE_LOSSES]);
+    job->counts_size = job->tally->starts[WH_FIRST_RECORD] * sizeof(float);
+    WH_NEW(job->fetched, job->tally->starts[WH_FIRST_RECORD]);
     WH_TRY(wh_loader_open(&job->loader, plan));
     WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
     job->executor.thrifty = wh_is_short(plan) && !device->options.always_tune;
@@ -204,21 +202,35 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
                                 job->tally->starts[WH_TALLY_PARTS]);
 }
 
+static whet_status start_tally(const evaluator *job, wh_tally *tally, const wh_loader_plan *plan)
+{
+    const wh_sample_list *samples = &plan->data->splits[plan->split];
+    wh_annotation *annotations;
+    WH_NEW(annotations, samples->count);
+    for (size_t i = 0; i < samples->count; i++)
+        annotations[i] = wh_annotation_of(plan->data, &samples->items[i], NULL, plan->labels);
+    *tally = (wh_tally){.samples = samples->count,
+                        .annotations = annotations,
+                        .classes = job->model->class_count,
+                        .class_names = job->model->classes};
+    return wh_start_tally(job->task, tally);
+}
+
 static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *device,
                            wh_reporter *reporter)
 {
     wh_loader_plan *plan = &result->plan;
     size_t pixels = (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
-    if (plan->data->task == WHET_TASK_SEGMENT)
+    if (job->task->head == WH_PIXEL_HEAD)
         plan->batch_size = WH_MAX(WH_MIN(plan->batch_size, EXACT_COUNT / pixels), 1);
     if (plan->shards > 1)
         WH_TRY(wh_peers_agree(&device->peers, "the data or batch size to evaluate with",
                               wh_mix(wh_mix(wh_dataset_fingerprint(plan->data), plan->batch_size),
                                      plan->data->splits[plan->split].count)));
-    WH_TRY(wh_tally_create(&result->tally, job->model, plan->data->splits[plan->split].count));
+    WH_TRY(start_tally(job, &result->tally, plan));
     WH_TRY(count_split(job, plan, device, reporter));
-    result->report = wh_metrics_json(&result->tally, job->model, plan);
-    return result->report
+    result->metrics = wh_metrics_json(job->task, &result->tally);
+    return result->metrics
                ? WHET_OK
                : WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
 }
@@ -227,9 +239,10 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
                         whet_split split, whet_device *device, const wh_loader_plan *like,
                         wh_reporter *reporter)
 {
-    evaluator job = {.tally = &result->tally};
     WH_TRY(wh_refuse_if_forked());
-    WH_TRY(wh_model_copy(&job.model, model, NULL, 0));
+    WH_TRY(wh_model_copy(&result->model, model, NULL, 0));
+    evaluator job = {
+        .model = result->model, .task = wh_task_of(data->task), .tally = &result->tally};
     whet_status status =
         wh_plan_split(&result->plan, job.model, data, split, device, (int)like->batch_size);
     result->plan.decoding = like->decoding;
@@ -240,7 +253,6 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
     wh_executor_close(&job.executor);
     wh_device_release(device, job.counts, job.counts_size);
     wh_feed_release(&job.feed);
-    whet_model_free(job.model);
     free(job.fetched);
     return status;
 }
@@ -248,8 +260,10 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
 void wh_evaluation_release(wh_evaluation *result)
 {
     free((void *)result->plan.labels);
+    whet_model_free(result->model);
+    free((void *)result->tally.annotations);
     free(result->tally.values);
-    json_decref(result->report);
+    json_decref(result->metrics);
     *result = (wh_evaluation){0};
 }
 
@@ -271,7 +285,7 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
     whet_status status = wh_evaluate(&result, model, data, known.split, device, &like, &reporter);
     if (status == WHET_OK)
-        status = wh_json_finish(json, json_incref(result.report));
+        status = wh_json_finish(json, json_incref(result.metrics));
     wh_evaluation_release(&result);
     return status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
 }

@@ -2,8 +2,9 @@
 #ifndef WH_EVALUATE_H
 #define WH_EVALUATE_H
 
+#include "data/loader.h"
+#include "model/model.h"
 #include "runtime/device.h"
-#include "train/metrics.h"
 
 /* Where progress goes, and what to say with it. */
 typedef struct wh_reporter {
@@ -18,8 +19,6 @@ whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs);
 /* WHET_CANCELLED if the callback says so on any rank. */
 whet_status wh_report(const wh_reporter *reporter, whet_device *device);
 
-int wh_default_batch_size(whet_task task);
-
 /* Whether a plan is too short for tuned kernels to win back the time that tuning takes. */
 bool wh_is_short(const wh_loader_plan *plan);
 
@@ -30,8 +29,9 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
 /* Zero it to start, and release it even after a failure. */
 typedef struct wh_evaluation {
     wh_loader_plan plan;
+    whet_model *model; /* a private copy, which holds the tally's class names */
     wh_tally tally;
-    json_t *report;
+    json_t *metrics; /* as whet_evaluate describes them */
 } wh_evaluation;
 
 /* Of `like`, the batch size, the decoding and the cache are used. */

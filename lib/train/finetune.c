@@ -44,10 +44,10 @@ static whet_status train_step(wh_run *run, size_t end)
         bool update = ++run->batch == end;
         bool reads_targets = trainer->model->graph->inputs.count > 1 ||
                              !wh_find_output(trainer->model->graph, "loss");
-        const whet_tensor *targets = reads_targets ? &batch.targets : NULL;
+        const wh_targets *targets = reads_targets ? &batch.targets : &(wh_targets){0};
         if (batch.count == 0) {
-            WH_TRY(wh_trainer_run_empty(
-                trainer, &(whet_batch){.targets = targets, .ignore_label = -1}, update));
+            WH_TRY(
+                wh_trainer_run_empty(trainer, &(whet_batch){.ignore_label = -1}, targets, update));
         } else {
             WH_TRY(
                 wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
@@ -99,7 +99,12 @@ static whet_status train_epoch(wh_run *run)
     return read_loss(run);
 }
 
-static double figure_of(const wh_run *run, int epoch, const char *name)
+static const char *score_key(const wh_run *run)
+{
+    return wh_task_of(run->data->task)->score.key;
+}
+
+static double metric_of(const wh_run *run, int epoch, const char *name)
 {
     return wh_json_get(json_array_get(run->history, (size_t)epoch - 1), name);
 }
@@ -107,10 +112,19 @@ static double figure_of(const wh_run *run, int epoch, const char *name)
 /* Equal scores are told apart by the validation loss. */
 static bool is_best(const wh_run *run, double score, double loss)
 {
-    double best = figure_of(run, run->best_epoch, wh_score_name(run->data->task));
+    double best = metric_of(run, run->best_epoch, score_key(run));
     return isfinite(loss) &&
            (!run->best || score > best ||
-            (score == best && loss < figure_of(run, run->best_epoch, "val_loss")));
+            (score == best && loss < metric_of(run, run->best_epoch, "val_loss")));
+}
+
+/* The metrics that have a field in the public struct. One that the task lacks becomes NaN. */
+static void copy_metrics(whet_progress *progress, const json_t *metrics)
+{
+    progress->validation_loss = wh_json_get(metrics, "loss");
+    progress->top1 = wh_json_get(metrics, "top1");
+    progress->miou = wh_json_get(metrics, "miou");
+    progress->map = wh_json_get(metrics, "map");
 }
 
 static whet_status validate(wh_run *run, whet_progress *ended, double *score)
@@ -122,11 +136,8 @@ static whet_status validate(wh_run *run, whet_progress *ended, double *score)
     if (status == WHET_OK)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
                              &run->plan, &run->reporter);
-    ended->validation_loss = wh_json_get(evaluation.report, "loss");
-    ended->top1 = wh_json_get(evaluation.report, "top1");
-    ended->miou = wh_json_get(evaluation.report, "miou");
-    ended->map = wh_json_get(evaluation.report, "map");
-    *score = wh_json_get(evaluation.report, wh_score_name(run->data->task));
+    copy_metrics(ended, evaluation.metrics);
+    *score = wh_json_get(evaluation.metrics, score_key(run));
     wh_evaluation_release(&evaluation);
     bool improved = status == WHET_OK && is_best(run, *score, ended->validation_loss);
     whet_model_free(improved ? run->best : model);
@@ -161,9 +172,8 @@ static whet_status end_epoch(wh_run *run)
         WH_TRY(validate(run, &ended, &score));
     wh_json_append(&run->history,
                    json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
-                             wh_json_number(ended.loss), wh_score_name(run->data->task),
-                             wh_json_number(score), "val_loss",
-                             wh_json_number(ended.validation_loss), "images_per_s",
+                             wh_json_number(ended.loss), score_key(run), wh_json_number(score),
+                             "val_loss", wh_json_number(ended.validation_loss), "images_per_s",
                              wh_json_number(ended.images_per_s), "lr", wh_json_number(ended.rate)));
     if (!run->history)
         return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
@@ -198,7 +208,7 @@ static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *
                                           run->recipe.run.head, run->recipe.run.seed);
     whet_model_free(retasked);
     WH_TRY(status);
-    WH_REQUIRE((*out)->class_count > 1 || data->task == WHET_TASK_MULTI_LABEL,
+    WH_REQUIRE((*out)->class_count > 1 || wh_task_of(data->task)->independent_classes,
                "the data has the one class '%s'; telling classes apart needs at least two",
                data->classes.items[0]);
     if (checkpoint->note)
@@ -315,7 +325,7 @@ static whet_status choose_result(wh_run *run, whet_model **model)
     int epochs = wh_epochs_done(run);
     bool last = run->recipe.run.keep_last || !run->best;
     if (last && run->data->splits[WHET_SPLIT_VALIDATION].count > 0 &&
-        isnan(figure_of(run, epochs, "val_loss")))
+        isnan(metric_of(run, epochs, "val_loss")))
         return WH_FAIL(
             WHET_DIVERGED,
             "training diverged: the validation loss is not finite; lower the rate from %g",

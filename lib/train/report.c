@@ -31,12 +31,7 @@ void wh_put_escaped(FILE *page, const char *text)
     }
 }
 
-typedef struct series {
-    const char *key;
-    const char *title;
-} series;
-
-static void draw_series(FILE *page, const json_t *history, const series *line, int index,
+static void draw_series(FILE *page, const json_t *history, const wh_metric *line, int index,
                         double low, double high)
 {
     const char *colour = index ? "#d95f02" : "#1b6ca8";
@@ -56,7 +51,7 @@ static void draw_series(FILE *page, const json_t *history, const series *line, i
     fputs("\"/>", page);
 }
 
-static void draw_chart(FILE *page, const json_t *history, const series *lines, int count)
+static void draw_chart(FILE *page, const json_t *history, const wh_metric *lines, int count)
 {
     double high = 0;
     for (size_t i = 0; i < json_array_size(history); i++)
@@ -91,16 +86,12 @@ static void put_label(FILE *page, const json_t *classes, size_t index)
                    json_string_value(json_object_get(json_array_get(classes, index), "label")));
 }
 
-static void write_classes(FILE *page, const json_t *classes, whet_task task)
+static void write_classes(FILE *page, const json_t *classes, const wh_task_report *shown)
 {
-    const series columns[] = {{"precision", "Precision"},
-                              {"recall", "Recall"},
-                              task == WHET_TASK_SEGMENT
-                                  ? (series){"iou", "IoU"}
-                                  : (series){"average_precision", "Average precision"}};
-    int count = task == WHET_TASK_CLASSIFY ? 2 : 3;
-    fprintf(page, "<h2>Classes</h2>\n<table><thead><tr><th>Class<th>%s",
-            task == WHET_TASK_SEGMENT ? "Pixels" : "Images");
+    const wh_metric columns[] = {
+        {"precision", "Precision"}, {"recall", "Recall"}, shown->class_metric};
+    int count = shown->class_metric.key ? 3 : 2;
+    fprintf(page, "<h2>Classes</h2>\n<table><thead><tr><th>Class<th>%s", shown->counted);
     for (int i = 0; i < count; i++)
         fprintf(page, "<th>%s", columns[i].title);
     fputs("<tbody>\n", page);
@@ -154,10 +145,9 @@ static void write_confusion(FILE *page, const json_t *matrix, const json_t *clas
 whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
                             const wh_evaluation *evaluation)
 {
-    static const char *const titles[] = {"", "top-1 accuracy", "mean average precision",
-                                         "mean IoU"};
-    series score = {wh_score_name(model->task), titles[model->task]};
-    const json_t *report = evaluation->report;
+    const wh_task *task = wh_task_of(model->task);
+    wh_metric score = task->score;
+    const json_t *metrics = evaluation->metrics;
     fprintf(page, "%s<h1>", head);
     wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
     fprintf(page,
@@ -166,20 +156,21 @@ whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
             wh_epochs_done(run), run->data->splits[WHET_SPLIT_TRAIN].count,
             model->preprocessing.width, model->preprocessing.height,
             run->best && !run->recipe.run.keep_last ? run->best_epoch : wh_epochs_done(run));
-    if (report)
+    if (metrics)
         fprintf(page, "On %.0f validation images its %s is <b>%.4f</b>, and its loss %.4f.\n",
-                wh_json_get(report, "count"), score.title, wh_json_get(report, score.key),
-                wh_json_get(report, "loss"));
+                wh_json_get(metrics, "count"), score.title, wh_json_get(metrics, score.key),
+                wh_json_get(metrics, "loss"));
     fputs("<h2>Curves</h2>\n", page);
     draw_chart(page, run->history,
-               (series[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
+               (wh_metric[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
     draw_chart(page, run->history, &score, 1);
-    draw_chart(page, run->history, &(series){"lr", "rate at each epoch's end"}, 1);
-    if (!report)
+    draw_chart(page, run->history, &(wh_metric){"lr", "rate at each epoch's end"}, 1);
+    if (!metrics)
         return WHET_OK;
-    const json_t *classes = json_object_get(report, "classes");
-    write_classes(page, classes, model->task);
-    if (json_object_get(report, "confusion"))
-        write_confusion(page, json_object_get(report, "confusion"), classes);
+    const json_t *classes = json_object_get(metrics, "classes");
+    if (classes)
+        write_classes(page, classes, &task->report);
+    if (json_object_get(metrics, "confusion"))
+        write_confusion(page, json_object_get(metrics, "confusion"), classes);
     return wh_write_mistakes(page, run, model, evaluation);
 }

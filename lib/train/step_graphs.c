@@ -52,24 +52,35 @@ static void take_gradient(void *user, whet_graph *graph, whet_value *weight, whe
         wh_chunks_complete(into->chunks, weight->slot, written);
 }
 
+static wh_loss_options loss_options(whet_graph *graph, const whet_trainer *trainer,
+                                    int64_t ignore_label)
+{
+    const float *weights = trainer->options.class_weights;
+    whet_tensor listed =
+        wh_tensor_over(weights, WHET_F32, &WH_SHAPE((int64_t)trainer->model->class_count));
+    return (wh_loss_options){.ignore_label = ignore_label,
+                             .smoothing = trainer->options.label_smoothing,
+                             .class_weights = weights ? whet_graph_constant(graph, &listed) : NULL};
+}
+
 static whet_value *add_task_loss(whet_graph *graph, const whet_trainer *trainer,
                                  whet_value *const *map, int64_t ignore_label, whet_value **weight)
 {
     const whet_model *model = trainer->model;
-    const whet_trainer_options *options = &trainer->options;
-    wh_loss_recipe recipe = {ignore_label, options->label_smoothing, options->class_weights};
-    whet_value *targets = wh_input_like(graph, &trainer->feed.tensors[model->graph->inputs.count]);
-    whet_value *logits = map[model->graph->outputs.items[0].value->id];
-    whet_value *loss =
-        wh_mean_loss(graph, wh_task_losses(graph, model, logits, targets, &recipe), weight);
+    const wh_task *task = wh_task_of(model->task);
+    const whet_tensor *targets = &trainer->feed.tensors[model->graph->inputs.count];
+    wh_task_values values = wh_add_task_inputs(graph, model, map, targets);
+    wh_loss_options options = loss_options(graph, trainer, ignore_label);
+    whet_value *loss = wh_mean_loss(graph, task->losses(graph, &values, &options), weight);
     const whet_value *auxiliary = wh_find_output(model->graph, "aux_logits");
-    if (!auxiliary || options->aux_weight == 0)
+    if (!auxiliary || trainer->options.aux_weight == 0)
         return loss;
+    /* An auxiliary head has the same loss, with its logits in place of the main head's. */
+    values.items[0].value = map[auxiliary->id];
     whet_value *same;
-    whet_value *more = wh_mean_loss(
-        graph, wh_task_losses(graph, model, map[auxiliary->id], targets, &recipe), &same);
+    whet_value *more = wh_mean_loss(graph, task->losses(graph, &values, &options), &same);
     return WH_MAP(graph, add, loss,
-                  WH_MAP(graph, multiply, more, wh_number(graph, options->aux_weight)));
+                  WH_MAP(graph, multiply, more, wh_number(graph, trainer->options.aux_weight)));
 }
 
 static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet_value *const *map,

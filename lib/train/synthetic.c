@@ -3,9 +3,21 @@
 
 #include "core/random.h"
 
-/* Adds a tensor of whole numbers below `choices`, or of noise when that is 0. */
+/* Zero mean and unit variance. */
+static double noise(double draw, size_t classes)
+{
+    return (2 * draw - 1) * sqrt(3);
+}
+
+static double zero_or_one(double draw, size_t classes)
+{
+    return floor(draw * 2);
+}
+
+/* Adds a tensor whose elements `synthesise` makes from uniform draws. */
 static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const wh_shape *shape,
-                              size_t choices, uint64_t seed)
+                              double (*synthesise)(double draw, size_t classes), size_t classes,
+                              uint64_t seed)
 {
     int64_t count = wh_shape_count(shape);
     WH_REQUIRE(
@@ -17,8 +29,7 @@ static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const w
         return WHET_OUT_OF_MEMORY;
     uint64_t key = wh_mix(seed, synthetic->count);
     for (int64_t i = 0; i < count; i++) {
-        double draw = wh_uniform(key, (uint64_t)i);
-        double value = choices ? floor(draw * (double)choices) : (2 * draw - 1) * sqrt(3);
+        double value = synthesise(wh_uniform(key, (uint64_t)i), classes);
         if (dtype == WHET_F32)
             ((float *)data)[i] = (float)value;
         else
@@ -28,28 +39,40 @@ static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const w
     return WHET_OK;
 }
 
+static whet_status add_targets(wh_synthetic *synthetic, const whet_model *model,
+                               const wh_shape *logits, uint64_t seed)
+{
+    const wh_task *task = wh_task_of(model->task);
+    wh_batch_sizes sizes = {.samples = logits->dim[0],
+                            .classes = logits->dim[1],
+                            .height = logits->dim[2],
+                            .width = logits->dim[3]};
+    for (size_t i = 0; i < wh_target_count(task); i++) {
+        const wh_target *target = &task->targets[i];
+        wh_shape shape = wh_target_shape(target, &sizes);
+        WH_TRY(add_random(synthetic, target->dtype, &shape, target->synthesise, model->class_count,
+                          seed));
+    }
+    return WHET_OK;
+}
+
 static whet_status add_tensors(wh_synthetic *synthetic, const whet_model *model,
                                const whet_graph *sized, uint64_t seed)
 {
     whet_batch_init(&synthetic->batch, sizeof synthetic->batch);
     for (size_t i = 0; i < sized->inputs.count; i++) {
         const whet_value *input = sized->inputs.items[i];
-        WH_TRY(add_random(synthetic, input->dtype, &input->shape, input->dtype == WHET_F32 ? 0 : 2,
-                          seed));
+        WH_TRY(add_random(synthetic, input->dtype, &input->shape,
+                          input->dtype == WHET_F32 ? noise : zero_or_one, 0, seed));
     }
     synthetic->batch.inputs = synthetic->tensors;
     synthetic->batch.input_count = wh_model_input_count(model);
     if (synthetic->batch.input_count < synthetic->count)
         synthetic->batch.targets = &synthetic->tensors[synthetic->count - 1];
-    if (model->task == WHET_TASK_NONE || wh_find_output(sized, "loss"))
+    if (!wh_is_task(model->task) || wh_find_output(sized, "loss"))
         return WHET_OK;
     synthetic->batch.targets = &synthetic->tensors[synthetic->count];
-    const wh_shape *logits = &sized->outputs.items[0].value->shape;
-    if (model->task == WHET_TASK_MULTI_LABEL)
-        return add_random(synthetic, WHET_F32, logits, 2, seed);
-    wh_shape labels = wh_shape_make(logits->rank - 1, logits->dim + 1);
-    labels.dim[0] = logits->dim[0];
-    return add_random(synthetic, WHET_I32, &labels, model->class_count, seed);
+    return add_targets(synthetic, model, &sized->outputs.items[0].value->shape, seed);
 }
 
 whet_status wh_synthetic_fill(wh_synthetic *synthetic, const whet_model *model, int batch_size,

@@ -3,12 +3,13 @@
 #define WH_TRAIN_SYNTHETIC_H
 
 #include "model/model.h"
+#include "tasks/task.h"
 
 #include <whet/trainer.h>
 
 typedef struct wh_synthetic {
     wh_pool pool;
-    whet_tensor tensors[WH_MAX_INPUTS + 1]; /* the inputs, then any targets */
+    whet_tensor tensors[WH_MAX_INPUTS + WH_MAX_TARGETS]; /* the inputs, then any targets */
     size_t count;
     whet_batch batch; /* points into `tensors` */
 } wh_synthetic;

@@ -2,8 +2,8 @@
 #include "train/trainer.h"
 
 #include "core/random.h"
-#include "model/task.h"
 #include "ops/ops.h"
+#include "tasks/task.h"
 
 enum { UPDATE_TAG = 0 };
 
@@ -195,22 +195,24 @@ whet_status wh_replica_run(whet_trainer *trainer, size_t before, size_t all)
     return WHET_OK;
 }
 
-static whet_status add_targets(whet_trainer *trainer, const whet_tensor *targets,
+static whet_status add_targets(whet_trainer *trainer, const wh_targets *targets,
                                int64_t ignore_label)
 {
+    const whet_model *model = trainer->model;
     wh_feed *feed = &trainer->feed;
-    if (feed->count < trainer->model->graph->inputs.count) {
-        WH_REQUIRE(targets && targets->data, "the batch has no targets");
-        WH_TRY(wh_tensor_validate(targets, "the targets"));
-    } else if (wh_find_output(trainer->model->graph, "loss")) {
+    if (feed->count < model->graph->inputs.count) {
+        WH_REQUIRE(targets->count == 1 && targets->tensors[0].data, "the batch has no targets");
+        WH_TRY(wh_tensor_validate(&targets->tensors[0], "the targets"));
+    } else if (wh_find_output(model->graph, "loss")) {
         WH_REQUIRE(
-            !targets,
+            targets->count == 0,
             "the graph has its own loss, and no last input named \"targets\" to give targets to");
-        return WHET_OK;
     } else {
-        WH_TRY(wh_check_targets(trainer->model, targets, ignore_label));
+        WH_TRY(
+            wh_check_targets(wh_task_of(model->task), targets, model->class_count, ignore_label));
     }
-    feed->tensors[feed->count++] = *targets;
+    for (size_t i = 0; i < targets->count; i++)
+        feed->tensors[feed->count++] = targets->tensors[i];
     return WHET_OK;
 }
 
@@ -222,7 +224,7 @@ static whet_status carry_out(whet_trainer *trainer, wh_order order)
     return wh_replica_run(trainer, 0, order.accumulate ? wh_samples_in(&trainer->feed) : 0);
 }
 
-whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
+whet_status wh_trainer_run_feed(whet_trainer *trainer, const wh_targets *targets,
                                 int64_t ignore_label, bool update)
 {
     WH_TRY(add_targets(trainer, targets, ignore_label));
@@ -239,7 +241,8 @@ static whet_status describe_one(whet_tensor *one, const whet_tensor *empty)
     return wh_tensor_validate(one, "an empty shard");
 }
 
-whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch, bool update)
+whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch,
+                                 const wh_targets *targets, bool update)
 {
     wh_feed *feed = &trainer->feed;
     whet_tensor inputs[WH_MAX_INPUTS];
@@ -249,8 +252,9 @@ whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch,
                          : wh_feed_pixels(feed, trainer->model, NULL, WHET_U8, 1));
     if (feed->count < trainer->model->graph->inputs.count ||
         !wh_find_output(trainer->model->graph, "loss")) {
-        WH_REQUIRE(batch->targets, "an empty shard needs targets whose shape[0] is 0");
-        WH_TRY(describe_one(&feed->tensors[feed->count++], batch->targets));
+        WH_REQUIRE(targets->count > 0, "an empty shard needs targets whose shape[0] is 0");
+        for (size_t i = 0; i < targets->count; i++)
+            WH_TRY(describe_one(&feed->tensors[feed->count++], &targets->tensors[i]));
     }
     return carry_out(trainer, (wh_order){true, update, true, batch->ignore_label});
 }
@@ -308,11 +312,14 @@ static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, w
     WH_READ_OPTIONS(whet_step, checked, step);
     WH_REQUIRE(!(batch.images && batch.inputs), "a batch has images or input tensors, not both");
     WH_TRY(wh_trainer_check(trainer));
+    wh_targets targets = {0};
+    if (batch.targets)
+        targets.tensors[targets.count++] = *batch.targets;
     bool empty = batch.inputs ? batch.input_count > 0 && batch.inputs[0].rank > 0 &&
                                     batch.inputs[0].shape[0] == 0
                               : batch.image_count == 0;
     if (empty && trainer->executor.device->peers.calls.ranks > 1) {
-        WH_TRY(wh_trainer_run_empty(trainer, &batch, update));
+        WH_TRY(wh_trainer_run_empty(trainer, &batch, &targets, update));
         return report_step(trainer, step);
     }
     if (batch.images)
@@ -321,7 +328,7 @@ static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, w
     else
         WH_TRY(
             wh_feed_tensors(&trainer->feed, trainer->model, batch.inputs, batch.input_count, true));
-    WH_TRY(wh_trainer_run_feed(trainer, batch.targets, batch.ignore_label, update));
+    WH_TRY(wh_trainer_run_feed(trainer, &targets, batch.ignore_label, update));
     return report_step(trainer, step);
 }
 

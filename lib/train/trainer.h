@@ -153,11 +153,13 @@ whet_graph *wh_accumulate_graph(whet_trainer *trainer);
 whet_graph *wh_update_graph(whet_trainer *trainer);
 
 /* Adds the targets to the feed and accumulates it; then updates too, if asked. */
-whet_status wh_trainer_run_feed(whet_trainer *trainer, const whet_tensor *targets,
+whet_status wh_trainer_run_feed(whet_trainer *trainer, const wh_targets *targets,
                                 int64_t ignore_label, bool update);
 
-/* The same for a process whose shard is empty. The batch only describes what it would hold. */
-whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch, bool update);
+/* The same for a process whose shard is empty. The batch and the targets only describe what it
+ * would hold, and the batch's own targets are not read. */
+whet_status wh_trainer_run_empty(whet_trainer *trainer, const whet_batch *batch,
+                                 const wh_targets *targets, bool update);
 
 static inline size_t wh_samples_in(const wh_feed *feed)
 {

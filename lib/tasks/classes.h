@@ -1,0 +1,42 @@
+/* What the tasks that predict classes share: the cross-entropy loss, counts by class, and the
+ * precision and recall that follow from them. */
+#ifndef WH_TASKS_CLASSES_H
+#define WH_TASKS_CLASSES_H
+
+#include "tasks/task.h"
+
+/* Their sums. A task numbers any more from WH_MORE_SUMS. */
+enum {
+    WH_ACTUAL = WH_TASK_SUMS, /* these three are by class */
+    WH_PREDICTED,
+    WH_CORRECT,
+    WH_CONFUSION, /* by true class, then predicted */
+    WH_MORE_SUMS
+};
+
+/* For one class per image or pixel. */
+wh_losses wh_cross_entropy(whet_graph *graph, whet_value *logits, whet_value *labels,
+                           const wh_loss_options *options);
+
+/* The confusion matrix is left out anyway where there are too many classes. */
+void wh_size_class_counts(wh_tally *tally, bool with_confusion);
+
+/* Counts one predicted class for each true one. A label of -1 is not counted. */
+void wh_count_classes(const wh_counter *counter, whet_value *predicted, whet_value *labels);
+
+/* The mean of a metric over the classes for which it is defined, which are those where it is not
+ * NaN. */
+double wh_mean_over_classes(const wh_tally *tally, const double *by_class);
+
+/* Adds "classes", with each one's precision and recall, and "confusion" if it was counted. Unless
+ * `key` is NULL, each class also gets its element of `by_class` under it. */
+void wh_add_class_metrics(json_t **metrics, const wh_tally *tally, const char *key,
+                          const double *by_class);
+
+/* A report's `is_mistake` and `words`, given whether the model chose a class for an image. */
+typedef bool (*wh_prediction_test)(const wh_tally *tally, size_t sample, size_t class);
+bool wh_labels_differ(const wh_tally *tally, size_t sample, wh_prediction_test is_predicted);
+json_t *wh_label_names(const wh_tally *tally, size_t sample, bool predicted,
+                       wh_prediction_test is_predicted);
+
+#endif

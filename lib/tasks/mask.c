@@ -1,0 +1,105 @@
+/* Moving masks through an affine map, in both directions, and the colours that show them. */
+#include "tasks/mask.h"
+
+#include <math.h>
+
+uint32_t whet_class_colour(size_t index)
+{
+    /* The index's bits go to red, green and blue in turn, from the brightest bit down. */
+    uint32_t colour = 0;
+    for (int bit = 0; bit < 24; bit++)
+        colour |= (uint32_t)(index >> bit & 1) << (23 - bit % 3 * 8 - bit / 3);
+    return colour;
+}
+
+void wh_warp_mask(int32_t *out, const wh_annotation *annotation, const wh_affine *map)
+{
+    const uint16_t *source = annotation->mask->data;
+    ptrdiff_t stride = annotation->mask->width;
+    int width = map->x.size;
+    /* The last row holds each output's source column until it is itself written. */
+    int32_t *columns = out + (ptrdiff_t)(map->y.size - 1) * width;
+    for (int x = 0; x < width; x++)
+        columns[x] = wh_source_column(map, x);
+    for (int y = 0; y < map->y.size; y++) {
+        int row = wh_source_row(map, y);
+        for (int x = 0; x < width; x++) {
+            uint16_t value =
+                row < 0 || columns[x] < 0 ? WH_IGNORED : source[row * stride + columns[x]];
+            *out++ = value == WH_IGNORED ? -1 : annotation->model_classes[value];
+        }
+    }
+}
+
+whet_status wh_find_predicted_mask(wh_predicted_mask *mask, const wh_named_tensors *outputs,
+                                   size_t sample)
+{
+    whet_tensor logits;
+    whet_tensor best;
+    WH_TRY(wh_tensor_named(outputs, "logits", &logits));
+    WH_TRY(wh_tensor_named(outputs, "mask", &best));
+    WH_REQUIRE(logits.rank == 4 && logits.dtype == WHET_F32 && logits.memory == WHET_MEMORY_HOST &&
+                   best.rank == 3 && best.dtype == WHET_I32 && best.shape[0] == logits.shape[0] &&
+                   best.shape[1] == logits.shape[2] && best.shape[2] == logits.shape[3],
+               "a mask needs a segmenter's result in host memory");
+    WH_REQUIRE(sample < (size_t)logits.shape[0],
+               "the batch has %lld samples, so there is no sample %zu", (long long)logits.shape[0],
+               sample);
+    int64_t first_pixel = (int64_t)sample * logits.shape[2] * logits.shape[3];
+    *mask =
+        (wh_predicted_mask){.logits = (const float *)logits.data + first_pixel * logits.shape[1],
+                            .best = (const int32_t *)best.data + first_pixel,
+                            .classes = logits.shape[1],
+                            .height = logits.shape[2],
+                            .width = logits.shape[3]};
+    return WHET_OK;
+}
+
+/* Along one axis, the two pixels of the logits that a point lies between, and the second's share.
+ */
+typedef struct between {
+    int64_t first;
+    int64_t second;
+    float share;
+} between;
+
+/* `position` is in the model's input. The logits cover that with fewer pixels, or as many. */
+static between locate(double position, int inputs, int64_t logits)
+{
+    double centre = fmin(fmax(position * (double)logits / inputs - 0.5, 0), (double)(logits - 1));
+    return (between){(int64_t)centre, WH_MIN((int64_t)centre + 1, logits - 1),
+                     (float)(centre - floor(centre))};
+}
+
+static int32_t likeliest(const wh_predicted_mask *mask, between y, between x)
+{
+    int64_t width = mask->width;
+    int64_t at[] = {y.first * width + x.first, y.first * width + x.second,
+                    y.second * width + x.first, y.second * width + x.second};
+    /* A class that wins at all four corners wins between them. */
+    int32_t winner = mask->best[at[0]];
+    if (winner == mask->best[at[1]] && winner == mask->best[at[2]] && winner == mask->best[at[3]])
+        return winner;
+    float highest = -INFINITY;
+    for (int32_t i = 0; i < mask->classes; i++) {
+        const float *plane = mask->logits + i * mask->height * width;
+        float value = (plane[at[0]] * (1 - x.share) + plane[at[1]] * x.share) * (1 - y.share) +
+                      (plane[at[2]] * (1 - x.share) + plane[at[3]] * x.share) * y.share;
+        if (value > highest) {
+            highest = value;
+            winner = i;
+        }
+    }
+    return winner;
+}
+
+void wh_unwarp_mask(int32_t *out, const wh_predicted_mask *mask, const wh_affine *map)
+{
+    for (int row = map->y.start; row < map->y.start + map->y.length; row++) {
+        between y = locate(wh_axis_apply(&map->y, row + 0.5), map->y.size, mask->height);
+        for (int column = map->x.start; column < map->x.start + map->x.length; column++) {
+            wh_point centre = wh_affine_apply(map, (wh_point){column + 0.5, row + 0.5});
+            *out++ = likeliest(mask, y, locate(centre.x, map->x.size, mask->width));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+/* Semantic segmentation: one class for each pixel, by softmax and cross-entropy, scored by mean
+ * intersection over union. */
+#include "tasks/classes.h"
+#include "tasks/mask.h"
+
+static void write_mask(void *out, const wh_annotation *annotation, const wh_affine *map,
+                       size_t classes)
+{
+    wh_warp_mask(out, annotation, map);
+}
+
+static void add_outputs(whet_graph *graph, const wh_task_values *values)
+{
+    whet_value *logits = wh_task_value(values, "logits");
+    wh_offer_output(graph, "logits", logits);
+    wh_offer_output(graph, "scores", whet_op_softmax(graph, logits, 1));
+    wh_offer_output(graph, "mask", whet_op_argmax(graph, logits, 1));
+}
+
+static wh_losses losses(whet_graph *graph, const wh_task_values *values,
+                        const wh_loss_options *options)
+{
+    return wh_cross_entropy(graph, wh_task_value(values, "logits"), wh_task_value(values, "mask"),
+                            options);
+}
+
+static void size_tally(wh_tally *tally)
+{
+    wh_size_class_counts(tally, true);
+}
+
+static void count(const wh_counter *counter, const wh_task_values *values)
+{
+    whet_value *predicted = whet_op_argmax(counter->graph, wh_task_value(values, "logits"), 1);
+    wh_count_classes(counter, predicted, wh_task_value(values, "mask"));
+}
+
+static void add_metrics(json_t **metrics, const wh_tally *tally)
+{
+    double *iou = wh_allocate(tally->classes, sizeof *iou);
+    if (!iou) {
+        wh_json_set(metrics, "miou", NULL);
+        return;
+    }
+    double all_correct = 0;
+    for (size_t i = 0; i < tally->classes; i++) {
+        double correct = wh_tally_of(tally, WH_CORRECT)[i];
+        iou[i] = correct /
+                 (wh_tally_of(tally, WH_ACTUAL)[i] + wh_tally_of(tally, WH_PREDICTED)[i] - correct);
+        all_correct += correct;
+    }
+    wh_json_set(metrics, "miou", wh_json_number(wh_mean_over_classes(tally, iou)));
+    wh_json_set(metrics, "pixel_accuracy",
+                wh_json_number(all_correct / *wh_tally_of(tally, WH_WEIGHT_SUM)));
+    wh_add_class_metrics(metrics, tally, "iou", iou);
+    free(iou);
+}
+
+static size_t area_of(const wh_canvas *canvas)
+{
+    return (size_t)canvas->width * (size_t)canvas->height;
+}
+
+/* What is ignored is white. */
+static void paint(const wh_canvas *canvas, const int32_t *mask)
+{
+    for (size_t i = 0; i < area_of(canvas); i++) {
+        uint32_t colour = mask[i] < 0 ? 0xffffff : whet_class_colour((size_t)mask[i]);
+        for (size_t channel = 0; channel < 3; channel++)
+            canvas->pixels[3 * i + channel] = (uint8_t)(colour >> (16 - 8 * channel));
+    }
+}
+
+static whet_status draw_truth(const wh_canvas *canvas, const wh_annotation *annotation,
+                              const wh_affine *image_to_canvas)
+{
+    WH_TRY(wh_scratch_reserve(canvas->scratch, area_of(canvas) * sizeof(int32_t)));
+    wh_warp_mask(canvas->scratch->data, annotation, image_to_canvas);
+    paint(canvas, canvas->scratch->data);
+    return WHET_OK;
+}
+
+static whet_status draw_prediction(const wh_canvas *canvas, const wh_named_tensors *outputs,
+                                   const wh_affine *canvas_to_input)
+{
+    wh_predicted_mask mask;
+    WH_TRY(wh_find_predicted_mask(&mask, outputs, 0));
+    WH_TRY(wh_scratch_reserve(canvas->scratch, area_of(canvas) * sizeof(int32_t)));
+    wh_unwarp_mask(canvas->scratch->data, &mask, canvas_to_input);
+    paint(canvas, canvas->scratch->data);
+    return WHET_OK;
+}
+
+const wh_task wh_task_segment = {
+    .name = "segment",
+    .batch_size = 8,
+    .head = WH_PIXEL_HEAD,
+    .masks = true,
+    .spatial_targets = true,
+    .targets = {{
+        .name = "mask",
+        .dtype = WHET_I32,
+        .axes = {WH_AXIS_HEIGHT, WH_AXIS_WIDTH},
+        .write = write_mask,
+        .check = wh_check_classes,
+        .synthesise = wh_synthetic_class,
+    }},
+    .add_outputs = add_outputs,
+    .losses = losses,
+    .size_tally = size_tally,
+    .count = count,
+    .add_metrics = add_metrics,
+    .score = {"miou", "mean IoU"},
+    .report.counted = "Pixels",
+    .report.class_metric = {"iou", "IoU"},
+    .report.most_mistakes = 6,
+    .report.picture = "mask",
+    .report.draw_truth = draw_truth,
+    .report.draw_prediction = draw_prediction,
+};

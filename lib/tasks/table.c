@@ -1,0 +1,21 @@
+/* The table itself: each task's row, by its public number. */
+#include "tasks/task.h"
+
+static const wh_task none = {.name = "none"};
+
+static const wh_task *const tasks[] = {
+    [WHET_TASK_NONE] = &none,
+    [WHET_TASK_CLASSIFY] = &wh_task_classify,
+    [WHET_TASK_MULTI_LABEL] = &wh_task_multi_label,
+    [WHET_TASK_SEGMENT] = &wh_task_segment,
+};
+
+const wh_task *wh_task_of(whet_task task)
+{
+    return (size_t)task < WH_COUNT(tasks) ? tasks[task] : NULL;
+}
+
+bool wh_is_task(whet_task task)
+{
+    return wh_task_of(task) && wh_task_of(task) != &none;
+}

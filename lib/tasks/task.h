@@ -1,0 +1,134 @@
+/* The task table. A row holds all that differs between tasks, so the loader, the trainer, the
+ * predictor, evaluation and the report call the row and never ask which task it is. */
+#ifndef WH_TASKS_TASK_H
+#define WH_TASKS_TASK_H
+
+#include "core/json.h"
+#include "tasks/tally.h"
+
+#include <whet/model.h>
+
+/* The most outputs that a task adds to a model's own, and that it reads from the model's head. */
+enum { WH_MAX_TASK_OUTPUTS = 6 };
+
+typedef enum wh_task_head {
+    WH_NO_HEAD,
+    WH_IMAGE_HEAD, /* logits [N, C] */
+    WH_PIXEL_HEAD  /* logits [N, C, H, W] */
+} wh_task_head;
+
+/* What a task's nodes read: the head's outputs, such as "logits", and any targets. */
+typedef struct wh_task_values {
+    size_t count;
+    wh_named_value items[WH_MAX_TASK_OUTPUTS + WH_MAX_TARGETS];
+} wh_task_values;
+
+/* NULL if there is none, as after a failure of the graph. */
+whet_value *wh_task_value(const wh_task_values *values, const char *name);
+
+typedef struct wh_loss_options {
+    int64_t ignore_label;
+    double smoothing;
+    whet_value *class_weights; /* [C], or NULL */
+} wh_loss_options;
+
+/* What a predictor computed: a tensor for each of the graph's named outputs. */
+typedef struct wh_named_tensors {
+    const whet_graph *graph; /* NULL for none */
+    const whet_tensor *tensors;
+} wh_named_tensors;
+
+whet_status wh_tensor_named(const wh_named_tensors *outputs, const char *name, whet_tensor *tensor);
+
+/* A metric's key in JSON, and what the report calls it. */
+typedef struct wh_metric {
+    const char *key;
+    const char *title;
+} wh_metric;
+
+/* Packed RGB pixels to draw on, which start as a thumbnail of the image. */
+typedef struct wh_canvas {
+    uint8_t *pixels;
+    int width;
+    int height;
+    wh_scratch *scratch;
+} wh_canvas;
+
+enum { WH_MOST_MISTAKES = 18 };
+
+/* How the report shows a task. Each of the worst validation images comes with its true and its
+ * predicted answer, in words or as pictures. */
+typedef struct wh_task_report {
+    const char *counted;    /* heads the column of each class's count */
+    wh_metric class_metric; /* a column after precision and recall; may be left out */
+    size_t most_mistakes;   /* from 1 to WH_MOST_MISTAKES */
+    /* NULL if any image may be shown. */
+    bool (*is_mistake)(const wh_tally *tally, size_t sample);
+    /* An array of strings, or NULL if memory ran out. Left out where pictures say it all. */
+    json_t *(*words)(const wh_tally *tally, size_t sample, bool predicted);
+    /* What the pictures show, such as "mask". Without it, the next two are left out too. */
+    const char *picture;
+    whet_status (*draw_truth)(const wh_canvas *canvas, const wh_annotation *annotation,
+                              const wh_affine *image_to_canvas);
+    whet_status (*draw_prediction)(const wh_canvas *canvas, const wh_named_tensors *outputs,
+                                   const wh_affine *canvas_to_input);
+} wh_task_report;
+
+typedef struct wh_task {
+    const char *name; /* in saved files and messages */
+    int batch_size;   /* the default */
+
+    /* The model. */
+    wh_task_head head;
+    bool independent_classes; /* each is scored alone, so a head may have only one */
+
+    /* The data. */
+    bool one_label;       /* each image has exactly one */
+    bool masks;           /* each image has a mask, and needs no label */
+    bool spatial_targets; /* they depend on the affine map. Other tasks' `write` may get NULL for it
+                           */
+    wh_target targets[WH_MAX_TARGETS]; /* up to the first without a name */
+
+    /* Prediction: adds named outputs, each with wh_offer_output. */
+    void (*add_outputs)(whet_graph *graph, const wh_task_values *values);
+
+    /* Training. */
+    wh_losses (*losses)(whet_graph *graph, const wh_task_values *values,
+                        const wh_loss_options *options);
+
+    /* Evaluation: sets the sizes of the task's parts of a tally, adds a batch to them, and turns
+     * them into named metrics with wh_json_set. */
+    void (*size_tally)(wh_tally *tally);
+    void (*count)(const wh_counter *counter, const wh_task_values *values);
+    void (*add_metrics)(json_t **metrics, const wh_tally *tally);
+    wh_metric score; /* the best epoch has the highest */
+
+    wh_task_report report;
+} wh_task;
+
+extern const wh_task wh_task_classify;
+extern const wh_task wh_task_multi_label;
+extern const wh_task wh_task_segment;
+
+/* NULL for a number past the table's end. WHET_TASK_NONE has a row with only a name. */
+const wh_task *wh_task_of(whet_task task);
+
+/* Whether it is known, and not WHET_TASK_NONE. */
+bool wh_is_task(whet_task task);
+
+size_t wh_target_count(const wh_task *task);
+
+/* Checks a caller's targets, with their values where those are in host memory. */
+whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, size_t classes,
+                             int64_t ignore_label);
+
+/* Adds an output, unless the model's own graph has taken the name. */
+void wh_offer_output(whet_graph *graph, const char *name, whet_value *value);
+
+/* These three wrap the row's evaluation with the loss, which every task reports. The tally starts
+ * with its samples and classes set. The metrics are NULL if memory ran out. */
+whet_status wh_start_tally(const wh_task *task, wh_tally *tally);
+void wh_count_batch(const wh_task *task, const wh_counter *counter, const wh_task_values *values);
+json_t *wh_metrics_json(const wh_task *task, const wh_tally *tally);
+
+#endif
