@@ -215,6 +215,8 @@ libwhet_la_SOURCES = \
 	lib/tasks/target.h \
 	lib/tasks/task.c \
 	lib/tasks/task.h \
+	lib/data/augment.c \
+	lib/data/augment.h \
 	lib/data/cache.c \
 	lib/data/cache.h \
 	lib/data/callbacks.c \
@@ -236,7 +238,9 @@ libwhet_la_SOURCES = \
 	lib/data/made_up.c \
 	lib/data/masks.c \
 	lib/data/orientation.c \
+	lib/data/plan.h \
 	lib/data/prepare.c \
+	lib/data/prepare.h \
 	lib/data/preprocess.c \
 	lib/data/preprocess.h \
 	lib/data/records.c \

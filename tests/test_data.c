@@ -119,9 +119,9 @@ static wh_loader_plan plan_for(const whet_dataset *data, int threads, uint64_t s
                            .epochs = 2,
                            .threads = threads,
                            .shuffle = true,
-                           .random_crop = true,
-                           .crop_area = 0.3,
-                           .random_flip = true,
+                           .augmentation.random_crop = true,
+                           .augmentation.crop_area = 0.3,
+                           .augmentation.random_flip = true,
                            .seed = seed};
     whet_preprocessing_init(&plan.preprocessing, sizeof plan.preprocessing);
     plan.preprocessing.width = plan.preprocessing.height = 8;

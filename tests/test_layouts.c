@@ -102,9 +102,9 @@ static void masks_are_cropped_and_flipped_with_their_images(void **state)
                            .epochs = 20,
                            .shards = 1,
                            .threads = 2,
-                           .random_crop = true,
-                           .crop_area = 0.3,
-                           .random_flip = true};
+                           .augmentation.random_crop = true,
+                           .augmentation.crop_area = 0.3,
+                           .augmentation.random_flip = true};
     whet_preprocessing_init(&plan.preprocessing, sizeof plan.preprocessing);
     plan.preprocessing.width = 48;
     plan.preprocessing.height = 40;

@@ -1,6 +1,7 @@
 /* The loader's short cuts, which must change no pixel; callbacks; and leaving out bad images. */
 #include "core/file.h"
 #include "data/loader.h"
+#include "data/prepare.h"
 #include "support.h"
 
 #include <stdatomic.h>
@@ -39,9 +40,9 @@ static wh_loader_plan plan_for(const whet_dataset *data, bool augment)
                            .shards = 1,
                            .threads = 3,
                            .shuffle = augment,
-                           .random_crop = augment,
-                           .crop_area = 0.08,
-                           .random_flip = augment};
+                           .augmentation.random_crop = augment,
+                           .augmentation.crop_area = 0.08,
+                           .augmentation.random_flip = augment};
     whet_preprocessing_init(&plan.preprocessing, sizeof plan.preprocessing);
     plan.preprocessing.width = plan.preprocessing.height = SIDE;
     return plan;
@@ -141,8 +142,8 @@ static void a_reduced_jpeg_shows_the_same_crop(void **state)
         uint8_t pixels[2][IMAGE_BYTES];
         for (int i = 0; i < 2; i++) {
             plan.decoding = i ? WHET_DECODING_REDUCED : WHET_DECODING_EXACT;
-            wh_sample_order order = {sample, sample, sample % 2, pixels[i], {&(int32_t){0}}};
-            OK(wh_prepare_sample(&plan, &order, &scratch));
+            wh_sample_request request = {sample, 0, pixels[i], {&(int32_t){0}}};
+            OK(wh_prepare_sample(&plan, &request, &scratch));
         }
         int total = 0;
         for (size_t i = 0; i < IMAGE_BYTES; i++)

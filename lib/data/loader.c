@@ -4,6 +4,7 @@
 
 #include "core/random.h"
 #include "core/thread.h"
+#include "data/prepare.h"
 
 #include <pthread.h>
 
@@ -11,7 +12,6 @@
 #include <string.h>
 
 enum { RING = WH_LOADER_BATCHES, MAX_WORKERS = 64 };
-enum { DRAW_ORDER, DRAW_CROP, DRAW_FLIP };
 
 typedef struct slot {
     uint8_t *pixels;
@@ -105,11 +105,6 @@ static size_t size_of_batch(const wh_loader *loader, size_t index)
     return batch.count;
 }
 
-static uint64_t epoch_key(const wh_loader *loader, size_t epoch, int purpose)
-{
-    return wh_mix(wh_mix(loader->plan.seed, (uint64_t)purpose), epoch);
-}
-
 /* Returns false when there is no more to do. The lock must be held. */
 static bool claim(wh_loader *loader, job *claimed)
 {
@@ -132,7 +127,7 @@ static bool claim(wh_loader *loader, job *claimed)
     if (!loader->plan.shuffle)
         return true;
     if (loader->order_epoch != claimed->epoch)
-        wh_shuffle(epoch_key(loader, claimed->epoch, DRAW_ORDER), loader->order,
+        wh_shuffle(wh_stream_key(loader->plan.seed, WH_STREAM_ORDER, claimed->epoch), loader->order,
                    sample_count(&loader->plan));
     loader->order_epoch = claimed->epoch;
     claimed->sample = loader->order[claimed->sample];
@@ -163,15 +158,12 @@ static wh_targets targets_in(const wh_loader *loader, const slot *from, size_t s
 static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch *scratch)
 {
     const slot *into = &loader->slots[work->batch % RING];
-    wh_sample_order order = {
-        .sample = work->sample,
-        .crop_key = wh_mix(epoch_key(loader, work->epoch, DRAW_CROP), work->sample),
-        .flip = loader->plan.random_flip &&
-                wh_uniform(epoch_key(loader, work->epoch, DRAW_FLIP), work->sample) < 0.5,
-        .pixels = into->pixels + work->place * loader->image_size};
+    wh_sample_request request = {.sample = work->sample,
+                                 .epoch = work->epoch,
+                                 .pixels = into->pixels + work->place * loader->image_size};
     for (size_t i = 0; i < wh_target_count(loader->task); i++)
-        order.targets[i] = into->targets[i] + work->place * loader->target_sizes[i];
-    return wh_prepare_sample(&loader->plan, &order, scratch);
+        request.targets[i] = into->targets[i] + work->place * loader->target_sizes[i];
+    return wh_prepare_sample(&loader->plan, &request, scratch);
 }
 
 static void *run_worker(void *argument)

@@ -1,10 +1,11 @@
 /* Checks images and preprocessing, and decides which part of an image a model sees. */
 #include "data/preprocess.h"
 
-#include "core/random.h"
 #include "data/decode.h"
 
-enum { MAX_INPUT_SIDE = 16384, CROP_ATTEMPTS = 10 };
+#include <math.h>
+
+enum { MAX_INPUT_SIDE = 16384 };
 
 void whet_preprocessing_init(whet_preprocessing *preprocessing, size_t size)
 {
@@ -121,28 +122,4 @@ wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height)
     }
     return (wh_affine){centred(width, across, preprocessing->width),
                        centred(height, down, preprocessing->height), false};
-}
-
-static wh_axis_map random_span(int available, int length, int wanted, double draw)
-{
-    return (wh_axis_map){(int)(draw * (available - length + 1)), length, wanted, 0, wanted};
-}
-
-wh_affine wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
-                         double least_area, uint64_t key)
-{
-    for (uint64_t attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
-        uint64_t draws = wh_mix(key, attempt);
-        double area =
-            (double)width * height * (least_area + (1 - least_area) * wh_uniform(draws, 0));
-        double aspect = pow(4.0 / 3, 2 * wh_uniform(draws, 1) - 1) * preprocessing->width /
-                        preprocessing->height;
-        int across = (int)rint(sqrt(area * aspect));
-        int down = (int)rint(sqrt(area / aspect));
-        if (across > 0 && across <= width && down > 0 && down <= height)
-            return (wh_affine){
-                random_span(width, across, preprocessing->width, wh_uniform(draws, 2)),
-                random_span(height, down, preprocessing->height, wh_uniform(draws, 3)), false};
-    }
-    return wh_fit(preprocessing, width, height);
 }

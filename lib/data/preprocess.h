@@ -35,11 +35,6 @@ static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, 
 /* The map that prediction uses for an image of this size. */
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 
-/* A random box with at least `least_area` of the image, and an aspect within 4/3 of the output's.
- */
-wh_affine wh_random_crop(const whet_preprocessing *preprocessing, int width, int height,
-                         double least_area, uint64_t key);
-
 /* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. Padding
  * takes the mean colour. */
 whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,

@@ -227,9 +227,9 @@ static whet_status plan_training(wh_run *run)
     plan->epochs = options->epochs;
     plan->last_batch = options->last_batch;
     plan->shuffle = true;
-    plan->random_crop = options->random_crop;
-    plan->crop_area = options->crop_area;
-    plan->random_flip = options->random_flip;
+    plan->augmentation = (wh_augmentation){.random_crop = options->random_crop,
+                                           .crop_area = options->crop_area,
+                                           .random_flip = options->random_flip};
     plan->seed = options->seed;
     plan->decoding = options->decoding;
     for (int i = 0; i < wh_local_replicas(run->trainer); i++)
