@@ -450,6 +450,7 @@ cli_whet_SOURCES = \
 	cli/predict.c \
 	cli/reports.c \
 	cli/setup.c \
+	cli/tasks.c \
 	cli/terminal.c
 
 man_MANS = cli/whet.1

@@ -167,6 +167,19 @@ int write_mask(const job *work, const whet_result *result, size_t sample, const 
 /* Refuses images whose masks would have the same name. */
 int check_mask_names(const arguments *given);
 
+/* In tasks.c. */
+typedef struct task_traits {
+    const char *score;        /* the key of the metric that each epoch prints */
+    whet_task synthetic_task; /* of the synthetic data that such a model gets */
+    bool multi_label;         /* such a model reads any labels as --multi-label does */
+    size_t predict_batch;     /* the default */
+    /* Prints one image's result, and writes its pictures for -o. NULL where classes are ranked. */
+    int (*draw)(const job *work, const whet_result *result, size_t sample, const char *path,
+                const whet_image *image);
+} task_traits;
+
+const task_traits *traits_of(whet_task task);
+
 int command_finetune(job *work);
 int command_eval(job *work);
 int command_predict(job *work);

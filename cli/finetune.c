@@ -31,8 +31,7 @@ static json_t *number_or_null(double number)
 
 static const char *score_name(const job *work)
 {
-    static const char *const names[] = {"", "top1", "map", "miou"};
-    return names[whet_dataset_task(work->data)];
+    return traits_of(whet_dataset_task(work->data))->score;
 }
 
 static void print_epoch(const job *work, const whet_progress *progress)
@@ -82,8 +81,8 @@ static bool is_synthetic(const char *name)
            access(name, F_OK) != 0;
 }
 
-/* It is for the model's task, so the model must be open. A backbone alone gets classes. */
-static int make_up_data(job *work)
+/* The data suits the model's task, so the model must be open. */
+static int open_synthetic_data(job *work)
 {
     char *rest = work->given.operands[1] + strlen("synthetic");
     size_t count = *rest == ':' ? strtoul(rest + 1, &rest, 10) : SYNTHETIC_IMAGES;
@@ -91,8 +90,9 @@ static int make_up_data(job *work)
     if (*rest)
         return usage_error("'%s' is not of the form synthetic:IMAGES,CLASSES",
                            work->given.operands[1]);
-    whet_task task = work->given.multi_label ? WHET_TASK_MULTI_LABEL : whet_model_task(work->model);
-    task = task == WHET_TASK_NONE ? WHET_TASK_CLASSIFY : task;
+    whet_task task = work->given.multi_label
+                         ? WHET_TASK_MULTI_LABEL
+                         : traits_of(whet_model_task(work->model))->synthetic_task;
     return exit_for(whet_dataset_synthetic(&work->data, task, count, classes, work->given.seed));
 }
 
@@ -103,7 +103,7 @@ static int open_data(job *work, bool all_for_validation)
     options.seed = work->given.seed;
     options.ignore_label = work->given.ignore_label;
     options.multi_label =
-        work->given.multi_label || whet_model_task(work->model) == WHET_TASK_MULTI_LABEL;
+        work->given.multi_label || traits_of(whet_model_task(work->model))->multi_label;
     if (all_for_validation)
         options.validation_fraction = 1;
     options.skip_bad = work->given.skip_bad;
@@ -174,7 +174,7 @@ int command_finetune(job *work)
         TRY_EXIT(open_data(work, false));
     TRY_EXIT(open_model(work, true));
     if (!work->data)
-        TRY_EXIT(make_up_data(work));
+        TRY_EXIT(open_synthetic_data(work));
     whet_model *tuned;
     catch_signals();
     TRY(whet_finetune(&tuned, work->model, work->data, work->device, &work->given.finetune));
@@ -196,15 +196,16 @@ static void print_figures(const json_t *object, const char *const *keys, size_t 
     }
 }
 
-static void print_metrics(const json_t *report, whet_task task)
+static void print_metrics(const json_t *report)
 {
     static const char *const totals[] = {"loss", "top1", "top5", "miou", "pixel_accuracy", "map"};
     static const char *const columns[] = {"precision", "recall", "iou", "average_precision"};
-    static const char *const headings[] = {"", "   images", "       ap     images",
-                                           "      iou     pixels"};
+    const char *headings = json_object_get(report, "miou")  ? "      iou     pixels"
+                           : json_object_get(report, "map") ? "       ap     images"
+                                                            : "   images";
     printf("%.0f images", number_in(report, "count"));
     print_figures(report, totals, COUNT(totals), true);
-    printf("\n\nprecision     recall  %s  class\n", headings[task]);
+    printf("\n\nprecision     recall  %s  class\n", headings);
     size_t index;
     const json_t *row;
     json_array_foreach (json_object_get(report, "classes"), index, row) {
@@ -219,7 +220,8 @@ int command_eval(job *work)
 {
     TRY_EXIT(open_device(work));
     TRY_EXIT(open_model(work, false));
-    TRY_EXIT(is_synthetic(work->given.operands[1]) ? make_up_data(work) : open_data(work, true));
+    TRY_EXIT(is_synthetic(work->given.operands[1]) ? open_synthetic_data(work)
+                                                   : open_data(work, true));
     whet_evaluate_options options;
     whet_evaluate_options_init(&options, sizeof options);
     options.batch_size = work->given.batch;
@@ -233,6 +235,6 @@ int command_eval(job *work)
     if (work->given.json)
         print_json(json_incref(work->report));
     else
-        print_metrics(work->report, whet_model_task(work->model));
+        print_metrics(work->report);
     return EXIT_DONE;
 }

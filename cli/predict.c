@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { DEFAULT_TOP = 5, DEFAULT_BATCH = 32, DEFAULT_MASK_BATCH = 4, MAX_BATCH = 1024 };
+enum { DEFAULT_TOP = 5, MAX_BATCH = 1024 };
 
 /* A batch of large photos is closed early, so that memory stays bounded. */
 static const size_t max_batch_bytes = (size_t)512 << 20;
@@ -84,13 +84,14 @@ static int print_classes(const job *work, const whet_result *result, size_t samp
     return EXIT_DONE;
 }
 
-static bool segments(const job *work)
+static const task_traits *model_traits(const job *work)
 {
-    return whet_model_task(work->model) == WHET_TASK_SEGMENT;
+    return traits_of(whet_model_task(work->model));
 }
 
 static int predict_pending(const job *work, pending *batch, whet_prediction *top, size_t k)
 {
+    const task_traits *task = model_traits(work);
     const whet_result *result;
     int status =
         exit_for(whet_predictor_run_images(work->predictor, batch->images, batch->count, &result));
@@ -98,7 +99,7 @@ static int predict_pending(const job *work, pending *batch, whet_prediction *top
         const char *path = batch->paths[i];
         if (status == EXIT_DONE)
             status = work->given.embed ? print_embedding(work, result, i, path)
-                     : segments(work)  ? write_mask(work, result, i, path, &batch->images[i])
+                     : task->draw      ? task->draw(work, result, i, path, &batch->images[i])
                                        : print_classes(work, result, i, path, top, k);
         whet_image_free(batch->owned[i]);
     }
@@ -113,8 +114,7 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     const arguments *given = &work->given;
     size_t batch_size = given->batch > MAX_BATCH ? MAX_BATCH
                         : given->batch           ? (size_t)given->batch
-                        : segments(work)         ? DEFAULT_MASK_BATCH
-                                                 : DEFAULT_BATCH;
+                                                 : model_traits(work)->predict_batch;
     pending batch = {0};
     int status = EXIT_DONE;
     for (int i = 1; i < given->operand_count; i++) {
@@ -138,7 +138,7 @@ int command_predict(job *work)
 {
     TRY_EXIT(open_predictor(work));
     if (work->given.output) {
-        if (!segments(work) || work->given.embed)
+        if (!model_traits(work)->draw || work->given.embed)
             return usage_error(
                 "-o is for a segmenter's masks; other results go to standard output");
         TRY_EXIT(check_mask_names(&work->given));

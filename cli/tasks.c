@@ -1,0 +1,23 @@
+/* What the command must know of a task before the library has reported anything about it. */
+#include "cli.h"
+
+static const task_traits traits[] = {
+    [WHET_TASK_NONE] = {.score = "", .synthetic_task = WHET_TASK_CLASSIFY, .predict_batch = 32},
+    [WHET_TASK_CLASSIFY] = {.score = "top1",
+                            .synthetic_task = WHET_TASK_CLASSIFY,
+                            .predict_batch = 32},
+    [WHET_TASK_MULTI_LABEL] = {.score = "map",
+                               .synthetic_task = WHET_TASK_MULTI_LABEL,
+                               .multi_label = true,
+                               .predict_batch = 32},
+    [WHET_TASK_SEGMENT] = {.score = "miou",
+                           .synthetic_task = WHET_TASK_SEGMENT,
+                           .predict_batch = 4,
+                           .draw = write_mask},
+};
+
+/* A newer library may have tasks that this command does not know. */
+const task_traits *traits_of(whet_task task)
+{
+    return &traits[(size_t)task < COUNT(traits) ? task : WHET_TASK_NONE];
+}
