@@ -5,7 +5,6 @@
 #include "formats/recordio.h"
 #include "support.h"
 
-#include <fcntl.h>
 #include <png.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -202,11 +201,11 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
 }
 
 /* Checks a row of a *.records.tsv, and returns the offset of the next record. */
-static uint64_t check_record(int file, uint64_t size, char *row)
+static uint64_t check_record(const wh_input *file, char *row)
 {
     wh_record record = {0};
     whet_image *image;
-    OK(wh_record_read(&record, file, size, strtoull(row, &row, 10), true));
+    OK(wh_record_read(&record, file, strtoull(row, &row, 10), true));
     assert_int_equal(record.size, strtoull(row, &row, 10));
     unsigned long flag = strtoul(row, &row, 10);
     assert_int_equal(record.label_count, flag ? flag : 1);
@@ -233,18 +232,17 @@ static void recordio_files_read_as_their_tables_say(void **state)
         path records = data_path(names[i][0]);
         path listing = data_path(names[i][1]);
         char *table = read_all(listing.text);
-        int file = open(records.text, O_RDONLY);
-        CHECK(file >= 0);
-        uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
+        wh_input file;
+        OK(wh_input_open(&file, records.text, SIZE_MAX));
         uint64_t next = 0;
         char *rest;
         strtok_r(table, "\n", &rest);
         for (char *row; (row = strtok_r(NULL, "\n", &rest));) {
             assert_int_equal(next, strtoull(row, NULL, 10));
-            next = check_record(file, size, row);
+            next = check_record(&file, row);
         }
-        assert_int_equal(next, size);
-        close(file);
+        assert_int_equal(next, file.size);
+        wh_input_close(&file);
         free(table);
     }
     whet_dataset *data = open_data(data_path("recordio/chars").text, -1);

@@ -1,14 +1,18 @@
-/* Reading whole files, and writing them so that a crash leaves the old one or the new one. */
+/* Files and directories, by the calls of POSIX. */
 #include "core/file.h"
 
 #include "core/memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define PARTIAL_ENDING ".part"
 
 #define IO_FAILURE(verb, path) \
     WH_FAIL(WHET_IO_ERROR, "cannot %s %s: %s", verb, path, strerror(errno))
@@ -31,17 +35,27 @@ whet_status wh_input_open(wh_input *input, const char *path, size_t limit)
     return WHET_OK;
 }
 
-whet_status wh_input_read(const wh_input *input, size_t offset, void *data, size_t size)
+whet_status wh_input_read_up_to(const wh_input *input, size_t offset, void *data, size_t size,
+                                size_t *done)
 {
-    for (size_t done = 0; done < size;) {
+    for (*done = 0; *done < size;) {
         ssize_t got = TEMP_FAILURE_RETRY(
-            pread(input->file, (char *)data + done, size - done, (off_t)(offset + done)));
-        if (got <= 0)
-            return WH_FAIL(WHET_IO_ERROR, "cannot read %s: %s", input->path,
-                           got ? strerror(errno) : "it has shrunk");
-        done += (size_t)got;
+            pread(input->file, (char *)data + *done, size - *done, (off_t)(offset + *done)));
+        if (got < 0)
+            return IO_FAILURE("read", input->path);
+        if (got == 0)
+            break;
+        *done += (size_t)got;
     }
     return WHET_OK;
+}
+
+whet_status wh_input_read(const wh_input *input, size_t offset, void *data, size_t size)
+{
+    size_t done;
+    WH_TRY(wh_input_read_up_to(input, offset, data, size, &done));
+    return done == size ? WHET_OK
+                        : WH_FAIL(WHET_IO_ERROR, "cannot read %s: it has shrunk", input->path);
 }
 
 void wh_input_close(const wh_input *input)
@@ -98,6 +112,43 @@ bool wh_is_directory(const char *path)
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+const char *wh_last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool wh_has_ending(const char *name, const char *ending)
+{
+    return strlen(name) >= strlen(ending) &&
+           strcasecmp(name + strlen(name) - strlen(ending), ending) == 0;
+}
+
+whet_status wh_visit_directory(const char *path, wh_entry_visitor visit, void *user)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return IO_FAILURE("read the directory", path);
+    whet_status status = WHET_OK;
+    while (status == WHET_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (entry)
+            status = visit(user, entry->d_name, entry->d_type == DT_REG);
+        else if (errno)
+            status = IO_FAILURE("read the directory", path);
+        else
+            break;
+    }
+    closedir(directory);
+    return status;
+}
+
+whet_status wh_check_writable(const char *directory)
+{
+    return access(directory, W_OK) == 0 ? WHET_OK : IO_FAILURE("write in", directory);
+}
+
 whet_status wh_make_directories(const char *path)
 {
     char *partial = wh_format("%s/", path);
@@ -119,7 +170,7 @@ whet_status wh_output_open(wh_output *output, const char *path)
     static atomic_uint opened;
     output->path = wh_format("%s", path);
     output->temporary =
-        wh_format("%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&opened, 1));
+        wh_format("%s.%ld-%u" PARTIAL_ENDING, path, (long)getpid(), atomic_fetch_add(&opened, 1));
     if (!output->path || !output->temporary)
         return WHET_OUT_OF_MEMORY;
     output->stream = fopen(output->temporary, "wbe");
@@ -155,6 +206,19 @@ whet_status wh_output_close(wh_output *output, whet_status status)
     free(output->temporary);
     *output = (wh_output){0};
     return status;
+}
+
+void wh_remove_partial_outputs(const char *directory, const char *const *names, size_t count)
+{
+    DIR *listing = opendir(directory);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        for (size_t i = 0; i < count; i++)
+            if (strncmp(entry->d_name, names[i], strlen(names[i])) == 0 &&
+                wh_has_ending(entry->d_name, PARTIAL_ENDING))
+                unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
 }
 
 whet_status wh_file_write(const char *path, const void *header, size_t header_size,

@@ -1,4 +1,4 @@
-/* Reading whole files, and writing them so that a crash leaves the old one or the new one. */
+/* Files and directories. A file is written so that a crash leaves the old one or the new one. */
 #ifndef WH_CORE_FILE_H
 #define WH_CORE_FILE_H
 
@@ -26,10 +26,26 @@ typedef struct wh_input {
 
 whet_status wh_input_open(wh_input *input, const char *path, size_t limit);
 whet_status wh_input_read(const wh_input *input, size_t offset, void *data, size_t size);
+/* The same, but stops without an error at the file's end. `done` counts the bytes read. */
+whet_status wh_input_read_up_to(const wh_input *input, size_t offset, void *data, size_t size,
+                                size_t *done);
 void wh_input_close(const wh_input *input);
 
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
+
+/* The name after a path's last slash. */
+const char *wh_last_part(const char *path);
+/* In any case. */
+bool wh_has_ending(const char *name, const char *ending);
+
+/* Called with each name in a directory, "." and ".." too, in no order. `known_file` is set where
+ * the listing itself shows a regular file, which spares a look-up. A failure ends the listing. */
+typedef whet_status (*wh_entry_visitor)(void *user, const char *name, bool known_file);
+whet_status wh_visit_directory(const char *path, wh_entry_visitor visit, void *user);
+
+/* An error unless files may be made in the directory. */
+whet_status wh_check_writable(const char *directory);
 
 /* Makes a directory and any missing parents. */
 whet_status wh_make_directories(const char *path);
@@ -49,6 +65,10 @@ whet_status wh_output_sync(wh_output *output);
 
 /* Renames the file into place if `status` is OK, else removes it. Returns the final status. */
 whet_status wh_output_close(wh_output *output, whet_status status);
+
+/* Removes the temporary files that a killed process left in a directory while it was writing any
+ * of these names. A failure only leaves them there. */
+void wh_remove_partial_outputs(const char *directory, const char *const *names, size_t count);
 
 /* Writes a header and a body as one file, in the way above. */
 whet_status wh_file_write(const char *path, const void *header, size_t header_size,

@@ -2,6 +2,7 @@
 #ifndef WH_DATASET_H
 #define WH_DATASET_H
 
+#include "core/file.h"
 #include "data/decode.h"
 #include "tasks/task.h"
 
@@ -124,18 +125,11 @@ whet_status wh_list_images(whet_dataset *dataset, const char *path, wh_text_list
 bool wh_is_image_name(const char *name);
 /* Whether `length` bytes of text are one of the words, which spaces part, in any case. */
 bool wh_is_one_of(const char *text, size_t length, const char *words);
-bool wh_has_ending(const char *name, const char *ending);
 /* The path whose last part is one of the words in `names`, then `ending`, in any case; or NULL. */
 const char *wh_find_named(const wh_text_list *paths, const char *names, const char *ending);
 
 /* By whet_split. */
 extern const char *const wh_split_names[2];
-
-static inline const char *wh_last_part(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
 
 whet_status wh_open_class_folders(whet_dataset *dataset, const char *directory,
                                   const wh_listing *root);

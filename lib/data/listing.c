@@ -3,8 +3,6 @@
 #include "core/file.h"
 #include "data/dataset.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -33,12 +31,6 @@ bool wh_is_one_of(const char *text, size_t length, const char *words)
     return false;
 }
 
-bool wh_has_ending(const char *name, const char *ending)
-{
-    return strlen(name) >= strlen(ending) &&
-           strcasecmp(name + strlen(name) - strlen(ending), ending) == 0;
-}
-
 /* Formats that whet cannot decode are listed too: an error is better than training without them. */
 bool wh_is_image_name(const char *name)
 {
@@ -59,45 +51,34 @@ const char *wh_find_named(const wh_text_list *paths, const char *names, const ch
     return NULL;
 }
 
-static whet_status add_entry(whet_dataset *dataset, const char *directory,
-                             const struct dirent *entry, wh_listing *found)
+typedef struct lister {
+    wh_pool *pool;
+    const char *directory;
+    wh_listing *found;
+} lister;
+
+static whet_status add_entry(void *user, const char *name, bool known_file)
 {
-    if (entry->d_name[0] == '.' || strcmp(entry->d_name, "__MACOSX") == 0)
+    const lister *into = user;
+    if (name[0] == '.' || strcmp(name, "__MACOSX") == 0)
         return WHET_OK;
     char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/%s", directory, entry->d_name) >= (int)sizeof path)
-        return WH_FAIL(WHET_IO_ERROR, "a path in %s is longer than %d bytes", directory, PATH_MAX);
-    bool is_folder = entry->d_type != DT_REG && wh_is_directory(path);
+    if (snprintf(path, sizeof path, "%s/%s", into->directory, name) >= (int)sizeof path)
+        return WH_FAIL(WHET_IO_ERROR, "a path in %s is longer than %d bytes", into->directory,
+                       PATH_MAX);
+    bool is_folder = !known_file && wh_is_directory(path);
 
-    const char *kept = wh_pool_text(&dataset->pool, path);
-    wh_text_list *list = is_folder                         ? &found->folders
-                         : wh_is_image_name(entry->d_name) ? &found->images
-                                                           : &found->others;
+    const char *kept = wh_pool_text(into->pool, path);
+    wh_text_list *list = is_folder                ? &into->found->folders
+                         : wh_is_image_name(name) ? &into->found->images
+                                                  : &into->found->others;
     return kept && WH_PUSH(*list, kept) ? WHET_OK : WHET_OUT_OF_MEMORY;
-}
-
-static whet_status cannot_read(const char *directory)
-{
-    return WH_FAIL(WHET_IO_ERROR, "cannot read the directory %s: %s", directory, strerror(errno));
 }
 
 whet_status wh_list_directory(whet_dataset *dataset, const char *path, wh_listing *found)
 {
-    DIR *directory = opendir(path);
-    if (!directory)
-        return cannot_read(path);
-    whet_status status = WHET_OK;
-    while (status == WHET_OK) {
-        errno = 0;
-        const struct dirent *entry = readdir(directory);
-        if (entry)
-            status = add_entry(dataset, path, entry, found);
-        else if (errno)
-            status = cannot_read(path);
-        else
-            break;
-    }
-    closedir(directory);
+    whet_status status =
+        wh_visit_directory(path, add_entry, &(lister){&dataset->pool, path, found});
     sort_texts(&found->folders);
     sort_texts(&found->images);
     sort_texts(&found->others);

@@ -3,27 +3,9 @@
 #include "data/dataset.h"
 #include "formats/recordio.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static whet_status open_file(const char *path, int *file, uint64_t *size)
-{
-    struct stat about;
-    *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (*file >= 0 && fstat(*file, &about) == 0) {
-        *size = (uint64_t)about.st_size;
-        return WHET_OK;
-    }
-    wh_set_error("cannot open %s: %s", path, strerror(errno));
-    if (*file >= 0)
-        close(*file);
-    return WHET_IO_ERROR;
-}
 
 static whet_status in_record(whet_status status, const wh_sample *sample)
 {
@@ -35,16 +17,16 @@ static whet_status in_record(whet_status status, const wh_sample *sample)
 static whet_status read_record(const whet_dataset *dataset, const wh_sample *sample,
                                wh_example *example)
 {
-    int file;
-    uint64_t size;
+    wh_input input;
     wh_record record = {0};
-    WH_TRY(open_file(sample->path, &file, &size));
-    whet_status status = wh_record_read(&record, file, size, sample->place, true);
-    close(file);
+    whet_status opened = wh_input_open(&input, sample->path, SIZE_MAX);
+    whet_status status =
+        opened == WHET_OK ? wh_record_read(&record, &input, sample->place, true) : opened;
+    wh_input_close(&input);
     if (status == WHET_OK)
         status = wh_image_decode(&example->image, record.image, record.image_size, example->view);
     free(record.bytes);
-    return in_record(status, sample);
+    return opened == WHET_OK ? in_record(status, sample) : opened;
 }
 
 /* One number names a class. Several are a 0 or 1 for each class. */
@@ -73,21 +55,21 @@ static whet_status add_labels(whet_dataset *dataset, json_t *known, wh_sample *s
 static whet_status add_file(whet_dataset *dataset, json_t *known, const char *path,
                             wh_sample_list *samples)
 {
-    int file;
-    uint64_t size;
+    wh_input input;
     wh_record record = {0};
-    WH_TRY(open_file(path, &file, &size));
-    whet_status status = size ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "%s is empty", path);
-    while (status == WHET_OK && record.next < size) {
+    whet_status status = wh_input_open(&input, path, SIZE_MAX);
+    if (status == WHET_OK && input.size == 0)
+        status = WH_FAIL(WHET_BAD_FILE, "%s is empty", path);
+    while (status == WHET_OK && record.next < input.size) {
         wh_sample sample = {.path = path, .place = record.next};
-        status = wh_record_read(&record, file, size, sample.place, false);
+        status = wh_record_read(&record, &input, sample.place, false);
         if (status == WHET_OK)
             status = add_labels(dataset, known, &sample, &record);
         if (in_record(status, &sample) == WHET_OK && !WH_PUSH(*samples, sample))
             status = WHET_OUT_OF_MEMORY;
     }
     free(record.bytes);
-    close(file);
+    wh_input_close(&input);
     if (status == WHET_OK && dataset->classes.count == 0)
         return WH_FAIL(WHET_BAD_FILE, "no record in %s has a label", path);
     return status;

@@ -3,9 +3,8 @@
 #ifndef WH_RECORDIO_H
 #define WH_RECORDIO_H
 
+#include "core/file.h"
 #include "core/memory.h"
-
-#include <stdio.h>
 
 /* Zero it to start, and free `bytes`, even after a failure. */
 typedef struct wh_record {
@@ -19,9 +18,8 @@ typedef struct wh_record {
     size_t image_size;
 } wh_record;
 
-/* Reads the record at an offset of a file of `file_size` bytes: its labels, and its image if asked.
- */
-whet_status wh_record_read(wh_record *record, int file, uint64_t file_size, uint64_t offset,
+/* Reads the record at an offset: its labels, and its image if asked. */
+whet_status wh_record_read(wh_record *record, const wh_input *input, uint64_t offset,
                            bool with_image);
 
 #endif

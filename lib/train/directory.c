@@ -5,13 +5,11 @@
 #include "model/config.h"
 #include "train/run.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <locale.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define CHECKPOINT "checkpoint.safetensors"
 
@@ -33,19 +31,6 @@ static file_path path_of(const wh_run *run, const char *name)
 static bool writes(const wh_run *run)
 {
     return run->recipe.run.directory && whet_device_rank(run->device) == 0;
-}
-
-/* Removes what a run that was killed had half written. */
-static void remove_partial_files(const wh_run *run)
-{
-    DIR *directory = opendir(run->recipe.run.directory);
-    for (const struct dirent *entry; directory && (entry = readdir(directory));)
-        for (size_t i = 0; i < WH_COUNT(own_files); i++)
-            if (strncmp(entry->d_name, own_files[i], strlen(own_files[i])) == 0 &&
-                wh_has_ending(entry->d_name, ".part"))
-                unlink(path_of(run, entry->d_name).text);
-    if (directory)
-        closedir(directory);
 }
 
 whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint)
@@ -71,10 +56,8 @@ whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint)
     if (!writes(run))
         return WHET_OK;
     WH_TRY(wh_make_directories(options->directory));
-    if (access(options->directory, W_OK) != 0)
-        return WH_FAIL(WHET_IO_ERROR, "cannot write in %s: %s", options->directory,
-                       strerror(errno));
-    remove_partial_files(run);
+    WH_TRY(wh_check_writable(options->directory));
+    wh_remove_partial_outputs(options->directory, own_files, WH_COUNT(own_files));
     return WHET_OK;
 }
 
