@@ -235,7 +235,6 @@ libwhet_la_SOURCES = \
 	lib/data/lists.c \
 	lib/data/loader.c \
 	lib/data/loader.h \
-	lib/data/made_up.c \
 	lib/data/masks.c \
 	lib/data/orientation.c \
 	lib/data/plan.h \
@@ -247,6 +246,7 @@ libwhet_la_SOURCES = \
 	lib/data/resample.c \
 	lib/data/resample_bytes.c \
 	lib/data/skip_bad.c \
+	lib/data/synthetic.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
 	lib/model/adapters.h \

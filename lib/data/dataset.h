@@ -14,7 +14,7 @@
 typedef struct wh_sample {
     const char *path;
     const char *mask;
-    uint64_t place; /* a record's offset, a callback's index or a made-up image's key */
+    uint64_t place; /* a record's offset, a callback's index or a synthetic image's key */
     /* Its classes, in the data set's `labels`. */
     uint32_t first_label;
     uint32_t label_count;

@@ -1,4 +1,4 @@
-/* Random batches, for checking and timing. */
+/* Synthetic batches of random tensors, for checking and timing. */
 #include "train/synthetic.h"
 
 #include "core/random.h"

@@ -1,4 +1,4 @@
-/* Random batches, for checking and timing. */
+/* Synthetic batches of random tensors, for checking and timing. */
 #ifndef WH_TRAIN_SYNTHETIC_H
 #define WH_TRAIN_SYNTHETIC_H
 

@@ -1,5 +1,5 @@
-/* A data set that needs no files: noisy stripes, each in the colour of one of the image's classes.
- */
+/* Synthetic data sets, which need no files. An image is noisy stripes, each in the colour of one of
+ * its classes. */
 #include "core/random.h"
 #include "data/dataset.h"
 #include "data/decode.h"
