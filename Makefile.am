@@ -228,14 +228,20 @@ libwhet_la_SOURCES = \
 	lib/data/decode_other.c \
 	lib/data/decode_png.c \
 	lib/data/decode_webp.c \
+	lib/data/detect.c \
 	lib/data/filter.c \
 	lib/data/filter.h \
 	lib/data/folder.c \
+	lib/data/layouts.h \
 	lib/data/listing.c \
+	lib/data/listing.h \
 	lib/data/lists.c \
 	lib/data/loader.c \
 	lib/data/loader.h \
 	lib/data/masks.c \
+	lib/data/masks.h \
+	lib/data/opening.c \
+	lib/data/opening.h \
 	lib/data/orientation.c \
 	lib/data/plan.h \
 	lib/data/prepare.c \
@@ -246,6 +252,9 @@ libwhet_la_SOURCES = \
 	lib/data/resample.c \
 	lib/data/resample_bytes.c \
 	lib/data/skip_bad.c \
+	lib/data/skip_bad.h \
+	lib/data/split.c \
+	lib/data/split.h \
 	lib/data/synthetic.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
@@ -305,14 +314,19 @@ libwhet_la_SOURCES = \
 	lib/train/evaluate.c \
 	lib/train/evaluate.h \
 	lib/train/finetune.c \
+	lib/train/html.c \
+	lib/train/html.h \
 	lib/train/mistakes.c \
+	lib/train/mistakes.h \
 	lib/train/options.c \
+	lib/train/options.h \
 	lib/train/profile.c \
 	lib/train/profile.h \
 	lib/train/recipe.c \
 	lib/train/recipe.h \
 	lib/train/replicas.c \
 	lib/train/report.c \
+	lib/train/report.h \
 	lib/train/run.h \
 	lib/train/step_graphs.c \
 	lib/train/synthetic.c \

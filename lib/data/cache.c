@@ -5,7 +5,7 @@
 
 /* An image is kept only if it is within this many times its share of the limit. A set that is far
  * too large then costs no memory, and none of its images is decoded whole for nothing. */
-enum { GENEROSITY = 4 };
+enum { MOST_SHARES = 4 };
 
 /* What an entry costs beside its pixels, generously. */
 enum { OVERHEAD = 1024 };
@@ -30,8 +30,8 @@ whet_status wh_image_cache_create(wh_image_cache **out, const whet_dataset *data
         return WHET_OK;
     wh_image_cache *cache;
     WH_NEW(cache, 1);
-    cache->limit = WH_MIN(limit, SIZE_MAX / 2 / GENEROSITY);
-    cache->largest = cache->limit / WH_MAX(count, 1) * GENEROSITY;
+    cache->limit = WH_MIN(limit, SIZE_MAX / 2 / MOST_SHARES);
+    cache->largest = cache->limit / WH_MAX(count, 1) * MOST_SHARES;
     cache->used = count * sizeof *cache->places;
     cache->first_of[WHET_SPLIT_VALIDATION] = data->splits[WHET_SPLIT_TRAIN].count;
     cache->count = count;

@@ -1,9 +1,12 @@
 /* Data sets whose images come from the caller's functions. */
 #include "core/json.h"
-#include "data/dataset.h"
+#include "data/masks.h"
+#include "data/opening.h"
 #include "data/preprocess.h"
+#include "data/skip_bad.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { MAX_CLASSES = 1 << 20, MAX_IMAGES = INT32_MAX };
 

@@ -1,4 +1,4 @@
-/* Opening a data set of any layout, its classes, and holding out a validation split. */
+/* A data set of any layout: its classes and labels, and what a caller may ask about it. */
 #include "data/dataset.h"
 
 #include "core/file.h"
@@ -6,33 +6,6 @@
 #include "core/random.h"
 
 #include <stdlib.h>
-
-enum { MAX_TEXT_SIZE = 1 << 30 };
-
-void whet_dataset_options_init(whet_dataset_options *options, size_t size)
-{
-    wh_sized_write(options, size,
-                   &(whet_dataset_options){.validation_fraction = 0.2, .ignore_label = -1},
-                   sizeof *options);
-}
-
-whet_status wh_read_text(whet_dataset *dataset, const char *path, char **text)
-{
-    char *bytes;
-    size_t size;
-    WH_TRY(wh_file_read(path, MAX_TEXT_SIZE, &bytes, &size));
-    bool valid = strlen(bytes) == size && wh_json_can_hold(bytes);
-    *text = valid ? wh_pool_text(&dataset->pool,
-                                 bytes + (strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0))
-                  : NULL;
-    free(bytes);
-    if (!valid)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "%s is not UTF-8 text; save it as that (in Excel, 'CSV UTF-8')", path);
-    return *text ? WHET_OK : WHET_OUT_OF_MEMORY;
-}
-
-/* ---- Classes ---- */
 
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label)
 {
@@ -96,127 +69,6 @@ whet_status wh_sort_classes(whet_dataset *dataset)
     for (size_t i = 0; i < dataset->labels.count; i++)
         dataset->labels.items[i] = becomes[dataset->labels.items[i]];
     return WHET_OK;
-}
-
-/* ---- Opening ---- */
-
-/* The samples of one class, or for other tasks all, from which a share is still to be taken. */
-typedef struct stratum {
-    size_t left;
-    size_t wanted;
-    uint64_t key;
-} stratum;
-
-static size_t stratum_of(const whet_dataset *dataset, const wh_sample *sample)
-{
-    return wh_task_of(dataset->task)->one_label ? (size_t)wh_labels_of(dataset, sample)[0] : 0;
-}
-
-/* Moves a share of each class to validation, by choosing each sample with the odds that remain. */
-static whet_status hold_out(whet_dataset *dataset, const whet_dataset_options *options)
-{
-    wh_sample_list *all = &dataset->splits[WHET_SPLIT_TRAIN];
-    stratum *strata = wh_pool_allocate(&dataset->pool, dataset->classes.count, sizeof *strata);
-    if (!strata)
-        return WHET_OUT_OF_MEMORY;
-    for (size_t i = 0; i < all->count; i++)
-        strata[stratum_of(dataset, &all->items[i])].left++;
-    for (size_t i = 0; i < dataset->classes.count; i++) {
-        strata[i].key = wh_hash_text(options->seed, dataset->classes.items[i]);
-        strata[i].wanted = (size_t)lround(options->validation_fraction * (double)strata[i].left);
-        if (options->validation_fraction < 1)
-            strata[i].wanted = WH_MIN(strata[i].wanted, strata[i].left - 1);
-    }
-    size_t kept = 0;
-    for (size_t i = 0; i < all->count; i++) {
-        stratum *own = &strata[stratum_of(dataset, &all->items[i])];
-        if (wh_mix(own->key, own->left) % own->left >= own->wanted)
-            all->items[kept++] = all->items[i];
-        else if (WH_PUSH(dataset->splits[WHET_SPLIT_VALIDATION], all->items[i]))
-            own->wanted--;
-        else
-            return WHET_OUT_OF_MEMORY;
-        own->left--;
-    }
-    all->count = kept;
-    return WHET_OK;
-}
-
-static whet_status read_file(const whet_dataset *dataset, const wh_sample *sample,
-                             wh_example *example)
-{
-    return wh_image_load(&example->image, sample->path, example->view);
-}
-
-static whet_status open_layout(whet_dataset *dataset, const char *path,
-                               const whet_dataset_options *options, wh_listing *root)
-{
-    static const struct {
-        const char *ending;
-        whet_status (*open)(whet_dataset *dataset, const char *const *paths);
-    } kinds[] = {{".rec", wh_open_records}, {".csv", wh_open_lists}, {".tsv", wh_open_lists}};
-    const char *kept = wh_pool_text(&dataset->pool, path);
-    if (!kept)
-        return WHET_OUT_OF_MEMORY;
-    for (size_t i = 0; i < WH_COUNT(kinds); i++)
-        if (wh_is_file(path) && wh_has_ending(path, kinds[i].ending))
-            return kinds[i].open(dataset, (const char *[]){kept, NULL});
-
-    WH_TRY(wh_list_directory(dataset, path, root));
-    WH_TRY(wh_open_masks(dataset, root, options->ignore_label));
-    if (dataset->splits[0].count + dataset->splits[1].count > 0)
-        return WHET_OK;
-    for (size_t i = 0; i < WH_COUNT(kinds); i++) {
-        const char *files[] = {wh_find_named(&root->others, wh_split_names[0], kinds[i].ending),
-                               wh_find_named(&root->others, wh_split_names[1], kinds[i].ending)};
-        if (files[0] || files[1])
-            return kinds[i].open(dataset, files);
-    }
-    return wh_open_class_folders(dataset, path, root);
-}
-
-whet_status wh_dataset_start(whet_dataset **out, whet_dataset_options *known,
-                             const whet_dataset_options *callers)
-{
-    WH_READ_OPTIONS(whet_dataset_options, options, callers);
-    WH_REQUIRE(options.validation_fraction >= 0 && options.validation_fraction <= 1,
-               "the validation fraction is %g; it must be from 0 to 1",
-               options.validation_fraction);
-    WH_REQUIRE(options.threads >= 0, "threads is %d; it must be at least 0", options.threads);
-    WH_NEW(*out, 1);
-    (*out)->task = options.multi_label ? WHET_TASK_MULTI_LABEL : WHET_TASK_CLASSIFY;
-    (*out)->skip_bad = options.skip_bad;
-    *known = options;
-    return WHET_OK;
-}
-
-whet_status wh_dataset_finish(whet_dataset **out, whet_dataset *dataset,
-                              const whet_dataset_options *options, whet_status status)
-{
-    if (status == WHET_OK && options->skip_bad)
-        status = wh_drop_bad_samples(dataset, options->threads);
-    if (status == WHET_OK && dataset->splits[WHET_SPLIT_VALIDATION].count == 0)
-        status = hold_out(dataset, options);
-    if (status == WHET_OK)
-        *out = dataset;
-    else
-        whet_dataset_free(dataset);
-    return status;
-}
-
-whet_status whet_dataset_open(whet_dataset **out, const char *path,
-                              const whet_dataset_options *options)
-{
-    WH_CLEAR_OUT(out);
-    WH_NOT_NULL(path);
-    whet_dataset *dataset;
-    whet_dataset_options known;
-    WH_TRY(wh_dataset_start(&dataset, &known, options));
-    dataset->read = read_file;
-    wh_listing root = {0};
-    whet_status status = open_layout(dataset, path, &known, &root);
-    wh_listing_release(&root);
-    return wh_dataset_finish(out, dataset, &known, status);
 }
 
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset)

@@ -1,5 +1,5 @@
 /* Data sets laid out as a folder per class. */
-#include "data/dataset.h"
+#include "data/layouts.h"
 
 #include <stdlib.h>
 

@@ -1,14 +1,17 @@
 /* Lists the directories of a data set. Everything is sorted, so that the order of samples does not
  * depend on the file system. */
-#include "core/file.h"
-#include "data/dataset.h"
+#include "data/listing.h"
+
+#include "core/json.h"
 
 #include <limits.h>
 #include <stdlib.h>
 #include <strings.h>
 
-/* Also what ends a loop of symbolic links. */
+/* Of nested folders. It also ends a loop of symbolic links. */
 enum { MAX_DEPTH = 8 };
+
+enum { MAX_TEXT_SIZE = 1 << 30 };
 
 const char *const wh_split_names[2] = {"train training", "val valid validation"};
 
@@ -113,4 +116,20 @@ static whet_status add_images(whet_dataset *dataset, const char *path, int depth
 whet_status wh_list_images(whet_dataset *dataset, const char *path, wh_text_list *images)
 {
     return add_images(dataset, path, 0, images);
+}
+
+whet_status wh_read_text(whet_dataset *dataset, const char *path, char **text)
+{
+    char *bytes;
+    size_t size;
+    WH_TRY(wh_file_read(path, MAX_TEXT_SIZE, &bytes, &size));
+    bool valid = strlen(bytes) == size && wh_json_can_hold(bytes);
+    *text = valid ? wh_pool_text(&dataset->pool,
+                                 bytes + (strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0))
+                  : NULL;
+    free(bytes);
+    if (!valid)
+        return WH_FAIL(WHET_BAD_FILE,
+                       "%s is not UTF-8 text; save it as that (in Excel, 'CSV UTF-8')", path);
+    return *text ? WHET_OK : WHET_OUT_OF_MEMORY;
 }

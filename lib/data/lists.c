@@ -1,7 +1,6 @@
 /* Data sets listed in CSV or TSV files: a path and its labels a row, or a column of 0 and 1 per
  * class under a header. */
-#include "core/file.h"
-#include "data/dataset.h"
+#include "data/layouts.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,8 @@
 /* Segmentation data: images/ and masks/, paired by name, with class names in classes.txt. */
-#include "core/file.h"
-#include "data/dataset.h"
-#include "data/decode.h"
+#include "data/masks.h"
+
+#include "data/layouts.h"
+#include "data/skip_bad.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Data sets in RecordIO files. Opening follows the records' lengths, since an .idx has no labels.
  */
-#include "data/dataset.h"
+#include "data/layouts.h"
 #include "formats/recordio.h"
 
 #include <inttypes.h>

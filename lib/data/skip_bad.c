@@ -1,10 +1,12 @@
 /* Leaves out the images that cannot be read. They are found while opening, so that a run is the one
  * that it would be without those files: the same split, batches and counts, on every rank. */
+#include "data/skip_bad.h"
+
 #include "core/thread.h"
-#include "data/dataset.h"
 #include "runtime/device.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 enum { MAX_THREADS = 64 };
 
@@ -23,7 +25,7 @@ bool wh_may_skip(const whet_dataset *dataset, whet_status status)
            (status == WHET_BAD_FILE || status == WHET_IO_ERROR || status == WHET_UNSUPPORTED);
 }
 
-/* Every coded byte is still read. */
+/* The cheapest way to decode a JPEG that still reads all its bytes, and so finds any damage. */
 static void choose_smallest(wh_view *view)
 {
     view->halvings = WH_MAX_HALVINGS;

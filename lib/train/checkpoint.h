@@ -12,7 +12,8 @@ typedef struct wh_checkpoint {
 
 void wh_checkpoint_release(wh_checkpoint *checkpoint);
 
-/* Fails, so as to leave the last file alone, if a weight is not finite. */
+/* Copies the trainer's state. It fails if a weight is not finite, so that a diverged run cannot
+ * replace its last good checkpoint. */
 whet_status wh_checkpoint_take(wh_checkpoint *checkpoint, whet_trainer *trainer);
 /* Changes nothing unless the checkpoint fits the trainer. */
 whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer *trainer);

@@ -3,6 +3,7 @@
 #include "core/file.h"
 #include "core/json.h"
 #include "model/config.h"
+#include "train/report.h"
 #include "train/run.h"
 
 #include <errno.h>
@@ -163,6 +164,13 @@ whet_status wh_run_save_metrics(const wh_run *run)
 static whet_status save_report(const wh_run *run, whet_model *model,
                                const wh_evaluation *evaluation)
 {
+    bool saved_best = run->best && !run->recipe.run.keep_last;
+    wh_run_summary summary = {.model = model,
+                              .saved_epoch = saved_best ? run->best_epoch : wh_epochs_done(run),
+                              .training_images = run->data->splits[WHET_SPLIT_TRAIN].count,
+                              .history = run->history,
+                              .evaluation = evaluation,
+                              .device = run->device};
     /* The host's locale may have decimal commas. */
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     if (!plain)
@@ -171,7 +179,7 @@ static whet_status save_report(const wh_run *run, whet_model *model,
     wh_output output = {0};
     whet_status status = wh_output_open(&output, path_of(run, "report.html").text);
     if (status == WHET_OK)
-        status = wh_write_report(output.stream, run, model, evaluation);
+        status = wh_write_report(output.stream, &summary);
     uselocale(hosts);
     freelocale(plain);
     return close_text(&output, status);

@@ -10,7 +10,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The device counts in f32, so its counts move to the host before any could pass this. */
+/* The device counts in f32, which is exact up to this. Its counts are added to the host's tally,
+ * and cleared, before any could pass it. */
 enum { EXACT_COUNT = 1 << 24 };
 
 typedef struct evaluator {

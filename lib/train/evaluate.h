@@ -6,14 +6,14 @@
 #include "model/model.h"
 #include "runtime/device.h"
 
-/* Where progress goes, and what to say with it. */
+/* The caller's progress callback, and what it is next to be told. */
 typedef struct wh_reporter {
     whet_progress_callback callback;
     void *user;
     whet_progress progress;
 } wh_reporter;
 
-/* Progress with no figure known yet. */
+/* Progress whose metrics, rates and times are all NaN. */
 whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs);
 
 /* WHET_CANCELLED if the callback says so on any rank. */
@@ -34,7 +34,7 @@ typedef struct wh_evaluation {
     json_t *metrics; /* as whet_evaluate describes them */
 } wh_evaluation;
 
-/* Of `like`, the batch size, the decoding and the cache are used. */
+/* The batch size, the decoding and the cache are taken from the plan `like`. */
 whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
                         whet_split split, whet_device *device, const wh_loader_plan *like,
                         wh_reporter *reporter);

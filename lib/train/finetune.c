@@ -32,7 +32,7 @@ static whet_status save_checkpoint(wh_run *run)
     return wh_run_save_checkpoint(run);
 }
 
-/* Takes the batches of one update, none from past `end`. */
+/* Accumulates the batches of one update, and applies it. `end` is the next epoch's first batch. */
 static whet_status train_step(wh_run *run, size_t end)
 {
     whet_trainer *trainer = run->trainer;

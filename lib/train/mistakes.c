@@ -1,7 +1,10 @@
 /* The report's thumbnails of the validation images with the highest loss. */
+#include "train/mistakes.h"
+
+#include "core/file.h"
 #include "data/preprocess.h"
 #include "model/predictor.h"
-#include "train/run.h"
+#include "train/html.h"
 
 #include <png.h>
 #include <stdlib.h>
@@ -20,18 +23,6 @@ typedef struct gallery {
     uint8_t png[4 * AREA];
 } gallery;
 
-static void put_base64(FILE *page, const uint8_t *bytes, size_t size)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t i = 0; i < size; i += 3) {
-        uint32_t bits = 0;
-        for (size_t j = i; j < i + 3; j++)
-            bits = bits << 8 | (j < size ? bytes[j] : 0);
-        for (size_t j = 0; j < 4; j++)
-            putc(i + j <= size ? digits[bits >> (18 - 6 * j) & 63] : '=', page);
-    }
-}
-
 static whet_status put_picture(gallery *show, const uint8_t *pixels, const char *adjective,
                                const char *noun)
 {
@@ -43,7 +34,7 @@ static whet_status put_picture(gallery *show, const uint8_t *pixels, const char 
     if (!png_image_write_to_memory(&image, show->png, &size, 0, pixels, 0, NULL))
         return WH_FAIL(WHET_OUT_OF_MEMORY, "cannot make a thumbnail: %s", image.message);
     fprintf(show->page, "<img alt=\"%s%s\" src=\"data:image/png;base64,", adjective, noun);
-    put_base64(show->page, show->png, size);
+    wh_put_base64(show->page, show->png, size);
     fputs("\">", show->page);
     return WHET_OK;
 }
@@ -154,7 +145,7 @@ static void put_legend(FILE *page, const whet_model *model, const char *picture)
     fputs("</p>\n", page);
 }
 
-whet_status wh_write_mistakes(FILE *page, const wh_run *run, whet_model *model,
+whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device,
                               const wh_evaluation *evaluation)
 {
     const wh_task_report *shown = &wh_task_of(model->task)->report;
@@ -169,9 +160,8 @@ whet_status wh_write_mistakes(FILE *page, const wh_run *run, whet_model *model,
     show->shown = shown;
     show->evaluation = evaluation;
     show->thumbnail = (whet_preprocessing){.mean = {238, 238, 238}};
-    whet_status status = shown->picture
-                             ? whet_predictor_create(&show->predictor, model, run->device, NULL)
-                             : WHET_OK;
+    whet_status status =
+        shown->picture ? whet_predictor_create(&show->predictor, model, device, NULL) : WHET_OK;
     for (size_t i = 0; status == WHET_OK && i < count; i++)
         status = put_figure(show, worst[i]);
     whet_predictor_free(show->predictor);

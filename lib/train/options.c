@@ -1,6 +1,10 @@
 /* A trainer's options: their defaults, and what they may be. */
+#include "train/options.h"
+
+#include "model/model.h"
 #include "ops/ops.h"
-#include "train/trainer.h"
+
+#include <math.h>
 
 /* What decides how large a step a pretrained network can take. */
 enum { WITH_BATCH_NORM, WITHOUT_BATCH_NORM, WITH_ATTENTION, WITH_ADAPTERS, KIND_COUNT };

@@ -1,6 +1,9 @@
 /* report.html: one page, with no script and no other file, of a run's curves and its validation. */
+#include "train/report.h"
+
 #include "core/json.h"
-#include "train/run.h"
+#include "train/html.h"
+#include "train/mistakes.h"
 
 #include <math.h>
 
@@ -20,16 +23,6 @@ static const char head[] =
     "figure{display:inline-block;vertical-align:top;margin:0 12px 12px 0;font-size:13px}\n"
     "figcaption{width:0;min-width:100%;overflow-wrap:anywhere}small{color:#666}\n"
     "</style>\n";
-
-void wh_put_escaped(FILE *page, const char *text)
-{
-    for (; *text; text++) {
-        if (strchr("<>&\"'", *text))
-            fprintf(page, "&#%d;", *text);
-        else
-            putc(*text, page);
-    }
-}
 
 static void draw_series(FILE *page, const json_t *history, const wh_metric *line, int index,
                         double low, double high)
@@ -142,20 +135,20 @@ static void write_confusion(FILE *page, const json_t *matrix, const json_t *clas
     fputs("</table></div>\n", page);
 }
 
-whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
-                            const wh_evaluation *evaluation)
+whet_status wh_write_report(FILE *page, const wh_run_summary *run)
 {
+    whet_model *model = run->model;
     const wh_task *task = wh_task_of(model->task);
     wh_metric score = task->score;
-    const json_t *metrics = evaluation->metrics;
+    const json_t *metrics = run->evaluation->metrics;
     fprintf(page, "%s<h1>", head);
     wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
-    fprintf(page,
-            ", fine-tuned</h1>\n<p>%d epochs on %zu images at %d&times;%d. The saved model is that "
-            "of epoch %d.\n",
-            wh_epochs_done(run), run->data->splits[WHET_SPLIT_TRAIN].count,
-            model->preprocessing.width, model->preprocessing.height,
-            run->best && !run->recipe.run.keep_last ? run->best_epoch : wh_epochs_done(run));
+    fprintf(
+        page,
+        ", fine-tuned</h1>\n<p>%zu epochs on %zu images at %d&times;%d. The saved model is that "
+        "of epoch %d.\n",
+        json_array_size(run->history), run->training_images, model->preprocessing.width,
+        model->preprocessing.height, run->saved_epoch);
     if (metrics)
         fprintf(page, "On %.0f validation images its %s is <b>%.4f</b>, and its loss %.4f.\n",
                 wh_json_get(metrics, "count"), score.title, wh_json_get(metrics, score.key),
@@ -172,5 +165,5 @@ whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
         write_classes(page, classes, &task->report);
     if (json_object_get(metrics, "confusion"))
         write_confusion(page, json_object_get(metrics, "confusion"), classes);
-    return wh_write_mistakes(page, run, model, evaluation);
+    return wh_write_mistakes(page, model, run->device, run->evaluation);
 }

@@ -1,4 +1,4 @@
-/* One fine-tuning run, as its loop, its directory and its report see it. */
+/* One fine-tuning run, as its loop and its directory see it. */
 #ifndef WH_RUN_H
 #define WH_RUN_H
 
@@ -48,16 +48,5 @@ whet_status wh_run_save_checkpoint(wh_run *run);
 whet_status wh_run_save_metrics(const wh_run *run);
 /* The model and the report. */
 whet_status wh_run_save_result(wh_run *run, whet_model *model);
-
-/* In report.c. The evaluation is empty where there is no validation split. */
-whet_status wh_write_report(FILE *page, const wh_run *run, whet_model *model,
-                            const wh_evaluation *evaluation);
-
-/* In mistakes.c: the report's thumbnails. */
-whet_status wh_write_mistakes(FILE *page, const wh_run *run, whet_model *model,
-                              const wh_evaluation *evaluation);
-
-/* Writes text so that it stays text in HTML. */
-void wh_put_escaped(FILE *page, const char *text);
 
 #endif

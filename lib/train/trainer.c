@@ -4,6 +4,7 @@
 #include "core/random.h"
 #include "ops/ops.h"
 #include "tasks/task.h"
+#include "train/options.h"
 
 enum { UPDATE_TAG = 0 };
 

@@ -34,7 +34,8 @@ enum {
     WH_FROZEN = -1
 };
 
-/* The device holds these arrays one after another. Each has a place for every bucket. */
+/* A plane is a flat f32 array with one element for each trained weight, bucket after bucket. The
+ * device holds the planes one after another. */
 typedef enum wh_plane { WH_PLANE_WEIGHTS, WH_PLANE_GRADIENTS, WH_PLANE_MOMENTS } wh_plane;
 
 typedef struct wh_weight_place {
@@ -42,7 +43,7 @@ typedef struct wh_weight_place {
     size_t offset; /* floats into each plane */
 } wh_weight_place;
 
-/* What a replica is to do with its feed. */
+/* What a replica is to do next with the batch in its feed. */
 typedef struct wh_order {
     bool accumulate;
     bool update;
@@ -111,9 +112,6 @@ whet_status wh_replicas_create(whet_trainer **out, const whet_model *model, whet
 /* Splits the first replica's feed, and gives every replica the order. */
 whet_status wh_replicas_run(whet_trainer *trainer, wh_order order);
 whet_status wh_replicas_logits(whet_trainer *trainer, whet_tensor *logits);
-
-/* In options.c: works out the defaults that suit a model, and checks the rest. */
-whet_status wh_settle_options(whet_trainer_options *options, const whet_model *model);
 
 /* In buckets.c: decides what is frozen, and fills `places` and `bucket_starts`. */
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze);
