@@ -43,6 +43,7 @@ c_tests += \
 	tests/test_parallel \
 	tests/test_passes \
 	tests/test_predictor \
+	tests/test_tasks \
 	tests/test_trainer \
 	tests/test_transformers
 
