@@ -291,7 +291,6 @@ libwhet_la_SOURCES = \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
-	lib/model/task_needs.h \
 	lib/model/user_built.c \
 	lib/model/user_built.h \
 	lib/parallel/circle.c \

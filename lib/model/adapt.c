@@ -1,6 +1,5 @@
 /* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
 #include "model/model.h"
-#include "model/task_needs.h"
 
 static whet_status check_names(const char *const *classes, size_t count)
 {
@@ -49,7 +48,7 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     WH_NOT_NULL(model);
     WH_NOT_NULL(classes);
     WH_REQUIRE((unsigned)head <= WHET_HEAD_EXTEND, "the choice of head %d is unknown", (int)head);
-    WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
+    WH_REQUIRE(wh_is_task(model->task), "a model with no task has no classes to change");
     WH_TRY(check_names(classes, count));
     if (!wh_has_head(model))
         return WH_FAIL(WHET_UNSUPPORTED,
@@ -76,7 +75,6 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
 {
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(model);
-    WH_REQUIRE(task != WHET_TASK_NONE && wh_is_known_task(task),
-               "%d is not a task that a model can be given", (int)task);
+    WH_REQUIRE(wh_is_task(task), "%d is not a task that a model can be given", (int)task);
     return model->kind->retask(out, model, task, seed);
 }

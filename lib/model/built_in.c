@@ -3,7 +3,6 @@
 
 #include "model/adapters.h"
 #include "model/native.h"
-#include "model/task_needs.h"
 
 /* Pascal VOC's classes, and the size at which FCN is usually trained. */
 enum { SEGMENTER_CLASSES = 21, SEGMENTER_SIDE = 480 };
@@ -13,9 +12,11 @@ static const wh_model_kind built_in_kind;
 whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
-    whet_task task = variant->classes
-                         ? wh_task_of_head(architecture->segmenter != WH_NO_SEGMENTER, false)
-                         : WHET_TASK_NONE;
+    whet_task task =
+        variant->classes
+            ? wh_task_for_head(
+                  architecture->segmenter != WH_NO_SEGMENTER ? WH_PIXEL_HEAD : WH_IMAGE_HEAD, false)
+            : WHET_TASK_NONE;
     whet_graph *graph;
     whet_model *model;
     *out = NULL;
@@ -139,7 +140,7 @@ static whet_status retask(whet_model **out, const whet_model *model, whet_task t
 {
     if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
         return wh_attach_segmenter(out, model, WH_FCN, seed);
-    if (model->task == WHET_TASK_NONE)
+    if (!wh_is_task(model->task))
         return attach_classifier(out, model, task, seed);
     return wh_native_retask(out, model, task);
 }

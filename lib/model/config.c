@@ -7,16 +7,10 @@
 enum { PILLOW_BILINEAR = 2, PILLOW_BICUBIC = 3 };
 
 /* Each list is in the order of its enum, and ends with NULL. */
-static const char *const task_names[] = {"none", "classify", "multi-label", "segment", NULL};
 static const char *const fit_names[] = {"crop", "stretch", "letterbox", NULL};
 static const char *const timm_fit_names[] = {"center", "squash", "border", NULL};
 static const char *const filter_names[] = {"bilinear", "bicubic", NULL};
 static const char *const channel_names[] = {"rgb", "bgr", "rgba", "bgra", "grey", NULL};
-
-const char *wh_task_name(whet_task task)
-{
-    return task_names[task];
-}
 
 /* ---- Fields ---- */
 
@@ -52,6 +46,14 @@ static int read_choice(reader from, const char *key, const char *const *names, i
             WHET_UNSUPPORTED, "'%s' is '%s', which whet does not support; '%s' is one that it does",
             key, json_is_string(value) ? json_string_value(value) : "not text", names[0]);
     return otherwise;
+}
+
+static whet_task read_task(reader from, whet_task otherwise)
+{
+    const char *names[WH_MAX_TASKS + 1] = {NULL};
+    for (whet_task task = 0; wh_task_of(task); task++)
+        names[task] = wh_task_of(task)->name;
+    return (whet_task)read_choice(from, "task", names, (int)otherwise);
 }
 
 static double read_number(reader from, const char *key, double otherwise)
@@ -219,7 +221,7 @@ static void read_whet(reader top, wh_config *config)
     config->own_graph = !config->architecture;
     config->outline = field(own, "onnx");
     config->adapter_rank = read_count(own, "lora_rank", 0);
-    config->task = (whet_task)read_choice(own, "task", task_names, config->task);
+    config->task = read_task(own, config->task);
     config->fine_tuned = json_is_true(field(own, "fine_tuned"));
     read_classes(top, config->from_transformers ? "id2label" : "label_names", config);
 
@@ -327,7 +329,7 @@ json_t *wh_saved_config_json(const whet_model *model)
     json_t *own =
         json_pack("{si so ss sb so}", "format_version", WH_FORMAT_VERSION, "architecture",
                   wh_json_optional(model->architecture ? model->architecture->name : NULL), "task",
-                  task_names[model->task], "fine_tuned", model->fine_tuned, "preprocessing",
+                  wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned, "preprocessing",
                   wh_preprocessing_json(&model->preprocessing));
     if (json_object_set_new(json, "whet", own) == 0)
         return json;

@@ -33,6 +33,4 @@ json_t *wh_config_json(const whet_model *model); /* a checkpoint's: with any imp
 json_t *wh_processor_json(const whet_model *model);
 json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing);
 
-const char *wh_task_name(whet_task task);
-
 #endif

@@ -57,7 +57,7 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
     json_t *report = json_pack(
         "{so ss sI so sb so so so so so}", "architecture",
         wh_json_optional(model->architecture ? model->architecture->name : model->kind->name),
-        "task", wh_task_name(model->task), "parameters",
+        "task", wh_task_of(model->task)->name, "parameters",
         parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
         wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
         model->preprocessing_assumed, "classes", classes, "inputs", inputs, "outputs", outputs,

@@ -30,7 +30,7 @@ static whet_status add_metadata(wh_onnx *document, const whet_model *model)
         wh_json_append(&labels, json_string(model->classes[i]));
     json_t *preprocessing = wh_preprocessing_json(&model->preprocessing);
     json_t *settings = json_pack("{si ss sb}", "format_version", WH_FORMAT_VERSION, "task",
-                                 wh_task_name(model->task), "fine_tuned", model->fine_tuned);
+                                 wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned);
     bool done = set_metadata(document, LABELS, labels) &&
                 set_metadata(document, PREPROCESSING, preprocessing) &&
                 set_metadata(document, SETTINGS, settings);

@@ -9,7 +9,6 @@
 #include "model/feature_maps.h"
 #include "model/head.h"
 #include "model/imported_document.h"
-#include "model/task_needs.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/head.h"
 #include "onnx/edits/tidy.h"
@@ -63,7 +62,7 @@ static wh_blob *new_contents(const void *user, const wh_onnx_value *old, int axi
 static whet_status edit_head(wh_onnx *document, const wh_translation *sample, whet_task task,
                              const wh_head_change *change)
 {
-    wh_onnx_head_form form = {wh_labels_pixels(task), wh_has_independent_classes(task)};
+    wh_onnx_head_form form = {wh_labels_pixels(task), wh_task_of(task)->independent_classes};
     wh_onnx_resizing resizing = {(int64_t)change->classes, change->kept > 0, new_contents, change};
     return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
                            : wh_onnx_reform_head(document, sample, form);
@@ -72,13 +71,14 @@ static whet_status edit_head(wh_onnx *document, const wh_translation *sample, wh
 static whet_status inherit(whet_model *edited, const whet_model *model, whet_task task,
                            const wh_head_change *change)
 {
-    WH_REQUIRE(edited->task == task, "the graph cannot be given the task '%s'", wh_task_name(task));
+    WH_REQUIRE(edited->task == task, "the graph cannot be given the task '%s'",
+               wh_task_of(task)->name);
     edited->preprocessing = model->preprocessing;
     edited->chosen_settings = model->chosen_settings;
     edited->preprocessing_assumed = model->preprocessing_assumed;
     if (wh_labels_pixels(task) && edited->preprocessing.fit == WHET_FIT_CROP)
         edited->preprocessing.fit = WHET_FIT_STRETCH;
-    bool same_head = has_head(model) && model->task != WHET_TASK_NONE;
+    bool same_head = has_head(model) && wh_is_task(model->task);
     edited->fine_tuned = model->fine_tuned && same_head;
     if (change->classes)
         return WHET_OK;

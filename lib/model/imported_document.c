@@ -2,7 +2,6 @@
 #include "model/imported_document.h"
 
 #include "model/adapters.h"
-#include "model/task_needs.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/head.h"
 #include "onnx/edits/tidy.h"
@@ -59,11 +58,11 @@ static bool misleads(const wh_onnx *document, int output, whet_task task)
 {
     const char *name = document->values.items[output].name;
     if (strcmp(name, "logits") == 0)
-        return task != WHET_TASK_NONE &&
+        return wh_is_task(task) &&
                (output != document->head.logits || document->head.channels_last);
     return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 ||
            strncmp(name, "whet/", strlen("whet/")) == 0 ||
-           (task != WHET_TASK_NONE && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
+           (wh_is_task(task) && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
 }
 
 /* Adds the outputs to the translation's graph, and takes the graph from it. */
@@ -73,9 +72,9 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
     whet_graph *graph = translation->graph;
     wh_call call = wh_translation_call(translation);
     wh_graph_set_origin(graph, "the logits");
-    if (task != WHET_TASK_NONE)
+    if (wh_is_task(task))
         add_output(graph, WH_OWN_LOGITS, task_logits(&call, task));
-    if (task != WHET_TASK_NONE && document->head.features != WH_ABSENT)
+    if (wh_is_task(task) && document->head.features != WH_ABSENT)
         add_output(graph, WH_OWN_FEATURES,
                    wh_term_value(&call, translation->terms[document->head.features]));
     for (size_t i = 0; i < document->main.outputs.count; i++) {
@@ -189,21 +188,21 @@ static whet_task guess_task(const wh_translation *sample)
              (squashed && !wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid"))) &&
             height <= image.dim[2] && height * COARSEST_MASK >= image.dim[2] &&
             document->main.outputs.count <= 2;
-        return is_mask ? wh_task_of_head(true, false) : WHET_TASK_NONE;
+        return is_mask ? wh_task_for_head(WH_PIXEL_HEAD, false) : WHET_TASK_NONE;
     }
     if (head->layer == WH_ABSENT && !squashed && head->classes != WH_IMAGENET_CLASS_COUNT)
         return WHET_TASK_NONE;
     bool each_alone =
         head->classes == 1 ||
         (squashed && wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid"));
-    return wh_task_of_head(false, each_alone);
+    return wh_task_for_head(WH_IMAGE_HEAD, each_alone);
 }
 
 static bool suits_task(const wh_translation *sample, whet_task task)
 {
     const wh_onnx *document = sample->document;
-    return task == WHET_TASK_NONE || (document->inputs.count > 0 && document->head.classes > 0 &&
-                                      document->head.per_pixel == wh_labels_pixels(task));
+    return !wh_is_task(task) || (document->inputs.count > 0 && document->head.classes > 0 &&
+                                 document->head.per_pixel == wh_labels_pixels(task));
 }
 
 static void assume_preprocessing(whet_model *model, const wh_shape *image)
@@ -216,7 +215,7 @@ static void assume_preprocessing(whet_model *model, const wh_shape *image)
     preprocessing->channels = image->dim[1] == 1 ? WHET_PIXEL_GREY : WHET_PIXEL_RGB;
     preprocessing->height = (int)image->dim[2];
     preprocessing->width = (int)image->dim[3];
-    if (wh_labels_pixels(model->task) || model->task == WHET_TASK_NONE)
+    if (wh_labels_pixels(model->task) || !wh_is_task(model->task))
         preprocessing->fit = WHET_FIT_STRETCH;
     for (int i = 0; i < 3 && wh_onnx_input_at(wh_document_of(model), 0)->type == WH_ONNX_UINT8;
          i++) {
@@ -238,7 +237,7 @@ static whet_status take_weights(whet_model *model)
                                     document->values.items[i].blob));
         }
     }
-    size_t count = model->task == WHET_TASK_NONE ? 0 : (size_t)document->head.classes;
+    size_t count = wh_is_task(model->task) ? (size_t)document->head.classes : 0;
     return wh_model_set_classes(
         model, count == WH_IMAGENET_CLASS_COUNT ? wh_imagenet_classes : NULL, count);
 }

@@ -2,7 +2,6 @@
 #include "model/model.h"
 
 #include "core/random.h"
-#include "model/task_needs.h"
 #include "ops/ops.h"
 
 void whet_model_options_init(whet_model_options *options, size_t size)
@@ -36,7 +35,7 @@ size_t wh_output_classes(const whet_graph *graph)
 static whet_status check_graph(const whet_graph *graph, whet_task task)
 {
     WH_TRY(whet_graph_status(graph));
-    WH_REQUIRE(wh_is_known_task(task), "the task %d is unknown", (int)task);
+    WH_REQUIRE(wh_task_of(task), "the task %d is unknown", (int)task);
     WH_REQUIRE(graph->outputs.count > 0,
                "the graph has no output; name one with whet_graph_output");
     WH_REQUIRE(graph->inputs.count <= WH_MAX_INPUTS,
@@ -45,7 +44,7 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
     const whet_value *logits = graph->outputs.items[0].value;
     bool fits = logits->shape.rank == (wh_labels_pixels(task) ? 4 : 2) &&
                 wh_output_classes(graph) > 0 && wh_is_float(logits->dtype);
-    WH_REQUIRE(task == WHET_TASK_NONE || fits,
+    WH_REQUIRE(!wh_is_task(task) || fits,
                "the first output has shape %s; this task needs logits %s with C known",
                wh_show(&logits->shape).text, wh_labels_pixels(task) ? "[N, C, H, W]" : "[N, C]");
     return WHET_OK;
@@ -166,8 +165,8 @@ whet_status wh_model_initialise(whet_model *model, uint64_t seed)
 {
     WH_TRY(wh_model_add_initial_tensors(model, 0, seed));
     model->untrained = true;
-    return wh_model_set_classes(
-        model, NULL, model->task == WHET_TASK_NONE ? 0 : wh_output_classes(model->graph));
+    return wh_model_set_classes(model, NULL,
+                                wh_is_task(model->task) ? wh_output_classes(model->graph) : 0);
 }
 
 whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count)

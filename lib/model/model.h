@@ -8,6 +8,7 @@
 #include "graph/graph.h"
 #include "model/kind.h"
 #include "models.h"
+#include "tasks/task.h"
 
 #include <pthread.h>
 #include <whet/model.h>

@@ -2,7 +2,6 @@
 #include "model/native.h"
 
 #include "model/head.h"
-#include "model/task_needs.h"
 
 whet_status wh_native_sized_graph(whet_graph **out, const whet_model *model, const wh_shape *images)
 {
@@ -75,7 +74,7 @@ whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
 
 whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_task task)
 {
-    WH_REQUIRE(model->task != WHET_TASK_NONE, "a model with no task has no classes to change");
+    WH_REQUIRE(wh_is_task(model->task), "a model with no task has no classes to change");
     WH_REQUIRE(wh_labels_pixels(model->task) == wh_labels_pixels(task),
                "a segmenter needs data with masks; to label whole images, start from a classifier");
     WH_TRY(wh_model_copy(out, model, NULL, 0));

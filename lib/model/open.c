@@ -8,7 +8,6 @@
 #include "model/config.h"
 #include "model/head.h"
 #include "model/imported.h"
-#include "model/task_needs.h"
 #include "model/user_built.h"
 
 #include <limits.h>
@@ -81,7 +80,7 @@ static whet_status begin_model(whet_model **out, const sources *read,
         return WH_FAIL(WHET_UNSUPPORTED, "the config has %d attention heads, and %s has %d",
                        config->heads, architecture.name, architecture.plan.heads);
     WH_TRY(wh_model_build(out, &architecture, &variant));
-    if (!architecture.segmenter && variant.classes && wh_has_independent_classes(config->task))
+    if (!architecture.segmenter && variant.classes && wh_task_of(config->task)->independent_classes)
         (*out)->task = config->task;
     return WHET_OK;
 }
@@ -113,7 +112,7 @@ static whet_status fill_model(whet_model *model, sources *read)
         model->preprocessing = config->preprocessing;
         model->size_is_open = false;
     }
-    size_t count = model->task == WHET_TASK_NONE ? 0 : wh_output_classes(model->graph);
+    size_t count = wh_is_task(model->task) ? wh_output_classes(model->graph) : 0;
     if (count && config->classes && config->class_count != count)
         return WH_FAIL(WHET_BAD_FILE, "the config names %zu classes, and the network has %zu",
                        config->class_count, count);

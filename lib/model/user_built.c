@@ -3,7 +3,6 @@
 
 #include "model/feature_maps.h"
 #include "model/native.h"
-#include "model/task_needs.h"
 
 static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
 {

@@ -10,6 +10,8 @@ static const wh_task *const tasks[] = {
     [WHET_TASK_SEGMENT] = &wh_task_segment,
 };
 
+_Static_assert(WH_COUNT(tasks) <= WH_MAX_TASKS, "raise WH_MAX_TASKS");
+
 const wh_task *wh_task_of(whet_task task)
 {
     return (size_t)task < WH_COUNT(tasks) ? tasks[task] : NULL;
@@ -18,4 +20,12 @@ const wh_task *wh_task_of(whet_task task)
 bool wh_is_task(whet_task task)
 {
     return wh_task_of(task) && wh_task_of(task) != &none;
+}
+
+whet_task wh_task_for_head(wh_task_head head, bool independent_classes)
+{
+    for (size_t i = 0; i < WH_COUNT(tasks); i++)
+        if (tasks[i]->head == head && tasks[i]->independent_classes == independent_classes)
+            return (whet_task)i;
+    return WHET_TASK_NONE;
 }

@@ -8,6 +8,8 @@
 
 #include <whet/model.h>
 
+enum { WH_MAX_TASKS = 16 };
+
 /* The most outputs that a task adds to a model's own, and that it reads from the model's head. */
 enum { WH_MAX_TASK_OUTPUTS = 6 };
 
@@ -115,6 +117,14 @@ const wh_task *wh_task_of(whet_task task);
 
 /* Whether it is known, and not WHET_TASK_NONE. */
 bool wh_is_task(whet_task task);
+
+static inline bool wh_labels_pixels(whet_task task)
+{
+    return wh_task_of(task)->head == WH_PIXEL_HEAD;
+}
+
+/* For a model that does not state its task: the first with such a head, or WHET_TASK_NONE. */
+whet_task wh_task_for_head(wh_task_head head, bool independent_classes);
 
 size_t wh_target_count(const wh_task *task);
 

@@ -222,7 +222,7 @@ static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *d
 {
     wh_loader_plan *plan = &result->plan;
     size_t pixels = (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
-    if (job->task->head == WH_PIXEL_HEAD)
+    if (wh_labels_pixels(plan->data->task))
         plan->batch_size = WH_MAX(WH_MIN(plan->batch_size, EXACT_COUNT / pixels), 1);
     if (plan->shards > 1)
         WH_TRY(wh_peers_agree(&device->peers, "the data or batch size to evaluate with",
