@@ -215,47 +215,47 @@ libwhet_la_SOURCES = \
 	lib/tasks/target.h \
 	lib/tasks/task.c \
 	lib/tasks/task.h \
-	lib/data/augment.c \
-	lib/data/augment.h \
-	lib/data/cache.c \
-	lib/data/cache.h \
-	lib/data/callbacks.c \
 	lib/data/dataset.c \
 	lib/data/dataset.h \
-	lib/data/decode.c \
-	lib/data/decode.h \
-	lib/data/decode_jpeg.c \
-	lib/data/decode_other.c \
-	lib/data/decode_png.c \
-	lib/data/decode_webp.c \
-	lib/data/detect.c \
-	lib/data/filter.c \
-	lib/data/filter.h \
-	lib/data/folder.c \
-	lib/data/layouts.h \
-	lib/data/listing.c \
-	lib/data/listing.h \
-	lib/data/lists.c \
-	lib/data/loader.c \
-	lib/data/loader.h \
-	lib/data/masks.c \
-	lib/data/masks.h \
-	lib/data/opening.c \
-	lib/data/opening.h \
-	lib/data/orientation.c \
-	lib/data/plan.h \
-	lib/data/prepare.c \
-	lib/data/prepare.h \
-	lib/data/preprocess.c \
-	lib/data/preprocess.h \
-	lib/data/records.c \
-	lib/data/resample.c \
-	lib/data/resample_bytes.c \
-	lib/data/skip_bad.c \
-	lib/data/skip_bad.h \
-	lib/data/split.c \
-	lib/data/split.h \
-	lib/data/synthetic.c \
+	lib/data/decode/decode.c \
+	lib/data/decode/decode.h \
+	lib/data/decode/decode_jpeg.c \
+	lib/data/decode/decode_other.c \
+	lib/data/decode/decode_png.c \
+	lib/data/decode/decode_webp.c \
+	lib/data/decode/orientation.c \
+	lib/data/layouts/callbacks.c \
+	lib/data/layouts/detect.c \
+	lib/data/layouts/folder.c \
+	lib/data/layouts/layouts.h \
+	lib/data/layouts/listing.c \
+	lib/data/layouts/listing.h \
+	lib/data/layouts/lists.c \
+	lib/data/layouts/masks.c \
+	lib/data/layouts/masks.h \
+	lib/data/layouts/opening.c \
+	lib/data/layouts/opening.h \
+	lib/data/layouts/records.c \
+	lib/data/layouts/skip_bad.c \
+	lib/data/layouts/skip_bad.h \
+	lib/data/layouts/split.c \
+	lib/data/layouts/split.h \
+	lib/data/layouts/synthetic.c \
+	lib/data/loader/cache.c \
+	lib/data/loader/cache.h \
+	lib/data/loader/loader.c \
+	lib/data/loader/loader.h \
+	lib/data/loader/plan.h \
+	lib/data/loader/prepare.c \
+	lib/data/loader/prepare.h \
+	lib/data/transform/augment.c \
+	lib/data/transform/augment.h \
+	lib/data/transform/filter.c \
+	lib/data/transform/filter.h \
+	lib/data/transform/preprocess.c \
+	lib/data/transform/preprocess.h \
+	lib/data/transform/resample.c \
+	lib/data/transform/resample_bytes.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
 	lib/model/adapters.h \

@@ -1,6 +1,6 @@
 /* Image files, folders of them, and the loader. The parity tests compare pixels with Pillow's. */
 #include "core/file.h"
-#include "data/loader.h"
+#include "data/loader/loader.h"
 #include "support.h"
 
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* Data sets of masks, lists and RecordIO. */
 #include "core/file.h"
-#include "data/decode.h"
-#include "data/loader.h"
+#include "data/decode/decode.h"
+#include "data/loader/loader.h"
 #include "formats/recordio.h"
 #include "support.h"
 

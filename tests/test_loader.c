@@ -1,7 +1,7 @@
 /* The loader's short cuts, which must change no pixel; callbacks; and leaving out bad images. */
 #include "core/file.h"
-#include "data/loader.h"
-#include "data/prepare.h"
+#include "data/loader/loader.h"
+#include "data/loader/prepare.h"
 #include "support.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 /* The task table, and the affine map by which its rows move their targets. */
-#include "data/augment.h"
+#include "data/transform/augment.h"
 #include "support.h"
 #include "tasks/task.h"
 

@@ -2,7 +2,7 @@
 #ifndef WH_DATASET_H
 #define WH_DATASET_H
 
-#include "data/decode.h"
+#include "data/decode/decode.h"
 #include "tasks/task.h"
 
 #include <whet/dataset.h>

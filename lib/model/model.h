@@ -3,7 +3,7 @@
 #define WH_MODEL_MODEL_H
 
 #include "core/json.h"
-#include "data/preprocess.h"
+#include "data/transform/preprocess.h"
 #include "formats/safetensors.h"
 #include "graph/graph.h"
 #include "model/kind.h"

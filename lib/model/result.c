@@ -1,5 +1,5 @@
 /* Reading a predictor's result: outputs by name, the likeliest classes, and masks. */
-#include "data/preprocess.h"
+#include "data/transform/preprocess.h"
 #include "model/predictor.h"
 #include "tasks/mask.h"
 

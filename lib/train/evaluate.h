@@ -2,7 +2,7 @@
 #ifndef WH_EVALUATE_H
 #define WH_EVALUATE_H
 
-#include "data/loader.h"
+#include "data/loader/loader.h"
 #include "model/model.h"
 #include "runtime/device.h"
 

@@ -2,7 +2,7 @@
 #include "train/mistakes.h"
 
 #include "core/file.h"
-#include "data/preprocess.h"
+#include "data/transform/preprocess.h"
 #include "model/predictor.h"
 #include "train/html.h"
 

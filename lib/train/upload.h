@@ -4,7 +4,7 @@
 #ifndef WH_TRAIN_UPLOAD_H
 #define WH_TRAIN_UPLOAD_H
 
-#include "data/loader.h"
+#include "data/loader/loader.h"
 #include "runtime/executor.h"
 
 /* Zero it to start, and close it even after a failure. */

@@ -3,7 +3,7 @@
 
 #include "core/tensor.h"
 #include "data/dataset.h"
-#include "data/decode.h"
+#include "data/decode/decode.h"
 
 /* ---- RecordIO ---- */
 

@@ -2,7 +2,7 @@
  * stb_image, which is compiled into the library. */
 #include "fuzz.h"
 
-#include "data/decode.h"
+#include "data/decode/decode.h"
 
 #include <png.h>
 #include <webp/encode.h>

@@ -1,0 +1,182 @@
+/* Data sets whose images come from the caller's functions. */
+#include "core/json.h"
+#include "data/layouts/masks.h"
+#include "data/layouts/opening.h"
+#include "data/layouts/skip_bad.h"
+#include "data/transform/preprocess.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { MAX_CLASSES = 1 << 20, MAX_IMAGES = INT32_MAX };
+
+void whet_dataset_source_init(whet_dataset_source *source, size_t size)
+{
+    wh_sized_write(source, size, &(whet_dataset_source){.task = WHET_TASK_CLASSIFY},
+                   sizeof *source);
+}
+
+static whet_status complete(whet_image *image)
+{
+    WH_REQUIRE(image->data && image->memory == WHET_MEMORY_HOST,
+               "its data must be set, and in host memory");
+    return wh_image_complete(image);
+}
+
+static whet_status take_image(wh_example *example)
+{
+    const whet_sample *lent = &example->lent;
+    WH_REQUIRE(!lent->encoded || !lent->image.data, "it has pixels and encoded bytes; give one");
+    if (lent->encoded)
+        return wh_image_decode(&example->image, lent->encoded, lent->encoded_size, example->view);
+    WH_NEW(example->image, 1);
+    *example->image = lent->image;
+    return complete(example->image);
+}
+
+static whet_status take_mask(const whet_dataset *dataset, wh_example *example)
+{
+    whet_image given = example->lent.mask;
+    WH_TRY(wh_in_context(complete(&given), "the mask"));
+    WH_REQUIRE(given.format == WHET_PIXEL_GREY && given.dtype != WHET_F32 &&
+                   given.width == example->image->width && given.height == example->image->height,
+               "the mask must be grey u8 or u16, and %dx%d like its image", example->image->width,
+               example->image->height);
+    WH_TRY(wh_image_create(&example->mask, given.width, given.height));
+    for (int row = 0; row < given.height; row++) {
+        uint16_t *values = wh_mask_row(example->mask, row);
+        if (given.dtype == WHET_U16)
+            memcpy(values, wh_image_row(&given, row), (size_t)given.width * sizeof *values);
+        for (int column = 0; given.dtype == WHET_U8 && column < given.width; column++)
+            values[column] = wh_image_row(&given, row)[column];
+    }
+    return wh_classify_mask(dataset, "the mask", example->mask);
+}
+
+static whet_status borrow(const whet_dataset *dataset, size_t index, wh_example *example)
+{
+    example->lender = &dataset->source;
+    whet_status status = dataset->source.read(dataset->source.user, index, &example->lent);
+    if (status != WHET_OK)
+        return WH_FAIL(status, "%s",
+                       example->lent.error ? example->lent.error : "the read callback failed");
+    if (!wh_task_of(dataset->task)->masks)
+        return take_image(example);
+    example->view = NULL;
+    WH_TRY(take_image(example));
+    return take_mask(dataset, example);
+}
+
+static whet_status read_lent(const whet_dataset *dataset, const wh_sample *sample,
+                             wh_example *example)
+{
+    return wh_in_context(borrow(dataset, sample->place, example), sample->path);
+}
+
+static whet_status add_classes(whet_dataset *dataset, json_t *known)
+{
+    for (size_t i = 0; i < dataset->source.class_count; i++) {
+        const char *name = dataset->source.classes[i];
+        WH_REQUIRE(name && wh_json_can_hold(name), "the name of class %zu is NULL, or not UTF-8",
+                   i);
+        WH_REQUIRE(!json_object_get(known, name), "two classes are named '%s'", name);
+        const char *kept = wh_pool_text(&dataset->pool, name);
+        if (!kept || json_object_set_new(known, name, json_true()) != 0 ||
+            !WH_PUSH(dataset->classes, kept))
+            return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    }
+    return WHET_OK;
+}
+
+static whet_status add_sample(whet_dataset *dataset, size_t index, int32_t *labels)
+{
+    const whet_dataset_source *source = &dataset->source;
+    const wh_task *task = wh_task_of(dataset->task);
+    char name[32];
+    snprintf(name, sizeof name, "image %zu", index);
+    wh_sample sample = {.path = wh_pool_text(&dataset->pool, name), .place = index};
+    size_t count = task->masks ? 0 : source->labels(source->user, index, labels);
+    WH_REQUIRE(task->one_label ? count == 1 : count <= source->class_count,
+               "image %zu has %zu labels; this task takes %s", index, count,
+               task->one_label ? "one" : "each class at most once");
+    for (size_t i = 0; i < count; i++) {
+        WH_REQUIRE(labels[i] >= 0 && (size_t)labels[i] < source->class_count,
+                   "image %zu has the label %" PRId32 ", and the classes are 0 to %zu", index,
+                   labels[i], source->class_count - 1);
+        WH_TRY(wh_add_label(dataset, &sample, labels[i]));
+    }
+    return sample.path && WH_PUSH(dataset->splits[index >= source->count], sample)
+               ? WHET_OK
+               : WHET_OUT_OF_MEMORY;
+}
+
+/* A new segmenter takes its size from the first mask that can be read. */
+static whet_status find_mask_size(whet_dataset *dataset)
+{
+    whet_status status = WHET_OK;
+    for (int split = 0; split < 2; split++) {
+        for (size_t i = 0; i < dataset->splits[split].count; i++) {
+            wh_example example = {0};
+            status = read_lent(dataset, &dataset->splits[split].items[i], &example);
+            if (status == WHET_OK) {
+                dataset->mask_size[0] = example.mask->width;
+                dataset->mask_size[1] = example.mask->height;
+            }
+            wh_example_release(&example);
+            if (!wh_may_skip(dataset, status))
+                return status;
+        }
+    }
+    return status;
+}
+
+static whet_status fill(whet_dataset *dataset, int ignore_label)
+{
+    const whet_dataset_source *source = &dataset->source;
+    int32_t *labels;
+    WH_NEW(labels, source->class_count);
+    json_t *known = json_object();
+    whet_status status = add_classes(dataset, known);
+    json_decref(known);
+    for (size_t i = 0; status == WHET_OK && i < source->count + source->validation_count; i++)
+        status = add_sample(dataset, i, labels);
+    free(labels);
+    dataset->ignore_label = wh_ignore_label(dataset, ignore_label);
+    return status == WHET_OK && wh_task_of(dataset->task)->masks ? find_mask_size(dataset) : status;
+}
+
+static whet_status check_source(const whet_dataset_source *source)
+{
+    WH_REQUIRE(wh_is_task(source->task), "a data set needs a task, and %d is none",
+               (int)source->task);
+    bool masks = wh_task_of(source->task)->masks;
+    size_t most_classes = masks ? (size_t)WH_MAX_MASK_CLASSES : (size_t)MAX_CLASSES;
+    WH_REQUIRE(source->read && (source->labels || masks), "the source's %s callback is NULL",
+               source->read ? "labels" : "read");
+    WH_REQUIRE(source->classes && source->class_count >= 1 && source->class_count <= most_classes,
+               "the source must name from 1 to %zu classes", most_classes);
+    WH_REQUIRE(source->count <= MAX_IMAGES && source->validation_count <= MAX_IMAGES &&
+                   source->count + source->validation_count > 0,
+               "the source has %zu and %zu images; it needs some, and at most %d in a split",
+               source->count, source->validation_count, MAX_IMAGES);
+    return WHET_OK;
+}
+
+whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *source,
+                                const whet_dataset_options *options)
+{
+    WH_CLEAR_OUT(out);
+    WH_NOT_NULL(source);
+    WH_READ_OPTIONS(whet_dataset_source, given, source);
+    WH_TRY(check_source(&given));
+    whet_dataset *dataset;
+    whet_dataset_options known;
+    WH_TRY(wh_dataset_start(&dataset, &known, options));
+    /* The option `multi_label` may have turned one label for each image into several. */
+    if (!wh_task_of(given.task)->one_label)
+        dataset->task = given.task;
+    dataset->classes_are_listed = true;
+    dataset->source = given;
+    dataset->read = read_lent;
+    return wh_dataset_finish(out, dataset, &known, fill(dataset, known.ignore_label));
+}

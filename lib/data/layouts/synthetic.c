@@ -1,0 +1,71 @@
+/* Synthetic data sets, which need no files. An image is noisy stripes, each in the colour of one of
+ * its classes. */
+#include "core/random.h"
+#include "data/dataset.h"
+#include "data/decode/decode.h"
+
+#include <stdio.h>
+
+enum { SIDE = 64, STRIPES = 2, MAX_COUNT = 1 << 24, MAX_CLASSES = 4096 };
+
+static int32_t class_of_stripe(const whet_dataset *dataset, uint64_t key, int stripe)
+{
+    return (int32_t)(wh_mix(key, wh_task_of(dataset->task)->one_label ? 0 : (uint64_t)stripe) %
+                     dataset->classes.count);
+}
+
+static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
+{
+    WH_TRY(wh_image_create(&example->image, SIDE, SIDE));
+    if (wh_task_of(dataset->task)->masks)
+        WH_TRY(wh_image_create(&example->mask, SIDE, SIDE));
+    for (int row = 0; row < SIDE; row++) {
+        int32_t label = class_of_stripe(dataset, sample->place, row * STRIPES / SIDE);
+        uint32_t colour = whet_class_colour((size_t)label);
+        for (int i = 0; i < 3 * SIDE; i++)
+            wh_image_row(example->image, row)[i] =
+                (uint8_t)((colour >> (16 - i % 3 * 8)) ^
+                          wh_mix(wh_mix(sample->place, (uint64_t)row), (uint64_t)i) % 16);
+        for (int column = 0; example->mask && column < SIDE; column++)
+            wh_mask_row(example->mask, row)[column] = (uint16_t)label;
+    }
+    return WHET_OK;
+}
+
+static whet_status fill(whet_dataset *dataset, size_t count, size_t classes, uint64_t seed)
+{
+    for (size_t i = 0; i < classes; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "%zu", i);
+        const char *kept = wh_pool_text(&dataset->pool, name);
+        if (!kept || !WH_PUSH(dataset->classes, kept))
+            return WHET_OUT_OF_MEMORY;
+    }
+    for (size_t i = 0; i < count + (count + 3) / 4; i++) {
+        wh_sample sample = {.path = "synthetic", .place = wh_mix(seed, i)};
+        for (int stripe = 0; stripe < STRIPES; stripe++)
+            WH_TRY(wh_add_label(dataset, &sample, class_of_stripe(dataset, sample.place, stripe)));
+        if (!WH_PUSH(dataset->splits[i >= count], sample))
+            return WHET_OUT_OF_MEMORY;
+    }
+    return WHET_OK;
+}
+
+whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t count, size_t classes,
+                                   uint64_t seed)
+{
+    WH_CLEAR_OUT(out);
+    WH_REQUIRE(wh_is_task(task), "synthetic data needs a task, and %d is none", (int)task);
+    WH_REQUIRE(count >= 1 && count <= MAX_COUNT && classes >= 1 && classes <= MAX_CLASSES,
+               "synthetic data has 1 to %d images of 1 to %d classes, not %zu of %zu", MAX_COUNT,
+               MAX_CLASSES, count, classes);
+    whet_dataset *dataset;
+    WH_NEW(dataset, 1);
+    *dataset = (whet_dataset){.task = task, .read = draw, .mask_size = {SIDE, SIDE}};
+    whet_status status = fill(dataset, count, classes, seed);
+    if (status == WHET_OK)
+        *out = dataset;
+    else
+        whet_dataset_free(dataset);
+    return status;
+}

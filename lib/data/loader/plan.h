@@ -1,0 +1,31 @@
+/* A loader's plan: which samples it gives, in what batches, and how they are augmented. */
+#ifndef WH_DATA_PLAN_H
+#define WH_DATA_PLAN_H
+
+#include "data/loader/cache.h"
+#include "data/transform/augment.h"
+
+#include <whet/finetune.h>
+
+typedef struct wh_loader_plan {
+    const whet_dataset *data;
+    whet_split split;
+    const int32_t *labels; /* the model's index for each of the data set's classes */
+    size_t class_count;    /* the model's */
+    whet_preprocessing preprocessing;
+    size_t batch_size;
+    whet_last_batch last_batch;
+    int epochs;
+    size_t first_batch; /* batches are counted through all epochs */
+    int shard;          /* which part of each batch to load, */
+    int shards;         /* and of how many */
+    int threads;
+    bool shuffle;
+    wh_augmentation augmentation;
+    uint64_t seed;
+    whet_decoding decoding;
+    wh_image_cache *cache; /* may be NULL; only one plan for each split may use it */
+    uint8_t *pixels; /* room for WH_LOADER_BATCHES of wh_batch_bytes; NULL: the loader's own */
+} wh_loader_plan;
+
+#endif

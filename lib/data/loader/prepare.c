@@ -1,0 +1,174 @@
+/* One sample's way into a batch: drawing its affine map, decoding no more of the image than the map
+ * shows or finding it in the cache, and resampling. The pixels are the same either way. */
+#include "data/loader/prepare.h"
+
+#include "data/transform/preprocess.h"
+
+typedef struct framing {
+    wh_view view; /* first, for `choose` to find the rest by */
+    const wh_loader_plan *plan;
+    const wh_sample_request *request;
+    wh_affine map; /* from the whole image, at its full size */
+    bool keep;     /* the decoded image is for the cache, so all of it is wanted */
+} framing;
+
+/* Whether every epoch gives the same RGB or BGR pixels, and the targets need no map. The cache then
+ * holds the finished pixels rather than the image. */
+static bool is_fixed(const wh_loader_plan *plan)
+{
+    return !wh_augments(&plan->augmentation) && !wh_task_of(plan->data->task)->spatial_targets &&
+           plan->preprocessing.channels != WHET_PIXEL_GREY;
+}
+
+static bool can_halve(const wh_axis_map *axis, int halvings)
+{
+    return axis->length >> halvings >= axis->scaled;
+}
+
+/* How often a JPEG may be halved while decoding, and still be no smaller than the map makes it. */
+static int count_halvings(const wh_loader_plan *plan, const wh_affine *map)
+{
+    bool reduces = plan->decoding == WHET_DECODING_REDUCED ||
+                   (plan->decoding == WHET_DECODING_AUTO && plan->augmentation.random_crop);
+    int halvings = 0;
+    while (reduces && halvings < WH_MAX_HALVINGS && can_halve(&map->x, halvings + 1) &&
+           can_halve(&map->y, halvings + 1))
+        halvings++;
+    return halvings;
+}
+
+static void halve(wh_axis_map *axis, int halvings)
+{
+    int half = (1 << halvings) / 2;
+    int end = (axis->start + axis->length + half) >> halvings;
+    axis->start = (axis->start + half) >> halvings;
+    axis->length = end - axis->start;
+}
+
+/* The same map, from the reduced image. Its window's edges move by up to half a reduced pixel. */
+static wh_affine reduced_map(wh_affine map, int halvings)
+{
+    halve(&map.x, halvings);
+    halve(&map.y, halvings);
+    return map;
+}
+
+/* Called once the image's size is known. Draws the map, and chooses what to decode for it. */
+static void choose(wh_view *view)
+{
+    framing *frame = (framing *)view;
+    const wh_loader_plan *plan = frame->plan;
+    wh_sample_seed seed = {plan->seed, frame->request->epoch, frame->request->sample};
+    frame->map =
+        wh_augment(&plan->augmentation, &seed, &plan->preprocessing, view->width, view->height);
+    view->halvings = view->reducible ? count_halvings(plan, &frame->map) : 0;
+    view->box = wh_whole_view(view);
+    frame->keep =
+        !is_fixed(plan) &&
+        wh_image_cache_wants(plan->cache, (size_t)view->box.width * (size_t)view->box.height);
+    wh_affine map = reduced_map(frame->map, view->halvings);
+    if (!frame->keep)
+        view->box = (wh_box){map.x.start, map.y.start, map.x.length, map.y.length};
+}
+
+/* A cached copy at any reduction gives the image's size. The map is drawn from that, and decides
+ * which reduction is needed this time. */
+static const wh_cached *find_cached(framing *frame)
+{
+    const wh_loader_plan *plan = frame->plan;
+    for (int halvings = 0; halvings <= WH_MAX_HALVINGS; halvings++) {
+        const wh_cached *any =
+            wh_image_cache_find(plan->cache, plan->split, frame->request->sample, halvings);
+        if (any) {
+            frame->view = any->view;
+            choose(&frame->view);
+            return wh_image_cache_find(plan->cache, plan->split, frame->request->sample,
+                                       frame->view.halvings);
+        }
+    }
+    return NULL;
+}
+
+static const wh_sample *sample_of(const framing *frame)
+{
+    return &frame->plan->data->splits[frame->plan->split].items[frame->request->sample];
+}
+
+static void write_targets(const framing *frame, const whet_image *mask, const wh_affine *map)
+{
+    const wh_loader_plan *plan = frame->plan;
+    const wh_task *task = wh_task_of(plan->data->task);
+    wh_annotation annotation = wh_annotation_of(plan->data, sample_of(frame), mask, plan->labels);
+    for (size_t i = 0; i < wh_target_count(task); i++)
+        task->targets[i].write(frame->request->targets[i], &annotation, map, plan->class_count);
+}
+
+/* Writes the targets and the pixels. `image` is the part of the reduced image from `corner`. */
+static whet_status place(const framing *frame, whet_image image, const whet_image *mask,
+                         wh_box corner, wh_scratch *scratch)
+{
+    wh_affine map = reduced_map(frame->map, frame->view.halvings);
+    map.x.start -= corner.x;
+    map.y.start -= corner.y;
+    WH_TRY(wh_image_complete(&image));
+    write_targets(frame, mask, &frame->map);
+    return wh_resample(frame->request->pixels, WHET_U8, &image, &map, &frame->plan->preprocessing,
+                       scratch);
+}
+
+static whet_status read_and_place(framing *frame, wh_example *example, wh_scratch *scratch)
+{
+    const wh_loader_plan *plan = frame->plan;
+    wh_view *view = &frame->view;
+    *view = (wh_view){.choose = choose};
+    example->view = view;
+    WH_TRY(plan->data->read(plan->data, sample_of(frame), example));
+    if (!view->reducible) {
+        view->width = example->image->width;
+        view->height = example->image->height;
+        choose(view);
+        view->box = wh_whole_view(view);
+    }
+    WH_TRY(place(frame, *example->image, example->mask, view->box, scratch));
+    return frame->keep ? wh_image_cache_keep(plan->cache, plan->split, frame->request->sample,
+                                             example, view)
+                       : WHET_OK;
+}
+
+static size_t pixel_count(const wh_loader_plan *plan)
+{
+    return (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
+}
+
+static whet_status keep_result(const wh_loader_plan *plan, const wh_sample_request *request)
+{
+    wh_example result = {0};
+    WH_TRY(wh_image_create(&result.image, plan->preprocessing.width, plan->preprocessing.height));
+    memcpy(wh_image_row(result.image, 0), request->pixels, 3 * pixel_count(plan));
+    whet_status status =
+        wh_image_cache_keep(plan->cache, plan->split, request->sample, &result, &(wh_view){0});
+    wh_example_release(&result);
+    return status;
+}
+
+whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_request *request,
+                              wh_scratch *scratch)
+{
+    framing frame = {.plan = plan, .request = request};
+    const wh_cached *cached =
+        is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0)
+                       : find_cached(&frame);
+    if (cached && !is_fixed(plan))
+        return place(&frame, *cached->image, cached->mask, (wh_box){0}, scratch);
+    if (cached) {
+        memcpy(request->pixels, cached->image->data, 3 * pixel_count(plan));
+        write_targets(&frame, NULL, NULL);
+        return WHET_OK;
+    }
+    wh_example example = {0};
+    whet_status status = read_and_place(&frame, &example, scratch);
+    wh_example_release(&example);
+    if (status == WHET_OK && is_fixed(plan) && wh_image_cache_wants(plan->cache, pixel_count(plan)))
+        return keep_result(plan, request);
+    return status;
+}

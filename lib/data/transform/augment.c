@@ -1,0 +1,47 @@
+/* Draws each sample's affine map: a random crop or the model's fit, then perhaps a flip. */
+#include "data/transform/augment.h"
+
+#include "data/transform/preprocess.h"
+
+#include <math.h>
+
+enum { CROP_ATTEMPTS = 10 };
+
+static wh_axis_map random_window(int available, int length, int wanted, double draw)
+{
+    return (wh_axis_map){(int)(draw * (available - length + 1)), length, wanted, 0, wanted};
+}
+
+/* torchvision's RandomResizedCrop, with an aspect within 4/3 of the output's. If no window fits,
+ * the image is fitted as for prediction. */
+static wh_affine random_crop(const whet_preprocessing *preprocessing, int width, int height,
+                             double least_area, uint64_t key)
+{
+    for (uint64_t attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
+        uint64_t draws = wh_mix(key, attempt);
+        double area =
+            (double)width * height * (least_area + (1 - least_area) * wh_uniform(draws, 0));
+        double aspect = pow(4.0 / 3, 2 * wh_uniform(draws, 1) - 1) * preprocessing->width /
+                        preprocessing->height;
+        int across = (int)rint(sqrt(area * aspect));
+        int down = (int)rint(sqrt(area / aspect));
+        if (across > 0 && across <= width && down > 0 && down <= height)
+            return (wh_affine){
+                random_window(width, across, preprocessing->width, wh_uniform(draws, 2)),
+                random_window(height, down, preprocessing->height, wh_uniform(draws, 3)), false};
+    }
+    return wh_fit(preprocessing, width, height);
+}
+
+wh_affine wh_augment(const wh_augmentation *augmentation, const wh_sample_seed *seed,
+                     const whet_preprocessing *preprocessing, int width, int height)
+{
+    uint64_t crop_key =
+        wh_mix(wh_stream_key(seed->seed, WH_STREAM_CROP, seed->epoch), seed->sample);
+    uint64_t flip_key = wh_stream_key(seed->seed, WH_STREAM_FLIP, seed->epoch);
+    wh_affine map = augmentation->random_crop ? random_crop(preprocessing, width, height,
+                                                            augmentation->crop_area, crop_key)
+                                              : wh_fit(preprocessing, width, height);
+    map.flip = augmentation->random_flip && wh_uniform(flip_key, seed->sample) < 0.5;
+    return map;
+}
