@@ -302,39 +302,39 @@ libwhet_la_SOURCES = \
 	lib/parallel/team.c \
 	lib/parallel/team.h \
 	lib/train/bench.c \
-	lib/train/buckets.c \
 	lib/train/check.c \
-	lib/train/checkpoint.c \
-	lib/train/checkpoint.h \
-	lib/train/chunks.c \
-	lib/train/chunks.h \
-	lib/train/directory.c \
-	lib/train/divergence.c \
-	lib/train/evaluate.c \
-	lib/train/evaluate.h \
-	lib/train/finetune.c \
-	lib/train/html.c \
-	lib/train/html.h \
-	lib/train/mistakes.c \
-	lib/train/mistakes.h \
-	lib/train/options.c \
-	lib/train/options.h \
+	lib/train/evaluation/evaluate.c \
+	lib/train/evaluation/evaluate.h \
+	lib/train/evaluation/html.c \
+	lib/train/evaluation/html.h \
+	lib/train/evaluation/mistakes.c \
+	lib/train/evaluation/mistakes.h \
+	lib/train/evaluation/report.c \
+	lib/train/evaluation/report.h \
+	lib/train/loop/directory.c \
+	lib/train/loop/finetune.c \
+	lib/train/loop/run.h \
+	lib/train/loop/upload.c \
+	lib/train/loop/upload.h \
+	lib/train/options/options.c \
+	lib/train/options/options.h \
+	lib/train/options/recipe.c \
+	lib/train/options/recipe.h \
 	lib/train/profile.c \
 	lib/train/profile.h \
-	lib/train/recipe.c \
-	lib/train/recipe.h \
-	lib/train/replicas.c \
-	lib/train/report.c \
-	lib/train/report.h \
-	lib/train/run.h \
-	lib/train/step_graphs.c \
+	lib/train/step/buckets.c \
+	lib/train/step/checkpoint.c \
+	lib/train/step/checkpoint.h \
+	lib/train/step/chunks.c \
+	lib/train/step/chunks.h \
+	lib/train/step/divergence.c \
+	lib/train/step/replicas.c \
+	lib/train/step/step_graphs.c \
+	lib/train/step/trainer.c \
+	lib/train/step/trainer.h \
+	lib/train/step/weights.c \
 	lib/train/synthetic.c \
 	lib/train/synthetic.h \
-	lib/train/trainer.c \
-	lib/train/trainer.h \
-	lib/train/upload.c \
-	lib/train/upload.h \
-	lib/train/weights.c \
 	models/backbone.c \
 	models/backbone.h \
 	models/classifier.c \

@@ -4,7 +4,7 @@
 #include "layers.h"
 #include "operator_cases.h"
 #include "runtime/program.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 enum { BATCH = 3, DEPTHWISE = -1, OPERATOR_SEEDS = 2 };
 

@@ -4,7 +4,7 @@
 #include "model/predictor.h"
 #include "runtime/compare.h"
 #include "support.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 enum { SAMPLES = 4, CLASSES = 3 };
 

@@ -5,7 +5,7 @@
 #include "operator_cases.h"
 #include "ops/ops.h"
 #include "runtime/compare.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 enum { DEFAULT_SEEDS = 6, SAMPLES_PER_TENSOR = 8 };
 

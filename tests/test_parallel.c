@@ -4,7 +4,7 @@
 #include "layers.h"
 #include "runtime/compare.h"
 #include "support.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 #include <stdlib.h>
 #include <sys/wait.h>

@@ -1,7 +1,7 @@
 /* What the passes make of a small network: its launches, lanes and arena. */
 #include "model/predictor.h"
 #include "support.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 /* How many of a program's launches hold every one of the operators, which end with NULL. */
 static int launches_with(const wh_program *program, const char *const *ops)

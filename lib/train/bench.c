@@ -2,8 +2,8 @@
 #include "core/clock.h"
 #include "model/predictor.h"
 #include "train/profile.h"
+#include "train/step/trainer.h"
 #include "train/synthetic.h"
-#include "train/trainer.h"
 
 #include <whet/diagnose.h>
 

@@ -5,8 +5,8 @@
 #include "core/random.h"
 #include "model/predictor.h"
 #include "runtime/compare.h"
+#include "train/step/trainer.h"
 #include "train/synthetic.h"
-#include "train/trainer.h"
 
 #include <whet/diagnose.h>
 

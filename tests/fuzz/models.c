@@ -6,7 +6,7 @@
 #include "layers.h"
 #include "model/config.h"
 #include "onnx/format/file.h"
-#include "train/checkpoint.h"
+#include "train/step/checkpoint.h"
 
 /* Larger models are opened and not run: they would only be slow. */
 enum { MEMORY_LIMIT = 1 << 18, SIDE = 4 };

@@ -2,7 +2,7 @@
 #ifndef WH_TRAIN_REPORT_H
 #define WH_TRAIN_REPORT_H
 
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 
 #include <stdio.h>
 

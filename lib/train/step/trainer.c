@@ -1,10 +1,10 @@
 /* Setting a trainer up, and stepping it. */
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 #include "core/random.h"
 #include "ops/ops.h"
 #include "tasks/task.h"
-#include "train/options.h"
+#include "train/options/options.h"
 
 enum { UPDATE_TAG = 0 };
 

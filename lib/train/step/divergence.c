@@ -1,6 +1,6 @@
 /* Decides when skipped updates mean that training has failed, and finds where it first goes wrong.
  */
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 #include <math.h>
 #include <stdlib.h>

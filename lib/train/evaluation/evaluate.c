@@ -1,5 +1,5 @@
 /* Measuring a model on one split of a data set. */
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 
 #include "core/clock.h"
 #include "core/json.h"

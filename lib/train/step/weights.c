@@ -1,5 +1,5 @@
 /* Moves weights, gradients and moments between a trainer's planes and the host. */
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 #include <stdlib.h>
 

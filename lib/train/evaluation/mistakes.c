@@ -1,10 +1,10 @@
 /* The report's thumbnails of the validation images with the highest loss. */
-#include "train/mistakes.h"
+#include "train/evaluation/mistakes.h"
 
 #include "core/file.h"
 #include "data/transform/preprocess.h"
 #include "model/predictor.h"
-#include "train/html.h"
+#include "train/evaluation/html.h"
 
 #include <png.h>
 #include <stdlib.h>

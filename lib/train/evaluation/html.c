@@ -1,5 +1,5 @@
 /* Putting text and bytes into an HTML page. */
-#include "train/html.h"
+#include "train/evaluation/html.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef WH_CHECKPOINT_H
 #define WH_CHECKPOINT_H
 
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 /* Zero it to start, and release it even after a failure. */
 typedef struct wh_checkpoint {

@@ -3,7 +3,7 @@
 #ifndef WH_CHUNKS_H
 #define WH_CHUNKS_H
 
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 typedef struct wh_chunks wh_chunks;
 

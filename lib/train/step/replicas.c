@@ -1,6 +1,6 @@
 /* A trainer with several replicas: making sure that they agree, and sharing a batch among them. */
-#include "train/recipe.h"
-#include "train/trainer.h"
+#include "train/options/recipe.h"
+#include "train/step/trainer.h"
 
 #include <stdio.h>
 

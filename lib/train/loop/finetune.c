@@ -1,7 +1,7 @@
 /* The loop of fine-tuning: steps, validation, early stopping, and when to save a checkpoint. */
 #include "core/clock.h"
 #include "core/json.h"
-#include "train/run.h"
+#include "train/loop/run.h"
 
 #include <math.h>
 #include <stdlib.h>

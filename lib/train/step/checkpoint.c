@@ -1,5 +1,5 @@
 /* Checkpoints. Everything is stored by name and in plain layout, so that any device can go on. */
-#include "train/checkpoint.h"
+#include "train/step/checkpoint.h"
 
 #include "model/config.h"
 #include "model/open.h"

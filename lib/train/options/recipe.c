@@ -1,5 +1,5 @@
 /* The options of a fine-tuning run. One table drives saving them and taking them up again. */
-#include "train/recipe.h"
+#include "train/options/recipe.h"
 
 #include "core/json.h"
 #include "core/random.h"

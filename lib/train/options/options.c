@@ -1,5 +1,5 @@
 /* A trainer's options: their defaults, and what they may be. */
-#include "train/options.h"
+#include "train/options/options.h"
 
 #include "model/model.h"
 #include "ops/ops.h"

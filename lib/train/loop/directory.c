@@ -3,8 +3,8 @@
 #include "core/file.h"
 #include "core/json.h"
 #include "model/config.h"
-#include "train/report.h"
-#include "train/run.h"
+#include "train/evaluation/report.h"
+#include "train/loop/run.h"
 
 #include <errno.h>
 #include <inttypes.h>

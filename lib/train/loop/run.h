@@ -2,10 +2,10 @@
 #ifndef WH_RUN_H
 #define WH_RUN_H
 
-#include "train/checkpoint.h"
-#include "train/evaluate.h"
-#include "train/recipe.h"
-#include "train/upload.h"
+#include "train/evaluation/evaluate.h"
+#include "train/loop/upload.h"
+#include "train/options/recipe.h"
+#include "train/step/checkpoint.h"
 
 typedef struct wh_run {
     wh_recipe recipe;

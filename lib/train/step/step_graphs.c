@@ -3,8 +3,8 @@
  * Every decision is made on the device, so the host never waits inside a step. */
 #include "model/task.h"
 #include "ops/collective.h"
-#include "train/chunks.h"
-#include "train/trainer.h"
+#include "train/step/chunks.h"
+#include "train/step/trainer.h"
 
 /* fp16's loss scale halves on an overflow, and doubles after this many steps without one. */
 enum { GROWTH_INTERVAL = 200, MAX_LOSS_SCALE = 1 << 24 };

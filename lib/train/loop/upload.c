@@ -1,5 +1,5 @@
 /* Brings batches to a GPU while it works on earlier ones. */
-#include "train/upload.h"
+#include "train/loop/upload.h"
 
 #include "core/tensor.h"
 

@@ -1,6 +1,6 @@
 /* Decides which weights are frozen, and lays the others out in flat buckets. */
 #include "model/adapters.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 static bool is_named_by(const whet_model *model, const whet_value *weight, const char *pattern,
                         size_t length)

@@ -1,5 +1,5 @@
 /* Cuts the gradient plane into chunks, and starts each one's sum inside the backward pass. */
-#include "train/chunks.h"
+#include "train/step/chunks.h"
 
 #include "ops/collective.h"
 

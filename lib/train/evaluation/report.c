@@ -1,9 +1,9 @@
 /* report.html: one page, with no script and no other file, of a run's curves and its validation. */
-#include "train/report.h"
+#include "train/evaluation/report.h"
 
 #include "core/json.h"
-#include "train/html.h"
-#include "train/mistakes.h"
+#include "train/evaluation/html.h"
+#include "train/evaluation/mistakes.h"
 
 #include <math.h>
 
