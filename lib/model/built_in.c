@@ -12,11 +12,8 @@ static const wh_model_kind built_in_kind;
 whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
-    whet_task task =
-        variant->classes
-            ? wh_task_for_head(
-                  architecture->segmenter != WH_NO_SEGMENTER ? WH_PIXEL_HEAD : WH_IMAGE_HEAD, false)
-            : WHET_TASK_NONE;
+    wh_task_head head = architecture->segmenter != WH_NO_SEGMENTER ? WH_PIXEL_HEAD : WH_IMAGE_HEAD;
+    whet_task task = variant->classes ? wh_task_for_head(head, false) : WHET_TASK_NONE;
     whet_graph *graph;
     whet_model *model;
     *out = NULL;

@@ -31,12 +31,18 @@ size_t wh_target_count(const wh_task *task)
     return count;
 }
 
-whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, size_t classes,
-                             int64_t ignore_label)
+whet_status wh_check_trainable(const wh_task *task)
 {
     WH_REQUIRE(
         task->losses,
         "the model has no task and no output named \"loss\", so there is nothing to train it by");
+    return WHET_OK;
+}
+
+whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, size_t classes,
+                             int64_t ignore_label)
+{
+    WH_TRY(wh_check_trainable(task));
     for (size_t i = 0; i < wh_target_count(task); i++) {
         WH_REQUIRE(i < targets->count && targets->tensors[i].data, "the batch has no targets");
         WH_TRY(wh_tensor_validate(&targets->tensors[i], "the targets"));

@@ -128,6 +128,9 @@ whet_task wh_task_for_head(wh_task_head head, bool independent_classes);
 
 size_t wh_target_count(const wh_task *task);
 
+/* An error for a row without a loss. */
+whet_status wh_check_trainable(const wh_task *task);
+
 /* Checks a caller's targets, with their values where those are in host memory. */
 whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, size_t classes,
                              int64_t ignore_label);

@@ -68,6 +68,9 @@ static whet_value *add_task_loss(whet_graph *graph, const whet_trainer *trainer,
 {
     const whet_model *model = trainer->model;
     const wh_task *task = wh_task_of(model->task);
+    wh_graph_record(graph, wh_check_trainable(task));
+    if (!wh_graph_ok(graph))
+        return NULL;
     const whet_tensor *targets = &trainer->feed.tensors[model->graph->inputs.count];
     wh_task_values values = wh_add_task_inputs(graph, model, map, targets);
     wh_loss_options options = loss_options(graph, trainer, ignore_label);
