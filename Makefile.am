@@ -39,6 +39,7 @@ libwhet_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^w
 libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
+	lib/core/affine.h \
 	lib/core/clock.h \
 	lib/core/dtype.c \
 	lib/core/dtype.h \
@@ -62,34 +63,39 @@ libwhet_la_SOURCES = \
 	lib/graph/graph.h \
 	lib/graph/op.h \
 	lib/graph/rewrite.h \
-	lib/onnx/batch.c \
 	lib/onnx/document.c \
 	lib/onnx/document.h \
+	lib/onnx/edits/batch.c \
+	lib/onnx/edits/batch.h \
+	lib/onnx/edits/head.c \
+	lib/onnx/edits/head.h \
+	lib/onnx/edits/tidy.c \
+	lib/onnx/edits/tidy.h \
 	lib/onnx/export.c \
-	lib/onnx/file.h \
-	lib/onnx/head.c \
-	lib/onnx/op_arithmetic.c \
-	lib/onnx/op_layers.c \
-	lib/onnx/op_movements.c \
-	lib/onnx/op_reductions.c \
-	lib/onnx/op_resize.c \
-	lib/onnx/op_windows.c \
-	lib/onnx/operators.c \
-	lib/onnx/operators.h \
-	lib/onnx/read.c \
-	lib/onnx/read_tensor.c \
-	lib/onnx/schema.h \
-	lib/onnx/sizes.c \
-	lib/onnx/skim.c \
-	lib/onnx/term.c \
-	lib/onnx/term.h \
-	lib/onnx/term_move.c \
-	lib/onnx/tidy.c \
-	lib/onnx/translate.c \
-	lib/onnx/translate.h \
-	lib/onnx/wire.c \
-	lib/onnx/wire.h \
-	lib/onnx/write.c \
+	lib/onnx/export.h \
+	lib/onnx/format/file.h \
+	lib/onnx/format/read.c \
+	lib/onnx/format/read_tensor.c \
+	lib/onnx/format/schema.h \
+	lib/onnx/format/skim.c \
+	lib/onnx/format/wire.c \
+	lib/onnx/format/wire.h \
+	lib/onnx/format/write.c \
+	lib/onnx/operators/arithmetic.c \
+	lib/onnx/operators/layers.c \
+	lib/onnx/operators/movements.c \
+	lib/onnx/operators/operators.c \
+	lib/onnx/operators/operators.h \
+	lib/onnx/operators/reductions.c \
+	lib/onnx/operators/resize.c \
+	lib/onnx/operators/term.c \
+	lib/onnx/operators/term.h \
+	lib/onnx/operators/term_move.c \
+	lib/onnx/operators/windows.c \
+	lib/onnx/translation/sizes.c \
+	lib/onnx/translation/sizes.h \
+	lib/onnx/translation/translate.c \
+	lib/onnx/translation/translate.h \
 	lib/ops/attention.c \
 	lib/ops/attributes.h \
 	lib/ops/batch_norm.c \
@@ -196,56 +202,98 @@ libwhet_la_SOURCES = \
 	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
 	lib/formats/safetensors.h \
-	lib/data/cache.c \
-	lib/data/cache.h \
-	lib/data/callbacks.c \
+	lib/tasks/classes.c \
+	lib/tasks/classes.h \
+	lib/tasks/classify.c \
+	lib/tasks/mask.c \
+	lib/tasks/mask.h \
+	lib/tasks/multi_label.c \
+	lib/tasks/segment.c \
+	lib/tasks/table.c \
+	lib/tasks/tally.c \
+	lib/tasks/tally.h \
+	lib/tasks/target.c \
+	lib/tasks/target.h \
+	lib/tasks/task.c \
+	lib/tasks/task.h \
 	lib/data/dataset.c \
 	lib/data/dataset.h \
-	lib/data/decode.c \
-	lib/data/decode.h \
-	lib/data/decode_jpeg.c \
-	lib/data/decode_other.c \
-	lib/data/decode_png.c \
-	lib/data/decode_webp.c \
-	lib/data/filter.c \
-	lib/data/filter.h \
-	lib/data/folder.c \
-	lib/data/listing.c \
-	lib/data/lists.c \
-	lib/data/loader.c \
-	lib/data/loader.h \
-	lib/data/made_up.c \
-	lib/data/masks.c \
-	lib/data/orientation.c \
-	lib/data/prepare.c \
-	lib/data/preprocess.c \
-	lib/data/preprocess.h \
-	lib/data/records.c \
-	lib/data/resample.c \
-	lib/data/resample_bytes.c \
-	lib/data/skip_bad.c \
+	lib/data/decode/decode.c \
+	lib/data/decode/decode.h \
+	lib/data/decode/decode_jpeg.c \
+	lib/data/decode/decode_other.c \
+	lib/data/decode/decode_png.c \
+	lib/data/decode/decode_webp.c \
+	lib/data/decode/orientation.c \
+	lib/data/layouts/callbacks.c \
+	lib/data/layouts/detect.c \
+	lib/data/layouts/folder.c \
+	lib/data/layouts/layouts.h \
+	lib/data/layouts/listing.c \
+	lib/data/layouts/listing.h \
+	lib/data/layouts/lists.c \
+	lib/data/layouts/masks.c \
+	lib/data/layouts/masks.h \
+	lib/data/layouts/opening.c \
+	lib/data/layouts/opening.h \
+	lib/data/layouts/records.c \
+	lib/data/layouts/skip_bad.c \
+	lib/data/layouts/skip_bad.h \
+	lib/data/layouts/split.c \
+	lib/data/layouts/split.h \
+	lib/data/layouts/synthetic.c \
+	lib/data/loader/cache.c \
+	lib/data/loader/cache.h \
+	lib/data/loader/loader.c \
+	lib/data/loader/loader.h \
+	lib/data/loader/plan.h \
+	lib/data/loader/prepare.c \
+	lib/data/loader/prepare.h \
+	lib/data/transform/augment.c \
+	lib/data/transform/augment.h \
+	lib/data/transform/filter.c \
+	lib/data/transform/filter.h \
+	lib/data/transform/preprocess.c \
+	lib/data/transform/preprocess.h \
+	lib/data/transform/resample.c \
+	lib/data/transform/resample_bytes.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
+	lib/model/adapters.h \
 	lib/model/architecture.c \
+	lib/model/architecture.h \
+	lib/model/built_in.c \
+	lib/model/built_in.h \
 	lib/model/config.c \
 	lib/model/config.h \
 	lib/model/describe.c \
 	lib/model/export.c \
+	lib/model/export.h \
+	lib/model/feature_maps.c \
+	lib/model/feature_maps.h \
 	lib/model/feed.c \
 	lib/model/feed.h \
 	lib/model/head.c \
+	lib/model/head.h \
 	lib/model/imported.c \
 	lib/model/imported.h \
-	lib/model/imported_edit.c \
+	lib/model/imported_document.c \
+	lib/model/imported_document.h \
+	lib/model/kind.h \
 	lib/model/model.c \
 	lib/model/model.h \
+	lib/model/native.c \
+	lib/model/native.h \
 	lib/model/open.c \
+	lib/model/open.h \
 	lib/model/predictor.c \
 	lib/model/predictor.h \
 	lib/model/result.c \
 	lib/model/save.c \
 	lib/model/task.c \
 	lib/model/task.h \
+	lib/model/user_built.c \
+	lib/model/user_built.h \
 	lib/parallel/communicator.c \
 	lib/parallel/communicator.h \
 	lib/parallel/link.c \
@@ -255,39 +303,46 @@ libwhet_la_SOURCES = \
 	lib/parallel/team.c \
 	lib/parallel/team.h \
 	lib/train/bench.c \
-	lib/train/buckets.c \
 	lib/train/check.c \
-	lib/train/checkpoint.c \
-	lib/train/checkpoint.h \
-	lib/train/chunks.c \
-	lib/train/chunks.h \
-	lib/train/counting.c \
-	lib/train/directory.c \
-	lib/train/divergence.c \
-	lib/train/evaluate.c \
-	lib/train/evaluate.h \
-	lib/train/finetune.c \
-	lib/train/metrics.c \
-	lib/train/metrics.h \
-	lib/train/mistakes.c \
-	lib/train/options.c \
+	lib/train/evaluation/evaluate.c \
+	lib/train/evaluation/evaluate.h \
+	lib/train/evaluation/html.c \
+	lib/train/evaluation/html.h \
+	lib/train/evaluation/mistakes.c \
+	lib/train/evaluation/mistakes.h \
+	lib/train/evaluation/report.c \
+	lib/train/evaluation/report.h \
+	lib/train/loop/directory.c \
+	lib/train/loop/finetune.c \
+	lib/train/loop/run.h \
+	lib/train/loop/upload.c \
+	lib/train/loop/upload.h \
+	lib/train/options/options.c \
+	lib/train/options/options.h \
+	lib/train/options/recipe.c \
+	lib/train/options/recipe.h \
 	lib/train/profile.c \
 	lib/train/profile.h \
-	lib/train/recipe.c \
-	lib/train/recipe.h \
-	lib/train/replicas.c \
-	lib/train/report.c \
-	lib/train/run.h \
-	lib/train/step_graphs.c \
+	lib/train/step/buckets.c \
+	lib/train/step/checkpoint.c \
+	lib/train/step/checkpoint.h \
+	lib/train/step/chunks.c \
+	lib/train/step/chunks.h \
+	lib/train/step/divergence.c \
+	lib/train/step/replicas.c \
+	lib/train/step/step_graphs.c \
+	lib/train/step/trainer.c \
+	lib/train/step/trainer.h \
+	lib/train/step/weights.c \
 	lib/train/synthetic.c \
 	lib/train/synthetic.h \
-	lib/train/trainer.c \
-	lib/train/trainer.h \
-	lib/train/upload.c \
-	lib/train/upload.h \
-	lib/train/weights.c \
+	models/backbone.c \
+	models/backbone.h \
+	models/classifier.c \
 	models/convnext.c \
 	models/densenet.c \
+	models/families.h \
+	models/heads.h \
 	models/layers.c \
 	models/layers.h \
 	models/mobile.c \
@@ -435,6 +490,7 @@ cli_whet_SOURCES = \
 	cli/predict.c \
 	cli/reports.c \
 	cli/setup.c \
+	cli/tasks.c \
 	cli/terminal.c
 
 man_MANS = cli/whet.1

@@ -1,6 +1,6 @@
 /* Image files, folders of them, and the loader. The parity tests compare pixels with Pillow's. */
 #include "core/file.h"
-#include "data/loader.h"
+#include "data/loader/loader.h"
 #include "support.h"
 
 #include <unistd.h>
@@ -119,9 +119,9 @@ static wh_loader_plan plan_for(const whet_dataset *data, int threads, uint64_t s
                            .epochs = 2,
                            .threads = threads,
                            .shuffle = true,
-                           .random_crop = true,
-                           .crop_area = 0.3,
-                           .random_flip = true,
+                           .augmentation.random_crop = true,
+                           .augmentation.crop_area = 0.3,
+                           .augmentation.random_flip = true,
                            .seed = seed};
     whet_preprocessing_init(&plan.preprocessing, sizeof plan.preprocessing);
     plan.preprocessing.width = plan.preprocessing.height = 8;
@@ -147,7 +147,7 @@ static uint64_t hash_epoch(wh_loader *loader)
         assert_int_equal(batch.count, i < 2 ? 4 : 2);
         hash = wh_hash(hash, batch.pixels, batch.count * 3 * 8 * 8);
         for (size_t j = 0; j < batch.count; j++)
-            ones += ((const int32_t *)batch.targets.data)[j];
+            ones += ((const int32_t *)batch.targets.tensors[0].data)[j];
     }
     assert_int_equal(ones, 6);
     return hash;
@@ -190,7 +190,7 @@ static void a_short_last_batch_is_kept_dropped_or_rolled_over(void **state)
             OK(wh_loader_next(loader, &batch));
             assert_int_equal(batch.count, sizes[choice][index]);
             for (size_t i = 0; i < batch.count; i++)
-                ones += ((const int32_t *)batch.targets.data)[i];
+                ones += ((const int32_t *)batch.targets.tensors[0].data)[i];
         }
         assert_int_equal(wh_batches_until(&plan, 3), index);
         CHECK(choice == WHET_LAST_BATCH_DROP || ones == 3 * 4);

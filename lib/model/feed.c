@@ -1,7 +1,7 @@
 /* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
 #include "model/feed.h"
-#include "model/imported.h"
-#include "onnx/translate.h"
+
+#include "passes/passes.h"
 
 void wh_feed_release(wh_feed *feed)
 {
@@ -67,8 +67,8 @@ static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor
     WH_TRY(wh_image_complete(&image));
     WH_REQUIRE(image.data || !with_data, "its data is NULL");
     WH_TRY(fetch(feed, executor, &image, with_data));
-    wh_placement placement = wh_fit(&model->preprocessing, image.width, image.height);
-    return wh_resample(pixels, feed->tensors[0].dtype, &image, &placement, &model->preprocessing,
+    wh_affine map = wh_fit(&model->preprocessing, image.width, image.height);
+    return wh_resample(pixels, feed->tensors[0].dtype, &image, &map, &model->preprocessing,
                        &feed->resampling);
 }
 
@@ -114,8 +114,7 @@ static whet_value *normalise(whet_graph *graph, whet_value *pixels,
 
 static whet_value *in_model_order(whet_graph *graph, whet_value *images, const whet_model *model)
 {
-    bool channels_last = model->onnx && wh_onnx_is_channels_last(model->onnx);
-    return channels_last ? whet_op_transpose(graph, images, 4, (int[]){0, 2, 3, 1}) : images;
+    return model->channels_last ? whet_op_transpose(graph, images, 4, (int[]){0, 2, 3, 1}) : images;
 }
 
 whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_model *model,
@@ -136,5 +135,5 @@ whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_mo
     }
     /* The reference folds nothing, so that comparing whole programs with it tests the folding. */
     wh_specialisation how = {model->graph, inputs, bind, user, executor->device->info.fuses};
-    return model->onnx ? wh_specialise_imported(graph, model, how) : wh_specialise(graph, &how);
+    return model->kind->specialise(graph, model, &how);
 }

@@ -9,8 +9,8 @@
 #include "core/random.h"
 #include "model/predictor.h"
 #include "runtime/compare.h"
+#include "train/step/trainer.h"
 #include "train/synthetic.h"
-#include "train/trainer.h"
 
 #include <whet/diagnose.h>
 

@@ -5,8 +5,8 @@
 #include "core/json.h"
 #include "layers.h"
 #include "model/config.h"
-#include "onnx/file.h"
-#include "train/checkpoint.h"
+#include "onnx/format/file.h"
+#include "train/step/checkpoint.h"
 
 /* Larger models are opened and not run: they would only be slow. */
 enum { MEMORY_LIMIT = 1 << 18, SIDE = 4 };

@@ -1,0 +1,43 @@
+/* From an image of any size and format to a model's pixels. Normalising is left to the device. */
+#ifndef WH_DATA_PREPROCESS_H
+#define WH_DATA_PREPROCESS_H
+
+#include "core/affine.h"
+#include "core/memory.h"
+#include "core/tensor.h"
+
+#include <whet/image.h>
+
+whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing);
+
+enum { WH_SETTING_SIZE = 1 }; /* the first of the bits below */
+
+/* The settings in which they differ, a bit for each, and the name of the first in such a set. */
+unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b);
+const char *wh_setting_name(unsigned settings);
+
+/* Checks all but `data`, and fills in the row stride and the range where they are left at 0. */
+whet_status wh_image_complete(whet_image *image);
+
+static inline int wh_channel_count(whet_pixel_format format)
+{
+    return format == WHET_PIXEL_GREY                                ? 1
+           : format == WHET_PIXEL_RGBA || format == WHET_PIXEL_BGRA ? 4
+                                                                    : 3;
+}
+
+static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, size_t images)
+{
+    return WH_SHAPE((int64_t)images, wh_channel_count(preprocessing->channels),
+                    preprocessing->height, preprocessing->width);
+}
+
+/* The map that prediction uses for an image of this size. */
+wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
+
+/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. Padding
+ * takes the mean colour. */
+whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
+                        const whet_preprocessing *preprocessing, wh_scratch *scratch);
+
+#endif

@@ -1,0 +1,293 @@
+/* Measuring a model on one split of a data set. */
+#include "train/evaluation/evaluate.h"
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/random.h"
+#include "model/feed.h"
+#include "model/task.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The device counts in f32, which is exact up to this. Its counts are added to the host's tally,
+ * and cleared, before any could pass it. */
+enum { EXACT_COUNT = 1 << 24 };
+
+typedef struct evaluator {
+    whet_model *model;
+    const wh_task *task;
+    const wh_tally *tally;
+    wh_executor executor;
+    wh_feed feed;
+    wh_loader *loader;
+    void *counts;
+    size_t counts_size;
+    float *fetched;
+    size_t pending; /* elements of targets counted since the last move */
+} evaluator;
+
+void whet_evaluate_options_init(whet_evaluate_options *options, size_t size)
+{
+    wh_sized_write(options, size, &(whet_evaluate_options){.split = WHET_SPLIT_VALIDATION},
+                   sizeof *options);
+}
+
+whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
+{
+    return (whet_progress){stage,
+                           epoch,
+                           epochs,
+                           .loss = NAN,
+                           .images_per_s = NAN,
+                           .top1 = NAN,
+                           .validation_loss = NAN,
+                           .miou = NAN,
+                           .map = NAN,
+                           .rate = NAN,
+                           .seconds_left = NAN};
+}
+
+whet_status wh_report(const wh_reporter *reporter, whet_device *device)
+{
+    bool cancelled = reporter->callback && !reporter->callback(reporter->user, &reporter->progress);
+    if (device->peers.calls.ranks > 1)
+        WH_TRY(wh_peers_any(&device->peers, "reporting progress", &cancelled));
+    return cancelled ? WH_FAIL(WHET_CANCELLED, "the progress callback cancelled the work")
+                     : WHET_OK;
+}
+
+/* About 400,000 images of 224x224: under a minute of ResNet-50 on an H100, of which tuning would
+ * save a quarter. */
+bool wh_is_short(const wh_loader_plan *plan)
+{
+    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
+    return pixels * (double)plan->data->splits[plan->split].count * plan->epochs <
+           2e10 * plan->shards;
+}
+
+static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
+{
+    const whet_dataset *data = plan->data;
+    const wh_sample_list *samples = &data->splits[plan->split];
+    int32_t *labels;
+    WH_NEW(labels, data->classes.count);
+    plan->labels = labels;
+    /* Masks are not read here, so the model needs every class that they could hold. */
+    size_t missing = SIZE_MAX;
+    for (size_t i = 0; i < data->classes.count; i++) {
+        labels[i] = (int32_t)wh_model_find_class(model, data->classes.items[i]);
+        if (wh_task_of(data->task)->masks && (size_t)labels[i] == model->class_count)
+            missing = WH_MIN(missing, i);
+    }
+    for (size_t i = 0; i < samples->count; i++) {
+        for (uint32_t j = 0; j < samples->items[i].label_count; j++) {
+            size_t label = (size_t)wh_labels_of(data, &samples->items[i])[j];
+            if ((size_t)labels[label] == model->class_count)
+                missing = WH_MIN(missing, label);
+        }
+    }
+    WH_REQUIRE(missing == SIZE_MAX,
+               "the model has no class '%s'; fine-tune it on this data, or name the data's classes "
+               "as 'whet info' lists the model's",
+               data->classes.items[missing]);
+    return WHET_OK;
+}
+
+/* The thread that drives a GPU spins while it waits, and the GPU idles if it loses its core. */
+static int loading_threads(const whet_device *device)
+{
+    bool spares_one =
+        !device->info.host_memory && !device->options.threads && device->host.threads > 4;
+    return device->host.threads - spares_one;
+}
+
+whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,
+                          whet_split split, const whet_device *device, int batch_size)
+{
+    *plan = (wh_loader_plan){
+        data,
+        split,
+        .class_count = model->class_count,
+        .preprocessing.struct_size = sizeof plan->preprocessing,
+        .batch_size = (size_t)(batch_size ? batch_size : wh_task_of(model->task)->batch_size),
+        .epochs = 1,
+        .shard = device->peers.calls.rank,
+        .shards = device->peers.calls.ranks,
+        .threads = loading_threads(device)};
+    WH_REQUIRE(batch_size >= 0, "the batch size is %d; it must be at least 1", batch_size);
+    WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
+               split == WHET_SPLIT_TRAIN ? "training" : "validation");
+    WH_REQUIRE(model->task == data->task,
+               "the model's task is '%s', and the data's is '%s'; fine-tune the model on this data",
+               wh_task_of(model->task)->name, wh_task_of(data->task)->name);
+    WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
+    return match_classes(plan, model);
+}
+
+static whet_graph *build_graph(evaluator *job, const wh_targets *targets)
+{
+    whet_graph *graph = wh_executor_graph(&job->executor);
+    whet_value **map =
+        wh_feed_model(graph, &job->feed, job->model, &job->executor, wh_bind_constant, job->model);
+    if (!map)
+        return graph;
+    wh_task_values values = wh_add_task_inputs(graph, job->model, map, targets->tensors);
+    wh_count_batch(job->task, &(wh_counter){graph, job->tally, job->counts}, &values);
+    return graph;
+}
+
+static whet_status move_counts(evaluator *job)
+{
+    WH_TRY(
+        wh_executor_copy(&job->executor, WH_TO_HOST, job->fetched, job->counts, job->counts_size));
+    for (size_t i = 0; i < job->counts_size / sizeof(float); i++)
+        job->tally->values[i] += job->fetched[i];
+    job->pending = 0;
+    return wh_executor_fill(&job->executor, job->counts, 0, job->counts_size);
+}
+
+/* `first` is the place of the batch's first sample in the split. */
+static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_t first)
+{
+    const wh_tally *tally = job->tally;
+    wh_shape shape = wh_tensor_shape(&batch->targets.tensors[0]);
+    if (job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
+        WH_TRY(move_counts(job));
+    job->pending += (size_t)wh_shape_count(&shape);
+    WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, WHET_U8, batch->count));
+    whet_tensor inputs[1 + WH_MAX_TARGETS] = {job->feed.tensors[0]};
+    for (size_t i = 0; i < batch->targets.count; i++)
+        inputs[1 + i] = batch->targets.tensors[i];
+    wh_program *program = wh_executor_find(&job->executor, 0, inputs, 1 + batch->targets.count);
+    if (!program)
+        WH_TRY(wh_executor_compile(&job->executor, build_graph(job, &batch->targets), 0, &program));
+    WH_TRY(wh_program_feed(program, inputs));
+    WH_TRY(wh_program_run(program, NULL));
+    for (size_t i = 0; i < program->graph->outputs.count; i++) {
+        whet_tensor output;
+        int part = WH_FIRST_RECORD + (int)i;
+        size_t width = tally->sizes[part] / tally->samples;
+        WH_TRY(wh_program_output(program, i, WHET_MEMORY_HOST, &output));
+        for (size_t j = 0; j < batch->count * width; j++)
+            wh_tally_of(tally, part)[first * width + j] = ((const float *)output.data)[j];
+    }
+    return WHET_OK;
+}
+
+static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_device *device,
+                               wh_reporter *reporter)
+{
+    double start = wh_seconds();
+    job->counts_size = job->tally->starts[WH_FIRST_RECORD] * sizeof(float);
+    WH_NEW(job->fetched, job->tally->starts[WH_FIRST_RECORD]);
+    WH_TRY(wh_loader_open(&job->loader, plan));
+    WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
+    if (wh_is_short(plan))
+        wh_executor_expect_few_runs(&job->executor);
+    WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
+    WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
+    whet_progress *progress = &reporter->progress;
+    progress->stage = WHET_STAGE_EVALUATING;
+    progress->total = job->tally->samples;
+    for (progress->done = 0; progress->done < progress->total;) {
+        wh_loaded_batch batch;
+        WH_TRY(wh_loader_next(job->loader, &batch));
+        if (batch.count > 0)
+            WH_TRY(add_batch(job, &batch, progress->done + batch.first));
+        progress->done += batch.whole;
+        progress->images_per_s = (double)progress->done / (wh_seconds() - start);
+        WH_TRY(wh_report(reporter, device));
+    }
+    WH_TRY(move_counts(job));
+    return wh_peers_sum_doubles(&device->peers, job->tally->values,
+                                job->tally->starts[WH_TALLY_PARTS]);
+}
+
+static whet_status start_tally(const evaluator *job, wh_tally *tally, const wh_loader_plan *plan)
+{
+    const wh_sample_list *samples = &plan->data->splits[plan->split];
+    wh_annotation *annotations;
+    WH_NEW(annotations, samples->count);
+    for (size_t i = 0; i < samples->count; i++)
+        annotations[i] = wh_annotation_of(plan->data, &samples->items[i], NULL, plan->labels);
+    *tally = (wh_tally){.samples = samples->count,
+                        .annotations = annotations,
+                        .classes = job->model->class_count,
+                        .class_names = job->model->classes};
+    return wh_start_tally(job->task, tally);
+}
+
+static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *device,
+                           wh_reporter *reporter)
+{
+    wh_loader_plan *plan = &result->plan;
+    size_t pixels = (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
+    if (wh_labels_pixels(plan->data->task))
+        plan->batch_size = WH_MAX(WH_MIN(plan->batch_size, EXACT_COUNT / pixels), 1);
+    if (plan->shards > 1)
+        WH_TRY(wh_peers_agree(&device->peers, "the data or batch size to evaluate with",
+                              wh_mix(wh_mix(wh_dataset_fingerprint(plan->data), plan->batch_size),
+                                     plan->data->splits[plan->split].count)));
+    WH_TRY(start_tally(job, &result->tally, plan));
+    WH_TRY(count_split(job, plan, device, reporter));
+    result->metrics = wh_metrics_json(job->task, &result->tally);
+    return result->metrics
+               ? WHET_OK
+               : WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
+}
+
+whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
+                        whet_split split, whet_device *device, const wh_loader_plan *like,
+                        wh_reporter *reporter)
+{
+    WH_TRY(wh_refuse_if_forked());
+    WH_TRY(wh_model_copy(&result->model, model, NULL, 0));
+    evaluator job = {
+        .model = result->model, .task = wh_task_of(data->task), .tally = &result->tally};
+    whet_status status =
+        wh_plan_split(&result->plan, job.model, data, split, device, (int)like->batch_size);
+    result->plan.decoding = like->decoding;
+    result->plan.cache = like->cache;
+    if (status == WHET_OK)
+        status = measure(&job, result, device, reporter);
+    wh_loader_free(job.loader);
+    wh_executor_close(&job.executor);
+    wh_device_release(device, job.counts, job.counts_size);
+    wh_feed_release(&job.feed);
+    free(job.fetched);
+    return status;
+}
+
+void wh_evaluation_release(wh_evaluation *result)
+{
+    free((void *)result->plan.labels);
+    whet_model_free(result->model);
+    free((void *)result->tally.annotations);
+    free(result->tally.values);
+    json_decref(result->metrics);
+    *result = (wh_evaluation){0};
+}
+
+whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
+                          whet_device *device, const whet_evaluate_options *options)
+{
+    WH_CLEAR_OUT(json);
+    WH_NOT_NULL(model);
+    WH_NOT_NULL(data);
+    WH_NOT_NULL(device);
+    WH_READ_OPTIONS(whet_evaluate_options, known, options);
+    WH_REQUIRE((unsigned)known.split <= WHET_SPLIT_VALIDATION, "the split %d is unknown",
+               (int)known.split);
+    WH_REQUIRE((unsigned)known.decoding <= WHET_DECODING_REDUCED, "the decoding %d is unknown",
+               (int)known.decoding);
+    wh_reporter reporter = {known.progress, known.progress_user,
+                            wh_blank_progress(WHET_STAGE_EVALUATING, 1, 1)};
+    wh_evaluation result = {0};
+    wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
+    whet_status status = wh_evaluate(&result, model, data, known.split, device, &like, &reporter);
+    if (status == WHET_OK)
+        status = wh_json_finish(json, json_incref(result.metrics));
+    wh_evaluation_release(&result);
+    return status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
+}

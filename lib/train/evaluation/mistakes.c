@@ -1,0 +1,171 @@
+/* The report's thumbnails of the validation images with the highest loss. */
+#include "train/evaluation/mistakes.h"
+
+#include "core/file.h"
+#include "data/transform/preprocess.h"
+#include "model/predictor.h"
+#include "train/evaluation/html.h"
+
+#include <png.h>
+#include <stdlib.h>
+
+enum { SIDE = 160, AREA = SIDE * SIDE };
+
+typedef struct gallery {
+    FILE *page;
+    const wh_task_report *shown;
+    const wh_evaluation *evaluation;
+    whet_predictor *predictor; /* NULL unless the task draws its answers */
+    whet_preprocessing thumbnail;
+    wh_scratch scratch;
+    uint8_t image[3 * AREA];
+    uint8_t drawing[3 * AREA];
+    uint8_t png[4 * AREA];
+} gallery;
+
+static whet_status put_picture(gallery *show, const uint8_t *pixels, const char *adjective,
+                               const char *noun)
+{
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (png_uint_32)show->thumbnail.width,
+                       .height = (png_uint_32)show->thumbnail.height,
+                       .format = PNG_FORMAT_RGB};
+    png_alloc_size_t size = sizeof show->png;
+    if (!png_image_write_to_memory(&image, show->png, &size, 0, pixels, 0, NULL))
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "cannot make a thumbnail: %s", image.message);
+    fprintf(show->page, "<img alt=\"%s%s\" src=\"data:image/png;base64,", adjective, noun);
+    wh_put_base64(show->page, show->png, size);
+    fputs("\">", show->page);
+    return WHET_OK;
+}
+
+static wh_canvas fresh_canvas(gallery *show)
+{
+    memcpy(show->drawing, show->image, sizeof show->drawing);
+    return (wh_canvas){show->drawing, show->thumbnail.width, show->thumbnail.height,
+                       &show->scratch};
+}
+
+static whet_status put_drawings(gallery *show, const whet_image *image,
+                                const wh_annotation *annotation, const wh_affine *image_to_canvas)
+{
+    wh_canvas canvas = fresh_canvas(show);
+    WH_TRY(show->shown->draw_truth(&canvas, annotation, image_to_canvas));
+    WH_TRY(put_picture(show, canvas.pixels, "true ", show->shown->picture));
+
+    const whet_result *result;
+    WH_TRY(whet_predictor_run_images(show->predictor, image, 1, &result));
+    wh_named_tensors outputs = wh_result_outputs(result);
+    wh_affine canvas_to_input = wh_fit(&result->preprocessing, canvas.width, canvas.height);
+    canvas = fresh_canvas(show);
+    WH_TRY(show->shown->draw_prediction(&canvas, &outputs, &canvas_to_input));
+    return put_picture(show, canvas.pixels, "predicted ", show->shown->picture);
+}
+
+/* A thumbnail that is drawn on has its image's shape. Others are padded to a square. */
+static whet_status put_pictures(gallery *show, whet_image *image, const wh_annotation *annotation)
+{
+    whet_preprocessing *size = &show->thumbnail;
+    bool draws = show->shown->picture != NULL;
+    WH_TRY(wh_image_complete(image));
+    int longest = WH_MAX(image->width, image->height);
+    size->width = draws ? WH_MAX(SIDE * image->width / longest, 1) : SIDE;
+    size->height = draws ? WH_MAX(SIDE * image->height / longest, 1) : SIDE;
+    size->fit = draws ? WHET_FIT_STRETCH : WHET_FIT_LETTERBOX;
+    wh_affine map = wh_fit(size, image->width, image->height);
+    WH_TRY(wh_resample(show->image, WHET_U8, image, &map, size, &show->scratch));
+    WH_TRY(put_picture(show, show->image, "", "image"));
+    return draws ? put_drawings(show, image, annotation, &map) : WHET_OK;
+}
+
+static whet_status put_words(const gallery *show, size_t index, bool predicted)
+{
+    json_t *words = show->shown->words(&show->evaluation->tally, index, predicted);
+    if (!words)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    fputs(predicted ? "Predicted: " : "True: ", show->page);
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        fputs(i ? ", " : "", show->page);
+        wh_put_escaped(show->page, json_string_value(json_array_get(words, i)));
+    }
+    fputs(json_array_size(words) ? "<br>" : "none<br>", show->page);
+    json_decref(words);
+    return WHET_OK;
+}
+
+static whet_status put_figure(gallery *show, size_t index)
+{
+    const wh_loader_plan *plan = &show->evaluation->plan;
+    const wh_sample *sample = &plan->data->splits[plan->split].items[index];
+    wh_example example = {0};
+    fputs("<figure>", show->page);
+    whet_status status = plan->data->read(plan->data, sample, &example);
+    wh_annotation annotation = wh_annotation_of(plan->data, sample, example.mask, plan->labels);
+    if (status == WHET_OK)
+        status = put_pictures(show, example.image, &annotation);
+    wh_example_release(&example);
+    WH_TRY(status);
+    fputs("<figcaption>", show->page);
+    for (int predicted = 0; show->shown->words && predicted < 2; predicted++)
+        WH_TRY(put_words(show, index, predicted));
+    fputs("<small>", show->page);
+    wh_put_escaped(show->page, wh_last_part(sample->path));
+    fputs("</small></figcaption></figure>\n", show->page);
+    return WHET_OK;
+}
+
+/* Lists the mistakes with the highest loss, worst first, and returns how many. */
+static size_t find_worst(const wh_task_report *shown, const wh_tally *tally, size_t *worst)
+{
+    size_t most = shown->most_mistakes;
+    const double *losses = wh_tally_of(tally, WH_SAMPLE_LOSSES);
+    size_t count = 0;
+    for (size_t i = 0; i < tally->samples; i++) {
+        if ((count == most && !(losses[i] > losses[worst[most - 1]])) ||
+            (shown->is_mistake && !shown->is_mistake(tally, i)))
+            continue;
+        count += count < most;
+        size_t place = count - 1;
+        for (; place > 0 && losses[i] > losses[worst[place - 1]]; place--)
+            worst[place] = worst[place - 1];
+        worst[place] = i;
+    }
+    return count;
+}
+
+static void put_legend(FILE *page, const whet_model *model, const char *picture)
+{
+    fprintf(page, "<p>The image, its true %s, and the predicted one.<br>\n", picture);
+    for (size_t i = 0; i < model->class_count; i++) {
+        fprintf(page, "<span style=\"color:#%06x\">&#9632;</span>&nbsp;",
+                (unsigned)whet_class_colour(i));
+        wh_put_escaped(page, model->classes[i]);
+        putc('\n', page);
+    }
+    fputs("</p>\n", page);
+}
+
+whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device,
+                              const wh_evaluation *evaluation)
+{
+    const wh_task_report *shown = &wh_task_of(model->task)->report;
+    size_t worst[WH_MOST_MISTAKES] = {0};
+    size_t count = find_worst(shown, &evaluation->tally, worst);
+    fprintf(page, "<h2>Worst mistakes</h2>\n%s", count ? "" : "<p>None.\n");
+    if (shown->picture)
+        put_legend(page, model, shown->picture);
+    gallery *show;
+    WH_NEW(show, 1);
+    show->page = page;
+    show->shown = shown;
+    show->evaluation = evaluation;
+    show->thumbnail = (whet_preprocessing){.mean = {238, 238, 238}};
+    whet_status status =
+        shown->picture ? whet_predictor_create(&show->predictor, model, device, NULL) : WHET_OK;
+    for (size_t i = 0; status == WHET_OK && i < count; i++)
+        status = put_figure(show, worst[i]);
+    whet_predictor_free(show->predictor);
+    free(show->scratch.data);
+    free(show);
+    return status;
+}

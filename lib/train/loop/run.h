@@ -1,0 +1,52 @@
+/* One fine-tuning run, as its loop and its directory see it. */
+#ifndef WH_RUN_H
+#define WH_RUN_H
+
+#include "train/evaluation/evaluate.h"
+#include "train/loop/upload.h"
+#include "train/options/recipe.h"
+#include "train/step/checkpoint.h"
+
+typedef struct wh_run {
+    wh_recipe recipe;
+    wh_pool pool;
+    const whet_dataset *data;
+    whet_device *device;
+    whet_trainer *trainer;
+    wh_loader_plan plan;
+    wh_loader *loader;
+    wh_uploader uploader; /* open for a trainer that is alone on a GPU */
+    wh_reporter reporter;
+    size_t steps;   /* of all epochs */
+    double started; /* these two times are wh_seconds' */
+    double last_checkpoint;
+    size_t first_batch; /* of this call */
+
+    /* Where it stands: with the trainer's state, all that a checkpoint holds. */
+    size_t batch;     /* the next, counted through all epochs */
+    size_t images;    /* of the epoch so far */
+    json_t *history;  /* an object for each epoch that has ended */
+    whet_model *best; /* NULL before the first validation */
+    int best_epoch;
+} wh_run;
+
+static inline int wh_epochs_done(const wh_run *run)
+{
+    return (int)json_array_size(run->history);
+}
+
+/* ---- In directory.c. Each does nothing for a run with no directory, and only rank 0 writes. ----
+ */
+
+/* Makes sure that the run may write there, and reads the checkpoint if it is to resume. */
+whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint);
+/* Gives a model the checkpoint's preprocessing. */
+whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_model *model);
+/* Takes up the trainer's state and the run's place. */
+whet_status wh_run_resume(wh_run *run, const wh_checkpoint *checkpoint);
+whet_status wh_run_save_checkpoint(wh_run *run);
+whet_status wh_run_save_metrics(const wh_run *run);
+/* The model and the report. */
+whet_status wh_run_save_result(wh_run *run, whet_model *model);
+
+#endif
