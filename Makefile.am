@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include -I$(srcdir)/lib \
-	-I$(srcdir)/models -I$(srcdir)/tests -Igenerated $(DEPENDENCY_CPPFLAGS) $(DNNL_CPPFLAGS) $(CUDA_CPPFLAGS) \
+	-I$(srcdir)/models -I$(srcdir)/tests/support -Igenerated $(DEPENDENCY_CPPFLAGS) $(DNNL_CPPFLAGS) $(CUDA_CPPFLAGS) \
 	-DWH_MODULE_DIRECTORY='"$(pkglibdir)"'
 # The two -fno flags let loops with square roots and comparisons vectorise. They change no result.
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -fvisibility=hidden \
@@ -40,13 +40,10 @@ libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl
 libwhet_la_SOURCES = \
 	lib/backend.h \
 	lib/core/affine.h \
-	lib/core/clock.h \
 	lib/core/dtype.c \
 	lib/core/dtype.h \
 	lib/core/error.c \
 	lib/core/error.h \
-	lib/core/file.c \
-	lib/core/file.h \
 	lib/core/json.c \
 	lib/core/json.h \
 	lib/core/memory.c \
@@ -57,6 +54,9 @@ libwhet_la_SOURCES = \
 	lib/core/shape.h \
 	lib/core/tensor.c \
 	lib/core/tensor.h \
+	lib/core/os/clock.h \
+	lib/core/os/file.c \
+	lib/core/os/file.h \
 	lib/graph/builder.c \
 	lib/graph/clone.c \
 	lib/graph/graph.c \
@@ -65,14 +65,14 @@ libwhet_la_SOURCES = \
 	lib/graph/rewrite.h \
 	lib/onnx/document.c \
 	lib/onnx/document.h \
+	lib/onnx/export.c \
+	lib/onnx/export.h \
 	lib/onnx/edits/batch.c \
 	lib/onnx/edits/batch.h \
 	lib/onnx/edits/head.c \
 	lib/onnx/edits/head.h \
 	lib/onnx/edits/tidy.c \
 	lib/onnx/edits/tidy.h \
-	lib/onnx/export.c \
-	lib/onnx/export.h \
 	lib/onnx/format/file.h \
 	lib/onnx/format/read.c \
 	lib/onnx/format/read_tensor.c \
@@ -304,6 +304,10 @@ libwhet_la_SOURCES = \
 	lib/parallel/team.h \
 	lib/train/bench.c \
 	lib/train/check.c \
+	lib/train/profile.c \
+	lib/train/profile.h \
+	lib/train/synthetic.c \
+	lib/train/synthetic.h \
 	lib/train/evaluation/evaluate.c \
 	lib/train/evaluation/evaluate.h \
 	lib/train/evaluation/html.c \
@@ -321,8 +325,6 @@ libwhet_la_SOURCES = \
 	lib/train/options/options.h \
 	lib/train/options/recipe.c \
 	lib/train/options/recipe.h \
-	lib/train/profile.c \
-	lib/train/profile.h \
 	lib/train/step/buckets.c \
 	lib/train/step/checkpoint.c \
 	lib/train/step/checkpoint.h \
@@ -334,8 +336,6 @@ libwhet_la_SOURCES = \
 	lib/train/step/trainer.c \
 	lib/train/step/trainer.h \
 	lib/train/step/weights.c \
-	lib/train/synthetic.c \
-	lib/train/synthetic.h \
 	models/backbone.c \
 	models/backbone.h \
 	models/classifier.c \
@@ -377,16 +377,16 @@ generated/build_id.h: $(interface_headers)
 # NVRTC compiles these at run time, in this order.
 jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/common.cuh \
-	lib/backend_cuda/kernels/region_parts.cuh \
-	lib/backend_cuda/kernels/region.cuh \
 	lib/backend_cuda/kernels/depthwise.cuh \
+	lib/backend_cuda/kernels/depthwise_gradient.cuh \
+	lib/backend_cuda/kernels/fold.cuh \
 	lib/backend_cuda/kernels/hopper.cuh \
 	lib/backend_cuda/kernels/implicit_gemm.cuh \
 	lib/backend_cuda/kernels/implicit_gemm_tma.cuh \
-	lib/backend_cuda/kernels/stem_gradient.cuh \
+	lib/backend_cuda/kernels/region.cuh \
+	lib/backend_cuda/kernels/region_parts.cuh \
 	lib/backend_cuda/kernels/small_channel.cuh \
-	lib/backend_cuda/kernels/depthwise_gradient.cuh \
-	lib/backend_cuda/kernels/fold.cuh
+	lib/backend_cuda/kernels/stem_gradient.cuh
 EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels/prebuilt.cu
 
 if HAVE_CUDA
@@ -398,7 +398,7 @@ nodist_whet_cuda_la_SOURCES = generated/kernels_fatbin.c
 whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
 	lib/core/shape.c \
-	lib/core/thread.h \
+	lib/core/os/thread.h \
 	lib/backend_cuda/backend.c \
 	lib/backend_cuda/doctor.c \
 	lib/backend_cuda/doctor.h \

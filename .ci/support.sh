@@ -3,8 +3,8 @@
 
 checkout=$PWD
 jobs=$(nproc)
-# shellcheck source=tests/support.sh
-. tests/support.sh
+# shellcheck source=tests/support/support.sh
+. tests/support/support.sh
 
 step() {
     printf '\n== %s (at %d s)\n' "$1" "$SECONDS"

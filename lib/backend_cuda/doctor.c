@@ -4,7 +4,7 @@
 
 #include "backend_cuda/device/gpu.h"
 #include "backend_cuda/jit/compiler.h"
-#include "core/clock.h"
+#include "core/os/clock.h"
 
 #include <nvrtc.h>
 #include <stdio.h>

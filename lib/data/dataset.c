@@ -1,8 +1,8 @@
 /* A data set of any layout: its classes and labels, and what a caller may ask about it. */
 #include "data/dataset.h"
 
-#include "core/file.h"
 #include "core/json.h"
+#include "core/os/file.h"
 #include "core/random.h"
 
 #include <stdlib.h>

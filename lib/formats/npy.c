@@ -1,7 +1,7 @@
 /* NumPy's .npy files: a magic string, a version, a length, a Python dict of that length, the data.
  */
-#include "core/file.h"
 #include "core/memory.h"
+#include "core/os/file.h"
 #include "core/tensor.h"
 
 #include <inttypes.h>

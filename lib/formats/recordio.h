@@ -3,8 +3,8 @@
 #ifndef WH_RECORDIO_H
 #define WH_RECORDIO_H
 
-#include "core/file.h"
 #include "core/memory.h"
+#include "core/os/file.h"
 
 /* Zero it to start, and free `bytes`, even after a failure. */
 typedef struct wh_record {

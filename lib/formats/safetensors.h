@@ -3,8 +3,8 @@
 #ifndef WH_FORMATS_SAFETENSORS_H
 #define WH_FORMATS_SAFETENSORS_H
 
-#include "core/file.h"
 #include "core/memory.h"
+#include "core/os/file.h"
 #include "core/tensor.h"
 
 typedef struct wh_named_blob {

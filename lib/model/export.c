@@ -1,7 +1,7 @@
 /* Writes any model as ONNX, with its classes and preprocessing as metadata. */
 #include "model/export.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "model/adapters.h"
 #include "model/config.h"
 #include "model/imported_document.h"

@@ -2,7 +2,7 @@
  * model's document, which is then imported afresh. */
 #include "model/imported.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "core/random.h"
 #include "model/adapters.h"
 #include "model/export.h"

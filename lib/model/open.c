@@ -1,7 +1,7 @@
 /* Opens a model: finds its files, works out its architecture, and matches tensors to the graph. */
 #include "model/open.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "model/adapters.h"
 #include "model/architecture.h"
 #include "model/built_in.h"

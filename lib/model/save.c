@@ -1,5 +1,5 @@
 /* Saves a model as a directory. No file is renamed into place until all are on the disk. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "model/adapters.h"
 #include "model/config.h"
 #include "model/export.h"

@@ -2,9 +2,9 @@
  * the buffers, in order of rank, so every one gets the same bits. */
 #include "parallel/communicator.h"
 
-#include "core/clock.h"
 #include "core/dtype.h"
 #include "core/memory.h"
+#include "core/os/clock.h"
 #include "core/shape.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
  * that ranks send one another, so that a wait can end and say whose fault that is. MPI cannot take
  * back a collective, so after a failure its buffers are left to it for good. */
 #include "build_id.h"
-#include "core/clock.h"
+#include "core/os/clock.h"
 #include "runtime/peers.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Opens a link: the replicas choose a path, send a known pattern over it, and fall back together.
  */
+#include "core/os/thread.h"
 #include "core/random.h"
-#include "core/thread.h"
 #include "parallel/link.h"
 
 #include <stdio.h>

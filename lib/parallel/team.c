@@ -2,8 +2,8 @@
  * that itself if it ever wakes. */
 #include "parallel/team.h"
 
-#include "core/clock.h"
-#include "core/thread.h"
+#include "core/os/clock.h"
+#include "core/os/thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Tuning results and compiled kernels on disk: one file per key, named by the key's hash, holding
  * a checksum of key and contents, then the contents. Anything wrong with a file is a miss. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "core/random.h"
 #include "runtime/device.h"
 

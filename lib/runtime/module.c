@@ -1,7 +1,7 @@
 /* Finds and loads the CUDA and MPI modules. They are never unloaded: their libraries do not survive
  * that. */
 #include "build_id.h"
-#include "core/file.h"
+#include "core/os/file.h"
 #include "runtime/device.h"
 
 #include <dlfcn.h>

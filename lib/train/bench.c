@@ -1,5 +1,5 @@
 /* whet_bench: times the public step or prediction call on random data in the device's memory. */
-#include "core/clock.h"
+#include "core/os/clock.h"
 #include "model/predictor.h"
 #include "train/profile.h"
 #include "train/step/trainer.h"

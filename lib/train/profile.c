@@ -1,8 +1,8 @@
 /* Times each launch of a step alone, and sets it against what the device could do at best. */
 #include "train/profile.h"
 
-#include "core/clock.h"
 #include "core/json.h"
+#include "core/os/clock.h"
 #include "core/random.h"
 #include "ops/ops.h"
 

@@ -2,8 +2,8 @@
 #ifndef WH_TESTS_FUZZ_H
 #define WH_TESTS_FUZZ_H
 
-#include "core/file.h"
 #include "core/memory.h"
+#include "core/os/file.h"
 
 #include <string.h>
 #include <whet/whet.h>

@@ -2,7 +2,7 @@
  * reported like any other failure, with the command that repeats it, and the sweep goes on. */
 #include "sweep.h"
 
-#include "core/clock.h"
+#include "core/os/clock.h"
 
 #include <getopt.h>
 #include <sys/mman.h>

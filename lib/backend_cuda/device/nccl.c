@@ -4,7 +4,7 @@
 
 #ifdef HAVE_NCCL
 
-#include "core/clock.h"
+#include "core/os/clock.h"
 
 #include <dlfcn.h>
 #include <nccl.h>

@@ -3,7 +3,7 @@
 #include "backend_cuda/jit/modules.h"
 
 #include "backend_cuda/jit/compiler.h"
-#include "core/thread.h"
+#include "core/os/thread.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 /* Opens image files: tells the format by content, and hands over to its decoder. */
 #include "data/decode/decode.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 
 #include <string.h>
 

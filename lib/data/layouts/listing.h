@@ -2,7 +2,7 @@
 #ifndef WH_DATA_LISTING_H
 #define WH_DATA_LISTING_H
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/dataset.h"
 
 typedef struct wh_listing {

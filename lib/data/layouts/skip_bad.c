@@ -2,7 +2,7 @@
  * that it would be without those files: the same split, batches and counts, on every rank. */
 #include "data/layouts/skip_bad.h"
 
-#include "core/thread.h"
+#include "core/os/thread.h"
 #include "runtime/device.h"
 
 #include <stdatomic.h>

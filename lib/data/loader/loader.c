@@ -2,8 +2,8 @@
  * of batches. */
 #include "data/loader/loader.h"
 
+#include "core/os/thread.h"
 #include "core/random.h"
-#include "core/thread.h"
 #include "data/loader/prepare.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Reads an ONNX tensor: from raw bytes, from a list of numbers, or from a file beside the model. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "onnx/format/file.h"
 #include "onnx/format/schema.h"
 

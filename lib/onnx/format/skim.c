@@ -1,5 +1,5 @@
 /* Judges an ONNX file before its weights are read: it is copied without them, and the copy read. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "onnx/format/file.h"
 #include "onnx/format/schema.h"
 

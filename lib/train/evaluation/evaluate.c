@@ -1,8 +1,8 @@
 /* Measuring a model on one split of a data set. */
 #include "train/evaluation/evaluate.h"
 
-#include "core/clock.h"
 #include "core/json.h"
+#include "core/os/clock.h"
 #include "core/random.h"
 #include "model/feed.h"
 #include "model/task.h"

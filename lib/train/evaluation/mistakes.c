@@ -1,7 +1,7 @@
 /* The report's thumbnails of the validation images with the highest loss. */
 #include "train/evaluation/mistakes.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/transform/preprocess.h"
 #include "model/predictor.h"
 #include "train/evaluation/html.h"

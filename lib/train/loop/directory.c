@@ -1,7 +1,7 @@
 /* A run's directory: who may write there, its checkpoint, its metrics and its result. */
-#include "core/clock.h"
-#include "core/file.h"
 #include "core/json.h"
+#include "core/os/clock.h"
+#include "core/os/file.h"
 #include "model/config.h"
 #include "train/evaluation/report.h"
 #include "train/loop/run.h"

@@ -1,6 +1,6 @@
 /* The loop of fine-tuning: steps, validation, early stopping, and when to save a checkpoint. */
-#include "core/clock.h"
 #include "core/json.h"
+#include "core/os/clock.h"
 #include "train/loop/run.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* whet as a guest: what it leaves of the host program's memory and settings. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "runtime/device.h"
 #include "support.h"
 

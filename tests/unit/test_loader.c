@@ -1,5 +1,5 @@
 /* The loader's short cuts, which must change no pixel; callbacks; and leaving out bad images. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/loader/loader.h"
 #include "data/loader/prepare.h"
 #include "support.h"

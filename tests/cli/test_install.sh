@@ -1,8 +1,8 @@
 # Installs to a fresh prefix, and builds and runs the examples there with pkg-config alone.
-# shellcheck shell=bash source=tests/support.sh
-source=$(realpath "$(dirname "$0")/..")
+# shellcheck shell=bash source=tests/support/support.sh
+source=$(realpath "$(dirname "$0")/../..")
 examples=$source/examples
-. "$(dirname "$0")/support.sh"
+. "$(dirname "$0")/../support/support.sh"
 
 unset WHET_MODULE_DIR
 "$MAKE" -s -C "$build" install DESTDIR="$scratch/root" >install.log

@@ -1,6 +1,6 @@
 # A run that is interrupted, killed or out of disk space leaves a checkpoint that gives the same bits.
-# shellcheck shell=bash source=tests/support.sh
-. "$(dirname "$0")/support.sh"
+# shellcheck shell=bash source=tests/support/support.sh
+. "$(dirname "$0")/../support/support.sh"
 
 device=${WHET_TEST_DEVICE:-cpu}
 tune=(finetune 'efficientnet_b0:width=10%,depth=30%' 'synthetic:24,3' --size 16 --batch 8

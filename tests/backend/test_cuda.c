@@ -1,6 +1,6 @@
 /* What is particular to the CUDA module. The first three tests need no GPU. */
 #include "backend_cuda/region/source.h"
-#include "core/file.h"
+#include "core/os/file.h"
 #include "operator_cases.h"
 #include "runtime/executor.h"
 

@@ -1,6 +1,6 @@
 /* Fails each allocation and each file operation of a job in turn. The job must give a status, or
  * else its usual result, and leave nothing behind. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "faults.h"
 
 #include <glob.h>

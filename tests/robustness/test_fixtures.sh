@@ -1,8 +1,8 @@
 # Files of format version 1, as whet 0.1.0 wrote them, still open and mean the same. They are never
 # regenerated. resnet/ is 30 epochs on make_images' data; imported/ is its export, tuned once more.
 # shellcheck shell=bash source=tests/support.sh
-fixtures=$(realpath "$(dirname "$0")/fixtures/v1")
-. "$(dirname "$0")/support.sh"
+fixtures=$(realpath "$(dirname "$0")/../fixtures/v1")
+. "$(dirname "$0")/../support/support.sh"
 
 # An image between the classes, whose score is far from 0 and 1. x.npy is it, preprocessed.
 printf 'P5 8 8 255\n%s' "$(printf '0HZ9k4Ma%.0s' {1..8})" >between.pgm

@@ -1,5 +1,5 @@
 /* Several replicas against one. test_mpi.sh runs the tests named "ranks..." under mpirun. */
-#include "core/clock.h"
+#include "core/os/clock.h"
 #include "core/random.h"
 #include "layers.h"
 #include "runtime/compare.h"

@@ -1,7 +1,7 @@
 /* What the C tests share. */
 #include "support.h"
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "core/random.h"
 #include "layers.h"
 

@@ -1,7 +1,7 @@
 # --help, the manual page and completion agree, and the examples that they give run.
-# shellcheck shell=bash source=tests/support.sh
-source=$(realpath "$(dirname "$0")/..")
-. "$(dirname "$0")/support.sh"
+# shellcheck shell=bash source=tests/support/support.sh
+source=$(realpath "$(dirname "$0")/../..")
+. "$(dirname "$0")/../support/support.sh"
 
 # shellcheck source=cli/completion/whet
 . "$source/cli/completion/whet"

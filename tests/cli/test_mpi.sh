@@ -1,7 +1,7 @@
 # Several processes under mpirun, on this machine's loopback. With WHET_TEST_DEVICE=cuda the ranks
 # share one GPU, and tell NCCL that they are on different hosts.
-# shellcheck shell=bash source=tests/support.sh
-. "$(dirname "$0")/support.sh"
+# shellcheck shell=bash source=tests/support/support.sh
+. "$(dirname "$0")/../support/support.sh"
 
 { command -v mpirun >/dev/null && [ -f "$WHET_MODULE_DIR/whet_mpi.so" ]; } || skip "MPI is not installed"
 device=${WHET_TEST_DEVICE:-cpu}
@@ -24,7 +24,7 @@ tune=("$build/cli/whet" finetune 'resnet18:width=6%,depths=1-1-1-1' 'synthetic:2
 part_equal() {
     local count
     for count in 2 3 4; do
-        expect 0 'PASSED.* 1 test' ranks $count "$build/tests/test_parallel" 'ranks_*'
+        expect 0 'PASSED.* 1 test' ranks $count "$build/tests/unit/test_parallel" 'ranks_*'
         grep error output
     done
 }

@@ -1,6 +1,6 @@
 /* Files beyond the limits of docs/formats.md, or that only claim a huge size, are refused by name
  * and cheaply. Each is opened in a child process, whose time and peak memory are measured. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "onnx/format/schema.h"
 #include "onnx/format/wire.h"
 #include "support.h"

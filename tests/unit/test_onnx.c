@@ -1,6 +1,6 @@
 /* Importing ONNX: round trips, the steps that it lowers to, and files that are damaged. The parity
  * tests hold its results to ONNX Runtime's. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "model/predictor.h"
 #include "runtime/compare.h"
 #include "support.h"

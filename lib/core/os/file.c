@@ -1,5 +1,5 @@
 /* Files and directories, by the calls of POSIX. */
-#include "core/file.h"
+#include "core/os/file.h"
 
 #include "core/memory.h"
 

@@ -1,7 +1,7 @@
 # Rows 1, 2, 3 and 5 of FAILURES.md; test_parallel.c has rows 4 and 7. They are small and on the CPU,
 # unless WHET_TEST_DEVICE names a GPU and WHET_TEST_REAL_SIZE is set. WHET_TEST_ROWS picks some.
-# shellcheck shell=bash source=tests/support.sh
-. "$(dirname "$0")/support.sh"
+# shellcheck shell=bash source=tests/support/support.sh
+. "$(dirname "$0")/../support/support.sh"
 
 device=${WHET_TEST_DEVICE:-cpu}
 # On a CPU, only the reference computes in fp16.

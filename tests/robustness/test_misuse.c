@@ -1,6 +1,6 @@
 /* Calls every public function with each argument wrong in turn, and then with none wrong. The last
  * test reads the headers, to see that no function is left out. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "support.h"
 
 #include <ctype.h>

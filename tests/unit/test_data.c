@@ -1,5 +1,5 @@
 /* Image files, folders of them, and the loader. The parity tests compare pixels with Pillow's. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/loader/loader.h"
 #include "support.h"
 

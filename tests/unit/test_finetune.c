@@ -1,5 +1,5 @@
 /* Whole fine-tuning runs, on coloured squares and stripes. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/dataset.h"
 #include "layers.h"
 #include "support.h"

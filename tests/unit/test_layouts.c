@@ -1,5 +1,5 @@
 /* Data sets of masks, lists and RecordIO. */
-#include "core/file.h"
+#include "core/os/file.h"
 #include "data/decode/decode.h"
 #include "data/loader/loader.h"
 #include "formats/recordio.h"

@@ -1,6 +1,6 @@
 # The whet command: its main job, its messages and its exit statuses.
-# shellcheck shell=bash source=tests/support.sh
-. "$(dirname "$0")/support.sh"
+# shellcheck shell=bash source=tests/support/support.sh
+. "$(dirname "$0")/../support/support.sh"
 
 make_images data
 tune=(finetune resnet18:depths=1-1-1-1 data --size 16 --epochs 12 --device cpu)
