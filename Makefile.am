@@ -57,6 +57,10 @@ libwhet_la_SOURCES = \
 	lib/core/os/clock.h \
 	lib/core/os/file.c \
 	lib/core/os/file.h \
+	lib/core/os/library.h \
+	lib/core/os/process.c \
+	lib/core/os/process.h \
+	lib/core/os/thread.h \
 	lib/graph/builder.c \
 	lib/graph/clone.c \
 	lib/graph/graph.c \
@@ -119,7 +123,7 @@ libwhet_la_SOURCES = \
 	lib/ops/settings.h \
 	lib/ops/top_k.c \
 	lib/ops/view.c \
-	lib/ops/window.c \
+	lib/ops/window_shape.c \
 	lib/ops/window.h \
 	lib/passes/epilogue.c \
 	lib/passes/fuse.c \
@@ -178,6 +182,8 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/vector/register_epilogue.h \
 	lib/backend_cpu/vector/table.h \
 	lib/backend_cpu/vector/winograd.h \
+	lib/runtime/backends.c \
+	lib/runtime/backends.h \
 	lib/runtime/compare.c \
 	lib/runtime/compare.h \
 	lib/runtime/compile.c \
@@ -191,9 +197,11 @@ libwhet_la_SOURCES = \
 	lib/runtime/executor.h \
 	lib/runtime/fork.c \
 	lib/runtime/module.c \
+	lib/runtime/module.h \
 	lib/runtime/peers.c \
 	lib/runtime/peers.h \
 	lib/runtime/program.h \
+	lib/runtime/program_cache.c \
 	lib/runtime/replicas.c \
 	lib/runtime/run.c \
 	lib/runtime/self_test.c \
@@ -398,7 +406,7 @@ nodist_whet_cuda_la_SOURCES = generated/kernels_fatbin.c
 whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
 	lib/core/shape.c \
-	lib/core/os/thread.h \
+	lib/core/os/process.c \
 	lib/backend_cuda/backend.c \
 	lib/backend_cuda/doctor.c \
 	lib/backend_cuda/doctor.h \

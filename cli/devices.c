@@ -41,6 +41,19 @@ static bool is_one_of_several(void)
     return false;
 }
 
+/* Whether a device cannot be opened whatever the options. */
+static bool is_absent(const char *name, const whet_device_options *failed)
+{
+    whet_device_options plain;
+    whet_device_options_init(&plain, sizeof plain);
+    plain.module_directory = failed->module_directory;
+    plain.cache_directory = "";
+    whet_device *device;
+    whet_status status = whet_device_open(&device, name, &plain);
+    whet_device_free(device);
+    return status == WHET_UNSUPPORTED;
+}
+
 int open_device(job *work)
 {
     whet_device_options options = device_options(&work->given);
@@ -48,8 +61,12 @@ int open_device(job *work)
     options.timeout = work->given.timeout;
     options.mpi = is_one_of_several();
     whet_status status = whet_device_open(&work->device, work->given.device, &options);
-    if (status == WHET_UNSUPPORTED && strncmp(whet_last_error(), "CUDA", 4) == 0)
-        return failure("%s; use --device cpu or auto", whet_last_error());
+    if (status == WHET_UNSUPPORTED) {
+        char cause[1024];
+        snprintf(cause, sizeof cause, "%s", whet_last_error());
+        return failure("%s%s", cause,
+                       is_absent(work->given.device, &options) ? "; use --device cpu or auto" : "");
+    }
     if (status == WHET_INVALID_ARGUMENT)
         return usage_error("%s", whet_last_error());
     TRY(status);

@@ -7,8 +7,16 @@ AM_TESTS_ENVIRONMENT = WHET_MODULE_DIR='$(abs_builddir)/.libs'; export WHET_MODU
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 
-shell_tests = tests/cli/test_command.sh tests/cli/test_install.sh tests/robustness/test_resume.sh \
-	tests/robustness/test_failures.sh tests/cli/test_mpi.sh tests/robustness/test_fixtures.sh tests/cli/test_manual.sh
+shell_tests = \
+	tests/backend/test_mock_gpu.sh \
+	tests/backend/test_sweeps.sh \
+	tests/cli/test_command.sh \
+	tests/cli/test_install.sh \
+	tests/cli/test_manual.sh \
+	tests/cli/test_mpi.sh \
+	tests/robustness/test_failures.sh \
+	tests/robustness/test_fixtures.sh \
+	tests/robustness/test_resume.sh
 check_PROGRAMS = $(c_tests)
 TESTS = $(c_tests) $(shell_tests)
 
@@ -26,7 +34,9 @@ c_tests += \
 	tests/backend/test_cpu \
 	tests/backend/test_debug \
 	tests/backend/test_epilogues \
+	tests/backend/test_fp16 \
 	tests/backend/test_operators \
+	tests/backend/test_rewrites \
 	tests/robustness/test_faults \
 	tests/robustness/test_host \
 	tests/robustness/test_limits \
@@ -52,11 +62,15 @@ tests_sweep_sweep_SOURCES = tests/sweep/convolutions.c tests/sweep/draw.c tests/
 	tests/sweep/models.c tests/sweep/sweep.h
 
 comma = ,
+tests_backend_test_rewrites_LDFLAGS = \
+	$(addprefix -Wl$(comma)--wrap=,wh_recompute wh_rematerialise wh_concat_in_place)
+
 faulty_memory = malloc calloc aligned_alloc realloc reallocarray vasprintf open_memstream \
 	pthread_create free
 faulty_calls = $(faulty_memory) \
 	open fstat pread opendir readdir fopen fwrite fflush fsync fclose mkdir rename json_loadb
-tests_robustness_test_faults_SOURCES = tests/robustness/test_faults.c tests/support/faults.c tests/support/faults.h tests/support/faulty_memory.c
+tests_robustness_test_faults_SOURCES = tests/robustness/test_faults.c tests/support/faults.c \
+	tests/support/faults.h tests/support/faulty_memory.c
 tests_robustness_test_faults_LDFLAGS = -export-dynamic $(addprefix -Wl$(comma)--wrap=,$(faulty_calls))
 
 # A locale with decimal commas. Where it cannot be made, its test says so.
@@ -67,11 +81,13 @@ tests/locales/de_DE/LC_NUMERIC:
 if HAVE_CUDA
 c_tests += tests/backend/test_cuda
 tests_backend_test_cuda_SOURCES = tests/backend/test_cuda.c
-tests_backend_test_cuda_LDADD = lib/backend_cuda/jit/compiler.lo lib/backend_cuda/region/source.lo $(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+tests_backend_test_cuda_LDADD = lib/backend_cuda/jit/compiler.lo lib/backend_cuda/region/source.lo \
+	$(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
 
 # A driver for machines without a GPU, as libcuda.so.1.
 check_LTLIBRARIES += tests/support/mock/libcuda.la
-tests_support_mock_libcuda_la_SOURCES = tests/support/mock/driver.c tests/support/mock/idle.c tests/support/mock/libraries.c
+tests_support_mock_libcuda_la_SOURCES = tests/support/mock/driver.c tests/support/mock/idle.c \
+	tests/support/mock/libraries.c
 tests_support_mock_libcuda_la_LDFLAGS = -shared -version-info 1 -rpath $(pkglibdir)
 
 # test_faults's copy of the module.

@@ -70,7 +70,7 @@ WHET_API void whet_dataset_source_init(whet_dataset_source *source, size_t size)
 WHET_API whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *source,
                                          const whet_dataset_options *options);
 
-/* Made-up images that a network can learn, for smoke tests: `count` to train on, and a quarter as
+/* Synthetic images that a network can learn, for smoke tests: `count` to train on, and a quarter as
  * many for validation. */
 WHET_API whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t count,
                                             size_t classes, uint64_t seed);

@@ -57,8 +57,9 @@ WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
                                       uint64_t seed);
 
 /* Makes a model for another task. A classifier can take several labels, or one, with the weights
- * that it has. A ResNet becomes an FCN segmenter with a new head; until its preprocessing is set,
- * whet_finetune takes its input size from the data. A model that gives only features gets a head.
+ * that it has. A built-in convolutional network becomes an FCN segmenter with a new head; until its
+ * preprocessing is set, whet_finetune takes its input size from the data. A model that gives only
+ * features gets a head.
  */
 WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
                                        uint64_t seed);

@@ -59,7 +59,8 @@ typedef struct whet_prediction {
 WHET_API whet_status whet_result_top(const whet_result *result, size_t sample,
                                      whet_prediction *predictions, size_t k);
 
-/* A segmenter's class for each pixel, row by row, of a sample whose image had this size. */
+/* A segmenter's class for each pixel, row by row, of a sample whose image had this size. This and
+ * whet_result_top give WHET_DIVERGED where the model's results are not finite. */
 WHET_API whet_status whet_result_mask(const whet_result *result, size_t sample, int width,
                                       int height, int32_t *classes);
 

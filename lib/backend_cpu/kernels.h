@@ -62,11 +62,11 @@ whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info);
 void wh_dnnl_close(struct wh_dnnl *dnnl);
 whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
-/* Whether oneDNN multiplies bf16 with AMX, which no loop of vectors can match. In oneDNN 2, that
- * kernel is not fit for a convolution's weight gradient. */
-bool wh_dnnl_uses_amx(bool for_conv_weights);
+/* Whether oneDNN multiplies bf16 with AMX, which no loop of vectors can match. The window must have
+ * its size and its input set. */
+bool wh_dnnl_uses_amx(const wh_window *window, bool for_conv_weights);
 #else
-static inline bool wh_dnnl_uses_amx(bool for_conv_weights)
+static inline bool wh_dnnl_uses_amx(const wh_window *window, bool for_conv_weights)
 {
     return false;
 }

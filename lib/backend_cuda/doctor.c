@@ -78,7 +78,7 @@ static whet_status copy_by_deadline(const wh_gpu *gpu, const void *from, const w
         CUresult state = cuStreamQuery(stream);
         if (state != CUDA_ERROR_NOT_READY)
             return wh_cuda_status(state, "cuMemcpyPeerAsync");
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        wh_sleep_microseconds(100);
     }
     return WH_FAIL(WHET_TIMED_OUT, "the copy did not end within %d s", PEER_SECONDS);
 }

@@ -95,3 +95,13 @@ void wh_store_floats(void *base, whet_dtype dtype, int64_t offset, int64_t strid
 {
     store(base, dtype, offset, stride, from, count);
 }
+
+bool wh_all_finite(const float *values, size_t count)
+{
+    /* Infinity times 0 is NaN, as is NaN times anything. */
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++)
+        sum += 0 * values[i];
+    return sum == 0;
+}

@@ -59,4 +59,6 @@ void wh_load_floats(float *to, const void *base, whet_dtype dtype, int64_t offse
 void wh_store_floats(void *base, whet_dtype dtype, int64_t offset, int64_t stride,
                      const float *from, int64_t count);
 
+bool wh_all_finite(const float *values, size_t count);
+
 #endif

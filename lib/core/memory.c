@@ -1,10 +1,11 @@
 /* Host allocation: single blocks, growing arrays and pools. */
 #include "core/memory.h"
 
+#include "core/os/process.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { POOL_BLOCK_SIZE = 1 << 16, HUGE_PAGE = 2 << 20 };
 
@@ -39,10 +40,8 @@ void *wh_allocate_lasting(size_t size)
     if (size < HUGE_PAGE || size > PTRDIFF_MAX)
         return wh_allocate_aligned(size);
     void *memory = aligned_alloc(HUGE_PAGE, (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE);
-#ifdef MADV_HUGEPAGE
     if (memory)
-        madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+        wh_advise_huge_pages(memory, size / HUGE_PAGE * HUGE_PAGE);
     return checked(memory, size);
 }
 

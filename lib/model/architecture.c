@@ -15,8 +15,9 @@ static void list_architectures(const char *problem, const char *name)
     for (const wh_architecture *entry = wh_architectures; entry->name[0] && used < sizeof known;
          entry++)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
-    wh_set_error("%s '%s'; the architectures are %sand any ResNet after fcn_ or deeplabv3_",
-                 problem, name, known);
+    wh_set_error(
+        "%s '%s'; the architectures are %sand any convolutional one after fcn_ or deeplabv3_",
+        problem, name, known);
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
 

@@ -43,8 +43,7 @@ static int level_of(const trace *value)
 static bool slides_window(const wh_node *node)
 {
     const wh_shape *out = &node->out[0]->shape;
-    bool pools =
-        strcmp(node->op->name, "max_pool") == 0 || strcmp(node->op->name, "average_pool") == 0;
+    bool pools = node->op == &wh_op_max_pool || node->op == &wh_op_average_pool;
     return node->op == &wh_op_conv || (pools && out->dim[2] * out->dim[3] > 1);
 }
 

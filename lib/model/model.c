@@ -12,12 +12,12 @@ void whet_model_options_init(whet_model_options *options, size_t size)
 /* The lock is no part of a model's value, so reading a const model may take it. */
 static void lock(const whet_model *model)
 {
-    pthread_mutex_lock((pthread_mutex_t *)&model->lock);
+    wh_mutex_lock((wh_mutex *)&model->lock);
 }
 
 static void unlock(const whet_model *model)
 {
-    pthread_mutex_unlock((pthread_mutex_t *)&model->lock);
+    wh_mutex_unlock((wh_mutex *)&model->lock);
 }
 
 size_t wh_model_input_count(const whet_model *model)
@@ -78,7 +78,7 @@ whet_status wh_model_begin(whet_model **out, const wh_model_kind *kind, whet_gra
         return status == WHET_OK ? WHET_OUT_OF_MEMORY : status;
     }
     atomic_init(&model->references, 1);
-    pthread_mutex_init(&model->lock, NULL);
+    wh_mutex_init(&model->lock);
     model->kind = kind;
     model->graph = graph;
     model->task = task;
@@ -104,7 +104,7 @@ void whet_model_free(whet_model *model)
     if (model->source)
         model->kind->release_source(model->source);
     whet_graph_free(model->graph);
-    pthread_mutex_destroy(&model->lock);
+    wh_mutex_destroy(&model->lock);
     free(model);
 }
 

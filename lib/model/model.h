@@ -3,6 +3,7 @@
 #define WH_MODEL_MODEL_H
 
 #include "core/json.h"
+#include "core/os/thread.h"
 #include "data/transform/preprocess.h"
 #include "formats/safetensors.h"
 #include "graph/graph.h"
@@ -10,7 +11,6 @@
 #include "models.h"
 #include "tasks/task.h"
 
-#include <pthread.h>
 #include <whet/model.h>
 
 #define WH_MAX_INPUTS 16
@@ -33,7 +33,7 @@ struct whet_model {
     json_t *source_config; /* a transformers model's, which is carried into what is saved */
     size_t *places;        /* for each of the graph's weights, its place in `tensors` */
 
-    pthread_mutex_t lock; /* over the rest, which a caller may replace while predictors run */
+    wh_mutex lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
     whet_preprocessing preprocessing;
     /* A WH_SETTING bit for each that the caller changed. Any change counts as choosing the size. */

@@ -85,5 +85,6 @@ whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_tas
 whet_status wh_refuse_segmenter(const char *model_name)
 {
     return WH_FAIL(WHET_UNSUPPORTED,
-                   "segmentation needs a segmenter or a ResNet, and the model is %s", model_name);
+                   "segmentation needs a segmenter or a built-in CNN, and the model is %s",
+                   model_name);
 }

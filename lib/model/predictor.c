@@ -87,6 +87,27 @@ static whet_graph *build_graph(whet_predictor *predictor)
     return graph;
 }
 
+/* fp16 ends at 65504, which the weights of a model trained in f32 or bf16 can pass. The first time
+ * that this shows in the first output, a warning names the layer. */
+static whet_status warn_of_overflow(whet_predictor *predictor, wh_program *program)
+{
+    const whet_tensor *first = &predictor->result.tensors[0];
+    wh_shape shape = wh_tensor_shape(first);
+    if (predictor->has_warned || predictor->executor.precision != WHET_PRECISION_FP16 ||
+        predictor->executor.observer || first->memory != WHET_MEMORY_HOST ||
+        first->dtype != WHET_F32 || wh_all_finite(first->data, (size_t)wh_shape_count(&shape)))
+        return WHET_OK;
+    char name[WH_GROUP_NAME_SIZE] = "the input or a weight";
+    WH_TRY(wh_find_first_not_finite(program, name));
+    wh_log(predictor->executor.device, WHET_LOG_WARNING,
+           "the output '%s' is not finite, starting from %s; fp16 holds nothing above 65504, so "
+           "use the precision bf16 or f32",
+           program->graph->outputs.items[0].name, name);
+    predictor->has_warned = true;
+    /* The search stopped part of the way. */
+    return wh_program_run(program, NULL);
+}
+
 whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result)
 {
     wh_executor *executor = &predictor->executor;
@@ -103,6 +124,7 @@ whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result *
     if (predictor->output_memory == WHET_MEMORY_DEVICE && predictor->own_stream)
         WH_TRY(wh_executor_wait(executor));
     if (result) {
+        WH_TRY(warn_of_overflow(predictor, program));
         predictor->result.graph = program->graph;
         predictor->result.preprocessing = predictor->model->preprocessing;
         *result = &predictor->result;

@@ -24,10 +24,14 @@ struct whet_predictor {
     whet_model *model; /* a private copy, as of the shared one's version */
     whet_memory output_memory;
     bool own_stream;
+    bool has_warned; /* of an overflow */
     wh_executor executor;
     wh_feed feed;
     whet_result result;
 };
+
+/* WHET_DIVERGED, with the causes that results which are not finite can have. */
+whet_status wh_not_finite(const char *symptom);
 
 /* Runs what is in the predictor's feed. */
 whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result);

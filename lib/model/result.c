@@ -5,6 +5,14 @@
 
 #include <math.h>
 
+whet_status wh_not_finite(const char *symptom)
+{
+    return WH_FAIL(WHET_DIVERGED,
+                   "%s: the weights or the input hold a number that is not finite, or fp16 "
+                   "overflowed; try bf16 or f32",
+                   symptom);
+}
+
 const char *whet_result_name(const whet_result *result, size_t index)
 {
     return result && result->graph && index < result->graph->outputs.count
@@ -39,9 +47,7 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
     const float *row = (const float *)scores.data + sample * classes;
     for (size_t i = 0; i < classes; i++) {
         if (isnan(row[i]))
-            return WH_FAIL(WHET_DIVERGED,
-                           "the scores are not numbers: the weights or the input hold one that is "
-                           "not finite, or fp16 overflowed; try bf16 or f32");
+            return wh_not_finite("the scores are not numbers");
         size_t place = WH_MIN(i, k);
         for (; place > 0 && row[i] > predictions[place - 1].score; place--)
             if (place < k)
@@ -63,6 +69,8 @@ whet_status whet_result_mask(const whet_result *result, size_t sample, int width
     WH_TRY(wh_in_context(
         wh_image_complete(&(whet_image){.width = width, .height = height, .dtype = WHET_U8}),
         "the mask"));
+    if (!wh_all_finite(mask.logits, (size_t)(mask.classes * mask.height * mask.width)))
+        return wh_not_finite("the mask's logits are not all finite");
     wh_affine map = wh_fit(&result->preprocessing, width, height);
     wh_unwarp_mask(classes, &mask, &map);
     return WHET_OK;

@@ -267,49 +267,48 @@ static int top_k(const step *at)
 static const struct {
     const wh_op *source;
     int (*write)(const step *at);
-    const char *op;          /* ONNX's */
-    const char *source_name; /* in place of `source`, where lib/ops keeps that to itself */
+    const char *op; /* ONNX's */
 } rows[] = {
-    {WH_POINTWISE_OP(add), same, "Add", NULL},
-    {WH_POINTWISE_OP(subtract), same, "Sub", NULL},
-    {WH_POINTWISE_OP(multiply), same, "Mul", NULL},
-    {WH_POINTWISE_OP(divide), same, "Div", NULL},
-    {WH_POINTWISE_OP(maximum), same, "Max", NULL},
-    {WH_POINTWISE_OP(minimum), same, "Min", NULL},
-    {WH_POINTWISE_OP(negate), same, "Neg", NULL},
-    {WH_POINTWISE_OP(abs), same, "Abs", NULL},
-    {WH_POINTWISE_OP(exp), same, "Exp", NULL},
-    {WH_POINTWISE_OP(log), same, "Log", NULL},
-    {WH_POINTWISE_OP(sqrt), same, "Sqrt", NULL},
-    {WH_POINTWISE_OP(relu), same, "Relu", NULL},
-    {WH_POINTWISE_OP(sigmoid), same, "Sigmoid", NULL},
-    {WH_POINTWISE_OP(tanh), same, "Tanh", NULL},
-    {WH_POINTWISE_OP(clamp), same, "Clip", NULL},
-    {WH_POINTWISE_OP(hard_swish), same, "HardSwish", NULL},
-    {WH_POINTWISE_OP(hard_sigmoid), hard_sigmoid, "HardSigmoid", NULL},
-    {WH_POINTWISE_OP(silu), silu, "", NULL},
-    {WH_POINTWISE_OP(gelu), gelu, "", NULL},
-    {&wh_op_dropout, skip, "", NULL},
-    {&wh_op_transpose, transpose, "", NULL},
-    {&wh_op_slice, slice, "", NULL},
-    {&wh_op_resize, resize, "", NULL},
-    {&wh_op_conv, windowed, "Conv", NULL},
-    {&wh_op_batch_norm, batch_norm, "BatchNormalization", NULL},
-    {&wh_op_linear, linear, "Gemm", NULL},
-    {&wh_op_matmul, same, "MatMul", NULL},
-    {&wh_op_attention, attention, "", NULL},
-    {&wh_op_mean, reduce, "ReduceMean", NULL},
-    {&wh_op_softmax, softmax, "Softmax", NULL},
-    {NULL, reshape, "", "reshape"},
-    {NULL, concat, "Concat", "concat"},
-    {NULL, broadcast, "", "broadcast_like"},
-    {NULL, windowed, "MaxPool", "max_pool"},
-    {NULL, windowed, "AveragePool", "average_pool"},
-    {NULL, layer_norm, "LayerNormalization", "layer_norm"},
-    {NULL, reduce, "ReduceSum", "sum"},
-    {NULL, reduce, "ReduceMax", "max"},
-    {NULL, argmax, "ArgMax", "argmax"},
-    {NULL, top_k, "", "top_k"},
+    {WH_POINTWISE_OP(add), same, "Add"},
+    {WH_POINTWISE_OP(subtract), same, "Sub"},
+    {WH_POINTWISE_OP(multiply), same, "Mul"},
+    {WH_POINTWISE_OP(divide), same, "Div"},
+    {WH_POINTWISE_OP(maximum), same, "Max"},
+    {WH_POINTWISE_OP(minimum), same, "Min"},
+    {WH_POINTWISE_OP(negate), same, "Neg"},
+    {WH_POINTWISE_OP(abs), same, "Abs"},
+    {WH_POINTWISE_OP(exp), same, "Exp"},
+    {WH_POINTWISE_OP(log), same, "Log"},
+    {WH_POINTWISE_OP(sqrt), same, "Sqrt"},
+    {WH_POINTWISE_OP(relu), same, "Relu"},
+    {WH_POINTWISE_OP(sigmoid), same, "Sigmoid"},
+    {WH_POINTWISE_OP(tanh), same, "Tanh"},
+    {WH_POINTWISE_OP(clamp), same, "Clip"},
+    {WH_POINTWISE_OP(hard_swish), same, "HardSwish"},
+    {WH_POINTWISE_OP(hard_sigmoid), hard_sigmoid, "HardSigmoid"},
+    {WH_POINTWISE_OP(silu), silu, ""},
+    {WH_POINTWISE_OP(gelu), gelu, ""},
+    {&wh_op_dropout, skip, ""},
+    {&wh_op_transpose, transpose, ""},
+    {&wh_op_slice, slice, ""},
+    {&wh_op_resize, resize, ""},
+    {&wh_op_conv, windowed, "Conv"},
+    {&wh_op_batch_norm, batch_norm, "BatchNormalization"},
+    {&wh_op_linear, linear, "Gemm"},
+    {&wh_op_matmul, same, "MatMul"},
+    {&wh_op_attention, attention, ""},
+    {&wh_op_mean, reduce, "ReduceMean"},
+    {&wh_op_softmax, softmax, "Softmax"},
+    {&wh_op_reshape, reshape, ""},
+    {&wh_op_concat, concat, "Concat"},
+    {&wh_op_broadcast_like, broadcast, ""},
+    {&wh_op_max_pool, windowed, "MaxPool"},
+    {&wh_op_average_pool, windowed, "AveragePool"},
+    {&wh_op_layer_norm, layer_norm, "LayerNormalization"},
+    {&wh_op_sum, reduce, "ReduceSum"},
+    {&wh_op_max, reduce, "ReduceMax"},
+    {&wh_op_argmax, argmax, "ArgMax"},
+    {&wh_op_top_k, top_k, ""},
 };
 
 /* `values` has the document's value for each of the graph's. */
@@ -320,8 +319,7 @@ static whet_status write_node(wh_onnx *document, const wh_node *node, int *value
         in[i] = values[node->in[i]->id];
     WH_TRY(document->status);
     for (size_t i = 0; i < WH_COUNT(rows); i++) {
-        if (rows[i].source ? rows[i].source == node->op
-                           : strcmp(rows[i].source_name, node->op->name) == 0) {
+        if (rows[i].source == node->op) {
             values[node->out[0]->id] =
                 rows[i].write(&(step){document, node, rows[i].op, in,
                                       &values[node->out[node->op->output_count - 1]->id]});

@@ -50,7 +50,7 @@ static bool lower_concat(whet_graph *graph, const wh_node *node, whet_value **ou
     return true;
 }
 
-static const wh_op concat = {
+const wh_op wh_op_concat = {
     .name = "concat",
     .code = WH_OP_CONCAT,
     .attribute_size = sizeof(wh_axis),
@@ -68,5 +68,5 @@ whet_value *whet_op_concat(whet_graph *graph, int count, whet_value *const *part
                              MAX_PARTS);
     if (!wh_resolve_axis(graph, "concat", parts[0], &axis))
         return NULL;
-    return wh_first_output(wh_emit(graph, &concat, &(wh_axis){axis}, count, parts));
+    return wh_first_output(wh_emit(graph, &wh_op_concat, &(wh_axis){axis}, count, parts));
 }

@@ -78,7 +78,7 @@ static bool lower_layer_norm(whet_graph *graph, const wh_node *node, whet_value 
     return true;
 }
 
-static const wh_op layer_norm = {
+const wh_op wh_op_layer_norm = {
     .name = "layer_norm",
     .attribute_size = sizeof(float),
     .output_count = 1,
@@ -92,5 +92,5 @@ whet_value *whet_op_layer_norm(whet_graph *graph, whet_value *x, whet_value *sca
     if (!(epsilon > 0))
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT,
                              "layer_norm: epsilon is %g; it must be above 0", epsilon);
-    return WH_APPLY(graph, &layer_norm, &epsilon, x, scale, bias);
+    return WH_APPLY(graph, &wh_op_layer_norm, &epsilon, x, scale, bias);
 }

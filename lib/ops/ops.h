@@ -18,8 +18,18 @@ extern const wh_op wh_op_dropout;      /* composite */
 extern const wh_op wh_op_matmul;       /* composite: a, b */
 extern const wh_op wh_op_softmax;      /* composite */
 extern const wh_op wh_op_attention;    /* composite: query, key, value */
+extern const wh_op wh_op_layer_norm;   /* composite */
+extern const wh_op wh_op_mean;         /* composite */
+extern const wh_op wh_op_sum;          /* composite */
+extern const wh_op wh_op_max;          /* composite */
+extern const wh_op wh_op_argmax;
+extern const wh_op wh_op_average_pool;
+extern const wh_op wh_op_broadcast_like;
+extern const wh_op wh_op_concat;
+extern const wh_op wh_op_max_pool;
+extern const wh_op wh_op_reshape;
 extern const wh_op wh_op_slice;
-extern const wh_op wh_op_mean; /* composite */
+extern const wh_op wh_op_top_k;
 extern const wh_op wh_op_transpose;
 
 typedef struct wh_batch_norm {

@@ -59,10 +59,10 @@ static bool lower_max_pool(whet_graph *graph, const wh_node *node, whet_value **
     return true;
 }
 
-static const wh_op max_pool = {POOL_OP("max_pool", 1, infer_pool), .code = WH_OP_MAX_POOL,
-                               .lower = lower_max_pool};
-static const wh_op average_pool = {POOL_OP("average_pool", 1, infer_pool),
-                                   .code = WH_OP_AVERAGE_POOL, .gradient = pool_gradient};
+const wh_op wh_op_max_pool = {POOL_OP("max_pool", 1, infer_pool), .code = WH_OP_MAX_POOL,
+                              .lower = lower_max_pool};
+const wh_op wh_op_average_pool = {POOL_OP("average_pool", 1, infer_pool),
+                                  .code = WH_OP_AVERAGE_POOL, .gradient = pool_gradient};
 
 whet_value *whet_op_max_pool(whet_graph *graph, whet_value *x, const whet_window *window)
 {
@@ -74,7 +74,7 @@ whet_value *whet_op_max_pool(whet_graph *graph, whet_value *x, const whet_window
                              "max_pool: a window of %dx%d is over the limit of %d elements; "
                              "whet_op_max covers whole axes",
                              checked.size[0], checked.size[1], MAX_TAPS);
-    return WH_APPLY(graph, &max_pool, &checked, x);
+    return WH_APPLY(graph, &wh_op_max_pool, &checked, x);
 }
 
 whet_value *whet_op_average_pool(whet_graph *graph, whet_value *x, const whet_window *window)
@@ -84,5 +84,5 @@ whet_value *whet_op_average_pool(whet_graph *graph, whet_value *x, const whet_wi
         return NULL;
     if (checked.dilation[0] > 1 || checked.dilation[1] > 1)
         return WH_GRAPH_FAIL(graph, WHET_UNSUPPORTED, "average_pool takes no dilation");
-    return WH_APPLY(graph, &average_pool, &checked, x);
+    return WH_APPLY(graph, &wh_op_average_pool, &checked, x);
 }

@@ -134,9 +134,9 @@ static bool lower_max(whet_graph *graph, const wh_node *node, whet_value **out)
         .infer = infer_public, .lower = (rule), \
     }
 
-static const wh_op public_sum = PUBLIC_FORM("sum", lower_sum);
+const wh_op wh_op_sum = PUBLIC_FORM("sum", lower_sum);
 const wh_op wh_op_mean = PUBLIC_FORM("mean", lower_mean);
-static const wh_op public_max = PUBLIC_FORM("max", lower_max);
+const wh_op wh_op_max = PUBLIC_FORM("max", lower_max);
 
 bool wh_resolve_axis(whet_graph *graph, const char *op, const whet_value *x, int *axis)
 {
@@ -172,7 +172,7 @@ static whet_value *reduce(whet_graph *graph, const wh_op *op, whet_value *x, int
 whet_value *whet_op_sum(whet_graph *graph, whet_value *x, int count, const int *axes,
                         bool keep_axes)
 {
-    return reduce(graph, &public_sum, x, count, axes, keep_axes);
+    return reduce(graph, &wh_op_sum, x, count, axes, keep_axes);
 }
 
 whet_value *whet_op_mean(whet_graph *graph, whet_value *x, int count, const int *axes,
@@ -184,5 +184,5 @@ whet_value *whet_op_mean(whet_graph *graph, whet_value *x, int count, const int 
 whet_value *whet_op_max(whet_graph *graph, whet_value *x, int count, const int *axes,
                         bool keep_axes)
 {
-    return reduce(graph, &public_max, x, count, axes, keep_axes);
+    return reduce(graph, &wh_op_max, x, count, axes, keep_axes);
 }

@@ -31,7 +31,7 @@ static void top_k_gradient(whet_graph *graph, const wh_node *node, whet_value *d
     dx[0] = wh_reshape(graph, wh_sum(graph, terms, 1U << 1), *in);
 }
 
-static const wh_op top_k = {
+const wh_op wh_op_top_k = {
     .name = "top_k",
     .code = WH_OP_TOP_K,
     .attribute_size = sizeof(wh_top_k),
@@ -51,7 +51,7 @@ whet_value *whet_op_top_k(whet_graph *graph, whet_value *x, int axis, int64_t k,
                                        "top_k: k is %lld; it must be from 1 to the axis's size",
                                        (long long)k));
     else if (wh_resolve_axis(graph, "top_k", x, &axis))
-        node = WH_EMIT(graph, &top_k, (&(wh_top_k){axis, (int)k}), x);
+        node = WH_EMIT(graph, &wh_op_top_k, (&(wh_top_k){axis, (int)k}), x);
     if (indices)
         *indices = node ? node->out[1] : NULL;
     return wh_first_output(node);
@@ -76,7 +76,7 @@ static bool lower_argmax(whet_graph *graph, const wh_node *node, whet_value **ou
     return true;
 }
 
-static const wh_op argmax = {
+const wh_op wh_op_argmax = {
     .name = "argmax",
     .attribute_size = sizeof(int),
     .output_count = 1,
@@ -86,5 +86,6 @@ static const wh_op argmax = {
 
 whet_value *whet_op_argmax(whet_graph *graph, whet_value *x, int axis)
 {
-    return wh_resolve_axis(graph, "argmax", x, &axis) ? WH_APPLY(graph, &argmax, &axis, x) : NULL;
+    return wh_resolve_axis(graph, "argmax", x, &axis) ? WH_APPLY(graph, &wh_op_argmax, &axis, x)
+                                                      : NULL;
 }

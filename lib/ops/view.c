@@ -66,7 +66,7 @@ static void reshape_gradient(whet_graph *graph, const wh_node *node, whet_value 
     dx[0] = wh_reshape(graph, dy, node->in[0]->shape);
 }
 
-static const wh_op reshape = {
+const wh_op wh_op_reshape = {
     .name = "reshape",
     .code = WH_OP_RESHAPE,
     .attribute_size = sizeof(wh_shape),
@@ -78,7 +78,7 @@ static const wh_op reshape = {
 
 whet_value *wh_reshape(whet_graph *graph, whet_value *x, wh_shape shape)
 {
-    return x && wh_shape_equal(&x->shape, &shape) ? x : WH_APPLY(graph, &reshape, &shape, x);
+    return x && wh_shape_equal(&x->shape, &shape) ? x : WH_APPLY(graph, &wh_op_reshape, &shape, x);
 }
 
 whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank, const int64_t *shape)
@@ -87,7 +87,7 @@ whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank, const in
         return WH_GRAPH_FAIL(graph, WHET_INVALID_ARGUMENT, "reshape needs a shape of rank 0 to %d",
                              WHET_MAX_RANK);
     wh_shape wanted = wh_shape_make(rank, shape);
-    return WH_APPLY(graph, &reshape, &wanted, x);
+    return WH_APPLY(graph, &wh_op_reshape, &wanted, x);
 }
 
 static whet_status infer_alias(wh_node *node)
@@ -251,7 +251,7 @@ static bool lower_broadcast_like(whet_graph *graph, const wh_node *node, whet_va
     return true;
 }
 
-static const wh_op broadcast_like = {
+const wh_op wh_op_broadcast_like = {
     .name = "broadcast_like",
     .output_count = 1,
     .infer = infer_broadcast_like,
@@ -260,7 +260,7 @@ static const wh_op broadcast_like = {
 
 whet_value *whet_op_broadcast(whet_graph *graph, whet_value *x, whet_value *like)
 {
-    return WH_APPLY(graph, &broadcast_like, NULL, x, like);
+    return WH_APPLY(graph, &wh_op_broadcast_like, NULL, x, like);
 }
 
 /* ---- Slice ---- */

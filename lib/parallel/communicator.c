@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/memory.h"
 #include "core/os/clock.h"
+#include "core/os/thread.h"
 #include "core/shape.h"
 
 #include <stdio.h>
@@ -24,28 +25,11 @@ struct wh_communicator {
     int ranks;
     const char *const *names;
     seat *seats;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    wh_mutex lock;
+    wh_condition changed;
     whet_status status; /* once it is set, neither it nor the message changes */
     char message[WH_MESSAGE_SIZE];
 };
-
-void wh_condition_create(pthread_cond_t *condition)
-{
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-}
-
-bool wh_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline)
-{
-    time_t whole = (time_t)deadline;
-    return pthread_cond_timedwait(
-               condition, lock,
-               &(struct timespec){whole, (long)((deadline - (double)whole) * 1e9)}) == 0;
-}
 
 /* The first rank that has not come this far, or -1. */
 static int straggler(const wh_communicator *communicator, uint64_t arrivals)
@@ -60,24 +44,25 @@ static whet_status barrier(seat *own, double timeout)
 {
     wh_communicator *communicator = own->communicator;
     double deadline = wh_seconds() + timeout;
-    pthread_mutex_lock(&communicator->lock);
+    wh_mutex_lock(&communicator->lock);
     if (straggler(communicator, ++own->arrivals) < 0)
-        pthread_cond_broadcast(&communicator->changed);
+        wh_condition_broadcast(&communicator->changed);
     for (bool in_time = true;
          communicator->status == WHET_OK && straggler(communicator, own->arrivals) >= 0;) {
         int late = straggler(communicator, own->arrivals);
         if (in_time) {
-            in_time = wh_condition_wait(&communicator->changed, &communicator->lock, deadline);
+            in_time =
+                wh_condition_wait_until(&communicator->changed, &communicator->lock, deadline);
             continue;
         }
         communicator->status = WHET_TIMED_OUT;
         snprintf(communicator->message, sizeof communicator->message,
                  "replica %d (%s) did not answer within %.3g s", late, communicator->names[late],
                  timeout);
-        pthread_cond_broadcast(&communicator->changed);
+        wh_condition_broadcast(&communicator->changed);
     }
     whet_status status = communicator->status;
-    pthread_mutex_unlock(&communicator->lock);
+    wh_mutex_unlock(&communicator->lock);
     return status;
 }
 
@@ -85,14 +70,14 @@ static void give_up(void *user, const char *reason)
 {
     const seat *own = user;
     wh_communicator *communicator = own->communicator;
-    pthread_mutex_lock(&communicator->lock);
+    wh_mutex_lock(&communicator->lock);
     if (communicator->status == WHET_OK) {
         communicator->status = WHET_PEER_FAILED;
         snprintf(communicator->message, sizeof communicator->message, "replica %d (%s) failed: %s",
                  own->rank, communicator->names[own->rank], reason);
     }
-    pthread_cond_broadcast(&communicator->changed);
-    pthread_mutex_unlock(&communicator->lock);
+    wh_condition_broadcast(&communicator->changed);
+    wh_mutex_unlock(&communicator->lock);
 }
 
 static whet_status all_gather(void *user, const void *mine, void *all, size_t size, double timeout)
@@ -154,8 +139,8 @@ whet_status wh_communicator_create(wh_communicator **out, int ranks, const char 
 {
     WH_NEW(*out, 1);
     wh_communicator *communicator = *out;
-    pthread_mutex_init(&communicator->lock, NULL);
-    wh_condition_create(&communicator->changed);
+    wh_mutex_init(&communicator->lock);
+    wh_condition_init(&communicator->changed);
     WH_NEW(communicator->seats, (size_t)ranks);
     communicator->ranks = ranks;
     communicator->names = names;
@@ -170,8 +155,8 @@ void wh_communicator_free(wh_communicator *communicator)
         return;
     for (int rank = 0; rank < communicator->ranks; rank++)
         free(communicator->seats[rank].gathered.data);
-    pthread_cond_destroy(&communicator->changed);
-    pthread_mutex_destroy(&communicator->lock);
+    wh_condition_destroy(&communicator->changed);
+    wh_mutex_destroy(&communicator->lock);
     free(communicator->seats);
     free(communicator);
 }

@@ -70,25 +70,25 @@ static whet_status sum_now(wh_link *link, wh_pending_sum sum)
 void *wh_link_carry(void *argument)
 {
     wh_link *link = argument;
-    pthread_mutex_lock(&link->lock);
+    wh_mutex_lock(&link->lock);
     while (!link->stopping) {
         if (link->ended == link->started) {
-            pthread_cond_wait(&link->changed, &link->lock);
+            wh_condition_wait(&link->changed, &link->lock);
             continue;
         }
         wh_pending_sum sum = link->backlog[link->ended % WH_LINK_BACKLOG];
         if (link->status == WHET_OK) {
-            pthread_mutex_unlock(&link->lock);
+            wh_mutex_unlock(&link->lock);
             whet_status status = sum_now(link, sum);
-            pthread_mutex_lock(&link->lock);
+            wh_mutex_lock(&link->lock);
             link->status = status;
             if (status != WHET_OK)
                 snprintf(link->message, sizeof link->message, "%s", whet_last_error());
         }
         link->ended++;
-        pthread_cond_broadcast(&link->changed);
+        wh_condition_broadcast(&link->changed);
     }
-    pthread_mutex_unlock(&link->lock);
+    wh_mutex_unlock(&link->lock);
     return NULL;
 }
 
@@ -98,16 +98,16 @@ static whet_status hand_over(wh_link *link, size_t allowed, wh_pending_sum sum)
 {
     if (!link->has_carrier)
         return WHET_OK;
-    pthread_mutex_lock(&link->lock);
+    wh_mutex_lock(&link->lock);
     while (link->started - link->ended > allowed)
-        pthread_cond_wait(&link->changed, &link->lock);
+        wh_condition_wait(&link->changed, &link->lock);
     if (sum.count) {
         link->backlog[link->started++ % WH_LINK_BACKLOG] = sum;
-        pthread_cond_broadcast(&link->changed);
+        wh_condition_broadcast(&link->changed);
     }
     whet_status status =
         link->status == WHET_OK ? WHET_OK : WH_FAIL(link->status, "%s", link->message);
-    pthread_mutex_unlock(&link->lock);
+    wh_mutex_unlock(&link->lock);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #ifndef WH_LINK_H
 #define WH_LINK_H
 
+#include "core/os/thread.h"
 #include "runtime/executor.h"
 
 enum { WH_PIECE_FLOATS = 1 << 22, WH_LINK_BACKLOG = 64 };
@@ -34,9 +35,9 @@ typedef struct wh_link {
 
     /* A thread carries the sums that the host takes part in, while the backward pass goes on. */
     bool has_carrier;
-    pthread_t carrier;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    wh_thread carrier;
+    wh_mutex lock;
+    wh_condition changed;
     wh_pending_sum backlog[WH_LINK_BACKLOG];
     size_t started;
     size_t ended;

@@ -77,7 +77,7 @@ static void read_notices(line *own)
 static void pause_after(double waited)
 {
     if (waited > 2e-4)
-        nanosleep(&(struct timespec){.tv_nsec = waited < 0.1 ? 20000 : 500000}, NULL);
+        wh_sleep_microseconds(waited < 0.1 ? 20 : 500);
 }
 
 /* Tells the others, and gives the notices a moment to leave. */

@@ -191,8 +191,8 @@ whet_status wh_link_open(wh_link *link, whet_device *device, wh_peers *peers, bo
                path_names[link->path]);
     if (link->path == WH_PATH_DIRECT || !peers->calls.any_thread)
         return WHET_OK;
-    pthread_mutex_init(&link->lock, NULL);
-    pthread_cond_init(&link->changed, NULL);
+    wh_mutex_init(&link->lock);
+    wh_condition_init(&link->changed);
     link->has_carrier = wh_thread_start(&link->carrier, wh_link_carry, link);
     return link->has_carrier
                ? WHET_OK
@@ -205,13 +205,13 @@ void wh_link_close(wh_link *link)
     if (!device)
         return;
     if (link->has_carrier) {
-        pthread_mutex_lock(&link->lock);
+        wh_mutex_lock(&link->lock);
         link->stopping = true;
-        pthread_cond_broadcast(&link->changed);
-        pthread_mutex_unlock(&link->lock);
-        pthread_join(link->carrier, NULL);
-        pthread_cond_destroy(&link->changed);
-        pthread_mutex_destroy(&link->lock);
+        wh_condition_broadcast(&link->changed);
+        wh_mutex_unlock(&link->lock);
+        wh_thread_join(link->carrier);
+        wh_condition_destroy(&link->changed);
+        wh_mutex_destroy(&link->lock);
     }
     intptr_t saved = wh_device_enter(device);
     if (link->communicator)

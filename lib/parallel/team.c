@@ -24,8 +24,8 @@ static void free_everything(whet_team *team)
         free(member->own_peers.values);
     }
     wh_communicator_free(team->communicator);
-    pthread_cond_destroy(&team->changed);
-    pthread_mutex_destroy(&team->lock);
+    wh_condition_destroy(&team->changed);
+    wh_mutex_destroy(&team->lock);
     free(team->members);
     free(team->names);
     free(team);
@@ -35,7 +35,7 @@ static void free_everything(whet_team *team)
 static void stop_using(whet_team *team)
 {
     bool last = --team->users == 0;
-    pthread_mutex_unlock(&team->lock);
+    wh_mutex_unlock(&team->lock);
     if (last)
         free_everything(team);
 }
@@ -55,24 +55,24 @@ static void do_job(wh_member *member, wh_job job)
         status = wh_peers_settle(member->peers, WH_FAIL(status, "%s", message));
         snprintf(member->message, sizeof member->message, "%s", whet_last_error());
     }
-    pthread_mutex_lock(&member->team->lock);
+    wh_mutex_lock(&member->team->lock);
     member->status = status;
     member->busy = member->borrowing = false;
-    pthread_cond_broadcast(&member->team->changed);
+    wh_condition_broadcast(&member->team->changed);
 }
 
 static void *serve(void *argument)
 {
     wh_member *member = argument;
     whet_team *team = member->team;
-    pthread_mutex_lock(&team->lock);
+    wh_mutex_lock(&team->lock);
     while (!team->stopping) {
         if (!member->busy) {
-            pthread_cond_wait(&team->changed, &team->lock);
+            wh_condition_wait(&team->changed, &team->lock);
             continue;
         }
         wh_job job = team->job;
-        pthread_mutex_unlock(&team->lock);
+        wh_mutex_unlock(&team->lock);
         do_job(member, job);
     }
     stop_using(team);
@@ -81,19 +81,19 @@ static void *serve(void *argument)
 
 whet_status wh_member_borrow(wh_member *member)
 {
-    pthread_mutex_lock(&member->team->lock);
+    wh_mutex_lock(&member->team->lock);
     whet_status status = wh_team_check(member->team);
     member->borrowing = status == WHET_OK;
-    pthread_mutex_unlock(&member->team->lock);
+    wh_mutex_unlock(&member->team->lock);
     return status;
 }
 
 void wh_member_return(wh_member *member)
 {
-    pthread_mutex_lock(&member->team->lock);
+    wh_mutex_lock(&member->team->lock);
     member->borrowing = false;
-    pthread_cond_broadcast(&member->team->changed);
-    pthread_mutex_unlock(&member->team->lock);
+    wh_condition_broadcast(&member->team->changed);
+    wh_mutex_unlock(&member->team->lock);
 }
 
 whet_status wh_team_check(const whet_team *team)
@@ -132,12 +132,12 @@ static void find_cause(whet_team *team)
 whet_status wh_team_run(whet_team *team, wh_job job)
 {
     WH_TRY(wh_team_check(team));
-    pthread_mutex_lock(&team->lock);
+    wh_mutex_lock(&team->lock);
     team->job = job;
     for (int i = 0; i < team->size; i++)
         team->members[i].busy = true;
-    pthread_cond_broadcast(&team->changed);
-    pthread_mutex_unlock(&team->lock);
+    wh_condition_broadcast(&team->changed);
+    wh_mutex_unlock(&team->lock);
 
     do_job(&team->members[0], job);
     /* After a time-out, the wait has already been had. */
@@ -145,13 +145,14 @@ whet_status wh_team_run(whet_team *team, wh_job job)
         wh_seconds() +
         (team->members[0].status == WHET_TIMED_OUT ? 0 : team->members[0].peers->timeout);
     for (int i = 1; i < team->size; i++)
-        while (team->members[i].busy && wh_condition_wait(&team->changed, &team->lock, deadline))
+        while (team->members[i].busy &&
+               wh_condition_wait_until(&team->changed, &team->lock, deadline))
             continue;
     find_cause(team);
     for (int i = 1; i < team->size; i++)
         while (team->members[i].borrowing)
-            pthread_cond_wait(&team->changed, &team->lock);
-    pthread_mutex_unlock(&team->lock);
+            wh_condition_wait(&team->changed, &team->lock);
+    wh_mutex_unlock(&team->lock);
     return wh_team_check(team);
 }
 
@@ -197,8 +198,8 @@ whet_status whet_team_create(whet_team **out, whet_device *device)
     whet_team *team;
     WH_NEW(team, 1);
     team->users = 1;
-    pthread_mutex_init(&team->lock, NULL);
-    wh_condition_create(&team->changed);
+    wh_mutex_init(&team->lock);
+    wh_condition_init(&team->changed);
     whet_status status = gather_members(team, device);
     if (status == WHET_OK) {
         *out = team;
@@ -216,20 +217,21 @@ void whet_team_free(whet_team *team)
     static const double grace = 0.5;
     if (!team || wh_is_forked())
         return;
-    pthread_mutex_lock(&team->lock);
+    wh_mutex_lock(&team->lock);
     team->stopping = true;
-    pthread_cond_broadcast(&team->changed);
+    wh_condition_broadcast(&team->changed);
     double deadline = wh_seconds() + grace;
     for (int i = 1; i < team->size && team->members[i].has_thread; i++) {
-        while (team->members[i].busy && wh_condition_wait(&team->changed, &team->lock, deadline))
+        while (team->members[i].busy &&
+               wh_condition_wait_until(&team->changed, &team->lock, deadline))
             continue;
         bool stalled = team->members[i].busy;
-        pthread_mutex_unlock(&team->lock);
+        wh_mutex_unlock(&team->lock);
         if (stalled)
-            pthread_detach(team->members[i].thread);
+            wh_thread_detach(team->members[i].thread);
         else
-            pthread_join(team->members[i].thread, NULL);
-        pthread_mutex_lock(&team->lock);
+            wh_thread_join(team->members[i].thread);
+        wh_mutex_lock(&team->lock);
     }
     stop_using(team);
 }

@@ -22,7 +22,7 @@ typedef struct wh_member {
     size_t staging_size;
     size_t count;
 
-    pthread_t thread;
+    wh_thread thread;
     bool has_thread;
     /* Under the team's lock. */
     bool busy;
@@ -41,8 +41,8 @@ struct whet_team {
     wh_communicator *communicator;
     void (*free_replica)(void *replica);
 
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    wh_mutex lock;
+    wh_condition changed;
     wh_job job;
     bool stopping;
     int users;          /* the owner and the threads. The last one frees everything */

@@ -258,14 +258,6 @@ static bool is_beyond_fp16(const float *values, const whet_value *value)
     return beyond;
 }
 
-static bool is_finite(const float *values, size_t count)
-{
-    bool finite = true;
-    for (size_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
-
 /* Whether the device's results stopped being finite where the reference's are too large for fp16.
  */
 static bool overflows(const snapshot *seen, float **expected)
@@ -276,7 +268,7 @@ static bool overflows(const snapshot *seen, float **expected)
     for (int i = 0; i < group->out_count; i++)
         too_large |= is_beyond_fp16(expected[i], group->out[i]);
     for (int i = 0; too_large && i < group->out_count; i++)
-        if (!is_finite(seen->values[group->in_count + i], count_of(group->out[i])))
+        if (!wh_all_finite(seen->values[group->in_count + i], count_of(group->out[i])))
             return true;
     return false;
 }

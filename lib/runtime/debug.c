@@ -1,11 +1,10 @@
 /* The debug option: runs a launch alone, between guards, and looks through what it wrote. */
 #include "runtime/program.h"
 
-#include <math.h>
+enum { GUARD_BYTE = 0xA5 };
 
-enum { GUARD_BYTE = 0xA5, NAME_SIZE = 256 };
-
-whet_status wh_launch_is_finite(wh_executor *executor, const wh_launch *launch, bool *finite)
+/* Whether all that a launch has just written is finite. */
+static whet_status launch_is_finite(wh_executor *executor, const wh_launch *launch, bool *finite)
 {
     const wh_group *group = launch->group;
     *finite = true;
@@ -17,12 +16,33 @@ whet_status wh_launch_is_finite(wh_executor *executor, const wh_launch *launch, 
         whet_status status =
             wh_executor_read(executor, values, launch->addresses[group->in_count + i], out->dtype,
                              &out->shape, out->strides);
-        for (int64_t j = 0; j < count; j++)
-            *finite &= isfinite(values[j]) != 0;
+        *finite = wh_all_finite(values, (size_t)count);
         free(values);
         WH_TRY(status);
     }
     return WHET_OK;
+}
+
+static whet_status stop_if_not_finite(void *name, wh_executor *executor, const wh_launch *launch)
+{
+    bool finite;
+    WH_TRY(wh_launch_now(executor, launch));
+    WH_TRY(launch_is_finite(executor, launch, &finite));
+    if (!finite)
+        wh_name_group(launch->group, name, WH_GROUP_NAME_SIZE);
+    return finite ? WHET_OK : WHET_DIVERGED;
+}
+
+whet_status wh_find_first_not_finite(wh_program *program, char name[WH_GROUP_NAME_SIZE])
+{
+    wh_executor *executor = program->executor;
+    if (executor->observer)
+        return WHET_OK;
+    executor->observer = stop_if_not_finite;
+    executor->observer_user = name;
+    whet_status status = wh_program_run(program, NULL);
+    executor->observer = NULL;
+    return status == WHET_DIVERGED ? WHET_OK : status;
 }
 
 typedef whet_status (*guard_visitor)(wh_executor *executor, char *guard, const char *place);
@@ -74,12 +94,12 @@ static whet_status run_guarded(const wh_program *program, const wh_launch *launc
 
 whet_status wh_debug_launch(const wh_program *program, const wh_launch *launch, bool *reported)
 {
-    char name[NAME_SIZE];
+    char name[WH_GROUP_NAME_SIZE];
     bool finite = true;
     wh_name_group(launch->group, name, sizeof name);
     WH_TRY(wh_in_context(run_guarded(program, launch), name));
     if (!*reported)
-        WH_TRY(wh_launch_is_finite(program->executor, launch, &finite));
+        WH_TRY(launch_is_finite(program->executor, launch, &finite));
     if (!finite)
         wh_log(program->executor->device, WHET_LOG_WARNING,
                "the first result that is not finite is that of %s", name);

@@ -1,15 +1,14 @@
 /* Opening one device by name, and keeping its settings and memory account. */
 #include "runtime/device.h"
 
-#include "backend_cpu/backends.h"
 #include "core/json.h"
+#include "core/os/process.h"
+#include "runtime/backends.h"
 
-#include <ctype.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_THREADS = 1024, MAX_GPUS = 64 };
+enum { MAX_THREADS = 1024 };
 
 void whet_device_options_init(whet_device_options *options, size_t size)
 {
@@ -87,39 +86,18 @@ void wh_device_release(whet_device *device, void *memory, size_t size)
     if (!memory || wh_is_forked())
         return;
     /* Freeing waits for the whole GPU, which must not happen while another thread captures. */
-    pthread_mutex_lock(device->lock);
+    wh_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     device->backend->release(device->state, memory);
     wh_device_leave(device, saved, WHET_OK);
-    pthread_mutex_unlock(device->lock);
+    wh_mutex_unlock(device->lock);
     atomic_fetch_sub(&device->used_bytes, size);
-}
-
-static whet_status find_backend(whet_device *device, const char *name, const char *module_directory,
-                                int *index)
-{
-    if (strcmp(name, "cpu") == 0 || strcmp(name, "ref") == 0) {
-        device->backend = name[0] == 'c' ? &wh_cpu_backend : &wh_ref_backend;
-        snprintf(device->name, sizeof device->name, "%s", name);
-        return WHET_OK;
-    }
-    bool is_cuda = strcmp(name, "cuda") == 0;
-    if (strncmp(name, "cuda:", 5) == 0 && isdigit((unsigned char)name[5])) {
-        char *end;
-        long number = strtol(name + 5, &end, 10);
-        is_cuda = *end == '\0' && number <= INT16_MAX;
-        *index = (int)number;
-    }
-
-    WH_REQUIRE(is_cuda, "there is no device '%s'; use auto, cpu, cuda, cuda:N or ref", name);
-
-    return wh_load_cuda_backend(module_directory, &device->backend);
 }
 
 static whet_status choose_cache_directory(whet_device *device, const char *given)
 {
-    const char *xdg = secure_getenv("XDG_CACHE_HOME");
-    const char *home = secure_getenv("HOME");
+    const char *xdg = wh_environment("XDG_CACHE_HOME");
+    const char *home = wh_environment("HOME");
     if (given ? !*given : !(xdg && *xdg) && !(home && *home))
         return WHET_OK;
     if (given)
@@ -130,27 +108,12 @@ static whet_status choose_cache_directory(whet_device *device, const char *given
     return device->cache_directory ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-int wh_available_cores(void)
-{
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-static pthread_mutex_t gpu_locks[MAX_GPUS];
-
-static void create_lock(pthread_mutex_t *lock)
-{
-    pthread_mutexattr_t recursive;
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
-}
+static wh_mutex gpu_locks[WH_MAX_GPUS];
 
 static void create_gpu_locks(void)
 {
-    for (int i = 0; i < MAX_GPUS; i++)
-        create_lock(&gpu_locks[i]);
+    for (int i = 0; i < WH_MAX_GPUS; i++)
+        wh_mutex_init_recursive(&gpu_locks[i]);
 }
 
 static whet_status start(whet_device *device, const char *name, int turn,
@@ -177,13 +140,14 @@ static whet_status start(whet_device *device, const char *name, int turn,
     int index = turn < 0 ? 0 : -1 - turn;
     WH_TRY(wh_peers_open(&device->peers, NULL, options->timeout));
     WH_TRY(choose_cache_directory(device, options->cache_directory));
-    WH_TRY(find_backend(device, name, options->module_directory, &index));
+    WH_TRY(wh_find_backend(name, options->module_directory, &device->backend, &index));
+    snprintf(device->name, sizeof device->name, "%s", name);
     WH_TRY(device->backend->open(&device->host, index, &device->state, &device->info));
     if (!device->info.host_memory) {
-        static pthread_once_t once = PTHREAD_ONCE_INIT;
-        pthread_once(&once, create_gpu_locks);
-        device->lock = &gpu_locks[device->info.index % MAX_GPUS];
-        snprintf(device->name, sizeof device->name, "cuda:%d", device->info.index);
+        static wh_once once = WH_ONCE_INIT;
+        wh_call_once(&once, create_gpu_locks);
+        device->lock = &gpu_locks[device->info.index % WH_MAX_GPUS];
+        wh_name_gpu(device->name, device->info.index);
     }
     if (options->layout != WHET_LAYOUT_AUTO)
         device->info.layout = options->layout;
@@ -202,7 +166,7 @@ static whet_status open_named(whet_device **out, const char *name, int turn,
     WH_TRY(wh_claim_process());
     WH_NEW(device, 1);
     atomic_init(&device->references, 1);
-    create_lock(&device->own_lock);
+    wh_mutex_init_recursive(&device->own_lock);
     device->lock = &device->own_lock;
     whet_status status = start(device, name, turn, options);
     if (status == WHET_OK)
@@ -212,11 +176,13 @@ static whet_status open_named(whet_device **out, const char *name, int turn,
     return status;
 }
 
-static whet_status open_gpu(whet_device **out, int index, const whet_device_options *options)
+/* With an index of -1, the GPU is the one whose turn it is. */
+static whet_status open_gpu(whet_device **out, int index, int turn,
+                            const whet_device_options *options)
 {
-    char name[24];
-    snprintf(name, sizeof name, "cuda:%d", index);
-    return open_named(out, name, -1, options);
+    char name[WH_DEVICE_NAME_SIZE];
+    wh_name_gpu(name, index);
+    return open_named(out, name, turn, options);
 }
 
 static whet_status open_automatically(whet_device **out, int turn,
@@ -224,9 +190,9 @@ static whet_status open_automatically(whet_device **out, int turn,
 {
     char reason[WH_MESSAGE_SIZE] = "";
     whet_log_level level = WHET_LOG_INFO;
-    for (int index = 0; index < MAX_GPUS; index++) {
+    for (int index = 0; index < WH_MAX_GPUS; index++) {
         whet_status status =
-            index == 0 ? open_named(out, "cuda", turn, options) : open_gpu(out, index, options);
+            index == 0 ? open_gpu(out, -1, turn, options) : open_gpu(out, index, -1, options);
         bool present = status == WHET_OK || status == WHET_OUT_OF_MEMORY;
         if (status == WHET_OK && (status = wh_self_test(*out)) == WHET_OK)
             return status;
@@ -270,11 +236,11 @@ void whet_device_free(whet_device *device)
         return;
     wh_device_release_replicas(device);
     if (device->state && !wh_is_forked()) {
-        pthread_mutex_lock(device->lock);
+        wh_mutex_lock(device->lock);
         device->backend->close(device->state);
-        pthread_mutex_unlock(device->lock);
+        wh_mutex_unlock(device->lock);
     }
-    pthread_mutex_destroy(&device->own_lock);
+    wh_mutex_destroy(&device->own_lock);
     free(device->cache_directory);
     free(device);
 }
@@ -304,7 +270,7 @@ whet_status whet_device_list(char **json, const whet_device_options *options)
     json_t *list = json_array();
     whet_device *device = NULL;
     for (int index = 0;
-         index < MAX_GPUS && list_device(&list, open_gpu(&device, index, &known), &device);)
+         index < WH_MAX_GPUS && list_device(&list, open_gpu(&device, index, -1, &known), &device);)
         index++;
     list_device(&list, open_named(&device, "cpu", -1, &known), &device);
     list_device(&list, open_named(&device, "ref", -1, &known), &device);

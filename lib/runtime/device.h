@@ -3,9 +3,8 @@
 #define WH_RUNTIME_DEVICE_H
 
 #include "backend.h"
+#include "core/os/thread.h"
 #include "runtime/peers.h"
-
-#include <pthread.h>
 
 #define WH_CONSTANT_BUCKETS 1024
 
@@ -26,8 +25,8 @@ struct whet_device {
 
     /* Recursive. Held to compile, free or capture a program, and so over `constants` too. All
      * handles of one GPU share one. */
-    pthread_mutex_t *lock;
-    pthread_mutex_t own_lock;
+    wh_mutex *lock;
+    wh_mutex own_lock;
     struct wh_shared_constant *constants[WH_CONSTANT_BUCKETS];
 
     /* A comma list is its first device, with the others here. */
@@ -69,7 +68,6 @@ static inline whet_status wh_device_leave(whet_device *device, intptr_t saved, w
 /* Opens one device, or "auto". `turn` is this process's among those of its machine, or -1. */
 whet_status wh_device_open_one(whet_device **out, const char *name, int turn,
                                const whet_device_options *options);
-int wh_available_cores(void);
 
 /* In replicas.c: lets go of a device's others, and of the other processes. */
 void wh_device_release_replicas(whet_device *device);
@@ -88,11 +86,6 @@ whet_status wh_refuse_if_forked(void);
 /* In disk_cache.c. */
 void *wh_cache_load(whet_device *device, const char *key, size_t *size);
 void wh_cache_store(whet_device *device, const char *key, const void *data, size_t size);
-
-/* In module.c. `directory` may be NULL. */
-bool wh_has_gpu_driver(void);
-whet_status wh_load_cuda_backend(const char *directory, const wh_backend **backend);
-whet_status wh_load_mpi(const char *directory, const wh_mpi_module **module);
 
 /* In self_test.c: runs a small convolution whose answer is known. */
 whet_status wh_self_test(whet_device *device);

@@ -1,13 +1,16 @@
 /* whet_doctor: what this machine has, whether it fits together, and whether it computes right. */
 #include "backend_cpu/backends.h"
 #include "core/json.h"
+#include "core/os/process.h"
 #include "core/random.h"
+#include "runtime/backends.h"
 #include "runtime/executor.h"
+#include "runtime/module.h"
 
 #include <stdio.h>
 #include <whet/diagnose.h>
 
-enum { MAX_GPUS = 64, PATTERN_WORDS = 1 << 18 };
+enum { PATTERN_WORDS = 1 << 18 };
 
 typedef struct doctor {
     whet_device_options options;
@@ -16,7 +19,7 @@ typedef struct doctor {
     json_t *peers;
     json_t *problems;
     json_t *notes;
-    whet_device *gpus[MAX_GPUS];
+    whet_device *gpus[WH_MAX_GPUS];
     int gpu_count;
 } doctor;
 
@@ -85,9 +88,9 @@ static void examine(doctor *work, whet_device *device)
 static void open_gpus(doctor *work)
 {
     whet_status status = WHET_OK;
-    for (int index = 0; index < MAX_GPUS && status != WHET_INVALID_ARGUMENT; index++) {
-        char name[24];
-        snprintf(name, sizeof name, "cuda:%d", index);
+    for (int index = 0; index < WH_MAX_GPUS && status != WHET_INVALID_ARGUMENT; index++) {
+        char name[WH_DEVICE_NAME_SIZE];
+        wh_name_gpu(name, index);
         status = wh_device_open_one(&work->gpus[work->gpu_count], name, -1, &work->options);
         if (status == WHET_OK) {
             work->gpu_count++;

@@ -111,8 +111,10 @@ whet_status wh_program_output(wh_program *program, size_t index, whet_memory mem
 /* For observers: runs one launch and waits for it. */
 whet_status wh_launch_now(wh_executor *executor, const wh_launch *launch);
 
-/* Whether all that a launch has just written is finite. */
-whet_status wh_launch_is_finite(wh_executor *executor, const wh_launch *launch, bool *finite);
+/* Runs a program again on the inputs that it has, until a launch gives a result that is not finite,
+ * and names that launch. If none does, `name` stays as it is. */
+enum { WH_GROUP_NAME_SIZE = 256 };
+whet_status wh_find_first_not_finite(wh_program *program, char name[WH_GROUP_NAME_SIZE]);
 
 /* "layer1.0.bn1 (normalise+relu)" */
 void wh_name_group(const wh_group *group, char *name, size_t size);

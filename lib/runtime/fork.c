@@ -1,14 +1,13 @@
 /* Notices when the process is a child of one that had opened a device. */
+#include "core/os/process.h"
 #include "runtime/device.h"
 
-#include <unistd.h>
-
-static _Atomic pid_t owner;
+static _Atomic long owner;
 
 bool wh_is_forked(void)
 {
-    pid_t claimed = atomic_load(&owner);
-    return claimed != 0 && claimed != getpid();
+    long claimed = atomic_load(&owner);
+    return claimed != 0 && claimed != wh_process_id();
 }
 
 whet_status wh_refuse_if_forked(void)
@@ -22,6 +21,6 @@ whet_status wh_refuse_if_forked(void)
 
 whet_status wh_claim_process(void)
 {
-    atomic_compare_exchange_strong(&owner, &(pid_t){0}, getpid());
+    atomic_compare_exchange_strong(&owner, &(long){0}, wh_process_id());
     return wh_refuse_if_forked();
 }

@@ -1,10 +1,12 @@
 /* Opens what a device's name and options stand for: one device, a list, or one rank of several. */
+#include "core/os/process.h"
 #include "core/random.h"
+#include "runtime/backends.h"
 #include "runtime/device.h"
+#include "runtime/module.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { MAX_LISTED = 64, DEFAULT_TIMEOUT = 300, MAX_TIMEOUT = 1000000 };
 
@@ -12,7 +14,7 @@ static int share_of_cores(const char *list)
 {
     int count = 0;
     for (const char *name = list; name; name = strchr(name, ',') ? strchr(name, ',') + 1 : NULL)
-        count += strncmp(name + strspn(name, " "), "cuda", 4) != 0;
+        count += !wh_names_gpu(name + strspn(name, " "));
     return WH_MAX(wh_available_cores() / WH_MAX(count, 1), 1);
 }
 
@@ -26,7 +28,7 @@ static whet_status open_list(whet_device **out, const char *list, int turn,
         snprintf(name, sizeof name, "%.*s", (int)strcspn(rest, ","), rest);
         WH_REQUIRE(!*out || (*out)->others.count + 1 < MAX_LISTED,
                    "a list holds at most %d devices", MAX_LISTED);
-        bool shares_cores = !threads && strchr(list, ',') && strncmp(name, "cuda", 4) != 0;
+        bool shares_cores = !threads && strchr(list, ',') && !wh_names_gpu(name);
         options.threads = shares_cores ? share_of_cores(list) : threads;
         whet_device *device = NULL;
         WH_TRY(wh_device_open_one(&device, name, turn, &options));
@@ -48,8 +50,8 @@ static whet_status open_list(whet_device **out, const char *list, int turn,
 /* Ranks on one machine take its GPUs in turn, and share its cores unless each was given some. */
 static whet_status find_neighbours(wh_peers *peers, whet_device_options *options, int *turn)
 {
-    char machine[256] = "";
-    gethostname(machine, sizeof machine - 1);
+    char machine[WH_HOST_NAME_SIZE];
+    wh_host_name(machine);
     WH_TRY(wh_peers_agree(peers, "whet's version", wh_hash_text(0, PACKAGE_VERSION)));
     WH_TRY(wh_peers_meet(peers, "opening a device", wh_hash_text(0, machine)));
     int neighbours = 0;
@@ -59,8 +61,8 @@ static whet_status find_neighbours(wh_peers *peers, whet_device_options *options
         neighbours += peers->values[rank] == peers->values[peers->calls.rank];
     }
     if (!options->threads)
-        options->threads = (int)WH_MAX(
-            WH_MIN(wh_available_cores(), sysconf(_SC_NPROCESSORS_ONLN) / WH_MAX(neighbours, 1)), 1);
+        options->threads =
+            WH_MAX(WH_MIN(wh_available_cores(), wh_machine_cores() / WH_MAX(neighbours, 1)), 1);
     return WHET_OK;
 }
 

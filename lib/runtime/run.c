@@ -39,9 +39,9 @@ static whet_status act_unrecorded(wh_executor *executor, const wh_launch *launch
 {
     if (!executor->device->backend->capture_begin)
         return start_launch(executor, launch);
-    pthread_mutex_unlock(executor->device->lock);
+    wh_mutex_unlock(executor->device->lock);
     whet_status status = wh_launch_now(executor, launch);
-    pthread_mutex_lock(executor->device->lock);
+    wh_mutex_lock(executor->device->lock);
     return status;
 }
 
@@ -142,11 +142,11 @@ static whet_status run_entered(wh_program *program, wh_program *then)
     if (!executor->device->backend->capture_begin)
         return play_both(&play, program, then);
     /* Libraries set themselves up in a kernel's first run, which a capture would not allow. */
-    pthread_mutex_lock(executor->device->lock);
+    wh_mutex_lock(executor->device->lock);
     whet_status status = play_both(&play, program, then);
     if (status == WHET_OK && !executor->observer && !executor->device->options.debug)
         status = wh_replay_record(program, replay, then);
-    pthread_mutex_unlock(executor->device->lock);
+    wh_mutex_unlock(executor->device->lock);
     return status;
 }
 

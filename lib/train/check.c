@@ -20,6 +20,9 @@ static const double rerun_factor = 20;
 static const double whole_f32_limit = 1e-3;
 /* In 16 bits it builds up without a bound, so the limit is this many times the reference's own. */
 static const double whole_low_factor = 4;
+/* So it does in f32 where BatchNorm sees only a few values. The reference's own error is then how
+ * far it moves when the weights move by this much, which is about a long sum's rounding. */
+static const double f32_nudge = 2e-6;
 
 typedef struct named_floats {
     const char *name;
@@ -33,6 +36,7 @@ typedef WH_LIST(named_floats) outcome;
 typedef struct checker {
     whet_check_options options;
     whet_model *model;
+    whet_device *against;
     wh_synthetic data;
     whet_trainer_options training;
     double first_loss_scale;
@@ -299,7 +303,7 @@ static void compare_reruns(checker *check, const outcome *planned, const outcome
 }
 
 static void compare_forward(checker *check, const outcome *planned, const outcome *exact,
-                            const outcome *rounded)
+                            const outcome *rounded, whet_precision precision)
 {
     for (size_t i = 0; i < exact->count && !exact->items[i].is_gradient; i++) {
         const named_floats *expected = &exact->items[i];
@@ -312,7 +316,7 @@ static void compare_forward(checker *check, const outcome *planned, const outcom
                     fmax(natural, wh_relative_error(rounded->items[j].values,
                                                     exact->items[j].values, exact->items[j].count));
         double limit = whole_f32_limit + (isfinite(natural) ? whole_low_factor * natural : 0) +
-                       (rounded->count ? wh_error_limit(WHET_BF16) : 0);
+                       (precision == WHET_PRECISION_F32 ? 0 : wh_error_limit(WHET_BF16));
         record(check, expected, "against the reference",
                wh_relative_error(planned->items[i].values, expected->values, expected->count),
                limit);
@@ -321,15 +325,54 @@ static void compare_forward(checker *check, const outcome *planned, const outcom
 
 enum { WATCHED, PLANNED, EXACT, ROUNDED, RUN_COUNT };
 
-static whet_status run_references(checker *check, whet_precision precision, whet_device *against,
-                                  whet_device *ref, outcome *runs)
+static whet_status run_references(checker *check, whet_precision precision, whet_device *ref,
+                                  outcome *runs)
 {
-    WH_TRY(run(check, (manner){against, WHET_PRECISION_F32, .repeats = 1}, &runs[EXACT]));
+    WH_TRY(run(check, (manner){check->against, WHET_PRECISION_F32, .repeats = 1}, &runs[EXACT]));
     if (precision == WHET_PRECISION_F32)
         return WHET_OK;
     /* tf32 has fp16's ten bits of mantissa. */
     precision = precision == WHET_PRECISION_TF32 ? WHET_PRECISION_FP16 : precision;
     return run(check, (manner){ref, precision, .repeats = 1}, &runs[ROUNDED]);
+}
+
+static bool strays(const outcome *planned, const outcome *exact)
+{
+    bool far = false;
+    for (size_t i = 0; i < exact->count && !exact->items[i].is_gradient; i++)
+        far |= wh_relative_error(planned->items[i].values, exact->items[i].values,
+                                 exact->items[i].count) > whole_f32_limit;
+    return far;
+}
+
+static whet_status nudge_weights(whet_model *model)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        const wh_blob *old = wh_model_blob(model, weight);
+        if (weight->kind != WH_PARAMETER || old->dtype != WHET_F32)
+            continue;
+        wh_blob *blob = wh_blob_create(WHET_F32, &old->shape);
+        for (int64_t j = 0; blob && j < wh_shape_count(&old->shape); j++)
+            ((float *)blob->data)[j] =
+                ((const float *)old->data)[j] * (float)(1 + f32_nudge * wh_normal(i, (uint64_t)j));
+        WH_TRY(wh_model_replace(model, weight, blob));
+    }
+    return WHET_OK;
+}
+
+static whet_status run_nudged(checker *check, outcome *results)
+{
+    whet_model *original = check->model;
+    whet_model *nudged;
+    WH_TRY(wh_model_copy(&nudged, original, NULL, 0));
+    check->model = nudged;
+    whet_status status = nudge_weights(nudged);
+    if (status == WHET_OK)
+        status = run(check, (manner){check->against, WHET_PRECISION_F32, .repeats = 1}, results);
+    check->model = original;
+    whet_model_free(nudged);
+    return status;
 }
 
 static whet_status compare_device(checker *check, manner how, outcome *runs)
@@ -346,17 +389,19 @@ static whet_status compare_device(checker *check, manner how, outcome *runs)
     if (check->comparison.overflowed)
         return WHET_OK;
     compare_reruns(check, &runs[PLANNED], &runs[WATCHED], how.precision);
-    compare_forward(check, &runs[PLANNED], &runs[EXACT], &runs[ROUNDED]);
+    if (runs[ROUNDED].count == 0 && strays(&runs[PLANNED], &runs[EXACT]))
+        WH_TRY(run_nudged(check, &runs[ROUNDED]));
+    compare_forward(check, &runs[PLANNED], &runs[EXACT], &runs[ROUNDED], how.precision);
     return WHET_OK;
 }
 
 static whet_status compare_all(checker *check, const whet_model *model, whet_device *device,
-                               whet_device *against, whet_device *ref, outcome *runs)
+                               whet_device *ref, outcome *runs)
 {
     manner how = {device, .precision = wh_device_precision(device, check->options.train)};
-    WH_TRY(wh_comparison_open(&check->comparison, against));
+    WH_TRY(wh_comparison_open(&check->comparison, check->against));
     WH_TRY(prepare(check, model, device));
-    WH_TRY(run_references(check, how.precision, against, ref, runs));
+    WH_TRY(run_references(check, how.precision, ref, runs));
     WH_TRY(compare_device(check, how, runs));
     how.untuned = true;
     return device->info.autotunes && !device->options.always_tune && !check->comparison.overflowed
@@ -389,12 +434,12 @@ whet_status whet_check(char **json, const whet_model *model, whet_device *device
                             &(whet_device_options){.struct_size = sizeof(whet_device_options),
                                                    .threads = device->host.threads,
                                                    .cache_directory = ""}));
-    checker check = {.options = known};
+    checker check = {.options = known, .against = against ? against : ref};
     outcome runs[RUN_COUNT] = {0};
-    whet_status status = compare_all(&check, model, device, against ? against : ref, ref, runs);
+    whet_status status = compare_all(&check, model, device, ref, runs);
     if (status == WHET_OK)
-        status = wh_json_finish(
-            json, report_json(&check.comparison, device, against ? against : ref, known.train));
+        status = wh_json_finish(json,
+                                report_json(&check.comparison, device, check.against, known.train));
     for (int i = 0; i < RUN_COUNT; i++)
         free(runs[i].items);
     wh_comparison_close(&check.comparison);

@@ -20,10 +20,10 @@ static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const w
                               uint64_t seed)
 {
     int64_t count = wh_shape_count(shape);
-    WH_REQUIRE(
-        count > 0,
-        "cannot make up data of shape %s: only the batch size and an image's size may be unknown",
-        wh_show(shape).text);
+    WH_REQUIRE(count > 0,
+               "cannot make synthetic data of shape %s: only the batch size and an image's size "
+               "may be unknown",
+               wh_show(shape).text);
     void *data = wh_pool_allocate(&synthetic->pool, (size_t)count, wh_dtype_size(dtype));
     if (!data)
         return WHET_OUT_OF_MEMORY;

@@ -16,6 +16,8 @@ typedef struct fault {
     uint64_t in_place;
     bool train;
     const char *blamed;
+    bool only_unstored; /* only where a fused epilogue is all that sees the convolution's result */
+    bool only_untuned;
 } fault;
 
 static const fault *current;
@@ -58,6 +60,13 @@ static whet_status leave_one_element(wh_kernel *base, const wh_launch_context *c
     return status;
 }
 
+static whet_status move_one_element(wh_kernel *base, const wh_launch_context *context)
+{
+    WH_TRY(run_inner(base, context));
+    *(float *)context->addresses[((planted *)base)->group->in_count] += 1;
+    return WHET_OK;
+}
+
 static void release(wh_kernel *base)
 {
     wh_kernel *inner = ((planted *)base)->inner;
@@ -69,7 +78,11 @@ static whet_status prepare_with_fault(void *device, const wh_prepare_request *re
                                       wh_kernel **kernel)
 {
     WH_TRY(wh_cpu_backend.prepare(device, request, kernel));
-    if (strcmp(request->group->nodes[0]->op->name, current->op) != 0)
+    const wh_group *group = request->group;
+    if (strcmp(group->nodes[0]->op->name, current->op) != 0 ||
+        (current->only_unstored &&
+         (!group->epilogue || group->out[0] == group->producer->out[0])) ||
+        (current->only_untuned && !request->tuning.untuned))
         return WHET_OK;
     planted *wrapper = malloc(sizeof *wrapper);
     CHECK(wrapper);
@@ -99,37 +112,71 @@ static whet_model *model_with_a_same_size_pool(void)
     return model;
 }
 
-static json_t *check(whet_device *device, bool train)
+static json_t *check(whet_device *device, bool train, const char *freeze)
 {
     whet_model *model = model_with_a_same_size_pool();
     whet_check_options options;
     whet_check_options_init(&options, sizeof options);
+    whet_trainer_options training;
+    whet_trainer_options_init(&training, sizeof training);
+    training.freeze = freeze;
     options.train = train;
+    options.trainer = &training;
     char *text;
     OK(whet_check(&text, model, device, NULL, &options));
     whet_model_free(model);
     return parse_report(text);
 }
 
+static bool passes(whet_device *device, bool train, const char *freeze)
+{
+    json_t *report = check(device, train, freeze);
+    bool ok = json_is_true(json_object_get(report, "ok"));
+    json_decref(report);
+    return ok;
+}
+
+static whet_device *open_with_fault(const fault *planting)
+{
+    static wh_backend faulty;
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_CHANNELS_LAST);
+    device->info.autotunes = planting->only_untuned;
+    CHECK(passes(device, planting->train, NULL));
+    current = planting;
+    faulty = wh_cpu_backend;
+    faulty.prepare = prepare_with_fault;
+    if (!planting->only_unstored)
+        faulty.fuses_epilogue = NULL; /* a fault is planted by the first node of a launch */
+    device->backend = &faulty;
+    return device;
+}
+
 static void a_planted_fault_is_found_and_named(void **state)
 {
-    current = *state;
-    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_CHANNELS_LAST);
-    json_t *sound = check(device, current->train);
-    CHECK(json_is_true(json_object_get(sound, "ok")));
-
-    wh_backend faulty = wh_cpu_backend;
-    faulty.prepare = prepare_with_fault;
-    faulty.chains = NULL; /* a fault is planted by the first node of a launch */
-    device->backend = &faulty;
-    json_t *report = check(device, current->train);
+    whet_device *device = open_with_fault(*state);
+    json_t *report = check(device, current->train, NULL);
     CHECK(json_is_false(json_object_get(report, "ok")));
     const json_t *first = json_array_get(json_object_get(report, "failures"), 0);
     const char *node = json_string_value(json_object_get(first, "node"));
     if (!strstr(node, current->blamed))
         FAIL("%s was blamed, not %s", node, current->blamed);
-    json_decref(sound);
     json_decref(report);
+    whet_device_free(device);
+}
+
+static void only_the_kernels_of_the_users_job_are_checked(void **state)
+{
+    static const fault faults[] = {
+        {"conv_weight_gradient", move_one_element, .train = true},
+        {"conv_forward", move_one_element, .only_untuned = true},
+    };
+    whet_device *device = open_with_fault(&faults[0]);
+    CHECK(!passes(device, true, NULL) && passes(device, true, "conv"));
+    whet_device_free(device);
+    device = open_with_fault(&faults[1]);
+    CHECK(!passes(device, false, NULL));
+    device->options.always_tune = true;
+    CHECK(passes(device, false, NULL));
     whet_device_free(device);
 }
 
@@ -173,18 +220,6 @@ static bool trains_like_ref(const whet_model *model, whet_device *device, int ba
         print_error("%s: %.900s\n", name, text ? text : whet_last_error());
     whet_text_free(text);
     return passed;
-}
-
-static whet_model *open_at_size(const char *name, int width, int height)
-{
-    whet_model *model;
-    whet_preprocessing preprocessing;
-    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
-    preprocessing.width = width;
-    preprocessing.height = height;
-    OK(whet_model_open(&model, name, NULL));
-    OK(whet_model_set_preprocessing(model, &preprocessing));
-    return model;
 }
 
 static void every_family_trains_like_ref(const char *device_name, whet_precision precision)
@@ -242,13 +277,18 @@ static void a_batch_of_one_trains_batch_norm_after_a_global_pool(void **state)
     }
 
 TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one_less, 0, true,
-                "norm (statistics)"),
+                .blamed = "norm (statistics)"),
           PLANT("a weight gradient that drops one pixel", "conv_weight_gradient",
-                drop_the_last_pixel, 0, true, "conv (conv_weight_gradient)"),
+                drop_the_last_pixel, 0, true, .blamed = "conv (conv_weight_gradient)"),
           PLANT("an element left unwritten", "average_pool", leave_one_element, 0, false,
-                "(average_pool)"),
+                .blamed = "(average_pool)"),
           PLANT("a bad memory plan", "average_pool", run_inner, 1, false,
-                "planned against launch by launch"),
+                .blamed = "planned against launch by launch"),
+          PLANT("a fused epilogue whose input is never stored", "conv_forward", move_one_element, 0,
+                false, "conv (conv_forward+", .only_unstored = true),
+          PLANT("a fault that only a short job meets", "conv_forward", move_one_element, 0, false,
+                "untuned: conv", .only_untuned = true),
+          cmocka_unit_test(only_the_kernels_of_the_users_job_are_checked),
           ON_CPU_AND_CUDA(a_users_own_images_are_checked),
           ON_CPU_AND_CUDA(every_family_passes_in_f32),
           ON_DEVICE(every_family_passes_in_fp16, "cuda"),

@@ -25,7 +25,7 @@ static const network networks[] = {
       {66, 1, .stride = 2},
       {13, 4, .stride = 3},
       {9, .size = 3}},
-     "product"},
+     "im2col GEMM"},
     {61,
      {{75, .size = 1},
       {75, 3, .groups = DEPTHWISE},
@@ -99,7 +99,7 @@ static whet_device *open_with(const trial *how)
 
 static void check_and_free(whet_model *model, whet_device *device, int batch, const char *name)
 {
-    expect_agreement(model, device, batch, name);
+    expect_agreement(model, device, batch, name, NULL);
     whet_model_free(model);
 }
 
@@ -116,14 +116,14 @@ static void every_launch_agrees_with_ref(void **state)
 }
 
 /* A bit for each direction in which the trainer's programs run a kernel. */
-static unsigned directions_of(const whet_trainer *trainer, const char *variant)
+static unsigned directions_of(const whet_trainer *trainer, const char *algorithm)
 {
     unsigned directions = 0;
     for (int i = 0; i < trainer->executor.program_count; i++) {
         const wh_program *program = trainer->executor.programs[i];
         for (int j = 0; j < program->launch_count; j++) {
             const wh_launch *launch = &program->launches[j];
-            if (launch->kernel->algorithm && strcmp(launch->kernel->algorithm, variant) == 0)
+            if (launch->kernel->algorithm && strcmp(launch->kernel->algorithm, algorithm) == 0)
                 directions |= 1U << wh_find_conv_roles(launch->group).direction;
         }
     }

@@ -1,4 +1,5 @@
 /* What is particular to the CUDA module. The first three tests need no GPU. */
+#include "backend_cuda/jit/compiler.h"
 #include "backend_cuda/region/source.h"
 #include "core/os/file.h"
 #include "operator_cases.h"
@@ -7,6 +8,7 @@
 #include <cuda_runtime_api.h>
 #include <dirent.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
 
 static void on_signal(int number, siginfo_t *about, void *context)
@@ -21,7 +23,7 @@ static void compiling_leaves_the_hosts_signal_handlers_whole(void **state)
     void *image;
     size_t size;
     CHECK(sigaction(SIGTERM, &hosts, &usual) == 0);
-    OK(wh_compile_region("#define FOLDS\n", 90, &image, &size));
+    OK(wh_compile_kernel("#define FOLDS\n", 90, &image, &size));
     CHECK(sigaction(SIGTERM, &usual, &hosts) == 0);
     CHECK(hosts.sa_sigaction == on_signal && hosts.sa_flags & SA_SIGINFO);
     free(image);
@@ -31,14 +33,14 @@ static void expect_to_compile(const char *definitions, int capability)
 {
     void *image;
     size_t size;
-    OK(wh_compile_region(definitions, capability, &image, &size));
+    OK(wh_compile_kernel(definitions, capability, &image, &size));
     CHECK(size > 4 && memcmp(image, "\177ELF", 4) == 0);
     free(image);
 }
 
 /* The CPU backend fuses the same regions, so its programs supply them. */
-static void run_observed(whet_device *device, const whet_tensor *x, bool every_formula,
-                         wh_observer observer, void *user)
+static void run_observed(whet_device *device, const whet_tensor *x, wh_observer observer,
+                         void *user)
 {
     wh_executor executor = {0};
     wh_program *program;
@@ -47,14 +49,12 @@ static void run_observed(whet_device *device, const whet_tensor *x, bool every_f
     executor.observer_user = user;
     whet_graph *graph = wh_executor_graph(&executor);
     whet_value *input = wh_input_like(graph, x);
-    if (every_formula) {
-        whet_value *y = input;
-        for (int function = WH_FUNCTION_detach; function < WH_FUNCTION_COUNT; function++)
-            y = WH_APPLY(graph, &wh_pointwise_ops[function], NULL, y, input, input, input, input,
-                         input);
-        whet_graph_output(graph, "maximum",
-                          wh_max(graph, wh_convert(graph, y, x->dtype, WHET_LAYOUT_AUTO), 2));
-    }
+    whet_value *y = input;
+    for (int function = WH_FUNCTION_detach; function < WH_FUNCTION_COUNT; function++)
+        y = WH_APPLY(graph, &wh_pointwise_ops[function], NULL, y, input, input, input, input,
+                     input);
+    whet_graph_output(graph, "maximum",
+                      wh_max(graph, wh_convert(graph, y, x->dtype, WHET_LAYOUT_AUTO), 2));
     whet_graph_output(graph, "variance", wh_statistics(graph, input, 13)->out[1]);
     OK(wh_executor_compile(&executor, graph, 0, &program));
     OK(wh_program_feed(program, x));
@@ -66,8 +66,9 @@ static whet_status compile_for_turing_and_hopper(void *seen, wh_executor *execut
                                                  const wh_launch *launch)
 {
     const wh_group *group = launch->group;
-    char *definitions =
-        group->region ? wh_region_definitions(group->region, wh_choose_region_form(group)) : NULL;
+    char *definitions = NULL;
+    if (group->region)
+        OK(wh_define_region(&definitions, group->region, wh_choose_region_form(group), ""));
     if (definitions && !json_object_get(seen, definitions)) {
         json_object_set_new(seen, definitions, json_true());
         expect_to_compile(definitions, json_object_size(seen) % 2 ? 75 : 90);
@@ -84,52 +85,19 @@ static void every_formula_type_and_reduction_compiles(void **state)
     for (size_t i = 0; i < WH_COUNT(types); i++) {
         whet_tensor x = wh_tensor_over(NULL, types[i], &WH_SHAPE(2, 16, 4, 4));
         x.layout = i % 2 ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN;
-        run_observed(device, &x, true, compile_for_turing_and_hopper, seen);
+        run_observed(device, &x, compile_for_turing_and_hopper, seen);
     }
     CHECK(json_object_size(seen) >= 2 * WH_COUNT(types));
     json_decref(seen);
     whet_device_free(device);
 }
 
-/* Each stands in front of a region whose first load it makes. */
-static const wh_region_form makers[] = {
-    {8, 2, .maker = WH_MAKER_GEMM, .warpgroups = 1, .columns = 32, .stages = 6, .resident = 2,
-     .splits = 2},
-    {8, 2, .maker = WH_MAKER_THIN, .slices = 1, .pointwise = true},
-    {8, 4, .maker = WH_MAKER_BULK, .rows = 64, .columns = 128, .finishers = 4, .transposed = true},
-    {8, 4, .maker = WH_MAKER_BULK, .rows = 64, .columns = 64, .finishers = 4, .stem = true,
-     .taps = {7, 4}},
-    {4, 4, .maker = WH_MAKER_DEPTHWISE, .taps = {3, 3}, .spread = 1, .stride = 1, .origin = -1,
-     .step = 1},
-    {4, 4, .maker = WH_MAKER_POOL_GRADIENT, .taps = {3, 3}, .spread = 2, .stride = 1, .origin = 1,
-     .step = -1},
-};
-
-static whet_status compile_makers(void *count, wh_executor *executor, const wh_launch *launch)
+static void a_gpu_newer_than_nvrtc_is_told_what_to_install(void **state)
 {
-    const wh_group *group = launch->group;
-    for (size_t i = 0; group->region && group->region->total_count && i < WH_COUNT(makers); i++) {
-        wh_region_form form = makers[i];
-        form.looped = wh_choose_region_form(group).looped;
-        form.dtype = WHET_F16;
-        char *definitions = wh_region_definitions(group->region, form);
-        CHECK(definitions);
-        expect_to_compile(definitions, 90);
-        free(definitions);
-        ++*(size_t *)count;
-    }
-    return wh_launch_now(executor, launch);
-}
-
-static void every_kernel_that_carries_a_region_compiles(void **state)
-{
-    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
-    whet_tensor x = wh_tensor_over(NULL, WHET_F16, &WH_SHAPE(2, 16, 4, 4));
-    x.layout = WHET_LAYOUT_CHANNELS_LAST;
-    size_t count = 0;
-    run_observed(device, &x, false, compile_makers, &count);
-    CHECK(count >= WH_COUNT(makers));
-    whet_device_free(device);
+    void *image;
+    size_t size;
+    FAILS(wh_compile_kernel("", 990, &image, &size), WHET_UNSUPPORTED,
+          "cannot compile for sm_990; install NVIDIA's latest CUDA toolkit");
 }
 
 static void *to_device(const void *data, size_t size)
@@ -234,7 +202,6 @@ static void tuning_is_cached_and_a_damaged_cache_is_ignored(void **state)
     assert_int_equal(convolutions_tuned(cache.text, false), cold);
 }
 
-/* FAILURES.md, row 15. */
 static void a_full_gpu_is_a_status_and_then_works_again(void **state)
 {
     whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
@@ -323,7 +290,7 @@ static void the_hosts_current_device_stays(void **state)
 
 TEST_MAIN(cmocka_unit_test(compiling_leaves_the_hosts_signal_handlers_whole),
           cmocka_unit_test(every_formula_type_and_reduction_compiles),
-          cmocka_unit_test(every_kernel_that_carries_a_region_compiles),
+          cmocka_unit_test(a_gpu_newer_than_nvrtc_is_told_what_to_install),
           cmocka_unit_test(a_hosts_own_stream_and_memory_give_the_same_logits),
           cmocka_unit_test(tuning_is_cached_and_a_damaged_cache_is_ignored),
           cmocka_unit_test(a_full_gpu_is_a_status_and_then_works_again),

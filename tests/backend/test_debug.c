@@ -152,7 +152,6 @@ static void the_self_test_fails_on_a_device_that_loses_data(void **state)
     whet_device_free(device);
 }
 
-/* FAILURES.md, row 2. */
 static void after_a_fault_the_gpu_is_lost_and_the_cpu_works(void **state)
 {
     fixture debugged;

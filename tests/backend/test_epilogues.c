@@ -1,6 +1,7 @@
-/* whet's own convolution kernels and the regions that they carry, at sizes that reach each kind of
- * tile. `whet check` compares every launch with the reference. */
+/* whet's own convolution kernels and their fused epilogues, at sizes that reach each kind of tile.
+ * `whet check` compares every launch with the reference, and says which algorithms ran. */
 #include "layers.h"
+#include "runtime/device.h"
 #include "support.h"
 
 #include <stdlib.h>
@@ -9,44 +10,61 @@ typedef struct network {
     int side;          /* of the image; the width is 3 more */
     int stem_channels; /* if not 16 */
     wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
+    /* The algorithms that it must run: on any GPU, on Hopper besides, and on the CPU. */
+    const char *on_gpu[5];
+    const char *on_hopper[3];
+    const char *on_cpu[3];
 } network;
 
 static const network networks[] = {
-    {170, .layers = {{24, .size = 1},
-                     {72, 3, .dilation = 2},
-                     {72, .size = 1},
-                     {136, .size = 1},
-                     {40, 3, .stride = 2},
-                     {16, 1, .stride = 2}}},
-    {37, .layers = {{72, .size = 1},
-                    {72, 3, .groups = -1},
-                    {72, 5, .stride = 2, .groups = -1},
-                    {200, .size = 3},
-                    {200, 5, .groups = -1},
-                    {200, 3, .stride = 2, .groups = -1},
-                    {8, .size = 1}}},
-    {72, .layers = {{264, .size = 1},
-                    {264, 7, .groups = -1},
-                    {264, 3, .dilation = 2, .groups = -1},
-                    {64, .size = 1},
-                    {64, .size = 3}}},
-    {121, .layers = {{264, .size = 1},
-                     {136, .size = 1},
-                     {128, .size = 1},
-                     {64, .size = 1},
-                     {16, .size = 1},
-                     {16, .size = 1}}},
-    /* Large enough for the bulk kernel, with several turns, and weights that stay or not. */
-    {230, 72,
-     .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}}},
+    {170,
+     .layers = {{24, .size = 1},
+                {72, 3, .dilation = 2},
+                {72, .size = 1},
+                {136, .size = 1},
+                {40, 3, .stride = 2},
+                {16, 1, .stride = 2}},
+     .on_gpu = {"small-channel", "implicit GEMM", "pool gradient"}, .on_cpu = {"im2col GEMM"}},
+    {37,
+     .layers = {{72, .size = 1},
+                {72, 3, .groups = -1},
+                {72, 5, .stride = 2, .groups = -1},
+                {200, .size = 3},
+                {200, 5, .groups = -1},
+                {200, 3, .stride = 2, .groups = -1},
+                {8, .size = 1}},
+     .on_gpu = {"depthwise", "depthwise weight gradient", "implicit GEMM"},
+     .on_cpu = {"depthwise", "im2col GEMM"}},
+    {72,
+     .layers = {{264, .size = 1},
+                {264, 7, .groups = -1},
+                {264, 3, .dilation = 2, .groups = -1},
+                {64, .size = 1},
+                {64, .size = 3}},
+     .on_gpu = {"depthwise", "depthwise weight gradient", "stem weight gradient"},
+     .on_cpu = {"depthwise"}},
+    {121,
+     .layers = {{264, .size = 1},
+                {136, .size = 1},
+                {128, .size = 1},
+                {64, .size = 1},
+                {16, .size = 1},
+                {16, .size = 1}},
+     .on_gpu = {"small-channel", "implicit GEMM"}, .on_cpu = {"im2col GEMM"}},
+    /* Large enough for TMA, with several tiles a block, and weights that stay in shared memory or
+       not. */
+    {230, 72, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
+     .on_hopper = {"implicit GEMM with TMA", "tall implicit GEMM with TMA"}},
     {131, 64,
      .layers = {{192, .size = 1},
                 {192, 3, .dilation = 2},
                 {64, .size = 3},
                 {520, 1, .stride = 2},
-                {520, .size = 1}}},
-    /* Few pixels and a deep product, which clusters of 8, 4 and 2 blocks share out. */
-    {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}}},
+                {520, .size = 1}},
+     .on_hopper = {"implicit GEMM with TMA"}},
+    /* Few pixels and a deep GEMM, which clusters of 8, 4 and 2 blocks split. */
+    {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}},
+     .on_gpu = {"implicit GEMM"}},
 };
 
 static whet_model *build(const network *plan)
@@ -91,11 +109,19 @@ static void every_launch_agrees_with_ref(void **state)
     whet_device *device;
     whet_device_free(open_or_skip(how->device, how->precision, WHET_LAYOUT_AUTO));
     /* Untimed, the choice falls on whet's kernels. */
-    options.deterministic = true;
+    options.deterministic = options.always_tune = true;
     options.precision = how->precision;
     OK(whet_device_open(&device, how->device, &options));
     whet_model *model = build(how->plan);
-    expect_agreement(model, device, 3, how->device);
+    const char *algorithms[8] = {0};
+    size_t count = 0;
+    bool is_cpu = device->info.host_memory;
+    bool is_hopper = !options.capability_limit && strstr(device->info.description, "sm_90");
+    for (const char *const *name = is_cpu ? how->plan->on_cpu : how->plan->on_gpu; *name; name++)
+        algorithms[count++] = *name;
+    for (const char *const *name = how->plan->on_hopper; is_hopper && *name; name++)
+        algorithms[count++] = *name;
+    expect_agreement(model, device, 3, how->device, algorithms);
     whet_model_free(model);
     whet_device_free(device);
 }

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,8 @@ Image = struct(
     " black:float white:float"
 )
 SIZED = {
-    "device_options": "precision:int layout:int",
+    "device_options": "precision:int layout:int threads:int deterministic:bool memory_limit:size"
+    " cache_directory:text module_directory:text log:pointer",
     "preprocessing": "width:int height:int fit:int filter:int crop_fraction:double channels:int"
     " mean:triple std:triple",
     "window": "size:pair stride:pair dilation:pair pad_before:pair pad_after:pair groups:int"
@@ -113,8 +115,19 @@ def array_of(tensor):
     return np.frombuffer(data, dtype).reshape(shape)
 
 
+FALLBACK = "the next algorithm is used"
+fallbacks = []
+
+
+@c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)
+def watch_log(user, level, message):
+    if FALLBACK in message.decode():
+        fallbacks.append(message)
+
+
 def open_device(name):
-    return create("device_open", name, sized("device_options", precision=1))
+    log = c.cast(watch_log, c.c_void_p)
+    return create("device_open", name, sized("device_options", precision=1, log=log))
 
 
 shared_device = functools.cache(open_device)
@@ -132,8 +145,11 @@ def load_image(path):
 def command(*arguments):
     """Runs `whet ... --json`, and returns its lines."""
     line = [BUILD / "cli/whet", *map(str, arguments), "--json", "--device", DEVICE]
-    output = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [json.loads(line) for line in output.splitlines()]
+    done = subprocess.run(line, check=False, capture_output=True, text=True)
+    print(done.stderr, end="", file=sys.stderr)
+    done.check_returncode()
+    assert FALLBACK not in done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def architectures():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from binding import command
+from binding import command, fallbacks
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,13 @@ def data():
 @pytest.fixture(scope="session")
 def download():
     return lambda name: Path(command("download", "hf:" + name)[0]["directory"])
+
+
+@pytest.fixture(autouse=True)
+def no_algorithm_falls_back():
+    fallbacks.clear()
+    yield
+    assert not fallbacks
 
 
 @pytest.fixture(autouse=True)

@@ -23,10 +23,12 @@ from binding import (
 )
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torchvision import models, ops
 from torchvision.models import segmentation
 
 TOLERANCE = 1e-4
+GRADIENT_TOLERANCE = 2e-4
 CLASSES = 7
 IGNORED = 255
 
@@ -286,17 +288,86 @@ def step_in_pytorch(network, inputs, targets, layers):
     return loss
 
 
-def gradients_off_f64(case, tmp_path):
-    """Draws weights and a batch, checks one step's loss and statistics, and lists bad gradients."""
-    single = prepared(case)
-    double = copy.deepcopy(single).double()
-    model = in_whet(case, single, tmp_path)
-    layers = [layer["name"] for layer in model.describe()["layers"] if layer["op"] == "dropout"]
-    inputs = images(4, 33, 27) if segments(case) else images(4, 67, 53)
+# Where each activation's slope jumps.
+KINKS = {
+    "relu": [0],
+    "relu6": [0, 6],
+    "hardtanh": [0, 6],
+    "hardswish": [-3, 3],
+    "hardsigmoid": [-3, 3],
+}
+# Rounding moves an activation's input by about 1e-5, and that of the stem's pool by 3e-7.
+KINK_MARGIN = 1e-4
+POOL_MARGIN = 2e-6
+
+
+class KeepOffKinks(TorchFunctionMode):
+    """Moves the bias before each activation a little, until no input is near a kink.
+
+    Rounding then cannot flip a ReLU, so whet and PyTorch share their masks in any precision.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.bias = None
+        self.pools_are_clear = True
+
+    def note_bias(self, module, inputs):
+        self.bias = module.bias
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = getattr(function, "__name__", "")
+        if name in KINKS:
+            args = (self.shifted(args[0], KINKS[name]), *args[1:])
+        elif name == "max_pool2d":
+            windows = F.unfold(args[0].flatten(0, 1)[:, None], 3, padding=1, stride=2)
+            first, second = windows.topk(2, dim=1).values.unbind(1)
+            self.pools_are_clear &= bool((first - second)[first > 0].min() > POOL_MARGIN)
+        return function(*args, **(kwargs or {}))
+
+    def shifted(self, x, kinks):
+        channels = x.transpose(0, 1).flatten(1)
+        shifts = torch.linspace(-0.02, 0.02, 41, dtype=x.dtype)
+        distances = torch.stack(
+            [
+                torch.stack([(channels + shift - kink).abs().amin(1) for kink in kinks]).amin(0)
+                for shift in shifts
+            ]
+        )
+        margins, best = distances.max(0)
+        assert margins.min() > KINK_MARGIN
+        self.bias += shifts[best]
+        return x + shifts[best].reshape(-1, *[1] * (x.ndim - 2))
+
+
+def images_with_shared_masks(network, layers, shape):
+    """Draws a batch, and changes the network's biases to suit it. Only PyTorch is consulted."""
+    while True:
+        inputs, mode = images(*shape), KeepOffKinks()
+        trial = copy.deepcopy(network).double().train()
+        share_draws(trial, layers)
+        for module in trial.modules():
+            if isinstance(getattr(module, "bias", None), nn.Parameter):
+                module.register_forward_pre_hook(mode.note_bias)
+        with torch.no_grad(), mode:
+            trial(inputs.double())
+        if mode.pools_are_clear:
+            network.load_state_dict(dict(trial.named_parameters()), strict=False)
+            return inputs
+
+
+@pytest.mark.parametrize("case", ONE_OF_EACH_FAMILY)
+def test_a_training_step_matches_f64(case, tmp_path):
+    network = prepared(case)
+    described = in_whet(case, network, tmp_path).describe()
+    layers = [layer["name"] for layer in described["layers"] if layer["op"] == "dropout"]
+    shape = (4, 33, 27) if segments(case) else (4, 67, 53)
+    inputs = images_with_shared_masks(network, layers, shape)
+    model = in_whet(case, network, tmp_path)
+    double = network.double()
     targets = torch.randint(CLASSES, (4, 33, 27) if segments(case) else (4,))
     if segments(case):
         targets[torch.rand(targets.shape) < 0.2] = IGNORED
-    step_in_pytorch(single, inputs, targets, layers)
     loss = step_in_pytorch(double, inputs.double(), targets, layers)
 
     trainer = Trainer(model)
@@ -307,33 +378,18 @@ def gradients_off_f64(case, tmp_path):
     assert loss_error < TOLERANCE
     assert worst < TOLERANCE
 
-    errors, missed = [], []
+    errors = {}
     largest = max(float(x.grad.norm()) for x in double.parameters())
-    for (key, exact), rounded in zip(double.named_parameters(), single.parameters(), strict=True):
+    for key, exact in double.named_parameters():
         gradient = trainer.read(key, exact, gradient=True)
         # A bias that the next BatchNorm cancels has no gradient, so an error has nothing to be
         # relative to. f32's rounding leaves about 1e-7 of the largest.
         if exact.grad.norm() < 1e-12 * largest:
             assert np.linalg.norm(gradient) < 1e-5 * largest, key
-            continue
-        errors.append([relative_error(x, exact.grad) for x in (gradient, rounded.grad)])
-        # Rounding flips ReLUs, so PyTorch's own f32 error sets the scale.
-        if not errors[-1][0] < max(1e-2, 5 * errors[-1][1]):
-            missed.append(key)
-    ours, theirs = np.max(errors, axis=0)
-    print(f"worst gradient {ours:.1e}, and in PyTorch's f32 {theirs:.1e}")
-    return missed
-
-
-@pytest.mark.parametrize("case", ONE_OF_EACH_FAMILY)
-def test_a_training_step_matches_f64(case, tmp_path):
-    # In a batch this small a flipped ReLU6 moves MobileNetV2's gradients by 1e-2, and in a quarter
-    # of all draws whet flips one that PyTorch does not. A wrong gradient is wrong in every draw.
-    for _ in range(5):
-        missed = gradients_off_f64(case, tmp_path)
-        if not missed:
-            break
-    assert not missed
+        else:
+            errors[key] = relative_error(gradient, exact.grad)
+    print(f"worst gradient {max(errors.values()):.1e}")
+    assert not [key for key, error in errors.items() if not error < GRADIENT_TOLERANCE]
 
 
 # ---- Saving, and new heads ----

@@ -91,7 +91,7 @@ def test_resizing_is_antialiased_as_in_pillow(kind, size, data):
 
 @pytest.mark.parametrize("kind", [0, 1], ids=["bilinear", "bicubic"])
 def test_shrinking_a_large_photo_matches_pillow(kind, data):
-    """FAILURES.md, row 11. The stripes are finer than the output can show, so they must blend."""
+    """The stripes are finer than the output can show, so they must blend."""
     photo = Image.open(data / "images/exif/Portrait_1.jpg").resize((3024, 4032))
     pixels = np.array(photo)
     pixels[:, ::3] //= 4

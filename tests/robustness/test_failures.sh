@@ -1,5 +1,6 @@
-# Rows 1, 2, 3 and 5 of FAILURES.md; test_parallel.c has rows 4 and 7. They are small and on the CPU,
-# unless WHET_TEST_DEVICE names a GPU and WHET_TEST_REAL_SIZE is set. WHET_TEST_ROWS picks some.
+# Four training jobs of kinds that are known to crash or go wrong in other frameworks. They are small
+# and on the CPU, unless WHET_TEST_DEVICE names a GPU and WHET_TEST_REAL_SIZE is set. WHET_TEST_JOBS
+# picks those whose names start with it.
 # shellcheck shell=bash source=tests/support/support.sh
 . "$(dirname "$0")/../support/support.sh"
 
@@ -25,24 +26,34 @@ expect_learning() {
         fail "the loss did not fall: $(cat output)"
 }
 
-row_1_densenet_in_fp16_from_recordio_reduced_on_the_device() {
+job_densenet_in_fp16_from_recordio_reduced_on_the_device() {
     expect_learning "$(sized densenet121:growth=4,depths=1-1-1-1 densenet121)" "$WHET_TEST_DATA/recordio/chars/val.rec" \
         --size "$(sized 32 224)" --batch 64 --lr 0.002 --precision fp16 --device "$half,$half" --reduce device -o 1
     grep -q 'reduce through direct copies' output || fail "the path was not the device's"
 }
 
-row_2_resnet_in_f32_on_four_devices_with_top_5_and_a_step_schedule() {
+job_resnet_in_f32_on_four_devices_with_top_5_and_a_step_schedule() {
     expect_learning "$(sized resnet101:width=6%,depths=1-1-2-1 resnet101)" synthetic:160,8 --size "$(sized 48 224)" \
         --batch 16 --precision f32 --device "$device,$device,$device,$device" --milestones 1 --lr 0.0002 -o 2
-    expect 0 '"top5": [01]' whet eval 2 synthetic:160,8 --device "$device" --precision f32 --json
+    # Image n goes in the folder of its nth likeliest class, so 1 of 8 is right, and 5 are in the top 5.
+    local place label
+    for place in 1 2 3 4 5 6 7 8; do
+        printf 'P5 8 8 255\n%s' "$(printf '%s' "$place" | sha256sum | head -c 64)" >image.pgm
+        expect 0 image.pgm whet predict 2 image.pgm --top 8 --device "$device" --precision f32 -q
+        label=$(sed -n "$((place + 1))s/^  [0-9.]*  //p" output)
+        mkdir -p {ranked/train,ranked/val}/"$label"
+        cp image.pgm "ranked/train/$label/$place.pgm"
+        cp image.pgm "ranked/val/$label/$place.pgm"
+    done
+    expect 0 '"top1": 0.125, "top5": 0.625' whet eval 2 ranked --device "$device" --precision f32 --json
 }
 
-row_3_mobilenet_in_mixed_precision_and_channels_last_on_two_replicas() {
+job_mobilenet_in_mixed_precision_and_channels_last_on_two_replicas() {
     expect_learning "$(sized mobilenet_v3_small:width=25% mobilenet_v3_large)" synthetic:96,3 --size "$(sized 32 224)" \
         --batch 16 --precision fp16 --layout nhwc --device "$half,$half" -o 3
 }
 
-row_5_fcn_with_sync_batch_norm_agrees_on_both_paths() {
+job_fcn_with_sync_batch_norm_agrees_on_both_paths() {
     local path
     for path in host device; do
         expect_learning "$(sized fcn_resnet50:width=6%,depths=1-1-1-1 fcn_resnet50)" synthetic:5,3 --size "$(sized 48 480)" \
@@ -51,7 +62,7 @@ row_5_fcn_with_sync_batch_norm_agrees_on_both_paths() {
     cmp host/model.safetensors device/model.safetensors
 }
 
-for row in $(compgen -A function | grep "^row_[${WHET_TEST_ROWS:-1-5}]_"); do
-    $row
-    echo "ok: $row"
+for job in $(compgen -A function "job_${WHET_TEST_JOBS:-}"); do
+    $job
+    echo "ok: $job"
 done

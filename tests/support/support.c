@@ -200,8 +200,22 @@ static int remove_entry(const char *name, const struct stat *about, int kind, st
     return remove(name);
 }
 
-void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name)
+whet_model *open_at_size(const char *name, int width, int height)
 {
+    whet_model *model;
+    whet_preprocessing preprocessing;
+    whet_preprocessing_init(&preprocessing, sizeof preprocessing);
+    preprocessing.width = width;
+    preprocessing.height = height;
+    OK(whet_model_open(&model, name, NULL));
+    OK(whet_model_set_preprocessing(model, &preprocessing));
+    return model;
+}
+
+void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name,
+                      const char *const *algorithms)
+{
+    json_t *ran = json_object();
     for (int train = 0; train < 2; train++) {
         char *text;
         OK(whet_check(
@@ -209,8 +223,14 @@ void expect_agreement(const whet_model *model, whet_device *device, int batch, c
             &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
         if (!strstr(text, "\"ok\": true"))
             FAIL("%s: %.1000s", name, text);
-        whet_text_free(text);
+        json_t *report = parse_report(text);
+        json_object_update(ran, json_object_get(report, "algorithms"));
+        json_decref(report);
     }
+    for (; algorithms && *algorithms; algorithms++)
+        if (!json_object_get(ran, *algorithms))
+            FAIL("%s never ran '%s', only %s", name, *algorithms, json_dumps(ran, 0));
+    json_decref(ran);
 }
 
 int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv)

@@ -65,8 +65,13 @@ float *random_floats(size_t count, uint64_t seed);
 /* Parses and frees a report's text. */
 json_t *parse_report(char *text);
 
-/* whet_check must pass, for inference and for training. */
-void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name);
+/* A model by name, with random weights. */
+whet_model *open_at_size(const char *name, int width, int height);
+
+/* whet_check must pass, for inference and for training. Between them they must run each of the
+ * `algorithms`, which end with NULL, unless that is NULL itself. */
+void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name,
+                      const char *const *algorithms);
 
 /* Conv, BatchNorm, ReLU, max pool, a residual block, mean and "fc", for images of 16x16. */
 whet_graph *small_graph(int64_t classes);

@@ -3,6 +3,7 @@
 #include "sweep.h"
 
 #include "core/os/clock.h"
+#include "core/os/process.h"
 
 #include <getopt.h>
 #include <sys/mman.h>

@@ -118,7 +118,7 @@ static void several_labels_and_masks_are_learnt(void **state)
     whet_model_free(tuned);
 
     use_stripes(&test, WHET_TASK_SEGMENT, 32);
-    FAILS(finetune(&tuned, &test), WHET_UNSUPPORTED, "needs a segmenter or a ResNet");
+    FAILS(finetune(&tuned, &test), WHET_UNSUPPORTED, "needs a segmenter or a built-in CNN");
     whet_model_free(test.model);
     OK(whet_model_open(&test.model, "resnet18:width=12%,depths=1-1-1-1", NULL));
     OK(finetune(&tuned, &test));
@@ -162,7 +162,6 @@ static void a_graph_trains_by_its_own_loss(void **state)
     tear_down(&test);
 }
 
-/* FAILURES.md, row 8. */
 static void five_images_in_fours_train_with_batch_norm_after_a_pool(void **state)
 {
     fixture test;

@@ -58,7 +58,6 @@ static void voc_masks_have_the_listed_pixel_counts(void **state)
     free(table);
 }
 
-/* FAILURES.md, row 9. */
 static void a_label_beyond_the_classes_names_the_file_value_and_option(void **state)
 {
     whet_dataset *data;

@@ -195,7 +195,7 @@ static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
     whet_model_options_init(&options, sizeof options);
     options.architecture = "fcn";
     FAILS(whet_model_open(&model, "vit_tiny_patch16_224:depth=1%", &options), WHET_UNSUPPORTED,
-          "ResNet");
+          "built-in CNN");
     options.architecture = "fcn_resnet34";
     FAILS(whet_model_open(&model, "resnet18:width=25%", &options), WHET_INVALID_ARGUMENT,
           "not fcn_resnet34");

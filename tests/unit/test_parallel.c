@@ -193,7 +193,7 @@ static void ranks_update_as_one_device_does(void **state)
     compare_with_one(open_several(name, 1, options), name);
 }
 
-/* FAILURES.md, row 7. With BatchNorm frozen, only the weighting could make a difference. */
+/* With BatchNorm frozen, only the weighting could make a difference. */
 static void nine_samples_in_eights_on_four_devices_count_equally(void **state)
 {
     whet_device_free(open_or_skip(*state, WHET_PRECISION_F32, WHET_LAYOUT_AUTO));
@@ -327,7 +327,6 @@ static void tensors_are_split_and_reduced(void **state)
     whet_team_free(team);
 }
 
-/* FAILURES.md, row 4. */
 static void a_forked_child_gets_an_error_and_can_free_its_handles(void **state)
 {
     whet_device_options options = options_for(WHET_REDUCE_PATH_AUTO);

@@ -2,6 +2,9 @@
 #include "model/predictor.h"
 #include "support.h"
 #include "train/step/trainer.h"
+#include "train/synthetic.h"
+
+#include <math.h>
 
 /* How many of a program's launches hold every one of the operators, which end with NULL. */
 static int launches_with(const wh_program *program, const char *const *ops)
@@ -103,6 +106,43 @@ static void the_arena_is_reused(void **state)
     whet_device_free(device);
 }
 
+typedef struct step_record {
+    int convolutions;
+    size_t arena_size;
+    double gradient_norm;
+} step_record;
+
+static step_record step_mobilenet(whet_device *device, double rematerialise_from)
+{
+    whet_model *model = open_at_size("mobilenet_v2:depth=30%", 64, 64);
+    whet_trainer *trainer;
+    wh_synthetic data = {0};
+    whet_step step = {.struct_size = sizeof step};
+    device->rematerialise_from = rematerialise_from;
+    OK(wh_synthetic_fill(&data, model, 32, 0));
+    OK(whet_trainer_create(&trainer, model, device, NULL));
+    OK(whet_trainer_step(trainer, &data.batch, &step));
+    step_record made = {LAUNCHES_WITH(trainer->latest, "conv_forward"),
+                        trainer->latest->plan.arena_size, step.gradient_norm};
+    whet_trainer_free(trainer);
+    wh_pool_release(&data.pool);
+    whet_model_free(model);
+    return made;
+}
+
+static void only_a_large_step_rematerialises_and_that_saves_memory(void **state)
+{
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    step_record usual = step_mobilenet(device, device->rematerialise_from);
+    step_record never = step_mobilenet(device, INFINITY);
+    step_record always = step_mobilenet(device, 0);
+    assert_int_equal(usual.convolutions, never.convolutions);
+    CHECK(always.convolutions > never.convolutions);
+    CHECK(always.arena_size < never.arena_size * 9 / 10);
+    CHECK(fabs(always.gradient_norm / never.gradient_norm - 1) < 1e-5);
+    whet_device_free(device);
+}
+
 static void a_step_on_a_gpu_is_one_recording_with_two_lanes(void **state)
 {
     whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
@@ -124,4 +164,5 @@ TEST_MAIN(ON_CPU_AND_CUDA(inference_folds_batch_norm_away),
           ON_CPU_AND_CUDA(training_fuses_batch_norm_with_its_neighbours),
           cmocka_unit_test(frozen_layers_cost_no_backward_work),
           cmocka_unit_test(the_arena_is_reused),
+          cmocka_unit_test(only_a_large_step_rematerialises_and_that_saves_memory),
           cmocka_unit_test(a_step_on_a_gpu_is_one_recording_with_two_lanes))

@@ -105,7 +105,6 @@ static void *predict_many_times(void *argument)
     return NULL;
 }
 
-/* FAILURES.md, row 13. */
 static void eight_threads_get_the_results_of_one(void **state)
 {
     fixture test;
@@ -174,7 +173,6 @@ static void predictors_share_their_weights(void **state)
     whet_device_free(device);
 }
 
-/* FAILURES.md, rows 12 and 15. */
 static void a_batch_past_a_limit_is_refused_and_a_smaller_one_works(void **state)
 {
     fixture test;

@@ -130,7 +130,6 @@ static void a_label_is_valid_or_ignored_or_an_error(void **state)
     whet_trainer_free(test.trainer);
 }
 
-/* FAILURES.md, row 6. */
 static void an_infinite_weight_stops_training_at_its_node(void **state)
 {
     fixture test = defaults();
@@ -157,7 +156,7 @@ static void an_infinite_weight_stops_training_at_its_node(void **state)
     whet_trainer_free(test.trainer);
 }
 
-/* FAILURES.md, row 10. The checkpoint falls between two batches of the sixth step. */
+/* The checkpoint falls between two batches of the sixth step. */
 static void ten_steps_equal_five_and_five_with_an_overflow_among_them(void **state)
 {
     float weights[2][STEM_SIZE];

@@ -59,9 +59,9 @@ static void fused_kernels_give_the_gradients_of_the_unfused(void **state)
     static float apart[QKV];
     whet_device *device = open_or_skip(*state, WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
     whet_model *model = open_small(TINY_VIT);
-    device->info.fused_attention = device->info.product_epilogues = true;
+    device->info.fused_attention = device->info.gemm_epilogues = true;
     read_gradient(fused, model, device);
-    device->info.fused_attention = device->info.product_epilogues = false;
+    device->info.fused_attention = device->info.gemm_epilogues = false;
     read_gradient(apart, model, device);
     /* The query's, key's and value's, in turn. Both sides round to fp16 at a dozen places, which
      * gives about 1e-3; equal bits would mean that one way ran twice. */

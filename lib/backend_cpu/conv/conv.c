@@ -76,7 +76,7 @@ static bool describe(const wh_loops *loops, const wh_group *group, wh_conv_task 
     task->half = dtype == WHET_BF16;
     if (dtype != WHET_F32 && !(task->half && loops->halves))
         return false;
-    bool amx = task->half && wh_dnnl_uses_amx(code == WH_OP_CONV_WEIGHT_GRADIENT);
+    bool amx = task->half && wh_dnnl_uses_amx(&task->window, code == WH_OP_CONV_WEIGHT_GRADIENT);
     return is_depthwise(task) || (is_dense(task) && !amx);
 }
 

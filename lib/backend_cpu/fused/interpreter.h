@@ -76,7 +76,7 @@ typedef struct wh_interpreter {
     const wh_vector_program *program;
     const wh_loops *loops;
     void *const *addresses;
-    void *memory; /* of wh_sweeper_size */
+    void *memory; /* of wh_interpreter_size */
 } wh_interpreter;
 
 size_t wh_interpreter_size(const wh_vector_program *program);

@@ -1,6 +1,7 @@
 /* One interface over oneDNN 2 and 3, whose C APIs differ in how descriptors are made. */
 #include "backend_cpu/onednn/compat.h"
 
+#include "core/os/process.h"
 #include "core/random.h"
 
 #define DIRECT dnnl_convolution_direct
@@ -78,7 +79,7 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
 
 void wh_dnnl_silence(void)
 {
-    if (!getenv("ONEDNN_VERBOSE") && !getenv("DNNL_VERBOSE"))
+    if (!wh_environment("ONEDNN_VERBOSE") && !wh_environment("DNNL_VERBOSE"))
         dnnl_set_verbose(0);
 }
 
@@ -111,19 +112,21 @@ uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
     return wh_hash(key, blocking->inner_idxs, blocks);
 }
 
-/* Three of oneDNN 2.6's bf16 kernels give wrong sums: that for 1x1 convolutions at some image
- * sizes, when it has an odd number of channels to add up; that for the weight's gradient, when an
- * image is narrower than the stride; and AMX's for it, with dilation or a narrow image. The last
- * also hangs on wide images, so it is never used. */
+/* Two of oneDNN 2.6's AVX-512 kernels for bf16 give wrong sums. That for 1x1 convolutions does at
+ * some image sizes, when it has an odd number of channels to add up. That for the weight's gradient
+ * does for unusual windows, and with dilation when its input channels do not fill blocks of 16. */
 static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv,
                       bool for_weights)
 {
     const char *name = "";
     const dnnl_dim_t *channels = &conv->weight->dims[conv->weight->ndims - 4];
+    bool is_dilated = conv->gaps[0] || conv->gaps[1];
     dnnl_primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
     return (strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2)) ||
            (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]) ||
-           (strstr(name, "amx") && for_weights);
+           (strstr(name, "jit_bf16:") && for_weights &&
+            (!conv->is_ordinary || (is_dilated && channels[1] % 16))) ||
+           (strstr(name, "amx") && !conv->may_use_amx);
 }
 
 static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,

@@ -29,6 +29,8 @@ typedef struct wh_dnnl_conv {
     dnnl_dims_t gaps; /* the dilation, less 1 */
     dnnl_dims_t before;
     dnnl_dims_t after;
+    bool is_ordinary;
+    bool may_use_amx;
 } wh_dnnl_conv;
 
 /* Gradients take the forward descriptor as a hint. */

@@ -35,19 +35,23 @@ static wh_dnnl_layout weight_layout(wh_dnnl_kernel *kernel, const whet_value *we
 static wh_dnnl_conv describe(wh_dnnl_kernel *kernel, wh_conv_roles roles)
 {
     const wh_group *group = kernel->group;
-    const wh_window *window = group->nodes[0]->attributes;
-    const whet_value *y = wh_group_operand(group, roles.y);
+    wh_window window = *(const wh_window *)group->nodes[0]->attributes;
+    const whet_value *x = wh_group_operand(group, roles.x);
+    const whet_value *weight = wh_group_operand(group, roles.weight);
     wh_dnnl_conv conv = {0};
-    conv.x = image_layout(kernel, wh_group_operand(group, roles.x));
-    conv.y = image_layout(kernel, y);
-    conv.weight =
-        weight_layout(kernel, wh_group_operand(group, roles.weight), window->groups, true);
+    conv.x = image_layout(kernel, x);
+    conv.y = image_layout(kernel, wh_group_operand(group, roles.y));
+    conv.weight = weight_layout(kernel, weight, window.groups, true);
     for (int axis = 0; axis < 2; axis++) {
-        conv.stride[axis] = window->stride[axis];
-        conv.gaps[axis] = window->dilation[axis] - 1;
-        conv.before[axis] = window->before[axis];
-        conv.after[axis] = window->after[axis];
+        conv.stride[axis] = window.stride[axis];
+        conv.gaps[axis] = window.dilation[axis] - 1;
+        conv.before[axis] = window.before[axis];
+        conv.after[axis] = window.after[axis];
+        window.size[axis] = (int)weight->shape.dim[2 + axis];
+        window.input[axis] = (int)x->shape.dim[2 + axis];
     }
+    conv.is_ordinary = wh_dnnl_is_ordinary(&window);
+    conv.may_use_amx = wh_dnnl_uses_amx(&window, roles.direction == WH_CONV_WEIGHT_GRADIENT);
     return conv;
 }
 

@@ -38,16 +38,35 @@ whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info)
     return WHET_OK;
 }
 
-bool wh_dnnl_uses_amx(bool for_conv_weights)
+static bool has_amx(void)
 {
 #ifdef __x86_64__
-    if (for_conv_weights && DNNL_VERSION_MAJOR < 3)
-        return false;
     return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) ==
            dnnl_cpu_isa_avx512_core_amx;
 #else
     return false;
 #endif
+}
+
+bool wh_dnnl_is_ordinary(const wh_window *window)
+{
+    bool ordinary = true;
+    for (int axis = 0; axis < 2; axis++) {
+        int size = window->size[axis];
+        int extent = (size - 1) * window->dilation[axis] + 1;
+        ordinary &= window->stride[axis] <= WH_MAX(size, 2) &&
+                    (window->stride[axis] == 1 || window->dilation[axis] == 1) &&
+                    WH_MAX(extent, window->stride[axis]) <= window->input[axis] &&
+                    WH_MAX(window->before[axis], window->after[axis]) <= extent / 2;
+    }
+    return ordinary;
+}
+
+/* oneDNN 2's AMX weight gradient hangs on wide images, whatever the window. */
+bool wh_dnnl_uses_amx(const wh_window *window, bool for_conv_weights)
+{
+    return has_amx() && wh_dnnl_is_ordinary(window) &&
+           !(for_conv_weights && DNNL_VERSION_MAJOR < 3);
 }
 
 void wh_dnnl_close(wh_dnnl *dnnl)

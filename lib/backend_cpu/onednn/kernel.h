@@ -69,4 +69,8 @@ static inline wh_dnnl_place wh_dnnl_address(int index)
     return (wh_dnnl_place){WH_AT_ADDRESS, (size_t)index};
 }
 
+/* Whether a window fits inside its image, skips no pixels beyond a stride of 2, and is padded by at
+ * most half. Several of oneDNN 2.6's bf16 kernels crash or give NaN for other windows. */
+bool wh_dnnl_is_ordinary(const wh_window *window);
+
 #endif

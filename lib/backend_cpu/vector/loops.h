@@ -234,7 +234,7 @@ typedef struct wh_loops {
     const wh_formula_loop *formulas;
     void (*interpret)(const wh_interpreter_job *job);
 
-    void (*multiply)(const wh_gemm *product);
+    void (*multiply)(const wh_gemm *gemm);
     /* Both make a GEMM's b, in pairs or else as f32, from `depth` elements of each column. The
      * source has a row per step of depth, or for the second a row per column. */
     void (*pack)(float *panel, wh_rows from, int depth, int columns, bool pairs);

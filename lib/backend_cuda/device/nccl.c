@@ -5,10 +5,10 @@
 #ifdef HAVE_NCCL
 
 #include "core/os/clock.h"
+#include "core/os/library.h"
+#include "core/os/thread.h"
 
-#include <dlfcn.h>
 #include <nccl.h>
-#include <pthread.h>
 
 _Static_assert(sizeof(ncclUniqueId) <= WH_MEETING_ID_SIZE, "NCCL's id must fit");
 
@@ -19,7 +19,8 @@ _Static_assert(sizeof(ncclUniqueId) <= WH_MEETING_ID_SIZE, "NCCL's id must fit")
     X(CommGetAsyncError) \
     X(CommFinalize) X(CommDestroy) X(CommAbort) X(AllReduce) X(GetErrorString) X(GetLastError)
 #define DECLARE(name) __typeof__(nccl##name) *(name);
-#define FIND(name) nccl.whole &= (*(void **)&nccl.name = dlsym(library, "nccl" #name)) != NULL;
+#define FIND(name) \
+    nccl.whole &= (*(void **)&nccl.name = wh_library_symbol(library, "nccl" #name)) != NULL;
 
 static struct {
     bool whole;
@@ -36,7 +37,7 @@ typedef struct wh_communicator {
 
 static void find_functions(void)
 {
-    void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *library = wh_library_open("libnccl.so.2");
     nccl.whole = library != NULL;
     if (library) {
         FUNCTIONS(FIND)
@@ -45,8 +46,8 @@ static void find_functions(void)
 
 static whet_status load(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_functions);
+    static wh_once once = WH_ONCE_INIT;
+    wh_call_once(&once, find_functions);
     return nccl.whole
                ? WHET_OK
                : WH_FAIL(WHET_UNSUPPORTED, "libnccl.so.2, of NCCL 2.14 or later, was not found");
@@ -78,7 +79,7 @@ static bool keep_waiting(const wh_communicator *own, double start)
 {
     double waited = wh_seconds() - start;
     if (waited > 1e-3)
-        nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        wh_sleep_microseconds(20);
     return waited < own->timeout && *own->standing == WHET_OK;
 }
 

@@ -2,11 +2,10 @@
 #include "backend_cuda/jit/compiler.h"
 
 #include "core/memory.h"
+#include "core/os/thread.h"
 #include "core/random.h"
 
 #include <nvrtc.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 
 enum { MAX_ARCHITECTURES = 64 };
@@ -91,26 +90,25 @@ static whet_status compile(const char *source, int architecture, void **image, s
     return status;
 }
 
-/* NVRTC's first compilation takes these signals over, and gives the handlers back without their
+static void compile_nothing(void)
+{
+    void *image = NULL;
+    size_t size;
+    compile("", 75, &image, &size);
+    free(image);
+}
+
+/* NVRTC's first compilation takes some signals over, and gives the handlers back without their
  * flags. So that one is of nothing, and the host's are then restored in full. */
 static void start_compiler(void)
 {
-    static const int taken[] = {SIGINT, SIGTERM, SIGXFSZ};
-    struct sigaction hosts[WH_COUNT(taken)];
-    void *image = NULL;
-    size_t size;
-    for (size_t i = 0; i < WH_COUNT(taken); i++)
-        sigaction(taken[i], NULL, &hosts[i]);
-    compile("", 75, &image, &size);
-    free(image);
-    for (size_t i = 0; i < WH_COUNT(taken); i++)
-        sigaction(taken[i], &hosts[i], NULL);
+    wh_call_keeping_handlers(compile_nothing);
 }
 
 whet_status wh_compile_kernel(const char *definitions, int architecture, void **image, size_t *size)
 {
-    static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_compiler);
+    static wh_once started = WH_ONCE_INIT;
+    wh_call_once(&started, start_compiler);
     *image = NULL;
     char remedy[WH_REMEDY_SIZE];
     if (!wh_compiler_knows(architecture, remedy))

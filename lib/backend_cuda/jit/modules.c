@@ -125,14 +125,14 @@ static void compile_batch(const wh_jit_batch *batch)
     for (size_t i = 0; i < batch->jobs.count; i++)
         missing += !batch->jobs.items[i]->cached;
     backlog left = {.batch = batch};
-    pthread_t helpers[MAX_COMPILERS];
+    wh_thread helpers[MAX_COMPILERS];
     int started = 0;
     while (started + 1 < WH_MIN(WH_MIN(missing, host->threads), MAX_COMPILERS) &&
            wh_thread_start(&helpers[started], work_through, &left))
         started++;
     work_through(&left);
     for (int i = 0; i < started; i++)
-        pthread_join(helpers[i], NULL);
+        wh_thread_join(helpers[i]);
     if (missing)
         host->log(host->device, WHET_LOG_DEBUG, "compiled %d kernels on %d threads", missing,
                   started + 1);

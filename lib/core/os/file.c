@@ -112,6 +112,11 @@ bool wh_is_directory(const char *path)
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool wh_resolve_path(const char *path, char resolved[PATH_MAX])
+{
+    return realpath(path, resolved) != NULL;
+}
+
 const char *wh_last_part(const char *path)
 {
     const char *slash = strrchr(path, '/');

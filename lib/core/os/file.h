@@ -1,9 +1,10 @@
 /* Files and directories. A file is written so that a crash leaves the old one or the new one. */
-#ifndef WH_CORE_FILE_H
-#define WH_CORE_FILE_H
+#ifndef WH_CORE_OS_FILE_H
+#define WH_CORE_OS_FILE_H
 
 #include "core/error.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 /* Reads a regular file of at most `limit` bytes. The caller frees `data`, which a NUL follows. */
@@ -33,6 +34,9 @@ void wh_input_close(const wh_input *input);
 
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
+
+/* The absolute path without symbolic links. False, with errno set, if there is no such file. */
+bool wh_resolve_path(const char *path, char resolved[PATH_MAX]);
 
 /* The name after a path's last slash. */
 const char *wh_last_part(const char *path);

@@ -2,6 +2,7 @@
  * that it would be without those files: the same split, batches and counts, on every rank. */
 #include "data/layouts/skip_bad.h"
 
+#include "core/os/process.h"
 #include "core/os/thread.h"
 #include "runtime/device.h"
 
@@ -53,14 +54,14 @@ static whet_status drop_from(whet_dataset *dataset, wh_sample_list *samples, int
 {
     inspection job = {.dataset = dataset, .samples = samples};
     WH_NEW(job.reasons, samples->count);
-    pthread_t helpers[MAX_THREADS];
+    wh_thread helpers[MAX_THREADS];
     int started = 0;
     while (started + 1 < WH_MIN(threads, MAX_THREADS) && (size_t)started + 1 < samples->count &&
            wh_thread_start(&helpers[started], inspect, &job))
         started++;
     inspect(&job);
     while (started > 0)
-        pthread_join(helpers[--started], NULL);
+        wh_thread_join(helpers[--started]);
     whet_status status = job.failure == WHET_OK ? WHET_OK : WH_FAIL(job.failure, "%s", job.message);
     size_t kept = 0;
     for (size_t i = 0; i < samples->count; i++) {

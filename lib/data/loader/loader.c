@@ -6,8 +6,6 @@
 #include "core/random.h"
 #include "data/loader/prepare.h"
 
-#include <pthread.h>
-
 #include <stdio.h>
 #include <string.h>
 
@@ -38,11 +36,11 @@ struct wh_loader {
     size_t end; /* the batch after the last */
     uint8_t *own_pixels;
     int worker_count;
-    pthread_t workers[MAX_WORKERS];
+    wh_thread workers[MAX_WORKERS];
 
-    pthread_mutex_t lock; /* over everything below */
-    pthread_cond_t room;
-    pthread_cond_t filled;
+    wh_mutex lock; /* over everything below */
+    wh_condition room;
+    wh_condition filled;
     size_t *order;
     size_t order_epoch;
     job next;
@@ -116,7 +114,7 @@ static bool claim(wh_loader *loader, job *claimed)
             return false;
         if (loader->next.batch < loader->returned + RING)
             break;
-        pthread_cond_wait(&loader->room, &loader->lock);
+        wh_condition_wait(&loader->room, &loader->lock);
     }
     *claimed = loader->next;
     wh_loaded_batch batch;
@@ -171,11 +169,11 @@ static void *run_worker(void *argument)
     wh_loader *loader = argument;
     wh_scratch scratch = {0};
     job work;
-    pthread_mutex_lock(&loader->lock);
+    wh_mutex_lock(&loader->lock);
     while (claim(loader, &work)) {
-        pthread_mutex_unlock(&loader->lock);
+        wh_mutex_unlock(&loader->lock);
         whet_status status = prepare(loader, &work, &scratch);
-        pthread_mutex_lock(&loader->lock);
+        wh_mutex_lock(&loader->lock);
         slot *into = &loader->slots[work.batch % RING];
         if (status != WHET_OK && (into->status == WHET_OK || work.place < into->failed_at)) {
             into->status = status;
@@ -183,9 +181,9 @@ static void *run_worker(void *argument)
             snprintf(into->message, sizeof into->message, "%s", whet_last_error());
         }
         if (++into->finished == size_of_batch(loader, work.batch))
-            pthread_cond_signal(&loader->filled);
+            wh_condition_signal(&loader->filled);
     }
-    pthread_mutex_unlock(&loader->lock);
+    wh_mutex_unlock(&loader->lock);
     free(scratch.data);
     return NULL;
 }
@@ -227,9 +225,9 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
     loader->end = wh_batches_until(plan, plan->epochs);
     loader->order_epoch = SIZE_MAX;
     loader->next.batch = loader->handed = loader->returned = plan->first_batch;
-    pthread_mutex_init(&loader->lock, NULL);
-    pthread_cond_init(&loader->room, NULL);
-    pthread_cond_init(&loader->filled, NULL);
+    wh_mutex_init(&loader->lock);
+    wh_condition_init(&loader->room);
+    wh_condition_init(&loader->filled);
     whet_status status = start(loader);
     if (status == WHET_OK)
         *out = loader;
@@ -240,18 +238,18 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
 
 whet_status wh_loader_next(wh_loader *loader, wh_loaded_batch *batch)
 {
-    pthread_mutex_lock(&loader->lock);
+    wh_mutex_lock(&loader->lock);
     if (loader->returned < loader->handed) {
         loader->slots[loader->returned++ % RING].finished = 0;
-        pthread_cond_broadcast(&loader->room);
+        wh_condition_broadcast(&loader->room);
     }
     const slot *ready = &loader->slots[loader->handed % RING];
     measure(&loader->plan, loader->handed++, batch);
     batch->pixels = ready->pixels;
     batch->targets = targets_in(loader, ready, batch->count);
     while (ready->finished < batch->count)
-        pthread_cond_wait(&loader->filled, &loader->lock);
-    pthread_mutex_unlock(&loader->lock);
+        wh_condition_wait(&loader->filled, &loader->lock);
+    wh_mutex_unlock(&loader->lock);
     return ready->status == WHET_OK ? WHET_OK : WH_FAIL(ready->status, "%s", ready->message);
 }
 
@@ -259,19 +257,19 @@ void wh_loader_free(wh_loader *loader)
 {
     if (!loader)
         return;
-    pthread_mutex_lock(&loader->lock);
+    wh_mutex_lock(&loader->lock);
     loader->stopping = true;
-    pthread_cond_broadcast(&loader->room);
-    pthread_mutex_unlock(&loader->lock);
+    wh_condition_broadcast(&loader->room);
+    wh_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->worker_count; i++)
-        pthread_join(loader->workers[i], NULL);
+        wh_thread_join(loader->workers[i]);
     for (int i = 0; i < RING; i++)
         for (int j = 0; j < WH_MAX_TARGETS; j++)
             free(loader->slots[i].targets[j]);
     free(loader->own_pixels);
     free(loader->order);
-    pthread_cond_destroy(&loader->filled);
-    pthread_cond_destroy(&loader->room);
-    pthread_mutex_destroy(&loader->lock);
+    wh_condition_destroy(&loader->filled);
+    wh_condition_destroy(&loader->room);
+    wh_mutex_destroy(&loader->lock);
     free(loader);
 }

@@ -176,7 +176,7 @@ static whet_status locate(wh_message tensor, const char *directory, char *path)
                        location);
     snprintf(joined, sizeof joined, "%s/%s", directory, location);
     bool leaves = *location == '/' || strstr(joined + strlen(directory), "/../");
-    if (!leaves && (!realpath(directory, root) || !realpath(joined, path)))
+    if (!leaves && (!wh_resolve_path(directory, root) || !wh_resolve_path(joined, path)))
         return WH_FAIL(WHET_IO_ERROR, "cannot open its external data %s: %s", joined,
                        strerror(errno));
     size_t length = leaves || strcmp(root, "/") == 0 ? 0 : strlen(root);

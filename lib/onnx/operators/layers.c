@@ -20,12 +20,12 @@ static wh_term *product(wh_call *call, wh_term *a, wh_term *b)
 {
     whet_value *left = wh_term_value(call, a);
     whet_value *right = wh_term_value(call, b);
-    const wh_node *maker = right ? right->producer : NULL;
+    const wh_node *producer = right ? right->producer : NULL;
     /* A weight that is stored the other way round is a linear layer's. */
-    if (maker && maker->op == &wh_op_transpose && right->shape.rank == 2 &&
-        ((const wh_axis_order *)maker->attributes)->from[0] == 1 &&
-        maker->in[0]->kind == WH_PARAMETER)
-        return wh_term_of(call, a->type, whet_op_linear(call->graph, left, maker->in[0], NULL));
+    if (producer && producer->op == &wh_op_transpose && right->shape.rank == 2 &&
+        ((const wh_axis_order *)producer->attributes)->from[0] == 1 &&
+        producer->in[0]->kind == WH_PARAMETER)
+        return wh_term_of(call, a->type, whet_op_linear(call->graph, left, producer->in[0], NULL));
     return wh_term_of(call, a->type, whet_op_matmul(call->graph, left, right));
 }
 

@@ -15,10 +15,10 @@ static wh_term *copy_strided(wh_call *call, const wh_term *x, wh_shape shape,
 /* A mean whose axes are then flattened away is one that drops them, as in the built-in models. */
 static whet_value *reshaped(whet_graph *graph, whet_value *x, const wh_shape *shape)
 {
-    const wh_node *maker = x->producer;
-    if (maker && maker->op == &wh_op_mean && shape->rank < x->shape.rank) {
-        wh_reducing how = {((const wh_reducing *)maker->attributes)->axes, false};
-        x = WH_APPLY(graph, &wh_op_mean, &how, maker->in[0]);
+    const wh_node *producer = x->producer;
+    if (producer && producer->op == &wh_op_mean && shape->rank < x->shape.rank) {
+        wh_reducing how = {((const wh_reducing *)producer->attributes)->axes, false};
+        x = WH_APPLY(graph, &wh_op_mean, &how, producer->in[0]);
     }
     return wh_reshape(graph, x, *shape);
 }

@@ -4,7 +4,7 @@
 #include "core/json.h"
 #include "core/os/clock.h"
 #include "core/random.h"
-#include "model/feed.h"
+#include "model/predictor.h"
 #include "model/task.h"
 
 #include <math.h>
@@ -286,6 +286,8 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     wh_evaluation result = {0};
     wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
     whet_status status = wh_evaluate(&result, model, data, known.split, device, &like, &reporter);
+    if (status == WHET_OK && !isfinite(*wh_tally_of(&result.tally, WH_LOSS_SUM)))
+        status = wh_not_finite("the loss is not finite, so no metric can be trusted");
     if (status == WHET_OK)
         status = wh_json_finish(json, json_incref(result.metrics));
     wh_evaluation_release(&result);

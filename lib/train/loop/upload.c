@@ -25,13 +25,13 @@ void wh_uploader_close(wh_uploader *uploader)
     if (!device || wh_is_forked())
         return;
     /* Freeing waits for the whole GPU, which another thread's capture would not survive. */
-    pthread_mutex_lock(device->lock);
+    wh_mutex_lock(device->lock);
     intptr_t saved = wh_device_enter(device);
     if (uploader->pinned)
         device->backend->release_pinned(uploader->pinned);
     wh_device_release(device, uploader->buffers, BUFFERS * uploader->batch_bytes);
     wh_device_leave(device, saved, WHET_OK);
-    pthread_mutex_unlock(device->lock);
+    wh_mutex_unlock(device->lock);
     wh_executor_close(&uploader->executor);
     *uploader = (wh_uploader){0};
 }

@@ -5,21 +5,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { PATIENCE = 3, NAME_SIZE = 256 };
-
-static bool all_finite(const float *values, int64_t count)
-{
-    bool finite = true;
-    for (int64_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
+enum { PATIENCE = 3 };
 
 static const char *first_bad_weight(const whet_model *model)
 {
     for (size_t i = 0; i < model->graph->weights.count; i++) {
         const whet_value *weight = model->graph->weights.items[i];
-        if (!all_finite(wh_model_blob(model, weight)->data, wh_shape_count(&weight->shape)))
+        if (!wh_all_finite(wh_model_blob(model, weight)->data,
+                           (size_t)wh_shape_count(&weight->shape)))
             return weight->name;
     }
     return NULL;
@@ -35,24 +28,6 @@ whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *mode
                 : WHET_OK;
 }
 
-/* Runs a launch, and stops the program with its name if a result is not finite. */
-static whet_status inspect(void *name, wh_executor *executor, const wh_launch *launch)
-{
-    /* The other replicas are not running this. */
-    wh_link *link = executor->link;
-    if (link)
-        link->muted = true;
-    whet_status ran = wh_launch_now(executor, launch);
-    if (link)
-        link->muted = false;
-    WH_TRY(ran);
-    bool finite;
-    WH_TRY(wh_launch_is_finite(executor, launch, &finite));
-    if (!finite)
-        wh_name_group(launch->group, name, NAME_SIZE);
-    return finite ? WHET_OK : WHET_DIVERGED;
-}
-
 /* Runs the latest batch again, then puts back the state that this changed. */
 static whet_status find_node(whet_trainer *trainer, void *saved, char *name)
 {
@@ -60,17 +35,20 @@ static whet_status find_node(whet_trainer *trainer, void *saved, char *name)
     if (!trainer->latest || executor->observer)
         return WHET_OK;
     WH_TRY(wh_executor_copy(executor, WH_TO_HOST, saved, trainer->state, trainer->state_size));
-    executor->observer = inspect;
-    executor->observer_user = name;
-    whet_status status = wh_program_run(trainer->latest, NULL);
-    executor->observer = NULL;
-    WH_TRY(status == WHET_DIVERGED ? WHET_OK : status);
+    /* The other replicas are not running this. */
+    wh_link *link = executor->link;
+    if (link)
+        link->muted = true;
+    whet_status status = wh_find_first_not_finite(trainer->latest, name);
+    if (link)
+        link->muted = false;
+    WH_TRY(status);
     return wh_executor_copy(executor, WH_TO_DEVICE, trainer->state, saved, trainer->state_size);
 }
 
 whet_status wh_explain_skips(whet_trainer *trainer)
 {
-    char node[NAME_SIZE] = "the gradient's norm";
+    char node[WH_GROUP_NAME_SIZE] = "the gradient's norm";
     whet_model *now = NULL;
     void *saved = wh_allocate_aligned(trainer->state_size);
     whet_status status = saved ? find_node(trainer, saved, node) : WHET_OUT_OF_MEMORY;

@@ -1,10 +1,13 @@
 /* The mock GPU's cuDNN, cuBLASLt and NVRTC: each has one kernel for everything, which needs no
- * workspace. WHET_MOCK_CUDNN is cuDNN's version. NVRTC knows the architectures of CUDA 12.0. */
+ * workspace. WHET_MOCK_CUDNN is cuDNN's version. NVRTC knows the architectures of CUDA 12.0, and
+ * passes its sources to the real one only if WHET_MOCK_COMPILES is set. */
 #pragma GCC visibility push(default)
 #include <cublasLt.h>
 #include <cudnn.h>
 #include <nvrtc.h>
 
+#include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,6 +67,40 @@ nvrtcResult nvrtcGetSupportedArchs(int *known)
 {
     memcpy(known, architectures, sizeof architectures);
     return NVRTC_SUCCESS;
+}
+
+static _Thread_local const char *latest_source;
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
+                               int header_count, const char *const *headers,
+                               const char *const *header_names)
+{
+    latest_source = source;
+    return NVRTC_SUCCESS;
+}
+
+#define REAL(function) (__extension__(__typeof__(function) *) dlsym(library, #function))
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+{
+    if (!getenv("WHET_MOCK_COMPILES"))
+        return NVRTC_SUCCESS;
+    char name[32];
+    snprintf(name, sizeof name, "libnvrtc.so.%d", CUDART_VERSION / 1000);
+    void *library = dlopen(name, RTLD_NOW);
+    if (!library || REAL(nvrtcCreateProgram)(&program, latest_source, "mock.cu", 0, NULL, NULL))
+        return NVRTC_ERROR_INTERNAL_ERROR;
+    /* NVRTC's own cache would call into this driver. */
+    const char *kept[] = {options[0], options[1], options[2], "--no-cache"};
+    nvrtcResult result = REAL(nvrtcCompileProgram)(program, CUDART_VERSION < 12090 ? 3 : 4, kept);
+    size_t size = 1;
+    REAL(nvrtcGetProgramLogSize)(program, &size);
+    char *log = calloc(size, 1);
+    if (log && REAL(nvrtcGetProgramLog)(program, log) == NVRTC_SUCCESS)
+        fputs(log, stderr);
+    free(log);
+    REAL(nvrtcDestroyProgram)(&program);
+    return result;
 }
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
