@@ -14,6 +14,7 @@ typedef struct network {
     const char *on_gpu[5];
     const char *on_hopper[3];
     const char *on_cpu[3];
+    const char *forced; /* an algorithm that otherwise only autotuning chooses */
 } network;
 
 static const network networks[] = {
@@ -54,7 +55,7 @@ static const network networks[] = {
     /* Large enough for TMA, with several tiles a block, and weights that stay in shared memory or
        not. */
     {230, 72, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
-     .on_hopper = {"implicit GEMM with TMA", "tall implicit GEMM with TMA"}},
+     .on_hopper = {"implicit GEMM with TMA"}},
     {131, 64,
      .layers = {{192, .size = 1},
                 {192, 3, .dilation = 2},
@@ -65,6 +66,8 @@ static const network networks[] = {
     /* Few pixels and a deep GEMM, which clusters of 8, 4 and 2 blocks split. */
     {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}},
      .on_gpu = {"implicit GEMM"}},
+    {190, 64, .layers = {{64, .size = 3}, {128, .size = 3}, {128, 3, .stride = 2}},
+     .on_hopper = {"tall implicit GEMM with TMA"}, .forced = "tall implicit GEMM with TMA"},
 };
 
 static whet_model *build(const network *plan)
@@ -112,6 +115,7 @@ static void every_launch_agrees_with_ref(void **state)
     options.deterministic = options.always_tune = true;
     options.precision = how->precision;
     OK(whet_device_open(&device, how->device, &options));
+    device->forced_algorithm = how->plan->forced;
     whet_model *model = build(how->plan);
     const char *algorithms[8] = {0};
     size_t count = 0;
@@ -140,6 +144,6 @@ static void every_launch_agrees_with_ref(void **state)
 
 #define GPU_TRIALS(precision) \
     TRIALS("cuda", precision), TRIAL("cuda", precision, 4), TRIAL("cuda", precision, 5), \
-        TRIAL("cuda", precision, 6)
+        TRIAL("cuda", precision, 6), TRIAL("cuda", precision, 7)
 
 TEST_MAIN(GPU_TRIALS(FP16), GPU_TRIALS(BF16), TRIALS("cpu", F32))
