@@ -45,9 +45,12 @@ static void every_case_agrees_with_ref(void **state)
     whet_device *device = open_or_skip(how->device, how->precision, how->layout);
     int failures = 0;
     for (size_t i = 0; i < operator_case_count; i++)
-        for (uint64_t seed = 0; seed < seed_count(); seed++)
+        for (uint64_t seed = 0; seed < seed_count(); seed++) {
+            /* The untuned kernels double the work, so only one seed has them too. */
+            device->options.always_tune = seed != 1;
             failures += !passes_check(device, &operator_cases[i], seed, false) +
                         !passes_check(device, &operator_cases[i], seed, true);
+        }
     whet_device_free(device);
     assert_int_equal(failures, 0);
 }

@@ -30,6 +30,8 @@ static const family families[] = {
     {"fcn_resnet18", STAGES, 1, 38, 4, false},
     {"fcn_resnet50", STAGES, 1, 20, 10, false},
     {"deeplabv3_resnet18d", STAGES, 1, 25, 6, false},
+    {"deeplabv3_mobilenet_v3_small", REPEATS, 1, 100, 8, false},
+    {"fcn_convnext_tiny", STAGES, 32, 38, 4, false},
     {"densenet121", GROWTH, 29, 100, 3, false},
     {"densenet121", GROWTH, 29, 100, 3, false},
     {"mobilenet_v2", REPEATS, 1, 110, 2.5, false},
