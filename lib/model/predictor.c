@@ -88,14 +88,15 @@ static whet_graph *build_graph(whet_predictor *predictor)
 }
 
 /* fp16 ends at 65504, which the weights of a model trained in f32 or bf16 can pass. The first time
- * that this shows in the first output, a warning names the layer. */
+ * that this shows in the first output, a warning names the layer. The debug option has its own. */
 static whet_status warn_of_overflow(whet_predictor *predictor, wh_program *program)
 {
     const whet_tensor *first = &predictor->result.tensors[0];
     wh_shape shape = wh_tensor_shape(first);
     if (predictor->has_warned || predictor->executor.precision != WHET_PRECISION_FP16 ||
-        predictor->executor.observer || first->memory != WHET_MEMORY_HOST ||
-        first->dtype != WHET_F32 || wh_all_finite(first->data, (size_t)wh_shape_count(&shape)))
+        predictor->executor.observer || predictor->executor.device->options.debug ||
+        first->memory != WHET_MEMORY_HOST || first->dtype != WHET_F32 ||
+        wh_all_finite(first->data, (size_t)wh_shape_count(&shape)))
         return WHET_OK;
     char name[WH_GROUP_NAME_SIZE] = "the input or a weight";
     WH_TRY(wh_find_first_not_finite(program, name));
