@@ -268,6 +268,17 @@ static void a_batch_of_one_trains_batch_norm_after_a_global_pool(void **state)
     whet_device_free(device);
 }
 
+/* For this dilated weight gradient, cuDNN 9.14's first choice on sm_90 keeps its sums in bf16. */
+static void split_k_adds_up_in_f32(void **state)
+{
+    const char *name = "deeplabv3_mobilenet_v3_small:width=87%,depth=30%";
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_BF16, WHET_LAYOUT_AUTO);
+    whet_model *model = open_at_size(name, 11, 12);
+    CHECK(trains_like_ref(model, device, 21, name));
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
 #define PLANT(name, ...) \
     { \
         name " is found", a_planted_fault_is_found_and_named, NULL, NULL, &(fault) \
@@ -293,5 +304,5 @@ TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one
           ON_CPU_AND_CUDA(every_family_passes_in_f32),
           ON_DEVICE(every_family_passes_in_fp16, "cuda"),
           ON_CPU_AND_CUDA(every_family_passes_in_bf16),
-          ON_DEVICE(every_family_passes_in_bf16, "ref"),
+          ON_DEVICE(every_family_passes_in_bf16, "ref"), ON_DEVICE(split_k_adds_up_in_f32, "cuda"),
           ON_CPU_AND_CUDA(a_batch_of_one_trains_batch_norm_after_a_global_pool))
