@@ -307,12 +307,14 @@ static whet_status compare(wh_comparison *comparison, const wh_executor *executo
         *found = (judgement){INFINITY, found->limit, true};
         return WHET_OK;
     }
-    for (int cancels = 0; found->error > found->limit && cancels <= (seen->producer != NULL);
-         cancels++) {
+    /* A fused multiply-add can put a ReLU's input on the other side of 0, and only one of two
+     * opposite nudges does the same to the reference. */
+    int attempts = seen->producer ? 4 : 2;
+    for (int attempt = 0; found->error > found->limit && attempt < attempts; attempt++) {
         snapshot nudged = {0};
         float **moved;
-        whet_status status =
-            evaluate_nudged(comparison, seen, tf32 ? 0x1p-11 : 0x1p-20, cancels, &nudged, &moved);
+        double size = (tf32 ? 0x1p-11 : 0x1p-20) * (attempt % 2 ? -1 : 1);
+        whet_status status = evaluate_nudged(comparison, seen, size, attempt >= 2, &nudged, &moved);
         if (status == WHET_OK)
             *found = judge(seen, expected, moved, tf32);
         wh_pool_release(&nudged.pool);

@@ -20,9 +20,14 @@ static const double rerun_factor = 20;
 static const double whole_f32_limit = 1e-3;
 /* In 16 bits it builds up without a bound, so the limit is this many times the reference's own. */
 static const double whole_low_factor = 4;
-/* So it does in f32 where BatchNorm sees only a few values. The reference's own error is then how
- * far it moves when the weights move by this much, which is about a long sum's rounding. */
-static const double f32_nudge = 2e-6;
+/* So it does in f32 where BatchNorm sees only a few values. One run's error can also be small by
+ * luck. So before a result fails, the reference is run again with its weights moved by about one
+ * rounding, and its own error is the largest that it shows. */
+enum { NUDGED_RUNS = 3 };
+static const double nudges[] = {[WHET_PRECISION_F32] = 2e-6,
+                                [WHET_PRECISION_TF32] = 0x1p-12,
+                                [WHET_PRECISION_FP16] = 0x1p-12,
+                                [WHET_PRECISION_BF16] = 0x1p-9};
 
 typedef struct named_floats {
     const char *name;
@@ -36,7 +41,8 @@ typedef WH_LIST(named_floats) outcome;
 typedef struct checker {
     whet_check_options options;
     whet_model *model;
-    whet_device *against;
+    whet_device *ref;
+    whet_device *against; /* in f32 */
     wh_synthetic data;
     whet_trainer_options training;
     double first_loss_scale;
@@ -302,50 +308,37 @@ static void compare_reruns(checker *check, const outcome *planned, const outcome
     }
 }
 
-static void compare_forward(checker *check, const outcome *planned, const outcome *exact,
-                            const outcome *rounded, whet_precision precision)
+enum { WATCHED, PLANNED, EXACT, ROUNDED, NUDGED, RUN_COUNT = NUDGED + NUDGED_RUNS };
+
+static double error_of(const outcome *runs, int run, size_t output)
 {
-    for (size_t i = 0; i < exact->count && !exact->items[i].is_gradient; i++) {
-        const named_floats *expected = &exact->items[i];
-        /* One number, such as the loss, can land close by luck, so the first output sets a least
-         * error. */
-        double natural = 0;
-        for (size_t j = 0; j < rounded->count; j++)
-            if (j == 0 || j == i)
-                natural =
-                    fmax(natural, wh_relative_error(rounded->items[j].values,
-                                                    exact->items[j].values, exact->items[j].count));
-        double limit = whole_f32_limit + (isfinite(natural) ? whole_low_factor * natural : 0) +
-                       (precision == WHET_PRECISION_F32 ? 0 : wh_error_limit(WHET_BF16));
-        record(check, expected, "against the reference",
-               wh_relative_error(planned->items[i].values, expected->values, expected->count),
-               limit);
-    }
+    const named_floats *expected = &runs[EXACT].items[output];
+    return wh_relative_error(runs[run].items[output].values, expected->values, expected->count);
 }
 
-enum { WATCHED, PLANNED, EXACT, ROUNDED, RUN_COUNT };
-
-static whet_status run_references(checker *check, whet_precision precision, whet_device *ref,
-                                  outcome *runs)
+static double forward_limit(const outcome *runs, size_t output, whet_precision precision)
 {
-    WH_TRY(run(check, (manner){check->against, WHET_PRECISION_F32, .repeats = 1}, &runs[EXACT]));
-    if (precision == WHET_PRECISION_F32)
-        return WHET_OK;
-    /* tf32 has fp16's ten bits of mantissa. */
-    precision = precision == WHET_PRECISION_TF32 ? WHET_PRECISION_FP16 : precision;
-    return run(check, (manner){ref, precision, .repeats = 1}, &runs[ROUNDED]);
+    /* One number, such as the loss, can land close by luck, so the first output sets a least error.
+     */
+    double natural = 0;
+    for (int run = ROUNDED; run < RUN_COUNT; run++)
+        if (runs[run].count)
+            natural = fmax(natural, fmax(error_of(runs, run, 0), error_of(runs, run, output)));
+    return whole_f32_limit + (isfinite(natural) ? whole_low_factor * natural : 0) +
+           (precision == WHET_PRECISION_F32 ? 0 : wh_error_limit(WHET_BF16));
 }
 
-static bool strays(const outcome *planned, const outcome *exact)
+/* tf32 has fp16's ten bits of mantissa. */
+static whet_status run_reference(checker *check, whet_precision precision, outcome *results)
 {
-    bool far = false;
-    for (size_t i = 0; i < exact->count && !exact->items[i].is_gradient; i++)
-        far |= wh_relative_error(planned->items[i].values, exact->items[i].values,
-                                 exact->items[i].count) > whole_f32_limit;
-    return far;
+    return run(check,
+               (manner){precision == WHET_PRECISION_F32 ? check->against : check->ref,
+                        precision == WHET_PRECISION_TF32 ? WHET_PRECISION_FP16 : precision,
+                        .repeats = 1},
+               results);
 }
 
-static whet_status nudge_weights(whet_model *model)
+static whet_status nudge_weights(whet_model *model, double size, int seed)
 {
     for (size_t i = 0; i < model->graph->weights.count; i++) {
         const whet_value *weight = model->graph->weights.items[i];
@@ -353,26 +346,40 @@ static whet_status nudge_weights(whet_model *model)
         if (weight->kind != WH_PARAMETER || old->dtype != WHET_F32)
             continue;
         wh_blob *blob = wh_blob_create(WHET_F32, &old->shape);
+        uint64_t key = wh_mix((uint64_t)seed, i);
         for (int64_t j = 0; blob && j < wh_shape_count(&old->shape); j++)
             ((float *)blob->data)[j] =
-                ((const float *)old->data)[j] * (float)(1 + f32_nudge * wh_normal(i, (uint64_t)j));
+                ((const float *)old->data)[j] * (float)(1 + size * wh_normal(key, (uint64_t)j));
         WH_TRY(wh_model_replace(model, weight, blob));
     }
     return WHET_OK;
 }
 
-static whet_status run_nudged(checker *check, outcome *results)
+static whet_status run_nudged(checker *check, whet_precision precision, int seed, outcome *results)
 {
     whet_model *original = check->model;
     whet_model *nudged;
     WH_TRY(wh_model_copy(&nudged, original, NULL, 0));
     check->model = nudged;
-    whet_status status = nudge_weights(nudged);
+    whet_status status = nudge_weights(nudged, nudges[precision], seed);
     if (status == WHET_OK)
-        status = run(check, (manner){check->against, WHET_PRECISION_F32, .repeats = 1}, results);
+        status = run_reference(check, precision, results);
     check->model = original;
     whet_model_free(nudged);
     return status;
+}
+
+static whet_status compare_forward(checker *check, whet_precision precision, outcome *runs)
+{
+    for (size_t i = 0; i < runs[EXACT].count && !runs[EXACT].items[i].is_gradient; i++) {
+        double error = error_of(runs, PLANNED, i);
+        for (int run = NUDGED; run < RUN_COUNT; run++)
+            if (!runs[run].count && isfinite(error) && error > forward_limit(runs, i, precision))
+                WH_TRY(run_nudged(check, precision, run, &runs[run]));
+        record(check, &runs[EXACT].items[i], "against the reference", error,
+               forward_limit(runs, i, precision));
+    }
+    return WHET_OK;
 }
 
 static whet_status compare_device(checker *check, manner how, outcome *runs)
@@ -389,19 +396,18 @@ static whet_status compare_device(checker *check, manner how, outcome *runs)
     if (check->comparison.overflowed)
         return WHET_OK;
     compare_reruns(check, &runs[PLANNED], &runs[WATCHED], how.precision);
-    if (runs[ROUNDED].count == 0 && strays(&runs[PLANNED], &runs[EXACT]))
-        WH_TRY(run_nudged(check, &runs[ROUNDED]));
-    compare_forward(check, &runs[PLANNED], &runs[EXACT], &runs[ROUNDED], how.precision);
-    return WHET_OK;
+    return compare_forward(check, how.precision, runs);
 }
 
 static whet_status compare_all(checker *check, const whet_model *model, whet_device *device,
-                               whet_device *ref, outcome *runs)
+                               outcome *runs)
 {
     manner how = {device, .precision = wh_device_precision(device, check->options.train)};
     WH_TRY(wh_comparison_open(&check->comparison, check->against));
     WH_TRY(prepare(check, model, device));
-    WH_TRY(run_references(check, how.precision, ref, runs));
+    WH_TRY(run_reference(check, WHET_PRECISION_F32, &runs[EXACT]));
+    if (how.precision != WHET_PRECISION_F32)
+        WH_TRY(run_reference(check, how.precision, &runs[ROUNDED]));
     WH_TRY(compare_device(check, how, runs));
     how.untuned = true;
     return device->info.autotunes && !device->options.always_tune && !check->comparison.overflowed
@@ -434,9 +440,9 @@ whet_status whet_check(char **json, const whet_model *model, whet_device *device
                             &(whet_device_options){.struct_size = sizeof(whet_device_options),
                                                    .threads = device->host.threads,
                                                    .cache_directory = ""}));
-    checker check = {.options = known, .against = against ? against : ref};
+    checker check = {.options = known, .ref = ref, .against = against ? against : ref};
     outcome runs[RUN_COUNT] = {0};
-    whet_status status = compare_all(&check, model, device, ref, runs);
+    whet_status status = compare_all(&check, model, device, runs);
     if (status == WHET_OK)
         status = wh_json_finish(json,
                                 report_json(&check.comparison, device, check.against, known.train));
