@@ -245,7 +245,8 @@ typedef struct wh_device_info {
     bool autotunes;      /* an untuned program runs other kernels than a tuned one */
     bool gemm_epilogues; /* a matmul may have a bias, and then a residual, as inputs */
     bool asymmetric_padding;
-    bool fused_attention; /* in fp16 and bf16 */
+    bool strided_dilation; /* in an input gradient */
+    bool fused_attention;  /* in fp16 and bf16 */
 } wh_device_info;
 
 typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy_kind;

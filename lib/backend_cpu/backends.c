@@ -57,6 +57,7 @@ static whet_status open_host(const wh_host *host, void **device, wh_device_info 
         .lanes = 1,
         .host_memory = true,
         .asymmetric_padding = true,
+        .strided_dilation = true,
     };
     snprintf(info->description, sizeof info->description, "%s, %d thread%s", kind, host->threads,
              host->threads == 1 ? "" : "s");

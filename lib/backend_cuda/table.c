@@ -57,5 +57,8 @@ void wh_gpu_precompile(void *device, const wh_prepare_request *requests, size_t 
 
 whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)
 {
-    return find_row(request->group->nodes[0]->op)->prepare(device, request, kernel);
+    const wh_op *op = request->group->nodes[0]->op;
+    const kernel_row *row = find_row(op);
+    return row->prepare ? row->prepare(device, request, kernel)
+                        : WH_FAIL(WHET_INTERNAL_ERROR, "the GPU has no kernel for %s", op->name);
 }

@@ -54,6 +54,7 @@ typedef enum wh_reduction {
 /* What a composite operator may need to know about its program. */
 typedef struct wh_lowering {
     bool asymmetric_padding; /* the backend's convolutions take it as it is */
+    bool strided_dilation;   /* its input gradients take a stride and a dilation together */
     bool fused_attention;    /* the backend has its kernels, in this program's precision */
     bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
 

@@ -55,9 +55,27 @@ static void transposed_gradient(whet_graph *graph, const wh_node *node, whet_val
     dx[1] = WH_APPLY(graph, &weight_gradient, node->attributes, node->in[0], dy);
 }
 
+/* On sm_90, cuDNN 9.14's input gradient can fault where it has both a stride and a dilation. The
+ * same result comes from a stride of 1, with zeros between the pixels of dy. */
+static bool lower_input_gradient(whet_graph *graph, const wh_node *node, whet_value **out)
+{
+    wh_window window = *(const wh_window *)node->attributes;
+    if (graph->lowering->strided_dilation || window.stride[0] * window.stride[1] == 1 ||
+        window.dilation[0] * window.dilation[1] == 1)
+        return false;
+    int sizes[2];
+    for (int axis = 0; axis < 2; axis++)
+        sizes[axis] = window.input[axis] + window.before[axis] + window.after[axis] -
+                      ((int)node->in[1]->shape.dim[2 + axis] - 1) * window.dilation[axis];
+    whet_value *spread = wh_insert_zeros(graph, node->in[0], window.stride, sizes);
+    window.stride[0] = window.stride[1] = 1;
+    out[0] = WH_APPLY(graph, node->op, &window, spread, node->in[1]);
+    return true;
+}
+
 static const wh_op input_gradient = {
     IMAGE_OP("conv_input_gradient", infer_input_gradient), .code = WH_OP_CONV_INPUT_GRADIENT,
-    .gradient = transposed_gradient, .precision = WH_PRECISION_LOW};
+    .gradient = transposed_gradient, .lower = lower_input_gradient, .precision = WH_PRECISION_LOW};
 
 whet_value *wh_conv_transpose(whet_graph *graph, whet_value *x, whet_value *weight,
                               const wh_window *window)

@@ -148,4 +148,7 @@ typedef struct wh_update {
 whet_value *wh_sgd_update(whet_graph *graph, const wh_update *update);
 whet_value *wh_adamw_update(whet_graph *graph, const wh_update *update);
 
+/* An image of these sizes that has x's pixels `stride` apart, and zeros between them. */
+whet_value *wh_insert_zeros(whet_graph *graph, whet_value *x, const int *stride, const int *sizes);
+
 #endif

@@ -33,8 +33,24 @@ static whet_status infer_gradient(wh_node *node)
 
 static const wh_op max_backward = {POOL_OP("max_pool_gradient", 1, infer_gradient),
                                    .code = WH_OP_MAX_POOL_GRADIENT};
+
+static void average_backward_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                                      whet_value **dx)
+{
+    dx[0] = WH_APPLY(graph, &wh_op_average_pool, node->attributes, dy);
+}
+
 static const wh_op average_backward = {POOL_OP("average_pool_gradient", 1, infer_gradient),
-                                       .code = WH_OP_AVERAGE_POOL_GRADIENT};
+                                       .code = WH_OP_AVERAGE_POOL_GRADIENT,
+                                       .gradient = average_backward_gradient};
+
+/* That is the gradient of a strided pool of one pixel. */
+whet_value *wh_insert_zeros(whet_graph *graph, whet_value *x, const int *stride, const int *sizes)
+{
+    wh_window window = {
+        {1, 1}, {stride[0], stride[1]}, {1, 1}, .input = {sizes[0], sizes[1]}, .groups = 1};
+    return WH_APPLY(graph, &average_backward, &window, x);
+}
 
 static void pool_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {

@@ -10,6 +10,7 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->device = wh_device_retain(device);
     executor->precision = wh_device_precision(device, training);
     executor->lowering.asymmetric_padding = device->info.asymmetric_padding;
+    executor->lowering.strided_dilation = device->info.strided_dilation;
     executor->fuse = true;
     executor->tuning.algorithm = device->forced_algorithm;
     intptr_t saved = wh_device_enter(device);

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_JOBS = 64, CASE_SECONDS = 300, EXIT_USAGE = 2, EXIT_SKIPPED = 77, NO_CASE = -1 };
+enum { MAX_JOBS = 64, CASE_SECONDS = 150, EXIT_USAGE = 2, EXIT_SKIPPED = 77, NO_CASE = -1 };
 
 static const char usage[] = "usage: sweep models|convolutions [OPTION...]\n"
                             "  --device NAME     cpu (the default) or cuda\n"
@@ -121,6 +121,7 @@ static int work(const command *given, progress *shared, int worker)
         status = run_case(given, shared, worker, device);
         shared->workers[worker].index = NO_CASE;
     }
+    alarm(CASE_SECONDS);
     whet_device_free(device);
     return EXIT_SUCCESS;
 }
@@ -149,7 +150,9 @@ static int supervise(const command *given, progress *shared)
                            !WIFSIGNALED(ending)          ? "it ended its process"
                            : WTERMSIG(ending) == SIGALRM ? "it hung"
                                                          : strsignal(WTERMSIG(ending)));
-        else if (ending != 0)
+        else if (WIFSIGNALED(ending))
+            printf("FAILED: closing the device: %s\n", strsignal(WTERMSIG(ending)));
+        if (shared->workers[worker].index == NO_CASE && ending != 0)
             outcome = WIFEXITED(ending) ? WEXITSTATUS(ending) : EXIT_FAILURE;
         if (outcome == EXIT_SUCCESS && !is_over(given, shared))
             start_worker(given, shared, worker);

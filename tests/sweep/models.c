@@ -15,7 +15,7 @@ typedef struct family {
     depth_setting depth;
     int least_side;
     int checked_width; /* the most, in percent, whose weights the reference gets through quickly */
-    double cost;       /* of a pixel at full width, where ResNet-18's is 1 */
+    float cost;        /* of a pixel at full width, where ResNet-18's is 1 */
     bool has_linear_layers;
 } family;
 
@@ -84,7 +84,7 @@ static double draw_name(sweep_case *test, const family *kind, bool is_small, cha
                  kind->depth == GROWTH ? "growth" : "width",
                  kind->depth == GROWTH ? 4 * draw_between(test, 1, 8) : width,
                  kind->depth == GROWTH ? "" : "%", blocks[0], blocks[1], blocks[2], blocks[3]);
-    return kind->cost * width / 100;
+    return (double)kind->cost * width / 100;
 }
 
 static model_case draw_case(sweep_case *test)

@@ -1,5 +1,8 @@
 /* What the passes make of a small network: its launches, lanes and arena. */
+#include "layers.h"
 #include "model/predictor.h"
+#include "ops/ops.h"
+#include "runtime/compare.h"
 #include "support.h"
 #include "train/step/trainer.h"
 #include "train/synthetic.h"
@@ -143,6 +146,50 @@ static void only_a_large_step_rematerialises_and_that_saves_memory(void **state)
     whet_device_free(device);
 }
 
+/* Both kinds of convolution, each strided and dilated, after a layer that needs their gradients. */
+static whet_model *strided_and_dilated_model(void)
+{
+    whet_graph *graph;
+    whet_model *model;
+    wh_window up = {{2, 3}, {4, 2}, {2, 3}, {1, 0}, {1, 0}, .input = {16, 13}, .groups = 1};
+    OK(whet_graph_create(&graph));
+    whet_value *x =
+        whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 16, 16});
+    x = wh_conv_layer(graph, "first", x, (wh_conv){8, .size = 1});
+    x = wh_conv_layer(graph, "down", x, (wh_conv){16, 3, .stride = 4, .dilation = 2});
+    x = wh_conv_transpose(
+        graph, whet_op_tanh(graph, x),
+        whet_graph_parameter(graph, "up", WHET_INIT_HE, 4, (int64_t[]){16, 8, 2, 3}), &up);
+    x = whet_op_reshape(graph, x, 2, (int64_t[]){0, -1});
+    whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, 3));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+    return model;
+}
+
+static void inserting_zeros_gives_the_gradients_of_a_stride(void **state)
+{
+    whet_model *model = strided_and_dilated_model();
+    float gradients[2][8 * 3];
+    small_batch data;
+    fill_small_batch(&data, 0, 4);
+    for (int inserts = 0; inserts < 2; inserts++) {
+        whet_device *device =
+            open_or_skip(inserts ? *state : "ref", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+        whet_trainer *trainer;
+        if (inserts && device->info.host_memory)
+            device->info.strided_dilation = false;
+        OK(whet_trainer_create(&trainer, model, device, NULL));
+        OK(whet_trainer_accumulate(trainer, &data.batch, NULL));
+        assert_int_equal(LAUNCHES_WITH(trainer->latest, "average_pool_gradient"), 2 * inserts);
+        OK(whet_trainer_read_gradient(trainer, "first.weight", gradients[inserts], 8 * 3));
+        whet_trainer_free(trainer);
+        whet_device_free(device);
+    }
+    CHECK(wh_relative_error(gradients[1], gradients[0], 8 * 3) < 1e-5);
+    whet_model_free(model);
+}
+
 static void a_step_on_a_gpu_is_one_recording_with_two_lanes(void **state)
 {
     whet_device *device = open_or_skip("cuda", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
@@ -164,5 +211,6 @@ TEST_MAIN(ON_CPU_AND_CUDA(inference_folds_batch_norm_away),
           ON_CPU_AND_CUDA(training_fuses_batch_norm_with_its_neighbours),
           cmocka_unit_test(frozen_layers_cost_no_backward_work),
           cmocka_unit_test(the_arena_is_reused),
+          ON_CPU_AND_CUDA(inserting_zeros_gives_the_gradients_of_a_stride),
           cmocka_unit_test(only_a_large_step_rematerialises_and_that_saves_memory),
           cmocka_unit_test(a_step_on_a_gpu_is_one_recording_with_two_lanes))

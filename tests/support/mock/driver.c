@@ -27,7 +27,8 @@ struct CUmod_st {
 
 static int setting(const char *name, int usual)
 {
-    return getenv(name) ? (int)strtol(getenv(name), NULL, 10) : usual;
+    const char *given = getenv(name);
+    return given ? (int)strtol(given, NULL, 10) : usual;
 }
 
 static int architecture(void)

@@ -15,7 +15,8 @@ static const int architectures[] = {75, 80, 86, 87, 89, 90};
 
 size_t cudnnGetVersion(void)
 {
-    return getenv("WHET_MOCK_CUDNN") ? strtoul(getenv("WHET_MOCK_CUDNN"), NULL, 10) : CUDNN_VERSION;
+    const char *given = getenv("WHET_MOCK_CUDNN");
+    return given ? strtoul(given, NULL, 10) : CUDNN_VERSION;
 }
 
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
