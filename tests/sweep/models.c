@@ -21,7 +21,7 @@ typedef struct family {
 
 static const family families[] = {
     {"resnet18", STAGES, 1, 50, 1, false},
-    {"resnet18d", STAGES, 1, 50, 1.5, false},
+    {"resnet18d", STAGES, 1, 50, 1.5F, false},
     {"resnet50", STAGES, 1, 38, 3, false},
     {"resnet50d", STAGES, 1, 38, 3, false},
     {"resnet50s", STAGES, 1, 38, 4, false},
@@ -34,8 +34,8 @@ static const family families[] = {
     {"fcn_convnext_tiny", STAGES, 32, 38, 4, false},
     {"densenet121", GROWTH, 29, 100, 3, false},
     {"densenet121", GROWTH, 29, 100, 3, false},
-    {"mobilenet_v2", REPEATS, 1, 110, 2.5, false},
-    {"mobilenetv2_100", REPEATS, 1, 110, 2.5, false},
+    {"mobilenet_v2", REPEATS, 1, 110, 2.5F, false},
+    {"mobilenetv2_100", REPEATS, 1, 110, 2.5F, false},
     {"mobilenet_v3_large", REPEATS, 1, 100, 2, true},
     {"mobilenetv3_large_100", REPEATS, 1, 100, 2, false},
     {"mobilenet_v3_small", REPEATS, 1, 125, 1, true},
