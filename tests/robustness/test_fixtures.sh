@@ -1,6 +1,6 @@
 # Files of format version 1, as whet 0.1.0 wrote them, still open and mean the same. They are never
 # regenerated. resnet/ is 30 epochs on make_images' data; imported/ is its export, tuned once more.
-# shellcheck shell=bash source=tests/support.sh
+# shellcheck shell=bash source=tests/support/support.sh
 fixtures=$(realpath "$(dirname "$0")/../fixtures/v1")
 . "$(dirname "$0")/../support/support.sh"
 
