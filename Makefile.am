@@ -385,16 +385,16 @@ generated/build_id.h: $(interface_headers)
 # NVRTC compiles these at run time, in this order.
 jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/common.cuh \
+	lib/backend_cuda/kernels/region_parts.cuh \
+	lib/backend_cuda/kernels/region.cuh \
 	lib/backend_cuda/kernels/depthwise.cuh \
-	lib/backend_cuda/kernels/depthwise_gradient.cuh \
-	lib/backend_cuda/kernels/fold.cuh \
 	lib/backend_cuda/kernels/hopper.cuh \
 	lib/backend_cuda/kernels/implicit_gemm.cuh \
 	lib/backend_cuda/kernels/implicit_gemm_tma.cuh \
-	lib/backend_cuda/kernels/region.cuh \
-	lib/backend_cuda/kernels/region_parts.cuh \
+	lib/backend_cuda/kernels/stem_gradient.cuh \
 	lib/backend_cuda/kernels/small_channel.cuh \
-	lib/backend_cuda/kernels/stem_gradient.cuh
+	lib/backend_cuda/kernels/depthwise_gradient.cuh \
+	lib/backend_cuda/kernels/fold.cuh
 EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels/prebuilt.cu
 
 if HAVE_CUDA
@@ -468,8 +468,8 @@ generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/
 generated/kernels_fatbin.c: generated/kernels.fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --padd 0 --name wh_kernels_fatbin $< >$@
 
-generated/jit_kernels.inc: $(jit_sources)
-	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $^ >$@
+generated/jit_kernels.inc: $(jit_sources) Makefile
+	$(AM_V_GEN)$(MKDIR_P) generated && $(SED) -e 's/[\\"]/\\&/g' -e 's/.*/"&\\n"/' $(filter %.cuh,$^) >$@
 endif
 
 # ---- The MPI module ----
