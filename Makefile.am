@@ -36,7 +36,7 @@ lib_LTLIBRARIES = libwhet.la
 pkglib_LTLIBRARIES =
 # docs/installing.md says when this version changes.
 libwhet_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^whet_'
-libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -ldl -lm
+libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
 	lib/core/affine.h \

@@ -75,6 +75,7 @@ typedef struct arguments {
     bool multi_label;
     bool skip_bad;
     bool embed;
+    bool csv;
     bool train;
     bool profile;
     bool json;

@@ -210,6 +210,7 @@ static const option_row rows[] = {
     {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
     {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
     {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
+    {"csv", 0, PREDICT, as_flag, FIELD(csv), NULL, "print a CSV table, a row per image"},
     {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes to show (5)"},
     {"train", 0, CHECK | BENCH, as_flag, FIELD(train), NULL, "a training step, not inference"},
     {"against", 0, CHECK, as_text, FIELD(against), "DEVICE", "what to compare with (ref)"},
