@@ -1,5 +1,6 @@
 /* The commands that print one of the library's reports: check, bench, info and devices. */
 #include "cli.h"
+#include "terminal.h"
 
 #include <errno.h>
 #include <math.h>
@@ -16,6 +17,13 @@ static void show(const job *work, void (*print)(const json_t *report))
         print(work->report);
 }
 
+/* Names come from the model's file, so they may hold anything. */
+static void end_line_with(const json_t *object, const char *key)
+{
+    print_plain(text_in(object, key));
+    putchar('\n');
+}
+
 static double error_in(const json_t *object, const char *key)
 {
     return isnan(number_in(object, key)) ? INFINITY : number_in(object, key);
@@ -25,9 +33,10 @@ static void print_check(const json_t *report)
 {
     size_t index;
     const json_t *row;
-    json_array_foreach (json_object_get(report, "failures"), index, row)
-        printf("error %.2e, limit %.1e: %s\n", error_in(row, "error"), number_in(row, "limit"),
-               text_in(row, "node"));
+    json_array_foreach (json_object_get(report, "failures"), index, row) {
+        printf("error %.2e, limit %.1e: ", error_in(row, "error"), number_in(row, "limit"));
+        end_line_with(row, "node");
+    }
     printf("%s: %.0f of %.0f comparisons of %s (%s) with %s are within their limits\n",
            json_is_true(json_object_get(report, "ok")) ? "ok" : "FAILED",
            number_in(report, "checked") - number_in(report, "failed"), number_in(report, "checked"),
@@ -40,8 +49,9 @@ static void print_check(const json_t *report)
     }
     if (json_object_size(json_object_get(report, "algorithms")))
         putchar('\n');
-    printf("worst: error %.2e, limit %.1e: %s\n", error_in(report, "worst_error"),
-           number_in(report, "worst_limit"), text_in(report, "worst_node"));
+    printf("worst: error %.2e, limit %.1e: ", error_in(report, "worst_error"),
+           number_in(report, "worst_limit"));
+    end_line_with(report, "worst_node");
 }
 
 static int run_check(job *work, whet_device **against, whet_image **owned)
@@ -93,10 +103,11 @@ static void print_bench(const json_t *report)
 {
     size_t index;
     const json_t *row;
-    json_array_foreach (json_object_get(report, "kernels"), index, row)
-        printf("%9.3f ms %9.2f MB %4.0f%%  %s\n", number_in(row, "ms"),
-               number_in(row, "bytes") / 1e6, 100 * number_in(row, "roofline"),
-               text_in(row, "name"));
+    json_array_foreach (json_object_get(report, "kernels"), index, row) {
+        printf("%9.3f ms %9.2f MB %4.0f%%  ", number_in(row, "ms"), number_in(row, "bytes") / 1e6,
+               100 * number_in(row, "roofline"));
+        end_line_with(row, "name");
+    }
     if (json_object_get(report, "kernels"))
         printf("The shares are of the roofline, at %.0f GB/s and %.0f GFLOP/s. On it a step would "
                "take %.3f ms.\n",
@@ -156,13 +167,18 @@ static void print_info(const json_t *report)
     const json_t *row;
     printf("%-28s %-12s %-18s %10s\n", "layer", "operator", "output", "parameters");
     json_array_foreach (json_object_get(report, "layers"), index, row) {
-        printf("%-28s %-12s ", text_in(row, "name"), text_in(row, "op"));
+        print_padded(text_in(row, "name"), 28);
+        putchar(' ');
+        print_padded(text_in(row, "op"), 12);
+        putchar(' ');
         int width = print_numbers(json_object_get(row, "shape"), "x");
         printf("%*s %10.0f\n", width < 18 ? 18 - width : 0, "", number_in(row, "parameters"));
     }
     const json_t *input = json_object_get(report, "preprocessing");
-    printf("\n%s: %.0f parameters, task %s\n", text_in(report, "architecture"),
-           number_in(report, "parameters"), text_in(report, "task"));
+    putchar('\n');
+    print_plain(text_in(report, "architecture"));
+    printf(": %.0f parameters, task %s\n", number_in(report, "parameters"),
+           text_in(report, "task"));
     printf("input: %.0fx%.0f %s, %s (%g), %s, mean ", number_in(input, "width"),
            number_in(input, "height"), text_in(input, "channels"), text_in(input, "fit"),
            number_in(input, "crop_fraction"), text_in(input, "filter"));

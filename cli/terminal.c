@@ -1,4 +1,6 @@
 /* What the command prints: errors, notes and the progress bar to stderr, JSON lines to stdout. */
+#include "terminal.h"
+
 #include "cli.h"
 
 #include <math.h>
@@ -6,11 +8,56 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 enum { BAR_WIDTH = 24 };
 
 static bool is_quiet;
 static bool bar_is_showing;
+
+/* A character of UTF-8, or a byte that is part of none. A terminal that is not set to UTF-8 reads
+ * such a byte as the code of the same value. */
+typedef struct character {
+    utf8proc_int32_t code;
+    size_t length;
+    bool is_valid;
+} character;
+
+static character first_character(const char *text)
+{
+    utf8proc_int32_t code;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)strnlen(text, 4), &code);
+    return length > 0 ? (character){code, (size_t)length, true}
+                      : (character){(unsigned char)*text, 1, false};
+}
+
+/* C0, DEL and C1, where U+009B alone does what ESC [ does. */
+static bool is_control(character letter)
+{
+    return utf8proc_category(letter.code) == UTF8PROC_CATEGORY_CC;
+}
+
+static bool is_invalid(character letter)
+{
+    return !letter.is_valid;
+}
+
+/* Puts a '?' for each unwanted character, in place. */
+static char *replace(char *text, bool (*is_unwanted)(character letter))
+{
+    char *to = text;
+    for (const char *from = text; *from;) {
+        character letter = first_character(from);
+        if (is_unwanted(letter))
+            *to++ = '?';
+        else
+            to = (char *)memmove(to, from, letter.length) + letter.length;
+        from += letter.length;
+    }
+    *to = '\0';
+    return text;
+}
 
 void set_quiet(bool quiet)
 {
@@ -36,20 +83,36 @@ void show_progress(const char *label, double done, double total, const char *det
     last_drawn = seconds;
     double share = fmin(done / total, 1);
     int filled = (int)(BAR_WIDTH * share);
-    fprintf(stderr, "\r\033[K%s [%.*s%*s] %3.0f%% %s", label, filled, "########################",
-            BAR_WIDTH - filled, "", 100 * share, detail);
+    char line[512];
+    snprintf(line, sizeof line, "%s [%.*s%*s] %3.0f%% %s", label, filled,
+             "########################", BAR_WIDTH - filled, "", 100 * share, detail);
+    fprintf(stderr, "\r\033[K%s", replace(line, is_control));
     bar_is_showing = true;
 }
 
-static char plain(char letter)
+const char *print_character(const char *text)
 {
-    return (char)((unsigned char)letter < ' ' || letter == 0x7f ? '?' : letter);
+    character letter = first_character(text);
+    if (is_control(letter))
+        putchar('?');
+    else
+        fwrite(text, 1, letter.length, stdout);
+    return text + letter.length;
 }
 
 void print_plain(const char *text)
 {
-    for (; *text; text++)
-        putchar(plain(*text));
+    while (*text)
+        text = print_character(text);
+}
+
+void print_padded(const char *text, int width)
+{
+    for (; *text; text = print_character(text)) {
+        character letter = first_character(text);
+        width -= is_control(letter) ? 1 : utf8proc_charwidth(letter.code);
+    }
+    printf("%*s", width > 0 ? width : 0, "");
 }
 
 static void PRINTF(1, 0) say(const char *format, va_list values)
@@ -58,10 +121,8 @@ static void PRINTF(1, 0) say(const char *format, va_list values)
     size_t used = strlen(text);
     vsnprintf(text + used, sizeof text - used, format, values);
     clear_progress();
-    for (char *at = text; *at; at++)
-        *at = plain(*at);
     /* In one write, so that the lines of several ranks do not mingle. */
-    fprintf(stderr, "%s\n", text);
+    fprintf(stderr, "%s\n", replace(text, is_control));
 }
 
 int usage_error(const char *format, ...)
@@ -92,10 +153,25 @@ void note(const char *format, ...)
     va_end(values);
 }
 
+/* jansson escapes only C0. It hands over a string's characters whole. */
+static int print_json_piece(const char *bytes, size_t size, void *unused)
+{
+    for (size_t i = 0; i < size; i++) {
+        const unsigned char *at = (const unsigned char *)bytes + i;
+        bool is_c1 = at[0] == 0xc2 && i + 1 < size && at[1] < 0xa0;
+        if (is_c1 || at[0] == 0x7f)
+            printf("\\u%04X", at[is_c1]);
+        else
+            putchar(at[0]);
+        i += is_c1;
+    }
+    return 0;
+}
+
 void print_json(json_t *json)
 {
     clear_progress();
-    json_dumpf(json, stdout, JSON_REAL_PRECISION(7));
+    json_dump_callback(json, print_json_piece, NULL, JSON_REAL_PRECISION(7));
     putchar('\n');
     fflush(stdout);
     json_decref(json);
@@ -103,14 +179,8 @@ void print_json(json_t *json)
 
 json_t *json_path(const char *path)
 {
-    json_t *string = json_string(path);
-    char *ascii = string ? NULL : strdup(path);
-    if (!ascii)
-        return string;
-    for (char *at = ascii; *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    string = json_string(ascii);
-    free(ascii);
+    char *copy = strdup(path);
+    json_t *string = copy ? json_string(replace(copy, is_invalid)) : NULL;
+    free(copy);
     return string;
 }
