@@ -1,5 +1,5 @@
 /* What `whet predict` makes of a segmenter's result: a mask, an overlay, and each class's share. */
-#include "cli.h"
+#include "predict.h"
 
 #include <limits.h>
 #include <png.h>
@@ -12,38 +12,10 @@ typedef struct canvas {
     size_t class_count;
     int32_t *classes;
     size_t *counts;
+    float *shares;
     uint8_t *pixels;
     char paths[2][PATH_MAX];
 } canvas;
-
-/* A file's name without its directory and ending. */
-static const char *stem_of(const char *path, int *length)
-{
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    const char *dot = strrchr(name, '.');
-    *length = (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name));
-    return name;
-}
-
-int check_mask_names(const arguments *given)
-{
-    json_t *taken = json_object();
-    int status = EXIT_DONE;
-    for (int i = 1; status == EXIT_DONE && i < given->operand_count; i++) {
-        int length;
-        const char *stem = stem_of(given->operands[i], &length);
-        char name[PATH_MAX];
-        snprintf(name, sizeof name, "%.*s", length, stem);
-        json_t *other = json_object_get(taken, name);
-        if (other && strcmp(given->operands[json_integer_value(other)], given->operands[i]) != 0)
-            status = failure(
-                "%s and %s would both write %s.mask.png; predict them into different directories",
-                given->operands[json_integer_value(other)], given->operands[i], name);
-        json_object_set_new_nocheck(taken, name, json_integer(i));
-    }
-    json_decref(taken);
-    return status;
-}
 
 static uint8_t channel_of(size_t class, size_t channel)
 {
@@ -91,6 +63,8 @@ static void print_shares(const job *work, canvas *art, const char *path)
     json_t *list = json_array();
     for (size_t i = 0; i < art->area; i++)
         art->counts[art->classes[i]]++;
+    for (size_t i = 0; i < art->class_count; i++)
+        art->shares[i] = (float)((double)art->counts[i] / (double)art->area);
     for (size_t left = art->area; left > 0;) {
         size_t largest = 0;
         for (size_t i = 0; i < art->class_count; i++)
@@ -103,23 +77,37 @@ static void print_shares(const job *work, canvas *art, const char *path)
         if (json_array_size(list) == (size_t)work->given.top)
             break;
     }
-    bool wrote = work->given.output != NULL;
-    print_ranking(&work->given, path, list, wrote ? art->paths[0] : NULL,
-                  wrote ? art->paths[1] : NULL);
+    const char *mask = work->given.output ? art->paths[0] : NULL;
+    const char *overlay = work->given.output ? art->paths[1] : NULL;
+    if (work->given.csv)
+        print_csv_classes(work, path, list, art->shares, mask, overlay);
+    else
+        print_ranking(&work->given, path, json_incref(list), mask, overlay);
+    json_decref(list);
+}
+
+/* Sets the pictures' paths, and makes their folder. */
+static int prepare_paths(const arguments *given, const char *path, canvas *art)
+{
+    for (size_t i = 0; i < COUNT(art->paths); i++)
+        if (snprintf(art->paths[i], PATH_MAX, "%s/%s%s", given->output,
+                     mask_name(given->images, path), picture_endings[i]) >= PATH_MAX)
+            return failure("the path for the mask of %s is too long", path);
+    char *slash = strrchr(art->paths[0], '/');
+    *slash = '\0';
+    int status = make_directories(art->paths[0]);
+    *slash = '/';
+    return status;
 }
 
 static int paint(const job *work, const whet_result *result, size_t sample, const char *path,
                  canvas *art)
 {
     TRY(whet_result_mask(result, sample, art->image->width, art->image->height, art->classes));
-    int length;
-    const char *stem = stem_of(path, &length);
-    for (int i = 0; work->given.output && i < 2; i++)
-        if (snprintf(art->paths[i], PATH_MAX, "%s/%.*s.%s.png", work->given.output, length, stem,
-                     i ? "overlay" : "mask") >= PATH_MAX)
-            return failure("the path for the mask of %s is too long", path);
-    if (work->given.output)
+    if (work->given.output) {
+        TRY_EXIT(prepare_paths(&work->given, path, art));
         TRY_EXIT(write_files(art));
+    }
     print_shares(work, art, path);
     return EXIT_DONE;
 }
@@ -132,12 +120,14 @@ int write_mask(const job *work, const whet_result *result, size_t sample, const 
                   .class_count = whet_model_class_count(work->model)};
     art.classes = calloc(art.area, sizeof *art.classes);
     art.counts = calloc(art.class_count, sizeof *art.counts);
+    art.shares = calloc(art.class_count, sizeof *art.shares);
     art.pixels = calloc(art.area, 3);
-    int status = art.classes && art.counts && art.pixels
+    int status = art.classes && art.counts && art.shares && art.pixels
                      ? paint(work, result, sample, path, &art)
                      : failure("out of memory for the mask of %s", path);
     free(art.classes);
     free(art.counts);
+    free(art.shares);
     free(art.pixels);
     return status;
 }

@@ -1,16 +1,19 @@
 /* The commands that run a model forward: predict on images, and run on raw tensors. */
-#include "cli.h"
+#include "predict.h"
 
 #include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-enum { DEFAULT_TOP = 5, MAX_BATCH = 1024 };
+enum { MAX_BATCH = 1024 };
 
 /* A batch of large photos is closed early, so that memory stays bounded. */
 static const size_t max_batch_bytes = (size_t)512 << 20;
 
 typedef struct pending {
+    bool is_first;
     size_t count;
     size_t bytes;
     const char *paths[MAX_BATCH];
@@ -58,6 +61,10 @@ static int print_embedding(const job *work, const whet_result *result, size_t sa
     for (int64_t i = 0; i < embedding.shape[1]; i++)
         if (!isfinite(row[i]))
             return failure("the embedding of %s is not finite; try --precision bf16 or f32", path);
+    if (work->given.csv) {
+        print_csv_embedding(path, row, (size_t)embedding.shape[1]);
+        return EXIT_DONE;
+    }
     if (work->given.json) {
         json_t *list = json_array();
         for (int64_t i = 0; i < embedding.shape[1]; i++)
@@ -75,18 +82,20 @@ static int print_embedding(const job *work, const whet_result *result, size_t sa
 static int print_classes(const job *work, const whet_result *result, size_t sample,
                          const char *path, whet_prediction *top, size_t k)
 {
+    whet_tensor scores;
     TRY(whet_result_top(result, sample, top, k));
+    TRY(whet_result_get(result, "scores", &scores));
     json_t *list = json_array();
     for (size_t i = 0; i < k; i++)
         json_array_append_new(list, json_pack("{sI ss sf}", "index", (json_int_t)top[i].index,
                                               "label", top[i].label, "score", top[i].score));
-    print_ranking(&work->given, path, list, NULL, NULL);
+    const float *row = (const float *)scores.data + sample * (size_t)scores.shape[1];
+    if (work->given.csv)
+        print_csv_classes(work, path, list, row, NULL, NULL);
+    else
+        print_ranking(&work->given, path, json_incref(list), NULL, NULL);
+    json_decref(list);
     return EXIT_DONE;
-}
-
-static const task_traits *model_traits(const job *work)
-{
-    return traits_of(whet_model_task(work->model));
 }
 
 static int predict_pending(const job *work, pending *batch, whet_prediction *top, size_t k)
@@ -95,6 +104,8 @@ static int predict_pending(const job *work, pending *batch, whet_prediction *top
     const whet_result *result;
     int status =
         exit_for(whet_predictor_run_images(work->predictor, batch->images, batch->count, &result));
+    if (status == EXIT_DONE && batch->is_first && work->given.csv)
+        status = print_csv_header(work, result);
     for (size_t i = 0; i < batch->count; i++) {
         const char *path = batch->paths[i];
         if (status == EXIT_DONE)
@@ -103,9 +114,24 @@ static int predict_pending(const job *work, pending *batch, whet_prediction *top
                                        : print_classes(work, result, i, path, top, k);
         whet_image_free(batch->owned[i]);
     }
+    batch->is_first = false;
     batch->count = 0;
     batch->bytes = 0;
-    return status;
+    /* A full disk should not cost the time of all the other images. main reports it. */
+    return fflush(stdout) == 0 && !ferror(stdout) ? status : EXIT_FAILED;
+}
+
+/* Only while results go to a file. From a pipe they may reach the terminal, and mix with the bar.
+ */
+static void show_count(size_t done, size_t count)
+{
+    char detail[64];
+    snprintf(detail, sizeof detail, "%zu of %zu images", done, count);
+    struct stat about;
+    if (done < count && fstat(STDOUT_FILENO, &about) == 0 && S_ISREG(about.st_mode))
+        show_progress("predicting", (double)done, (double)count, detail);
+    else
+        clear_progress();
 }
 
 /* An image that cannot be read is reported, and does not cost the others their answers. */
@@ -115,41 +141,58 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     size_t batch_size = given->batch > MAX_BATCH ? MAX_BATCH
                         : given->batch           ? (size_t)given->batch
                                                  : model_traits(work)->predict_batch;
-    pending batch = {0};
-    int status = EXIT_DONE;
-    for (int i = 1; i < given->operand_count; i++) {
+    const image_list *list = given->images;
+    pending batch = {.is_first = true};
+    int status = list->is_incomplete ? EXIT_FAILED : EXIT_DONE;
+    for (size_t i = 0; i < list->count; i++) {
         whet_image *image;
-        if (exit_for(whet_image_load(&image, given->operands[i])) == EXIT_DONE) {
-            batch.paths[batch.count] = given->operands[i];
+        if (exit_for(whet_image_load(&image, list->items[i].path)) == EXIT_DONE) {
+            batch.paths[batch.count] = list->items[i].path;
             batch.owned[batch.count] = image;
             batch.images[batch.count++] = *image;
             batch.bytes += image->row_stride * (size_t)image->height;
         } else {
             status = EXIT_FAILED;
         }
-        if (batch.count > 0 && (batch.count == batch_size || batch.bytes > max_batch_bytes ||
-                                i + 1 == given->operand_count))
+        if (batch.count > 0 &&
+            (batch.count == batch_size || batch.bytes > max_batch_bytes || i + 1 == list->count)) {
             TRY_EXIT(predict_pending(work, &batch, top, k));
+            show_count(i + 1, list->count);
+        }
     }
+    return status;
+}
+
+static int predict_operands(const job *work)
+{
+    const arguments *given = &work->given;
+    TRY_EXIT(list_images(given->images, given, model_traits(work)->draw != NULL));
+    if (given->output) {
+        TRY_EXIT(check_mask_names(given));
+        TRY_EXIT(make_directories(given->output));
+    }
+    size_t k = ranking_length(work);
+    whet_prediction *top = calloc(k + 1, sizeof *top);
+    int status = top ? predict_all(work, top, k) : failure("out of memory");
+    free(top);
     return status;
 }
 
 int command_predict(job *work)
 {
+    if (work->given.csv && work->given.json)
+        return usage_error("--csv and --json do not go together; choose one");
+    if (work->given.output && !*work->given.output)
+        return usage_error("-o needs the name of a directory");
     TRY_EXIT(open_predictor(work));
-    if (work->given.output) {
-        if (!model_traits(work)->draw || work->given.embed)
-            return usage_error(
-                "-o is for a segmenter's masks; other results go to standard output");
-        TRY_EXIT(check_mask_names(&work->given));
-        TRY_EXIT(make_directories(work->given.output));
-    }
-    size_t k = work->given.top ? (size_t)work->given.top : DEFAULT_TOP;
-    if (k > whet_model_class_count(work->model))
-        k = whet_model_class_count(work->model);
-    whet_prediction *top = calloc(k + 1, sizeof *top);
-    int status = top ? predict_all(work, top, k) : failure("out of memory");
-    free(top);
+    if (work->given.output && (!model_traits(work)->draw || work->given.embed))
+        return usage_error("-o is for a segmenter's masks; other results go to standard output%s",
+                           work->given.csv ? ", so use --csv > FILE" : "");
+    image_list images = {0};
+    work->given.images = &images;
+    int status = predict_operands(work);
+    work->given.images = NULL;
+    release_images(&images);
     return status;
 }
 
@@ -192,10 +235,12 @@ static int save_outputs(const job *work, const whet_result *result)
         snprintf(path, sizeof path, "%s/%zu.npy", work->given.output, i);
         TRY(whet_result_get(result, name, &tensor));
         TRY(whet_tensor_save(&tensor, path));
-        if (work->given.json)
-            print_json(json_pack("{ss so}", "output", name, "file", json_path(path)));
-        else
-            printf("%s\n", path);
+        if (work->given.json) {
+            print_json(json_pack("{so so}", "output", json_path(name), "file", json_path(path)));
+        } else {
+            print_plain(path);
+            putchar('\n');
+        }
     }
     return EXIT_DONE;
 }
