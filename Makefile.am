@@ -485,21 +485,37 @@ endif
 # ---- The command ----
 
 bin_PROGRAMS = cli/whet
-cli_whet_LDADD = libwhet.la $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) -lm
+cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
+	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
 	cli/cli.h \
+	cli/csv.c \
 	cli/devices.c \
 	cli/doctor.c \
 	cli/finetune.c \
-	cli/hub.c \
+	cli/hub/cache.c \
+	cli/hub/clock.h \
+	cli/hub/files.c \
+	cli/hub/http.c \
+	cli/hub/http.h \
+	cli/hub/hub.h \
+	cli/hub/locks.c \
+	cli/hub/model.c \
+	cli/hub/retry.c \
+	cli/hub/settings.c \
+	cli/hub/verify.c \
+	cli/images.c \
 	cli/main.c \
+	cli/mask_names.c \
 	cli/masks.c \
 	cli/options.c \
 	cli/predict.c \
+	cli/predict.h \
 	cli/reports.c \
 	cli/setup.c \
 	cli/tasks.c \
-	cli/terminal.c
+	cli/terminal.c \
+	cli/terminal.h
 
 man_MANS = cli/whet.1
 cli/whet.1: cli/manual.awk cli/main.c cli/options.c cli/whet.1.in Makefile

@@ -50,6 +50,7 @@ typedef struct arguments {
     const char *cache_directory;
     const char *trace;
     text_list inputs;
+    struct image_list *images; /* what the operands of predict name, while it runs */
     int precision;
     int layout;
     int fit;
@@ -155,7 +156,7 @@ int keep_report(job *work, char *text);
 double number_in(const json_t *object, const char *key);
 const char *text_in(const json_t *object, const char *key);
 
-/* In hub.c: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
+/* In hub/: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
 int fetch_from_hub(const char *name, char **directory);
 
 /* In predict.c: prints, and releases, an image's [{index, label, score}]. The files may be NULL. */
@@ -165,7 +166,7 @@ void print_ranking(const arguments *given, const char *path, json_t *top, const 
 /* In masks.c: writes one image's mask and overlay, and prints what it holds. */
 int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,
                const whet_image *image);
-/* Refuses images whose masks would have the same name. */
+/* In mask_names.c: names the masks of `images`, and refuses two of one name. */
 int check_mask_names(const arguments *given);
 
 /* In tasks.c. */

@@ -14,6 +14,7 @@ shell_tests = \
 	tests/cli/test_install.sh \
 	tests/cli/test_manual.sh \
 	tests/cli/test_mpi.sh \
+	tests/cli/test_predict.sh \
 	tests/robustness/test_failures.sh \
 	tests/robustness/test_fixtures.sh \
 	tests/robustness/test_resume.sh
