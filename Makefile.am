@@ -48,12 +48,16 @@ libwhet_la_SOURCES = \
 	lib/core/json.h \
 	lib/core/memory.c \
 	lib/core/memory.h \
+	lib/core/parallel.c \
+	lib/core/parallel.h \
 	lib/core/portable.h \
 	lib/core/random.h \
 	lib/core/shape.c \
 	lib/core/shape.h \
 	lib/core/tensor.c \
 	lib/core/tensor.h \
+	lib/core/text.c \
+	lib/core/text.h \
 	lib/core/os/clock.h \
 	lib/core/os/file.c \
 	lib/core/os/file.h \
@@ -226,6 +230,8 @@ libwhet_la_SOURCES = \
 	lib/tasks/task.h \
 	lib/data/dataset.c \
 	lib/data/dataset.h \
+	lib/data/describe.c \
+	lib/data/describe.h \
 	lib/data/decode/decode.c \
 	lib/data/decode/decode.h \
 	lib/data/decode/decode_jpeg.c \
@@ -233,15 +239,15 @@ libwhet_la_SOURCES = \
 	lib/data/decode/decode_png.c \
 	lib/data/decode/decode_webp.c \
 	lib/data/decode/orientation.c \
+	lib/data/layouts/boxes.c \
 	lib/data/layouts/callbacks.c \
+	lib/data/layouts/classes.c \
+	lib/data/layouts/classes.h \
 	lib/data/layouts/detect.c \
 	lib/data/layouts/folder.c \
 	lib/data/layouts/layouts.h \
-	lib/data/layouts/listing.c \
-	lib/data/layouts/listing.h \
-	lib/data/layouts/lists.c \
-	lib/data/layouts/masks.c \
-	lib/data/layouts/masks.h \
+	lib/data/layouts/names.c \
+	lib/data/layouts/names.h \
 	lib/data/layouts/opening.c \
 	lib/data/layouts/opening.h \
 	lib/data/layouts/records.c \
@@ -250,6 +256,35 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/split.c \
 	lib/data/layouts/split.h \
 	lib/data/layouts/synthetic.c \
+	lib/data/layouts/tree.c \
+	lib/data/layouts/tree.h \
+	lib/data/layouts/unused.c \
+	lib/data/layouts/lists/columns.c \
+	lib/data/layouts/lists/columns.h \
+	lib/data/layouts/lists/csv.c \
+	lib/data/layouts/lists/csv.h \
+	lib/data/layouts/lists/fields.c \
+	lib/data/layouts/lists/fields.h \
+	lib/data/layouts/lists/finder.c \
+	lib/data/layouts/lists/finder.h \
+	lib/data/layouts/lists/lists.c \
+	lib/data/layouts/lists/repeats.c \
+	lib/data/layouts/lists/repeats.h \
+	lib/data/layouts/lists/rows.c \
+	lib/data/layouts/lists/rows.h \
+	lib/data/layouts/lists/table.c \
+	lib/data/layouts/lists/table.h \
+	lib/data/layouts/masks/code.c \
+	lib/data/layouts/masks/code.h \
+	lib/data/layouts/masks/legend.c \
+	lib/data/layouts/masks/legend.h \
+	lib/data/layouts/masks/levels.c \
+	lib/data/layouts/masks/levels.h \
+	lib/data/layouts/masks/masks.c \
+	lib/data/layouts/masks/pairs.c \
+	lib/data/layouts/masks/pairs.h \
+	lib/data/layouts/masks/survey.c \
+	lib/data/layouts/masks/survey.h \
 	lib/data/loader/cache.c \
 	lib/data/loader/cache.h \
 	lib/data/loader/loader.c \
@@ -318,17 +353,26 @@ libwhet_la_SOURCES = \
 	lib/train/synthetic.h \
 	lib/train/evaluation/evaluate.c \
 	lib/train/evaluation/evaluate.h \
+	lib/train/evaluation/findings.c \
+	lib/train/evaluation/findings.h \
 	lib/train/evaluation/html.c \
 	lib/train/evaluation/html.h \
 	lib/train/evaluation/mistakes.c \
 	lib/train/evaluation/mistakes.h \
 	lib/train/evaluation/report.c \
 	lib/train/evaluation/report.h \
+	lib/train/evaluation/scoring.c \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
+	lib/train/loop/roster.c \
+	lib/train/loop/roster.h \
 	lib/train/loop/run.h \
+	lib/train/loop/start.c \
+	lib/train/loop/trust.c \
 	lib/train/loop/upload.c \
 	lib/train/loop/upload.h \
+	lib/train/options/class_weights.c \
+	lib/train/options/class_weights.h \
 	lib/train/options/options.c \
 	lib/train/options/options.h \
 	lib/train/options/recipe.c \
@@ -490,8 +534,10 @@ cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_
 cli_whet_SOURCES = \
 	cli/cli.h \
 	cli/csv.c \
+	cli/data.c \
 	cli/devices.c \
 	cli/doctor.c \
+	cli/eval.c \
 	cli/finetune.c \
 	cli/hub/cache.c \
 	cli/hub/clock.h \
@@ -511,6 +557,7 @@ cli_whet_SOURCES = \
 	cli/options.c \
 	cli/predict.c \
 	cli/predict.h \
+	cli/progress.c \
 	cli/reports.c \
 	cli/setup.c \
 	cli/tasks.c \

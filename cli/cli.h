@@ -25,7 +25,8 @@ enum {
     DEVICES = 1 << 8,
     EXPORT = 1 << 9,
     DOCTOR = 1 << 10,
-    ALL_COMMANDS = (1 << 11) - 1
+    DATA = 1 << 11,
+    ALL_COMMANDS = (1 << 12) - 1
 };
 
 typedef struct text_list {
@@ -49,7 +50,11 @@ typedef struct arguments {
     const char *output;
     const char *cache_directory;
     const char *trace;
+    const char *encoding;
+    const char *labels;
     text_list inputs;
+    int task;  /* a whet_task */
+    int split; /* a whet_split, or negative */
     struct image_list *images; /* what the operands of predict name, while it runs */
     int precision;
     int layout;
@@ -89,6 +94,7 @@ typedef struct arguments {
     whet_trainer_options trainer;
     number_list milestones;
     number_list class_weights;
+    char names[1024]; /* of the options that were given, with commas around each */
 } arguments;
 
 /* A command's arguments, and the handles that main frees after it. */
@@ -147,6 +153,8 @@ int close_device(job *work, int status);
 /* In setup.c. */
 /* For the task of the job's data, if `retask` is set. */
 int open_model(job *work, bool retask);
+/* Refuses to write a file that the model is read from. */
+int protect_model(const arguments *given, const char *path);
 int make_directories(const char *path);
 
 /* Frees the text of a report, and keeps it parsed in the job. */
@@ -155,6 +163,15 @@ int keep_report(job *work, char *text);
 /* A report's fields: NaN and "" where they are missing. */
 double number_in(const json_t *object, const char *key);
 const char *text_in(const json_t *object, const char *key);
+
+/* In data.c. `fraction` is the share to hold out for validation; negative for the usual one. Synthetic
+ * data suits the model, which must then be open. */
+bool is_synthetic(const char *name);
+int open_data(job *work, const char *name, double fraction);
+
+/* In progress.c: a whet_progress_callback for a job. It cancels once a caught signal has come. */
+bool report_progress(void *work, const whet_progress *progress);
+void catch_signals(void);
 
 /* In hub/: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
 int fetch_from_hub(const char *name, char **directory);
@@ -182,6 +199,7 @@ typedef struct task_traits {
 
 const task_traits *traits_of(whet_task task);
 
+int command_data(job *work);
 int command_finetune(job *work);
 int command_eval(job *work);
 int command_predict(job *work);

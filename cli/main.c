@@ -18,6 +18,9 @@ typedef struct command {
 /* manual.awk reads this table too, and counts on its layout. */
 /* clang-format off */
 static const command commands[] = {
+    {"data", DATA, command_data, 1, 1, "DATA", "show how the images and labels are understood",
+     "  whet data photos\n"
+     "  whet data labels.csv --labels 2 --json\n"},
     {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR", "fine-tune on a folder of images",
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n"
      "  whet finetune net.onnx labels.csv -o tuned --freeze backbone --skip-bad\n"
@@ -27,7 +30,8 @@ static const command commands[] = {
      "  whet predict tuned photos --csv\n"
      "  whet predict tuned new.jpg --embed --json\n"},
     {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too",
-     "  whet eval tuned photos\n"},
+     "  whet eval tuned photos\n"
+     "  whet eval tuned photos --split val -o scores\n"},
     {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors",
      "  whet run net.onnx -i x.npy -o outputs\n"
      "  whet run net.onnx -i x.npy -o outputs --debug\n"},
@@ -51,8 +55,8 @@ static const command commands[] = {
 static const char operand_help[] =
     "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an architecture\n"
     "such as resnet50 (random weights).\n"
-    "DATA holds train/ and val/ with a folder per class, the class folders alone, images/ and\n"
-    "masks/, train.csv and val.csv, or train.rec and val.rec. It may also be one such file, or\n"
+    "DATA is a directory with a folder per class, with images and their masks, or with images and\n"
+    "a CSV list, in train, val and test splits or not. It may also be a .csv or .rec file, or\n"
     "synthetic[:IMAGES[,CLASSES]].\n";
 /* clang-format on */
 
@@ -74,7 +78,7 @@ static int run_command(const command *chosen, job *work, int argc, char **argv)
     TRY_EXIT(parse_arguments(&work->given, chosen->bit, argc, argv));
     if (work->given.help) {
         printf("usage: whet %s %s [OPTION...]\n%s\n", chosen->name, chosen->operands,
-               strstr(chosen->operands, "MODEL") ? operand_help : "");
+               strstr(chosen->operands, "MODEL") || chosen->bit == DATA ? operand_help : "");
         print_options(chosen->bit);
         printf("\nexamples:\n%s", chosen->examples);
         return EXIT_DONE;

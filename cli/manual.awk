@@ -12,7 +12,7 @@ function takers(bits) {
     if (bits ~ /ALL_COMMANDS/)
         return "All commands"
     if (bits ~ /WITH_MODEL/)
-        return "Commands that take a MODEL"
+        return "Commands that take a MODEL" (bits ~ /DATA/ ? " or DATA" : "")
     gsub(/ \| /, ", ", bits)
     return "For " tolower(bits)
 }

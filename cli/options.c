@@ -136,6 +136,18 @@ static const char *as_numbers(const char *text, const char *choices, void *field
     return "up to 4096 numbers from 0 up, with commas between";
 }
 
+/* Its field is all the arguments, since it sets one of two. */
+static const char *as_weights(const char *text, const char *choices, void *field)
+{
+    arguments *given = field;
+    bool named = strcmp(text, "balanced") == 0 || strchr(text, '=');
+    given->finetune.class_weights = named ? text : NULL;
+    given->class_weights.count = 0;
+    return named || !as_numbers(text, choices, &given->class_weights)
+               ? NULL
+               : "'balanced', weights by name as in scratch=5,dent=2, or up to 4096 numbers from 0 up";
+}
+
 static const char *as_number(const char *text, const char *choices, void *field)
 {
     char *end;
@@ -165,18 +177,18 @@ static const char *as_triple(const char *text, const char *choices, void *field)
 }
 
 #define FIELD(name) offsetof(arguments, name)
-#define WITH_MODEL (ALL_COMMANDS & ~(DOWNLOAD | DEVICES | DOCTOR))
+#define WITH_MODEL (ALL_COMMANDS & ~(DATA | DOWNLOAD | DEVICES | DOCTOR))
 
 /* clang-format off */
 static const option_row rows[] = {
-    {"output", 'o', FINETUNE | PREDICT | RUN | EXPORT, as_text, FIELD(output), "PATH", "where to write"},
+    {"output", 'o', FINETUNE | PREDICT | EVAL | RUN | EXPORT, as_text, FIELD(output), "PATH", "where to write"},
     {"overwrite", 0, FINETUNE, as_flag, FIELD(finetune.overwrite), NULL, "replace a run that is already in DIR"},
     {"resume", 0, FINETUNE, as_flag, FIELD(finetune.resume), NULL, "go on from the checkpoint in DIR, with its options"},
     {"input", 'i', RUN, as_list, FIELD(inputs), "[NAME=]X.npy", "an input tensor; repeat for each"},
     {"epochs", 0, FINETUNE, as_count, FIELD(finetune.epochs), "N", "passes over the data (10)"},
     {"batch", 0, FINETUNE | PREDICT | EVAL | CHECK | BENCH, as_count, FIELD(batch), "N", "images at once (32; masks 8; check 4; bench 1)"},
     {"accumulate", 0, FINETUNE, as_count, FIELD(finetune.accumulate), "N", "batches to a step (1)"},
-    {"last-batch", 0, FINETUNE, as_choice, FIELD(finetune.last_batch), "keep|drop|roll", "what becomes of a short one"},
+    {"last-batch", 0, FINETUNE, as_choice, FIELD(finetune.last_batch), "keep|drop|roll|auto", "auto evens out a tiny one with the one before"},
     {"optimizer", 0, FINETUNE | CHECK, as_choice, FIELD(trainer.optimizer), "adamw|sgd", ""},
     {"lr", 0, FINETUNE, as_number, FIELD(trainer.rate), "RATE", "the peak rate (AdamW 0.0005, SGD 0.02; less without BatchNorm)"},
     {"head-lr-factor", 0, FINETUNE, as_number, FIELD(trainer.head_rate_factor), "X", "how much faster the head learns (10)"},
@@ -191,7 +203,7 @@ static const option_row rows[] = {
     {"gamma", 0, FINETUNE, as_number, FIELD(gamma), "X", "what 'step' multiplies it by (0.1)"},
     {"power", 0, FINETUNE, as_number, FIELD(power), "X", "of 'poly' (0.9)"},
     {"label-smoothing", 0, FINETUNE, as_number, FIELD(trainer.label_smoothing), "X", "(0)"},
-    {"class-weights", 0, FINETUNE, as_numbers, FIELD(class_weights), "A,B,...", "in the order of the model's classes"},
+    {"class-weights", 0, FINETUNE, as_weights, 0, "WEIGHTS", "balanced, NAME=X,... or a number for each class"},
     {"aux-weight", 0, FINETUNE, as_number, FIELD(trainer.aux_weight), "X", "of a segmenter's auxiliary loss (0.5)"},
     {"ema", 0, FINETUNE, as_number, FIELD(trainer.ema_decay), "DECAY", "keep a moving average of the weights"},
     {"patience", 0, FINETUNE, as_count, FIELD(finetune.patience), "N", "stop after N epochs without a better score"},
@@ -204,9 +216,13 @@ static const option_row rows[] = {
     {"no-crop", 0, FINETUNE, as_off, FIELD(finetune.random_crop), NULL, "no random crops"},
     {"crop-area", 0, FINETUNE, as_number, FIELD(finetune.crop_area), "SHARE", "the least of an image that a crop keeps (0.35)"},
     {"no-flip", 0, FINETUNE, as_off, FIELD(finetune.random_flip), NULL, "no random flips"},
-    {"ignore-label", 0, FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
-    {"multi-label", 0, FINETUNE, as_flag, FIELD(multi_label), NULL, "score each class alone, though images have one"},
-    {"skip-bad", 0, FINETUNE | EVAL, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
+    {"split", 0, EVAL, as_choice, FIELD(split), "train|val|test", "what to score (val, else test, else all)"},
+    {"task", 0, DATA | FINETUNE | EVAL, as_choice, FIELD(task), "auto|classify|multi-label|segment", "where the data leaves doubt"},
+    {"labels", 0, DATA | FINETUNE | EVAL, as_text, FIELD(labels), "NAME", "a list's columns of labels, or the masks' folder or suffix"},
+    {"encoding", 0, DATA | FINETUNE | EVAL, as_text, FIELD(encoding), "NAME", "of lists, such as CP1252 or UTF-16 (UTF-8)"},
+    {"ignore-label", 0, DATA | FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
+    {"multi-label", 0, DATA | FINETUNE, as_flag, FIELD(multi_label), NULL, "the same as --task multi-label"},
+    {"skip-bad", 0, DATA | FINETUNE | EVAL, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
     {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
     {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
     {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
@@ -217,7 +233,7 @@ static const option_row rows[] = {
     {"seconds", 0, BENCH, as_number, FIELD(seconds), "S", "how long to measure (3)"},
     {"profile", 0, BENCH, as_flag, FIELD(profile), NULL, "time each kernel too, and write a trace"},
     {"trace", 0, BENCH, as_text, FIELD(trace), "FILE", "where that goes, for Perfetto (whet-trace.json)"},
-    {"seed", 0, WITH_MODEL, as_seed, FIELD(seed), "N", "for everything random (0)"},
+    {"seed", 0, WITH_MODEL | DATA, as_seed, FIELD(seed), "N", "for everything random (0)"},
     {"arch", 0, WITH_MODEL, as_text, FIELD(architecture), "NAME", "the architecture of a weights file, or fcn or deeplabv3"},
     {"size", 0, WITH_MODEL, as_size, FIELD(size), "N|WxH", "the input size"},
     {"fit", 0, WITH_MODEL, as_choice, FIELD(fit), "crop|stretch|letterbox", "how an image takes that size"},
@@ -249,6 +265,16 @@ static int code_of(size_t row)
     return rows[row].letter ? rows[row].letter : FIRST_LONG_CODE + (int)row;
 }
 
+/* A name that is there already is not added, so all of them fit. */
+static void note_given(arguments *given, const char *name)
+{
+    char entry[32];
+    snprintf(entry, sizeof entry, ",%s,", name);
+    size_t used = strlen(given->names);
+    if (!strstr(given->names, entry))
+        snprintf(given->names + used, sizeof given->names - used, "%s", entry + (used > 0));
+}
+
 static int apply(arguments *given, unsigned command, int code, char **argv)
 {
     if (code == ':')
@@ -259,6 +285,9 @@ static int apply(arguments *given, unsigned command, int code, char **argv)
         if (!(rows[i].commands & command))
             return usage_error("'whet %s' does not take --%s", argv[0], rows[i].name);
         const char *expected = rows[i].parse(optarg, rows[i].value, (char *)given + rows[i].field);
+        /* --head NODE is about the model, and leaves the choice of head open. */
+        if (!optarg || optarg != given->head)
+            note_given(given, rows[i].name);
         return expected ? usage_error("--%s must be %s, not '%s'", rows[i].name, expected, optarg)
                         : EXIT_DONE;
     }
@@ -274,6 +303,7 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
         options[i] = (struct option){rows[i].name, rows[i].value ? required_argument : no_argument,
                                      NULL, code_of(i)};
     given->fit = -1;
+    given->split = -1;
     given->schedule = -1;
     given->gamma = -1;
     given->power = -1;
@@ -295,6 +325,6 @@ void print_options(unsigned command)
             continue;
         int width = rows[i].letter ? printf("  -%c, ", rows[i].letter) : printf("      ");
         width += printf("--%s %s", rows[i].name, rows[i].value ? rows[i].value : "");
-        printf("%*s%s\n", *rows[i].help ? 38 - width : 0, "", rows[i].help);
+        printf("%*s%s\n", !*rows[i].help ? 0 : width < 37 ? 38 - width : 2, "", rows[i].help);
     }
 }

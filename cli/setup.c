@@ -125,12 +125,34 @@ int open_model(job *work, bool retask)
     return work->given.lora ? add_adapters(work) : EXIT_DONE;
 }
 
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+int protect_model(const arguments *given, const char *path)
+{
+    static const char *const insides[] = {"", "/model.safetensors", "/model.onnx"};
+    for (size_t i = 0; i < COUNT(insides); i++) {
+        char source[PATH_MAX + 32];
+        snprintf(source, sizeof source, "%s%s", given->operands[0], insides[i]);
+        if (is_same_file(source, path))
+            return failure("%s is the input model, which -o never replaces; write somewhere else",
+                           path);
+    }
+    return EXIT_DONE;
+}
+
 int command_export(job *work)
 {
     const char *path = work->given.output;
     const char *ending = path ? strrchr(path, '.') : NULL;
     if (!ending || strcasecmp(ending, ".onnx") != 0)
         return usage_error("export writes only ONNX, and needs -o X.onnx");
+    TRY_EXIT(protect_model(&work->given, path));
     TRY_EXIT(open_model(work, false));
     TRY(whet_model_export(work->model, path));
     if (work->given.json)

@@ -9,7 +9,11 @@ WHET_BEGIN
 
 typedef struct whet_dataset whet_dataset;
 
-typedef enum whet_split { WHET_SPLIT_TRAIN = 0, WHET_SPLIT_VALIDATION = 1 } whet_split;
+typedef enum whet_split {
+    WHET_SPLIT_TRAIN = 0,
+    WHET_SPLIT_VALIDATION = 1,
+    WHET_SPLIT_TEST = 2 /* fine-tuning never looks at it */
+} whet_split;
 
 typedef struct whet_dataset_options {
     size_t struct_size;
@@ -18,22 +22,25 @@ typedef struct whet_dataset_options {
     double validation_fraction;
     uint64_t seed; /* chooses which */
     /* The value in a mask that marks pixels to leave out. Negative (the default): 255, unless the
-     * masks hold nothing but 0 and 255, which are then two classes. */
+     * masks are black and white, or a few grey levels, of which 255 is then one. */
     int ignore_label;
     bool multi_label; /* even where every image has exactly one label */
     /* Read every image once while opening, and leave out those that are missing, damaged or of an
      * unsupported format. Without this, the first such image is an error when it is reached. */
     bool skip_bad;
-    int threads; /* for that reading; 0: one per available core */
+    int threads; /* for that reading, and for masks; 0: one per available core */
+    const char *encoding; /* of lists and class names, as iconv calls it. NULL: UTF-8 */
+    /* Where the files leave doubt, these two settle it. The first names a list's columns, by
+     * heading or by number from 1, with commas between; or the folder or suffix of the masks. */
+    const char *labels;
+    whet_task task; /* WHET_TASK_NONE (the default): as the files show */
 } whet_dataset_options;
 
 WHET_API void whet_dataset_options_init(whet_dataset_options *options, size_t size);
 
-/* Opens one of these. Images are read only when they are used.
- *  - train/ and val/, each with a folder per class, or the class folders alone;
- *  - images/ and masks/, for segmentation;
- *  - train.csv and val.csv (or .tsv), or one such file: a path and any number of labels a row;
- *  - train.rec and val.rec, or one such file, in MXNet's RecordIO. */
+/* Opens a directory of class folders, of images and masks, or of images and CSV lists; or a list or
+ * RecordIO file. docs/data.md shows the layouts. Masks are all read now, and images when they are
+ * used. */
 WHET_API whet_status whet_dataset_open(whet_dataset **out, const char *path,
                                        const whet_dataset_options *options);
 
@@ -82,6 +89,11 @@ WHET_API size_t whet_dataset_class_count(const whet_dataset *dataset);
 
 /* whet_dataset_class_count names, which live as long as the data set. */
 WHET_API const char *const *whet_dataset_classes(const whet_dataset *dataset);
+
+/* JSON of what was understood: layout, task, train, val, test, held_out, classes: [{name, train,
+ * val, test}], unused: [{path, images, files}] and warnings; and summary, the same as lines of text.
+ * Fine-tuning and evaluation log it too. Free with whet_text_free. */
+WHET_API whet_status whet_dataset_describe(char **json, const whet_dataset *dataset);
 
 /* Why an image was left out under skip_bad, with its path. NULL past the last. */
 WHET_API const char *whet_dataset_skipped(const whet_dataset *dataset, size_t index);

@@ -45,7 +45,9 @@ typedef enum whet_schedule {
 typedef enum whet_last_batch {
     WHET_LAST_BATCH_KEEP = 0,
     WHET_LAST_BATCH_DROP = 1,
-    WHET_LAST_BATCH_ROLL = 2 /* they start the next epoch's first batch */
+    WHET_LAST_BATCH_ROLL = 2, /* they start the next epoch's first batch */
+    /* The default: kept, but if they are very few, the last two batches are made even. */
+    WHET_LAST_BATCH_AUTO = 3
 } whet_last_batch;
 
 /* A large JPEG decodes several times faster at 1/2, 1/4 or 1/8 of its size. It is never reduced
@@ -81,11 +83,12 @@ typedef struct whet_finetune_options {
     bool keep_last; /* give the last epoch's model, not the one that validated best */
 
     /* Where the model, checkpoint.safetensors, metrics.jsonl and report.html go. NULL: nowhere.
-     * One that already holds any of them is an error, unless `overwrite` or `resume` is set. */
+     * One that already holds any of them is an error, unless `overwrite` or `resume` is set. It is
+     * locked during the call. */
     const char *directory;
-    bool overwrite;
-    /* Go on from the directory's checkpoint. Options that are left at their defaults take its
-     * values; of the others, only those that change no step, and `epochs`, may differ. */
+    bool overwrite; /* the old run's files are removed before the first step */
+    /* Go on from the directory's checkpoint. Options that are at their defaults, and not named in
+     * `given`, take its values. Only those that change no step, and `epochs`, may differ. */
     bool resume;
     /* With both 0, a checkpoint follows an epoch once 30 seconds have passed since the last. */
     int checkpoint_epochs;
@@ -95,11 +98,22 @@ typedef struct whet_finetune_options {
     /* The most bytes of decoded images to keep between epochs: 512 MiB by default, 0 for none. It
      * changes no result. */
     size_t image_cache;
+
+    /* "balanced", or weights by name such as "scratch=5,dent=2", where the others get 1. It stands
+     * in place of the trainer's list of weights. */
+    const char *class_weights;
+    /* The options that were chosen on purpose, even if at their default values, with commas between:
+     * "optimizer,warmup,size". The names are the fields', or the command's. */
+    const char *given;
+    /* With WHET_CANCELLED, still hand over a model to free: the best so far, or before any
+     * validation the latest. */
+    bool model_on_cancel;
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
 
-/* Adapts the model to the data's task and classes, trains, and returns a new model. */
+/* Adapts the model to the data's task and classes, trains, and returns a new model. Reasons to
+ * distrust the result go to the device's log, as warnings. */
 WHET_API whet_status whet_finetune(whet_model **out, const whet_model *model,
                                    const whet_dataset *data, whet_device *device,
                                    const whet_finetune_options *options);
@@ -111,14 +125,16 @@ typedef struct whet_evaluate_options {
     whet_progress_callback progress;
     void *progress_user;
     whet_decoding decoding;
+    const char *directory; /* where report.html goes. NULL: nowhere */
 } whet_evaluate_options;
 
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
-/* JSON: count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map; classes:
- * [{label, count, precision, recall}], with iou or average_precision; and confusion: a row per true
- * class, in the order of `classes`. The data's classes are found in the model by name. Free with
- * whet_text_free. */
+/* JSON: split, count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map; baseline,
+ * the score of always giving the commonest answer; classes: [{label, count, precision, recall}], with
+ * iou or average_precision; confusion: a row per true class, in the order of `classes`; mistakes:
+ * [{file, loss, true, predicted}], worst first; and warnings. The data's classes are found in the
+ * model by name. Free with whet_text_free. */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);
 

@@ -16,6 +16,19 @@ json_t *wh_json_optional(const char *text)
     return text ? json_string(text) : json_null();
 }
 
+json_t *wh_json_bytes(const char *text)
+{
+    if (wh_json_can_hold(text))
+        return json_string(text);
+    char *ascii = wh_format("%s", text);
+    for (char *at = ascii; at && *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    json_t *string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
 static void drop_on_failure(json_t **container, int result)
 {
     if (result != 0) {
@@ -32,6 +45,16 @@ void wh_json_append(json_t **array, json_t *value)
 void wh_json_set(json_t **object, const char *key, json_t *value)
 {
     drop_on_failure(object, json_object_set_new(*object, key, value));
+}
+
+void wh_json_say(json_t **array, const char *format, ...)
+{
+    char line[WH_MESSAGE_SIZE];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    wh_json_append(array, wh_json_bytes(line));
 }
 
 double wh_json_get(const json_t *object, const char *key)

@@ -11,12 +11,16 @@
 json_t *wh_json_number(double number);
 /* null for NULL. json_pack's "s?" and "s*" would hide a failed allocation. */
 json_t *wh_json_optional(const char *text);
+/* Any bytes, such as a path. Where they are not UTF-8, all outside ASCII become '?'. */
+json_t *wh_json_bytes(const char *text);
 json_t *wh_json_shape(const wh_shape *shape);
 
 /* Each takes the value. If that fails, or the value is NULL, the container is released and becomes
  * NULL, so that one check at the end covers a whole report. */
 void wh_json_append(json_t **array, json_t *value);
 void wh_json_set(json_t **object, const char *key, json_t *value);
+/* Appends a line of text in the same way. */
+void wh_json_say(json_t **array, const char *format, ...) WH_PRINTF(2, 3);
 
 /* A number in an object, or NaN. */
 double wh_json_get(const json_t *object, const char *key);

@@ -1,10 +1,10 @@
 /* A data set of any layout: its classes and labels, and what a caller may ask about it. */
 #include "data/dataset.h"
 
-#include "core/json.h"
 #include "core/os/file.h"
 #include "core/random.h"
 
+#include <stdarg.h>
 #include <stdlib.h>
 
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label)
@@ -17,58 +17,57 @@ whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label
     return WH_PUSH(dataset->labels, label) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *sample,
-                               const char *name)
+whet_status wh_add_class(whet_dataset *dataset, const char *name)
 {
-    if (!json_object_get(known, name)) {
-        if (!wh_json_can_hold(name))
-            return WH_FAIL(WHET_BAD_FILE, "the name of the class '%s' is not UTF-8; rename it",
-                           name);
-        const char *kept = wh_pool_text(&dataset->pool, name);
-        if (!kept ||
-            json_object_set_new(known, name, json_integer((json_int_t)dataset->classes.count)) !=
-                0 ||
-            !WH_PUSH(dataset->classes, kept))
-            return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
-    }
-    return wh_add_label(dataset, sample, (int32_t)json_integer_value(json_object_get(known, name)));
+    const char *kept = wh_pool_text(&dataset->pool, name);
+    return kept && WH_PUSH(dataset->classes, kept) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-typedef struct ranked {
-    const char *name;
-    size_t digits; /* 0 unless every name is a number */
-    int32_t was;
-} ranked;
-
-static int by_rank(const void *left, const void *right)
+const char *wh_split_key(whet_split split)
 {
-    const ranked *a = left;
-    const ranked *b = right;
-    return a->digits != b->digits ? (a->digits > b->digits) - (a->digits < b->digits)
-                                  : strcmp(a->name, b->name);
+    static const char *const keys[WH_SPLITS] = {"train", "val", "test"};
+    return keys[split];
 }
 
-whet_status wh_sort_classes(whet_dataset *dataset)
+const char *wh_split_title(whet_split split)
 {
-    size_t count = dataset->classes.count;
-    const char **names = dataset->classes.items;
-    ranked *order = wh_pool_allocate(&dataset->pool, count, sizeof *order);
-    int32_t *becomes = wh_pool_allocate(&dataset->pool, count, sizeof *becomes);
-    if (!order || !becomes)
-        return WHET_OUT_OF_MEMORY;
-    bool numbers = true;
-    for (size_t i = 0; i < count; i++)
-        numbers &= strspn(names[i], "0123456789") == strlen(names[i]);
-    for (size_t i = 0; i < count; i++)
-        order[i] = (ranked){names[i], numbers ? strlen(names[i]) : 0, (int32_t)i};
-    qsort(order, count, sizeof *order, by_rank);
-    for (size_t i = 0; i < count; i++) {
-        names[i] = order[i].name;
-        becomes[order[i].was] = (int32_t)i;
-    }
-    for (size_t i = 0; i < dataset->labels.count; i++)
-        dataset->labels.items[i] = becomes[dataset->labels.items[i]];
-    return WHET_OK;
+    static const char *const titles[WH_SPLITS] = {"training", "validation", "test"};
+    return titles[split];
+}
+
+const char *wh_short_path(const whet_dataset *dataset, const char *path)
+{
+    size_t length = dataset->root ? strlen(dataset->root) : 0;
+    return length && strncmp(path, dataset->root, length) == 0 && path[length] == '/'
+               ? path + length + 1
+               : path;
+}
+
+static whet_status WH_PRINTF(3, 0)
+    add_sentence(whet_dataset *dataset, wh_text_list *list, const char *format, va_list values)
+{
+    char text[WH_MESSAGE_SIZE];
+    vsnprintf(text, sizeof text, format, values);
+    const char *kept = wh_pool_text(&dataset->pool, text);
+    return kept && WH_PUSH(*list, kept) ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+whet_status wh_note(whet_dataset *dataset, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    whet_status status = add_sentence(dataset, &dataset->notes, format, values);
+    va_end(values);
+    return status;
+}
+
+whet_status wh_warn(whet_dataset *dataset, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    whet_status status = add_sentence(dataset, &dataset->warnings, format, values);
+    va_end(values);
+    return status;
 }
 
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset)
@@ -90,8 +89,11 @@ void whet_dataset_free(whet_dataset *dataset)
     free(dataset->classes.items);
     free(dataset->skipped.items);
     free(dataset->labels.items);
-    free(dataset->splits[0].items);
-    free(dataset->splits[1].items);
+    free(dataset->notes.items);
+    free(dataset->warnings.items);
+    free(dataset->unused.items);
+    for (int split = 0; split < WH_SPLITS; split++)
+        free(dataset->splits[split].items);
     wh_pool_release(&dataset->pool);
     free(dataset);
 }
@@ -103,7 +105,7 @@ whet_task whet_dataset_task(const whet_dataset *dataset)
 
 size_t whet_dataset_count(const whet_dataset *dataset, whet_split split)
 {
-    return dataset && (unsigned)split <= WHET_SPLIT_VALIDATION ? dataset->splits[split].count : 0;
+    return dataset && (unsigned)split < WH_SPLITS ? dataset->splits[split].count : 0;
 }
 
 size_t whet_dataset_class_count(const whet_dataset *dataset)

@@ -10,13 +10,16 @@
 #include <jansson.h>
 #include <string.h>
 
+enum { WH_SPLITS = WHET_SPLIT_TEST + 1 };
+
 typedef struct wh_sample {
     const char *path;
     const char *mask;
     uint64_t place; /* a record's offset, a callback's index or a synthetic image's key */
-    /* Its classes, in the data set's `labels`. */
+    /* Its classes, or those in its mask, in the data set's `labels`. */
     uint32_t first_label;
     uint32_t label_count;
+    uint32_t mask_checksum;
 } wh_sample;
 
 typedef WH_LIST(wh_sample) wh_sample_list;
@@ -31,12 +34,19 @@ typedef struct wh_example {
     whet_sample lent;
 } wh_example;
 
+/* Files at or below a path that no sample reads. */
+typedef struct wh_unused {
+    const char *path;
+    size_t images;
+    size_t files; /* other than images */
+} wh_unused;
+
 struct whet_dataset {
     wh_pool pool;
     whet_task task;
     wh_text_list classes;
-    bool classes_are_listed;  /* rather than collected from the samples' labels */
-    wh_sample_list splits[2]; /* by whet_split */
+    bool classes_are_listed;          /* rather than collected from the samples' labels */
+    wh_sample_list splits[WH_SPLITS]; /* by whet_split */
     WH_LIST(int32_t) labels;
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
 
@@ -44,11 +54,37 @@ struct whet_dataset {
     bool skip_bad;
     wh_text_list skipped;
 
+    /* What was understood. */
+    const char *layout;
+    const char *root;         /* the directory that the files are in, or NULL */
+    bool has_training_split;  /* the files themselves say which images are for training */
+    bool held_out;            /* the validation split was drawn from the training images */
+    wh_text_list notes;
+    wh_text_list warnings;
+    WH_LIST(wh_unused) unused;
+
     /* Segmentation. */
     int ignore_label;
-    bool binary_masks; /* 255 stands for class 1 */
-    int mask_size[2];  /* the first mask's width and height */
+    const struct wh_mask_code *mask_code; /* NULL where masks hold class numbers */
+    double *class_pixels;                 /* in the training masks; NULL where not counted */
+    int mask_size[2];                     /* the first mask's width and height */
 };
+
+/* "train", "val" or "test"; and "training", "validation" or "test". */
+const char *wh_split_key(whet_split split);
+const char *wh_split_title(whet_split split);
+
+static inline size_t wh_sample_count(const whet_dataset *dataset)
+{
+    return dataset->splits[0].count + dataset->splits[1].count + dataset->splits[2].count;
+}
+
+/* A path as it is from the data set's directory, if it is in there. */
+const char *wh_short_path(const whet_dataset *dataset, const char *path);
+
+/* Each adds a sentence to what was understood. */
+whet_status wh_note(whet_dataset *dataset, const char *format, ...) WH_PRINTF(2, 3);
+whet_status wh_warn(whet_dataset *dataset, const char *format, ...) WH_PRINTF(2, 3);
 
 static inline void wh_example_release(wh_example *example)
 {
@@ -76,16 +112,10 @@ static inline wh_annotation wh_annotation_of(const whet_dataset *dataset, const 
 /* Differs between data sets with other classes or training samples, wherever they are stored. */
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset);
 
-/* ---- Building the list of classes ---- */
-
 /* Adds a label to a sample, which must be the last that was given any. */
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label);
 
-/* Likewise by name. `known` maps names to classes, and a new name becomes a new class. */
-whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *sample,
-                               const char *name);
-
-/* Puts the classes in order: by value if all are numbers, else by name. */
-whet_status wh_sort_classes(whet_dataset *dataset);
+/* Adds a class with a copy of the name. */
+whet_status wh_add_class(whet_dataset *dataset, const char *name);
 
 #endif

@@ -99,21 +99,25 @@ void wh_add_class_metrics(json_t **metrics, const wh_tally *tally, const char *k
         wh_json_set(metrics, "confusion", confusion_json(tally));
 }
 
-bool wh_labels_differ(const wh_tally *tally, size_t sample, wh_prediction_test is_predicted)
+double wh_commonest_share(const wh_tally *tally, size_t *present)
 {
-    for (size_t i = 0; i < tally->classes; i++)
-        if (wh_has_label(&tally->annotations[sample], i) != is_predicted(tally, sample, i))
-            return true;
-    return false;
+    double most = 0;
+    double all = 0;
+    *present = 0;
+    for (size_t i = 0; i < tally->classes; i++) {
+        double actual = wh_tally_of(tally, WH_ACTUAL)[i];
+        most = fmax(most, actual);
+        all += actual;
+        *present += actual > 0;
+    }
+    return most / all;
 }
 
-json_t *wh_label_names(const wh_tally *tally, size_t sample, bool predicted,
-                       wh_prediction_test is_predicted)
+json_t *wh_true_names(const wh_tally *tally, size_t sample)
 {
+    const wh_annotation *annotation = &tally->annotations[sample];
     json_t *names = json_array();
-    for (size_t i = 0; i < tally->classes; i++)
-        if (predicted ? is_predicted(tally, sample, i)
-                      : wh_has_label(&tally->annotations[sample], i))
-            wh_json_append(&names, json_string(tally->class_names[i]));
+    for (size_t i = 0; i < annotation->label_count; i++)
+        wh_json_append(&names, json_string(tally->class_names[wh_label_of(annotation, i)]));
     return names;
 }

@@ -33,10 +33,10 @@ double wh_mean_over_classes(const wh_tally *tally, const double *by_class);
 void wh_add_class_metrics(json_t **metrics, const wh_tally *tally, const char *key,
                           const double *by_class);
 
-/* A report's `is_mistake` and `words`, given whether the model chose a class for an image. */
-typedef bool (*wh_prediction_test)(const wh_tally *tally, size_t sample, size_t class);
-bool wh_labels_differ(const wh_tally *tally, size_t sample, wh_prediction_test is_predicted);
-json_t *wh_label_names(const wh_tally *tally, size_t sample, bool predicted,
-                       wh_prediction_test is_predicted);
+/* The commonest class's share of all that was counted, and how many classes were. */
+double wh_commonest_share(const wh_tally *tally, size_t *present);
+
+/* The names of an image's labels, for a report's `words`. */
+json_t *wh_true_names(const wh_tally *tally, size_t sample);
 
 #endif

@@ -29,11 +29,12 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                             options);
 }
 
-static void size_tally(wh_tally *tally)
+static whet_status size_tally(wh_tally *tally)
 {
     wh_size_class_counts(tally, true);
     tally->sizes[RANKS] = WH_MIN(tally->classes, (size_t)MAX_TOP_K);
     tally->sizes[PREDICTED_CLASSES] = tally->samples;
+    return WHET_OK;
 }
 
 static void count(const wh_counter *counter, const wh_task_values *values)
@@ -65,19 +66,26 @@ static void add_metrics(json_t **metrics, const wh_tally *tally)
     wh_add_class_metrics(metrics, tally, NULL, NULL);
 }
 
-static bool is_predicted(const wh_tally *tally, size_t sample, size_t class)
+static double baseline(const wh_tally *tally)
 {
-    return wh_tally_of(tally, PREDICTED_CLASSES)[sample] == (double)class;
+    size_t present;
+    return wh_commonest_share(tally, &present);
+}
+
+static size_t predicted_class(const wh_tally *tally, size_t sample)
+{
+    return (size_t)wh_tally_of(tally, PREDICTED_CLASSES)[sample];
 }
 
 static bool is_mistake(const wh_tally *tally, size_t sample)
 {
-    return wh_labels_differ(tally, sample, is_predicted);
+    return predicted_class(tally, sample) != wh_label_of(&tally->annotations[sample], 0);
 }
 
 static json_t *words(const wh_tally *tally, size_t sample, bool predicted)
 {
-    return wh_label_names(tally, sample, predicted, is_predicted);
+    return predicted ? json_pack("[s]", tally->class_names[predicted_class(tally, sample)])
+                     : wh_true_names(tally, sample);
 }
 
 const wh_task wh_task_classify = {
@@ -98,6 +106,7 @@ const wh_task wh_task_classify = {
     .count = count,
     .add_metrics = add_metrics,
     .score = {"top1", "top-1 accuracy"},
+    .baseline = baseline,
     .report.counted = "Images",
     .report.most_mistakes = WH_MOST_MISTAKES,
     .report.is_mistake = is_mistake,

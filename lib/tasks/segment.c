@@ -24,9 +24,10 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                             options);
 }
 
-static void size_tally(wh_tally *tally)
+static whet_status size_tally(wh_tally *tally)
 {
     wh_size_class_counts(tally, true);
+    return WHET_OK;
 }
 
 static void count(const wh_counter *counter, const wh_task_values *values)
@@ -54,6 +55,14 @@ static void add_metrics(json_t **metrics, const wh_tally *tally)
                 wh_json_number(all_correct / *wh_tally_of(tally, WH_WEIGHT_SUM)));
     wh_add_class_metrics(metrics, tally, "iou", iou);
     free(iou);
+}
+
+/* The commonest class then has its share as its IoU, and each of the others has 0. */
+static double baseline(const wh_tally *tally)
+{
+    size_t present;
+    double share = wh_commonest_share(tally, &present);
+    return share / (double)present;
 }
 
 static size_t area_of(const wh_canvas *canvas)
@@ -111,6 +120,7 @@ const wh_task wh_task_segment = {
     .count = count,
     .add_metrics = add_metrics,
     .score = {"miou", "mean IoU"},
+    .baseline = baseline,
     .report.counted = "Pixels",
     .report.class_metric = {"iou", "IoU"},
     .report.most_mistakes = 6,

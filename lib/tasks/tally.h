@@ -16,6 +16,7 @@ enum {
     WH_FIRST_RECORD = 10,
     WH_SAMPLE_LOSSES = WH_FIRST_RECORD,
     WH_TASK_RECORDS,
+    WH_SECOND_PASS = 15, /* the part that a task's second look at its rows fills */
     WH_TALLY_PARTS = 16
 };
 
@@ -27,6 +28,7 @@ typedef struct wh_tally {
     size_t sizes[WH_TALLY_PARTS]; /* 0 for a part that is not used */
     size_t starts[WH_TALLY_PARTS + 1];
     double *values; /* one array, so that the tallies of shards add up to that of the whole */
+    void *index;    /* the task's own, if it has any; freed with the values */
 } wh_tally;
 
 /* Makes room for parts of the sizes that are set. The caller frees `values`. */

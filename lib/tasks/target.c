@@ -3,14 +3,6 @@
 
 #include <math.h>
 
-bool wh_has_label(const wh_annotation *annotation, size_t class)
-{
-    for (size_t i = 0; i < annotation->label_count; i++)
-        if ((size_t)annotation->model_classes[annotation->labels[i]] == class)
-            return true;
-    return false;
-}
-
 wh_shape wh_target_shape(const wh_target *target, const wh_batch_sizes *sizes)
 {
     wh_shape shape = WH_SHAPE(sizes->samples);

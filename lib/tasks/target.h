@@ -21,8 +21,11 @@ typedef struct wh_annotation {
     const int32_t *model_classes; /* the model's number for each of the data set's classes */
 } wh_annotation;
 
-/* Whether one of the image's labels is this class of the model. */
-bool wh_has_label(const wh_annotation *annotation, size_t class);
+/* One of the image's labels, as a class of the model. */
+static inline size_t wh_label_of(const wh_annotation *annotation, size_t index)
+{
+    return (size_t)annotation->model_classes[annotation->labels[index]];
+}
 
 /* What the shapes of a batch's targets depend on. */
 typedef struct wh_batch_sizes {

@@ -62,7 +62,7 @@ whet_status wh_start_tally(const wh_task *task, wh_tally *tally)
     tally->sizes[WH_LOSS_SUM] = 1;
     tally->sizes[WH_WEIGHT_SUM] = 1;
     tally->sizes[WH_SAMPLE_LOSSES] = tally->samples;
-    task->size_tally(tally);
+    WH_TRY(task->size_tally(tally));
     return wh_tally_allocate(tally);
 }
 
@@ -87,5 +87,6 @@ json_t *wh_metrics_json(const wh_task *task, const wh_tally *tally)
     json_t *metrics =
         json_pack("{sI so}", "count", (json_int_t)tally->samples, "loss", wh_json_number(loss));
     task->add_metrics(&metrics, tally);
+    wh_json_set(&metrics, "baseline", wh_json_number(task->baseline(tally)));
     return metrics;
 }

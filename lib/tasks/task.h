@@ -100,10 +100,19 @@ typedef struct wh_task {
 
     /* Evaluation: sets the sizes of the task's parts of a tally, adds a batch to them, and turns
      * them into named metrics with wh_json_set. */
-    void (*size_tally)(wh_tally *tally);
+    whet_status (*size_tally)(wh_tally *tally);
     void (*count)(const wh_counter *counter, const wh_task_values *values);
     void (*add_metrics)(json_t **metrics, const wh_tally *tally);
     wh_metric score; /* the best epoch has the highest */
+    double (*baseline)(const wh_tally *tally); /* the score of the best constant answer */
+    /* For a record that is too large to keep, such as every class's logit: its rows go to these
+     * functions instead, on the host. All rows go to `first`; then, once `between` has seen the sums
+     * of all shards, all go to `second`. Left out where the records are kept. */
+    struct {
+        void (*first)(const wh_tally *tally, size_t sample, const float *row);
+        void (*between)(const wh_tally *tally);
+        void (*second)(const wh_tally *tally, size_t sample, const float *row);
+    } passes;
 
     wh_task_report report;
 } wh_task;

@@ -21,7 +21,7 @@ typedef struct sweep_case {
     uint64_t draws;
     /* These are shared with the process that reports. The description is written before the case
      * runs, so that it is there after a crash. */
-    char description[400];
+    char description[512];
     int launches[MAX_ALGORITHMS]; /* that were compared, by the backend's algorithms */
     bool overflowed;              /* fp16 did, whet said so, and the case ran in bf16 instead */
 } sweep_case;

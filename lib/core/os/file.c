@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -170,6 +171,33 @@ whet_status wh_make_directories(const char *path)
     return status;
 }
 
+whet_status wh_lock_directory(wh_directory_lock *lock, const char *path)
+{
+    lock->file = open(path, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    if (lock->file < 0)
+        return IO_FAILURE("open", path);
+    /* Some network file systems have no locks, and must still be usable. */
+    lock->held = flock(lock->file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+    if (!lock->held)
+        close(lock->file);
+    return WHET_OK;
+}
+
+void wh_unlock_directory(wh_directory_lock *lock)
+{
+    if (!lock->held)
+        return;
+    /* Closing alone would leave the lock with a child that was forked meanwhile. */
+    flock(lock->file, LOCK_UN);
+    close(lock->file);
+    lock->held = false;
+}
+
+whet_status wh_remove_file(const char *path)
+{
+    return unlink(path) == 0 || errno == ENOENT ? WHET_OK : IO_FAILURE("remove", path);
+}
+
 whet_status wh_output_open(wh_output *output, const char *path)
 {
     static atomic_uint opened;
@@ -190,7 +218,8 @@ whet_status wh_output_write(wh_output *output, const void *data, size_t size)
 
 whet_status wh_output_sync(wh_output *output)
 {
-    if (fflush(output->stream) != 0 || fsync(fileno(output->stream)) != 0)
+    /* A failed write of text may have shown only in the stream's state. */
+    if (ferror(output->stream) || fflush(output->stream) != 0 || fsync(fileno(output->stream)) != 0)
         return IO_FAILURE("write", output->path);
     return WHET_OK;
 }

@@ -54,6 +54,20 @@ whet_status wh_check_writable(const char *directory);
 /* Makes a directory and any missing parents. */
 whet_status wh_make_directories(const char *path);
 
+/* Keeps other processes, and other callers in this one, from locking a directory too. Zero it to
+ * start. A process that dies lets go. */
+typedef struct wh_directory_lock {
+    bool held;
+    int file;
+} wh_directory_lock;
+
+/* `held` stays false if another has the lock. */
+whet_status wh_lock_directory(wh_directory_lock *lock, const char *path);
+void wh_unlock_directory(wh_directory_lock *lock);
+
+/* A file that is not there counts as removed. */
+whet_status wh_remove_file(const char *path);
+
 /* A file being written under a temporary name beside its target. Zero it to start. */
 typedef struct wh_output {
     FILE *stream;

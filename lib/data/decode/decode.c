@@ -119,18 +119,35 @@ whet_status whet_image_load(whet_image **out, const char *path)
     return wh_image_load(out, path, NULL);
 }
 
-whet_status wh_mask_load(whet_image **out, const char *path)
+whet_status wh_decode_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+{
+    return has_mark(bytes, size, 0, "\x89PNG", 4) ? wh_decode_png_mask(decoded, bytes, size)
+                                                  : decode(decoded, bytes, size);
+}
+
+whet_status wh_mask_load(wh_decoded *decoded, const char *path)
 {
     char *bytes;
     size_t size;
-    wh_decoded decoded = {0};
-    *out = NULL;
     WH_TRY(wh_file_read_checked(path, MAX_FILE_SIZE, check_start, &bytes, &size));
-    whet_status status = wh_in_context(wh_decode_mask(&decoded, (uint8_t *)bytes, size), path);
+    whet_status status = wh_in_context(wh_decode_mask(decoded, (uint8_t *)bytes, size), path);
     free(bytes);
+    return status;
+}
+
+whet_status wh_peek_orientation(int *orientation, const char *path)
+{
+    /* A JPEG's EXIF block comes first or second, and its first directory opens it. */
+    uint8_t start[16384];
+    size_t size = 0;
+    wh_input input;
+    whet_status status = wh_input_open(&input, path, SIZE_MAX);
     if (status == WHET_OK)
-        *out = decoded.image;
-    else
-        whet_image_free(decoded.image);
+        status = wh_input_read_up_to(&input, 0, start, sizeof start, &size);
+    wh_input_close(&input);
+    const uint8_t *exif = memmem(start, size, "Exif\0", 6);
+    *orientation = has_mark(start, size, 0, "\x89PNG", 4) ? wh_png_orientation(start, size)
+                   : exif ? wh_exif_orientation(exif, size - (size_t)(exif - start))
+                          : wh_xmp_orientation(start, size);
     return status;
 }

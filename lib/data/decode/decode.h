@@ -37,11 +37,22 @@ static inline wh_box wh_whole_view(const wh_view *view)
                     ((view->height - 1) >> view->halvings) + 1};
 }
 
+/* The cheapest way to decode a JPEG that still reads all its bytes, and so finds any damage. */
+static inline void wh_choose_smallest(wh_view *view)
+{
+    view->halvings = WH_MAX_HALVINGS;
+    view->box = wh_whole_view(view);
+}
+
 /* A decoder's result. The caller frees `image`, even after a failure. */
 typedef struct wh_decoded {
     whet_image *image;
     int orientation; /* EXIF's 1 to 8, or 0 */
     wh_view *view;   /* may be NULL */
+    bool lossy;
+    /* Of a mask that holds a palette's indices: each one's 0xRRGGBB. */
+    int palette_size;
+    uint32_t palette[256];
 } wh_decoded;
 
 /* whet_image_decode and whet_image_load, with a view that may be NULL. */
@@ -63,9 +74,11 @@ whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size
 whet_status wh_decode_webp(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 
-/* Reads a grey or palette PNG's values, as they are stored, into a u16 image. */
-whet_status wh_mask_load(whet_image **out, const char *path);
+/* Reads a mask as it is stored, not turned. A grey or palette PNG gives its values, in a packed u16
+ * image; any other file gives RGB. The caller frees the image, even after a failure. */
+whet_status wh_mask_load(wh_decoded *decoded, const char *path);
 whet_status wh_decode_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size);
+whet_status wh_decode_png_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 
 static inline uint16_t *wh_mask_row(const whet_image *mask, int64_t row)
 {
@@ -75,6 +88,11 @@ static inline uint16_t *wh_mask_row(const whet_image *mask, int64_t row)
 /* The orientation in an EXIF block or an XMP packet, or 0. EXIF's goes first. */
 int wh_exif_orientation(const uint8_t *tiff, size_t size);
 int wh_xmp_orientation(const uint8_t *text, size_t size);
+
+/* The orientation in the bytes of a PNG file, or in the start of one. */
+int wh_png_orientation(const uint8_t *bytes, size_t size);
+/* The orientation that the start of an image file shows, or 0. */
+whet_status wh_peek_orientation(int *orientation, const char *path);
 
 /* Where a box of the upright image lies in the stored one, of `width` by `height`; and back. */
 wh_box wh_box_as_stored(wh_box upright, int orientation, int width, int height);

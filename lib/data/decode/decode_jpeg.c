@@ -124,6 +124,7 @@ static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *
         return WH_FAIL(WHET_BAD_FILE, "the JPEG is damaged: %zu bytes cannot hold %ux%u pixels",
                        size, jpeg->image_width, jpeg->image_height);
     int orientation = decoded->orientation = find_orientation(jpeg);
+    decoded->lossy = true;
     wh_view *view = decoded->view;
     if (view)
         choose_scale(jpeg, view, orientation);

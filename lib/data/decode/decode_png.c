@@ -51,9 +51,8 @@ static whet_status read_pixels(png_structp png, png_infop info, wh_decoded *deco
     return WHET_OK;
 }
 
-/* Turns rows of `size` bytes a pixel into u16 values, in place. False at a pixel that has a colour.
- */
-static bool pack_values(whet_image *mask, size_t size)
+/* Turns rows of `size` bytes a pixel into u16 values, in place. */
+static void pack_values(whet_image *mask, size_t size)
 {
     size_t width = (size_t)mask->width;
     for (int row = 0; row < mask->height; row++) {
@@ -61,16 +60,12 @@ static bool pack_values(whet_image *mask, size_t size)
         /* Single bytes move out of the way of the values that will take their place. */
         if (size == 1)
             stored = memmove(stored + 2 * width, stored, width);
-        for (size_t i = 0; i < width; i++, stored += size) {
-            if (size == 3 && (stored[0] != stored[1] || stored[0] != stored[2]))
-                return false;
+        for (size_t i = 0; i < width; i++, stored += size)
             wh_mask_row(mask, row)[i] =
                 (uint16_t)(size == 2 ? stored[0] << 8 | stored[1] : stored[0]);
-        }
     }
     *mask = (whet_image){mask->data, mask->width,     mask->height,
                          2 * width,  WHET_PIXEL_GREY, .dtype = WHET_U16};
-    return true;
 }
 
 static whet_status read_values(png_structp png, png_infop info, wh_decoded *decoded)
@@ -80,16 +75,21 @@ static whet_status read_values(png_structp png, png_infop info, wh_decoded *deco
                            png_get_image_height(png, info)));
     bool colour = png_get_channels(png, info) >= 3;
     bool deep = png_get_bit_depth(png, info) == 16;
+    if (colour && deep)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "the mask has 16-bit colours; save it as grey, or with 8 bits a channel");
+    png_colorp palette = NULL;
+    if (png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE)
+        png_get_PLTE(png, info, &palette, &decoded->palette_size);
+    for (int i = 0; palette && i < decoded->palette_size; i++)
+        decoded->palette[i] =
+            (uint32_t)(palette[i].red << 16 | palette[i].green << 8 | palette[i].blue);
     png_set_packing(png);
     png_set_strip_alpha(png);
-    if (!(colour && deep)) {
-        read_rows(png, info, decoded->image);
-        if (pack_values(decoded->image, colour ? 3 : 1 + deep))
-            return WHET_OK;
-    }
-    return WH_FAIL(
-        WHET_BAD_FILE,
-        "the mask holds colours; save each pixel's class number, in a grey or palette PNG");
+    read_rows(png, info, decoded->image);
+    if (!colour)
+        pack_values(decoded->image, 1 + deep);
+    return WHET_OK;
 }
 
 typedef whet_status (*png_reader)(png_structp png, png_infop info, wh_decoded *decoded);
@@ -116,7 +116,7 @@ static whet_status decode(png_reader reader, wh_decoded *decoded, const uint8_t 
 }
 
 /* libpng would show only the chunks before the pixels. */
-static int find_orientation(const uint8_t *bytes, size_t size)
+int wh_png_orientation(const uint8_t *bytes, size_t size)
 {
     enum { SIGNATURE = 8, FRAME = 12 };
     static const char xmp_mark[] = "iTXtXML:com.adobe.xmp";
@@ -134,11 +134,12 @@ static int find_orientation(const uint8_t *bytes, size_t size)
 
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
-    decoded->orientation = find_orientation(bytes, size);
+    decoded->orientation = wh_png_orientation(bytes, size);
     return decode(read_pixels, decoded, bytes, size);
 }
 
-whet_status wh_decode_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+whet_status wh_decode_png_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
+    decoded->orientation = wh_png_orientation(bytes, size);
     return decode(read_values, decoded, bytes, size);
 }

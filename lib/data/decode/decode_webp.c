@@ -5,6 +5,8 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
+enum { LOSSLESS = 2 };
+
 static int orientation_in(const WebPDemuxer *file, const char *name,
                           int (*find)(const uint8_t *bytes, size_t size))
 {
@@ -36,6 +38,7 @@ static whet_status read_frame(wh_decoded *decoded, const WebPDemuxer *file,
     VP8StatusCode result = WebPDecode(frame->fragment.bytes, frame->fragment.size, &config);
     if (result == VP8_STATUS_OUT_OF_MEMORY)
         return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for a WebP decoder");
+    decoded->lossy = config.input.format != LOSSLESS;
     return result == VP8_STATUS_OK ? WHET_OK : WH_FAIL(WHET_BAD_FILE, "the WebP is damaged");
 }
 

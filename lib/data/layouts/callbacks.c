@@ -1,6 +1,6 @@
 /* Data sets whose images come from the caller's functions. */
 #include "core/json.h"
-#include "data/layouts/masks.h"
+#include "data/layouts/masks/code.h"
 #include "data/layouts/opening.h"
 #include "data/layouts/skip_bad.h"
 #include "data/transform/preprocess.h"
@@ -42,15 +42,7 @@ static whet_status take_mask(const whet_dataset *dataset, wh_example *example)
                    given.width == example->image->width && given.height == example->image->height,
                "the mask must be grey u8 or u16, and %dx%d like its image", example->image->width,
                example->image->height);
-    WH_TRY(wh_image_create(&example->mask, given.width, given.height));
-    for (int row = 0; row < given.height; row++) {
-        uint16_t *values = wh_mask_row(example->mask, row);
-        if (given.dtype == WHET_U16)
-            memcpy(values, wh_image_row(&given, row), (size_t)given.width * sizeof *values);
-        for (int column = 0; given.dtype == WHET_U8 && column < given.width; column++)
-            values[column] = wh_image_row(&given, row)[column];
-    }
-    return wh_classify_mask(dataset, "the mask", example->mask);
+    return wh_classify_mask(&example->mask, dataset, "the mask", &(wh_decoded){.image = &given}, 0);
 }
 
 static whet_status borrow(const whet_dataset *dataset, size_t index, wh_example *example)
@@ -80,10 +72,9 @@ static whet_status add_classes(whet_dataset *dataset, json_t *known)
         WH_REQUIRE(name && wh_json_can_hold(name), "the name of class %zu is NULL, or not UTF-8",
                    i);
         WH_REQUIRE(!json_object_get(known, name), "two classes are named '%s'", name);
-        const char *kept = wh_pool_text(&dataset->pool, name);
-        if (!kept || json_object_set_new(known, name, json_true()) != 0 ||
-            !WH_PUSH(dataset->classes, kept))
+        if (json_object_set_new(known, name, json_true()) != 0)
             return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+        WH_TRY(wh_add_class(dataset, name));
     }
     return WHET_OK;
 }
@@ -173,8 +164,9 @@ whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *s
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     /* The option `multi_label` may have turned one label for each image into several. */
-    if (!wh_task_of(given.task)->one_label)
+    if (!wh_task_of(given.task)->one_label || wh_task_of(dataset->task)->masks)
         dataset->task = given.task;
+    dataset->layout = "callbacks";
     dataset->classes_are_listed = true;
     dataset->source = given;
     dataset->read = read_lent;

@@ -1,6 +1,16 @@
-/* Opens a data set on disk: finds which layout it has, and calls that reader. */
+/* Opens a data set on disk: tries the layouts in turn, with class folders as the last resort. */
+#include "data/layouts/classes.h"
 #include "data/layouts/layouts.h"
 #include "data/layouts/opening.h"
+
+static const struct {
+    const char *name;
+    wh_layout_reader read;
+    bool gives_masks;
+} layouts[] = {{"masks", wh_read_masks, true},
+               {"RecordIO", wh_read_records, false},
+               {"list", wh_read_lists, false},
+               {"boxes", wh_refuse_boxes, true}};
 
 static whet_status read_file(const whet_dataset *dataset, const wh_sample *sample,
                              wh_example *example)
@@ -8,31 +18,75 @@ static whet_status read_file(const whet_dataset *dataset, const wh_sample *sampl
     return wh_image_load(&example->image, sample->path, example->view);
 }
 
-static whet_status open_layout(whet_dataset *dataset, const char *path,
-                               const whet_dataset_options *options, wh_listing *root)
+static bool is_read(const wh_reading *reading)
 {
-    static const struct {
-        const char *ending;
-        whet_status (*open)(whet_dataset *dataset, const char *const *paths);
-    } kinds[] = {{".rec", wh_open_records}, {".csv", wh_open_lists}, {".tsv", wh_open_lists}};
-    const char *kept = wh_pool_text(&dataset->pool, path);
-    if (!kept)
-        return WHET_OUT_OF_MEMORY;
-    for (size_t i = 0; i < WH_COUNT(kinds); i++)
-        if (wh_is_file(path) && wh_has_ending(path, kinds[i].ending))
-            return kinds[i].open(dataset, (const char *[]){kept, NULL});
+    return wh_sample_count(reading->dataset) > 0;
+}
 
-    WH_TRY(wh_list_directory(dataset, path, root));
-    WH_TRY(wh_open_masks(dataset, root, options->ignore_label));
-    if (dataset->splits[0].count + dataset->splits[1].count > 0)
-        return WHET_OK;
-    for (size_t i = 0; i < WH_COUNT(kinds); i++) {
-        const char *files[] = {wh_find_named(&root->others, wh_split_names[0], kinds[i].ending),
-                               wh_find_named(&root->others, wh_split_names[1], kinds[i].ending)};
-        if (files[0] || files[1])
-            return kinds[i].open(dataset, files);
+static whet_status try_layouts(wh_reading *reading, wh_folder *level)
+{
+    whet_dataset *dataset = reading->dataset;
+    for (size_t i = 0; i < WH_COUNT(layouts) && !is_read(reading); i++) {
+        dataset->layout = layouts[i].name;
+        if (layouts[i].gives_masks ? !reading->file : !wh_task_of(dataset->task)->masks)
+            WH_TRY(layouts[i].read(reading, level));
     }
-    return wh_open_class_folders(dataset, path, root);
+    return WHET_OK;
+}
+
+static whet_status read_directory(wh_reading *reading)
+{
+    whet_dataset *dataset = reading->dataset;
+    wh_folder *root = reading->tree.root;
+    WH_TRY(wh_list_folder(&reading->tree, root));
+    WH_TRY(wh_explore(&reading->tree, root, NULL, NULL));
+    wh_folder *level = root;
+    for (wh_folder *inner = root; inner && !is_read(reading); inner = wh_only_folder(inner)) {
+        WH_TRY(try_layouts(reading, inner));
+        level = inner;
+    }
+    if (is_read(reading))
+        return WHET_OK;
+    if (wh_task_of(dataset->task)->masks)
+        return WH_FAIL(WHET_BAD_FILE,
+                       "%s has no masks; put them in masks/ beside images/, under their images' "
+                       "names",
+                       root->path);
+    /* A folder that holds the images themselves is the one class. */
+    bool has_folders = false;
+    for (size_t i = 0; i < level->folders.count; i++)
+        has_folders |= wh_holds_images(level->folders.items[i]);
+    if (!has_folders || level->images.count > level->folders.count)
+        level = root;
+    dataset->layout = "class folders";
+    if (level != root)
+        WH_TRY(wh_note(dataset, "the classes are in %s/", wh_short_path(dataset, level->path)));
+    return wh_read_class_folders(reading, level);
+}
+
+static whet_status read_path(wh_reading *reading, const char *path)
+{
+    whet_dataset *dataset = reading->dataset;
+    size_t length = strlen(path);
+    if (wh_is_file(path)) {
+        if (!(reading->file = wh_pool_text(&dataset->pool, path)))
+            return WHET_OUT_OF_MEMORY;
+        length = (size_t)(wh_last_part(path) - path);
+    }
+    bool here = reading->file && length == 0;
+    WH_TRY(wh_tree_open(&reading->tree, &dataset->pool, here ? "." : path, here ? 1 : length));
+    dataset->root = reading->tree.root->path;
+    WH_TRY(reading->file ? try_layouts(reading, reading->tree.root) : read_directory(reading));
+    if (!is_read(reading))
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "%s is not a directory, or a .csv, .tsv or .rec file with labels%s", path,
+                       wh_has_ending(path, ".json") || wh_has_ending(path, ".yaml") ||
+                               wh_has_ending(path, ".xml")
+                           ? "; whet cannot learn from boxes or polygons yet"
+                           : "");
+    if (!dataset->classes_are_listed)
+        WH_TRY(wh_settle_classes(dataset));
+    return reading->file ? WHET_OK : wh_find_unused(reading);
 }
 
 whet_status whet_dataset_open(whet_dataset **out, const char *path,
@@ -44,8 +98,10 @@ whet_status whet_dataset_open(whet_dataset **out, const char *path,
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     dataset->read = read_file;
-    wh_listing root = {0};
-    whet_status status = open_layout(dataset, path, &known, &root);
-    wh_listing_release(&root);
+    wh_reading reading = {.dataset = dataset, .options = &known, .known = json_object()};
+    whet_status status = read_path(&reading, path);
+    json_decref(reading.known);
+    free(reading.used.items);
+    wh_tree_release(&reading.tree);
     return wh_dataset_finish(out, dataset, &known, status);
 }

@@ -1,6 +1,7 @@
 /* The steps before and after a layout's reader: options, bad images and the validation split. */
 #include "data/layouts/opening.h"
 
+#include "core/os/process.h"
 #include "data/layouts/skip_bad.h"
 #include "data/layouts/split.h"
 
@@ -19,8 +20,14 @@ whet_status wh_dataset_start(whet_dataset **out, whet_dataset_options *known,
                "the validation fraction is %g; it must be from 0 to 1",
                options.validation_fraction);
     WH_REQUIRE(options.threads >= 0, "threads is %d; it must be at least 0", options.threads);
+    WH_REQUIRE(options.task == WHET_TASK_NONE || wh_is_task(options.task), "the task %d is unknown",
+               (int)options.task);
+    if (options.multi_label && options.task == WHET_TASK_NONE)
+        options.task = WHET_TASK_MULTI_LABEL;
+    if (options.threads == 0)
+        options.threads = wh_available_cores();
     WH_NEW(*out, 1);
-    (*out)->task = options.multi_label ? WHET_TASK_MULTI_LABEL : WHET_TASK_CLASSIFY;
+    (*out)->task = options.task != WHET_TASK_NONE ? options.task : WHET_TASK_CLASSIFY;
     (*out)->skip_bad = options.skip_bad;
     *known = options;
     return WHET_OK;

@@ -1,5 +1,6 @@
 /* Data sets in RecordIO files. Opening follows the records' lengths, since an .idx has no labels.
  */
+#include "data/layouts/classes.h"
 #include "data/layouts/layouts.h"
 #include "formats/recordio.h"
 
@@ -75,14 +76,30 @@ static whet_status add_file(whet_dataset *dataset, json_t *known, const char *pa
     return status;
 }
 
-whet_status wh_open_records(whet_dataset *dataset, const char *const *paths)
+whet_status wh_read_records(wh_reading *reading, wh_folder *level)
 {
-    json_t *known = json_object();
-    whet_status status = WHET_OK;
-    dataset->read = read_record;
-    for (int split = 0; status == WHET_OK && split < 2; split++)
-        if (paths[split])
-            status = add_file(dataset, known, paths[split], &dataset->splits[split]);
-    json_decref(known);
-    return status == WHET_OK ? wh_sort_classes(dataset) : status;
+    static const char *const names[WH_SPLITS] = {"train.rec training.rec",
+                                                 "val.rec valid.rec validation.rec", "test.rec"};
+    whet_dataset *dataset = reading->dataset;
+    for (int split = 0; split < WH_SPLITS; split++) {
+        const char *path = !reading->file ? wh_find_file(level, names[split])
+                           : split == WHET_SPLIT_TRAIN && wh_has_ending(reading->file, ".rec")
+                               ? reading->file
+                               : NULL;
+        if (!path)
+            continue;
+        dataset->read = read_record;
+        dataset->has_training_split |= split == WHET_SPLIT_TRAIN && !reading->file;
+        whet_task task = dataset->task;
+        whet_status status = add_file(dataset, reading->known, path, &dataset->splits[split]);
+        WH_TRY(wh_end_split(reading, split, path, status));
+        if (split == WHET_SPLIT_TEST && dataset->task != task &&
+            dataset->splits[split].count < wh_sample_count(dataset)) {
+            dataset->task = task;
+            dataset->splits[split].count = 0;
+        }
+    }
+    if (reading->options->task != WHET_TASK_NONE && reading->options->task != dataset->task)
+        return WH_FAIL(WHET_BAD_FILE, "the records have several labels each; leave out --task");
+    return WHET_OK;
 }

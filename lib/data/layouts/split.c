@@ -43,6 +43,7 @@ whet_status wh_hold_out(whet_dataset *dataset, double fraction, uint64_t seed)
             return WHET_OUT_OF_MEMORY;
         own->left--;
     }
+    dataset->held_out = kept < all->count;
     all->count = kept;
     return WHET_OK;
 }

@@ -37,9 +37,7 @@ static whet_status fill(whet_dataset *dataset, size_t count, size_t classes, uin
     for (size_t i = 0; i < classes; i++) {
         char name[24];
         snprintf(name, sizeof name, "%zu", i);
-        const char *kept = wh_pool_text(&dataset->pool, name);
-        if (!kept || !WH_PUSH(dataset->classes, kept))
-            return WHET_OUT_OF_MEMORY;
+        WH_TRY(wh_add_class(dataset, name));
     }
     for (size_t i = 0; i < count + (count + 3) / 4; i++) {
         wh_sample sample = {.path = "synthetic", .place = wh_mix(seed, i)};
@@ -61,7 +59,7 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
                MAX_CLASSES, count, classes);
     whet_dataset *dataset;
     WH_NEW(dataset, 1);
-    *dataset = (whet_dataset){.task = task, .read = draw, .mask_size = {SIDE, SIDE}};
+    *dataset = (whet_dataset){.task = task, .layout = "synthetic", .read = draw, .mask_size = {SIDE, SIDE}};
     whet_status status = fill(dataset, count, classes, seed);
     if (status == WHET_OK)
         *out = dataset;

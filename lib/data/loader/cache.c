@@ -23,6 +23,7 @@ struct wh_image_cache {
 
 whet_status wh_image_cache_create(wh_image_cache **out, const whet_dataset *data, size_t limit)
 {
+    /* The test split is never read twice. */
     size_t count = data->splits[0].count + data->splits[1].count;
     *out = NULL;
     /* Callbacks may give another image each time. */

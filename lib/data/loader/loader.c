@@ -68,7 +68,17 @@ size_t wh_batches_until(const wh_loader_plan *plan, int epochs)
     if (plan->last_batch == WHET_LAST_BATCH_ROLL)
         return ((size_t)epochs * count + (epochs == plan->epochs ? size - 1 : 0)) / size;
     return (size_t)epochs *
-           ((count + (plan->last_batch == WHET_LAST_BATCH_KEEP ? size - 1 : 0)) / size);
+           ((count + (plan->last_batch == WHET_LAST_BATCH_DROP ? 0 : size - 1)) / size);
+}
+
+/* A step on very few images, whose statistics BatchNorm then keeps, can undo an epoch's work. Returns
+ * how many images an epoch's last batch takes over from the one before it. */
+static size_t moved_to_last(const wh_loader_plan *plan)
+{
+    size_t size = full_size(plan);
+    size_t rest = sample_count(plan) % size;
+    bool is_tiny = rest == 1 || (rest > 0 && 4 * rest < size);
+    return plan->last_batch == WHET_LAST_BATCH_AUTO && is_tiny ? (size - rest) / 2 : 0;
 }
 
 /* Gives a batch's sizes, and where it starts in the run of all epochs' samples. */
@@ -81,6 +91,10 @@ static size_t measure(const wh_loader_plan *plan, size_t index, wh_loaded_batch 
         size_t per_epoch = wh_batches_until(plan, 1);
         start = index / per_epoch * count + index % per_epoch * full_size(plan);
         limit = (index / per_epoch + 1) * count;
+        if (index % per_epoch == per_epoch - 1)
+            start -= moved_to_last(plan);
+        else if (index % per_epoch == per_epoch - 2)
+            limit = start + full_size(plan) - moved_to_last(plan);
     }
     batch->whole = WH_MIN(full_size(plan), limit - start);
     batch->first = wh_shard_start(batch->whole, plan->shard, plan->shards);
@@ -88,11 +102,14 @@ static size_t measure(const wh_loader_plan *plan, size_t index, wh_loaded_batch 
     return start;
 }
 
+static size_t largest_shard(const wh_loader_plan *plan)
+{
+    return (size_t)wh_divide_up((int64_t)full_size(plan), plan->shards);
+}
+
 size_t wh_batch_bytes(const wh_loader_plan *plan)
 {
-    wh_loaded_batch first;
-    measure(plan, 0, &first);
-    wh_shape shape = wh_pixels_shape(&plan->preprocessing, first.count);
+    wh_shape shape = wh_pixels_shape(&plan->preprocessing, largest_shard(plan));
     return wh_align(wh_bytes(WHET_U8, &shape));
 }
 
@@ -198,9 +215,9 @@ static whet_status start(wh_loader *loader)
         loader->slots[i].pixels =
             (plan->pixels ? plan->pixels : loader->own_pixels) + i * wh_batch_bytes(plan);
         for (size_t j = 0; j < wh_target_count(loader->task); j++)
-            WH_NEW(loader->slots[i].targets[j], size_of_batch(loader, 0) * loader->target_sizes[j]);
+            WH_NEW(loader->slots[i].targets[j], largest_shard(plan) * loader->target_sizes[j]);
     }
-    size_t useful = WH_MIN(RING * WH_MAX(size_of_batch(loader, 0), 1), MAX_WORKERS);
+    size_t useful = WH_MIN(RING * largest_shard(plan), MAX_WORKERS);
     while (loader->worker_count < WH_MIN(plan->threads, (int)useful) &&
            wh_thread_start(&loader->workers[loader->worker_count], run_worker, loader))
         loader->worker_count++;

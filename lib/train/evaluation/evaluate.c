@@ -4,6 +4,7 @@
 #include "core/json.h"
 #include "core/os/clock.h"
 #include "core/random.h"
+#include "core/text.h"
 #include "model/predictor.h"
 #include "model/task.h"
 
@@ -13,6 +14,9 @@
 /* The device counts in f32, which is exact up to this. Its counts are added to the host's tally,
  * and cleared, before any could pass it. */
 enum { EXACT_COUNT = 1 << 24 };
+
+/* Rows for a task's second pass are kept up to this many floats. Beyond, the model runs again. */
+enum { MOST_KEPT = 1 << 24 };
 
 typedef struct evaluator {
     whet_model *model;
@@ -25,13 +29,11 @@ typedef struct evaluator {
     size_t counts_size;
     float *fetched;
     size_t pending; /* elements of targets counted since the last move */
+    bool is_second_pass;
+    WH_LIST(size_t) kept_samples;
+    float *kept_rows; /* one for each of those, of `row_width`; NULL if they are too many */
+    size_t row_width;
 } evaluator;
-
-void whet_evaluate_options_init(whet_evaluate_options *options, size_t size)
-{
-    wh_sized_write(options, size, &(whet_evaluate_options){.split = WHET_SPLIT_VALIDATION},
-                   sizeof *options);
-}
 
 whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
 {
@@ -73,13 +75,13 @@ static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
     int32_t *labels;
     WH_NEW(labels, data->classes.count);
     plan->labels = labels;
-    /* Masks are not read here, so the model needs every class that they could hold. */
+    WH_TRY(wh_match_names(labels, data->classes.items, data->classes.count, model->classes,
+                          model->class_count));
+    /* Where masks were not read, the model needs every class that they could hold. */
     size_t missing = SIZE_MAX;
-    for (size_t i = 0; i < data->classes.count; i++) {
-        labels[i] = (int32_t)wh_model_find_class(model, data->classes.items[i]);
+    for (size_t i = 0; i < data->classes.count; i++)
         if (wh_task_of(data->task)->masks && (size_t)labels[i] == model->class_count)
             missing = WH_MIN(missing, i);
-    }
     for (size_t i = 0; i < samples->count; i++) {
         for (uint32_t j = 0; j < samples->items[i].label_count; j++) {
             size_t label = (size_t)wh_labels_of(data, &samples->items[i])[j];
@@ -117,7 +119,7 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
         .threads = loading_threads(device)};
     WH_REQUIRE(batch_size >= 0, "the batch size is %d; it must be at least 1", batch_size);
     WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
-               split == WHET_SPLIT_TRAIN ? "training" : "validation");
+               wh_split_title(split));
     WH_REQUIRE(model->task == data->task,
                "the model's task is '%s', and the data's is '%s'; fine-tune the model on this data",
                wh_task_of(model->task)->name, wh_task_of(data->task)->name);
@@ -147,12 +149,30 @@ static whet_status move_counts(evaluator *job)
     return wh_executor_fill(&job->executor, job->counts, 0, job->counts_size);
 }
 
+static whet_status pass_rows(evaluator *job, const whet_tensor *rows, size_t first)
+{
+    const wh_tally *tally = job->tally;
+    size_t width = job->row_width = (size_t)rows->shape[1];
+    if (!job->kept_rows && tally->samples * width <= MOST_KEPT)
+        WH_NEW(job->kept_rows, tally->samples * width);
+    for (size_t i = 0; i < (size_t)rows->shape[0]; i++) {
+        const float *row = (const float *)rows->data + i * width;
+        (job->is_second_pass ? job->task->passes.second : job->task->passes.first)(tally, first + i, row);
+        if (!job->kept_rows)
+            continue;
+        memcpy(job->kept_rows + job->kept_samples.count * width, row, width * sizeof *row);
+        if (!WH_PUSH(job->kept_samples, first + i))
+            return WHET_OUT_OF_MEMORY;
+    }
+    return WHET_OK;
+}
+
 /* `first` is the place of the batch's first sample in the split. */
 static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_t first)
 {
     const wh_tally *tally = job->tally;
     wh_shape shape = wh_tensor_shape(&batch->targets.tensors[0]);
-    if (job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
+    if (!job->is_second_pass && job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
         WH_TRY(move_counts(job));
     job->pending += (size_t)wh_shape_count(&shape);
     WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, WHET_U8, batch->count));
@@ -169,24 +189,22 @@ static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_
         int part = WH_FIRST_RECORD + (int)i;
         size_t width = tally->sizes[part] / tally->samples;
         WH_TRY(wh_program_output(program, i, WHET_MEMORY_HOST, &output));
-        for (size_t j = 0; j < batch->count * width; j++)
+        if (part != WH_SAMPLE_LOSSES && job->task->passes.first) {
+            WH_TRY(pass_rows(job, &output, first));
+            continue;
+        }
+        for (size_t j = 0; !job->is_second_pass && j < batch->count * width; j++)
             wh_tally_of(tally, part)[first * width + j] = ((const float *)output.data)[j];
     }
     return WHET_OK;
 }
 
-static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_device *device,
+static whet_status run_batches(evaluator *job, const wh_loader_plan *plan, whet_device *device,
                                wh_reporter *reporter)
 {
     double start = wh_seconds();
-    job->counts_size = job->tally->starts[WH_FIRST_RECORD] * sizeof(float);
-    WH_NEW(job->fetched, job->tally->starts[WH_FIRST_RECORD]);
+    wh_loader_free(job->loader);
     WH_TRY(wh_loader_open(&job->loader, plan));
-    WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
-    if (wh_is_short(plan))
-        wh_executor_expect_few_runs(&job->executor);
-    WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
-    WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
     whet_progress *progress = &reporter->progress;
     progress->stage = WHET_STAGE_EVALUATING;
     progress->total = job->tally->samples;
@@ -199,9 +217,43 @@ static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_
         progress->images_per_s = (double)progress->done / (wh_seconds() - start);
         WH_TRY(wh_report(reporter, device));
     }
+    return WHET_OK;
+}
+
+static whet_status take_second_pass(evaluator *job, const wh_loader_plan *plan, whet_device *device,
+                                    wh_reporter *reporter)
+{
+    const wh_tally *tally = job->tally;
+    job->task->passes.between(tally);
+    job->is_second_pass = true;
+    /* A rank that has had no rows does not know their width. */
+    bool runs_again = tally->samples * job->row_width > MOST_KEPT;
+    if (plan->shards > 1)
+        WH_TRY(wh_peers_any(&device->peers, "evaluating again", &runs_again));
+    if (runs_again)
+        WH_TRY(run_batches(job, plan, device, reporter));
+    for (size_t i = 0; i < job->kept_samples.count; i++)
+        job->task->passes.second(tally, job->kept_samples.items[i],
+                                 job->kept_rows + i * job->row_width);
+    return wh_peers_sum_doubles(&device->peers, wh_tally_of(tally, WH_SECOND_PASS),
+                                tally->sizes[WH_SECOND_PASS]);
+}
+
+static whet_status count_split(evaluator *job, const wh_loader_plan *plan, whet_device *device,
+                               wh_reporter *reporter)
+{
+    job->counts_size = job->tally->starts[WH_FIRST_RECORD] * sizeof(float);
+    WH_NEW(job->fetched, job->tally->starts[WH_FIRST_RECORD]);
+    WH_TRY(wh_executor_open(&job->executor, device, false, NULL));
+    if (wh_is_short(plan))
+        wh_executor_expect_few_runs(&job->executor);
+    WH_TRY(wh_device_allocate(device, job->counts_size, &job->counts));
+    WH_TRY(wh_executor_fill(&job->executor, job->counts, 0, job->counts_size));
+    WH_TRY(run_batches(job, plan, device, reporter));
     WH_TRY(move_counts(job));
-    return wh_peers_sum_doubles(&device->peers, job->tally->values,
-                                job->tally->starts[WH_TALLY_PARTS]);
+    WH_TRY(wh_peers_sum_doubles(&device->peers, job->tally->values,
+                                job->tally->starts[WH_TALLY_PARTS]));
+    return job->task->passes.second ? take_second_pass(job, plan, device, reporter) : WHET_OK;
 }
 
 static whet_status start_tally(const evaluator *job, wh_tally *tally, const wh_loader_plan *plan)
@@ -256,6 +308,8 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
     wh_device_release(device, job.counts, job.counts_size);
     wh_feed_release(&job.feed);
     free(job.fetched);
+    free(job.kept_rows);
+    free(job.kept_samples.items);
     return status;
 }
 
@@ -265,31 +319,7 @@ void wh_evaluation_release(wh_evaluation *result)
     whet_model_free(result->model);
     free((void *)result->tally.annotations);
     free(result->tally.values);
+    free(result->tally.index);
     json_decref(result->metrics);
     *result = (wh_evaluation){0};
-}
-
-whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
-                          whet_device *device, const whet_evaluate_options *options)
-{
-    WH_CLEAR_OUT(json);
-    WH_NOT_NULL(model);
-    WH_NOT_NULL(data);
-    WH_NOT_NULL(device);
-    WH_READ_OPTIONS(whet_evaluate_options, known, options);
-    WH_REQUIRE((unsigned)known.split <= WHET_SPLIT_VALIDATION, "the split %d is unknown",
-               (int)known.split);
-    WH_REQUIRE((unsigned)known.decoding <= WHET_DECODING_REDUCED, "the decoding %d is unknown",
-               (int)known.decoding);
-    wh_reporter reporter = {known.progress, known.progress_user,
-                            wh_blank_progress(WHET_STAGE_EVALUATING, 1, 1)};
-    wh_evaluation result = {0};
-    wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
-    whet_status status = wh_evaluate(&result, model, data, known.split, device, &like, &reporter);
-    if (status == WHET_OK && !isfinite(*wh_tally_of(&result.tally, WH_LOSS_SUM)))
-        status = wh_not_finite("the loss is not finite, so no metric can be trusted");
-    if (status == WHET_OK)
-        status = wh_json_finish(json, json_incref(result.metrics));
-    wh_evaluation_release(&result);
-    return status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
 }

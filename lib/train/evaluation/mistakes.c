@@ -1,4 +1,4 @@
-/* The report's thumbnails of the validation images with the highest loss. */
+/* The images that a model gets wrong: as a list, and as the report's thumbnails. */
 #include "train/evaluation/mistakes.h"
 
 #include "core/os/file.h"
@@ -6,6 +6,7 @@
 #include "model/predictor.h"
 #include "train/evaluation/html.h"
 
+#include <math.h>
 #include <png.h>
 #include <stdlib.h>
 
@@ -109,28 +110,60 @@ static whet_status put_figure(gallery *show, size_t index)
     for (int predicted = 0; show->shown->words && predicted < 2; predicted++)
         WH_TRY(put_words(show, index, predicted));
     fputs("<small>", show->page);
-    wh_put_escaped(show->page, wh_last_part(sample->path));
+    wh_put_escaped(show->page, wh_short_path(plan->data, sample->path));
     fputs("</small></figcaption></figure>\n", show->page);
     return WHET_OK;
 }
 
-/* Lists the mistakes with the highest loss, worst first, and returns how many. */
-static size_t find_worst(const wh_task_report *shown, const wh_tally *tally, size_t *worst)
+typedef struct mistake {
+    size_t sample;
+    double loss;
+} mistake;
+
+static int worst_first(const void *left, const void *right)
 {
-    size_t most = shown->most_mistakes;
-    const double *losses = wh_tally_of(tally, WH_SAMPLE_LOSSES);
-    size_t count = 0;
-    for (size_t i = 0; i < tally->samples; i++) {
-        if ((count == most && !(losses[i] > losses[worst[most - 1]])) ||
-            (shown->is_mistake && !shown->is_mistake(tally, i)))
-            continue;
-        count += count < most;
-        size_t place = count - 1;
-        for (; place > 0 && losses[i] > losses[worst[place - 1]]; place--)
-            worst[place] = worst[place - 1];
-        worst[place] = i;
+    const mistake *a = left;
+    const mistake *b = right;
+    return a->loss != b->loss ? (a->loss < b->loss) - (a->loss > b->loss)
+                              : (a->sample > b->sample) - (a->sample < b->sample);
+}
+
+/* Lists the mistakes, from the highest loss on, for the caller to free. Where any image may be shown,
+ * only the worst few count. */
+static mistake *find_mistakes(const wh_task_report *shown, const wh_tally *tally, size_t *count)
+{
+    mistake *found = wh_allocate(tally->samples, sizeof *found);
+    *count = 0;
+    for (size_t i = 0; found && i < tally->samples; i++)
+        if (!shown->is_mistake || shown->is_mistake(tally, i))
+            found[(*count)++] = (mistake){i, fmin(wh_tally_of(tally, WH_SAMPLE_LOSSES)[i], INFINITY)};
+    if (found)
+        qsort(found, *count, sizeof *found, worst_first);
+    *count = shown->is_mistake ? *count : WH_MIN(*count, shown->most_mistakes);
+    return found;
+}
+
+json_t *wh_mistakes_json(const wh_evaluation *evaluation)
+{
+    const wh_loader_plan *plan = &evaluation->plan;
+    const wh_task *task = wh_task_of(plan->data->task);
+    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
+    size_t count;
+    mistake *found = find_mistakes(&task->report, &evaluation->tally, &count);
+    json_t *list = found ? json_array() : NULL;
+    for (size_t i = 0; list && i < count; i++) {
+        const wh_sample *sample = &plan->data->splits[plan->split].items[found[i].sample];
+        json_t *row = json_pack("{so so}", "file", wh_json_bytes(sample->path), "loss",
+                                wh_json_number(found[i].loss / (task->masks ? pixels : 1)));
+        if (plan->data->source.read || sample->place)
+            wh_json_set(&row, "place", json_integer((json_int_t)(sample->place & INT64_MAX)));
+        for (int predicted = 0; task->report.words && predicted < 2; predicted++)
+            wh_json_set(&row, predicted ? "predicted" : "true",
+                        task->report.words(&evaluation->tally, found[i].sample, predicted));
+        wh_json_append(&list, row);
     }
-    return count;
+    free(found);
+    return list;
 }
 
 static void put_legend(FILE *page, const whet_model *model, const char *picture)
@@ -149,21 +182,23 @@ whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device
                               const wh_evaluation *evaluation)
 {
     const wh_task_report *shown = &wh_task_of(model->task)->report;
-    size_t worst[WH_MOST_MISTAKES] = {0};
-    size_t count = find_worst(shown, &evaluation->tally, worst);
+    gallery *show;
+    WH_NEW(show, 1);
+    size_t count;
+    mistake *worst = find_mistakes(shown, &evaluation->tally, &count);
     fprintf(page, "<h2>Worst mistakes</h2>\n%s", count ? "" : "<p>None.\n");
     if (shown->picture)
         put_legend(page, model, shown->picture);
-    gallery *show;
-    WH_NEW(show, 1);
     show->page = page;
     show->shown = shown;
     show->evaluation = evaluation;
     show->thumbnail = (whet_preprocessing){.mean = {238, 238, 238}};
-    whet_status status =
-        shown->picture ? whet_predictor_create(&show->predictor, model, device, NULL) : WHET_OK;
-    for (size_t i = 0; status == WHET_OK && i < count; i++)
-        status = put_figure(show, worst[i]);
+    whet_status status = worst ? WHET_OK : WHET_OUT_OF_MEMORY;
+    if (status == WHET_OK && shown->picture)
+        status = whet_predictor_create(&show->predictor, model, device, NULL);
+    for (size_t i = 0; status == WHET_OK && i < WH_MIN(count, shown->most_mistakes); i++)
+        status = put_figure(show, worst[i].sample);
+    free(worst);
     whet_predictor_free(show->predictor);
     free(show->scratch.data);
     free(show);

@@ -2,9 +2,11 @@
 #include "train/evaluation/report.h"
 
 #include "core/json.h"
+#include "core/os/file.h"
 #include "train/evaluation/html.h"
 #include "train/evaluation/mistakes.h"
 
+#include <locale.h>
 #include <math.h>
 
 enum { WIDTH = 340, HEIGHT = 200, LEFT = 66, MARGIN = 26, MAX_ROWS = 1000, MAX_CONFUSED = 60 };
@@ -22,6 +24,9 @@ static const char head[] =
     ".wide span{writing-mode:vertical-rl;transform:rotate(180deg);font-weight:normal}\n"
     "figure{display:inline-block;vertical-align:top;margin:0 12px 12px 0;font-size:13px}\n"
     "figcaption{width:0;min-width:100%;overflow-wrap:anywhere}small{color:#666}\n"
+    ".warnings{background:#fff4e5;border-left:4px solid #d95f02;padding:.6em 1em .6em 2em}\n"
+    "pre{white-space:pre-wrap}dl{columns:16em}dl div{break-inside:avoid;overflow-wrap:anywhere}\n"
+    "dt,dd{display:inline;margin:0}dt{color:#666}\n"
     "</style>\n";
 
 static void draw_series(FILE *page, const json_t *history, const wh_metric *line, int index,
@@ -135,35 +140,92 @@ static void write_confusion(FILE *page, const json_t *matrix, const json_t *clas
     fputs("</table></div>\n", page);
 }
 
-whet_status wh_write_report(FILE *page, const wh_run_summary *run)
+static void write_heading(FILE *page, const wh_run_summary *run)
 {
-    whet_model *model = run->model;
-    const wh_task *task = wh_task_of(model->task);
-    wh_metric score = task->score;
+    const whet_model *model = run->model;
+    wh_metric score = wh_task_of(model->task)->score;
     const json_t *metrics = run->evaluation->metrics;
     fprintf(page, "%s<h1>", head);
     wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
-    fprintf(
-        page,
-        ", fine-tuned</h1>\n<p>%zu epochs on %zu images at %d&times;%d. The saved model is that "
-        "of epoch %d.\n",
-        json_array_size(run->history), run->training_images, model->preprocessing.width,
-        model->preprocessing.height, run->saved_epoch);
-    if (metrics)
-        fprintf(page, "On %.0f validation images its %s is <b>%.4f</b>, and its loss %.4f.\n",
-                wh_json_get(metrics, "count"), score.title, wh_json_get(metrics, score.key),
-                wh_json_get(metrics, "loss"));
-    fputs("<h2>Curves</h2>\n", page);
-    draw_chart(page, run->history,
-               (wh_metric[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
-    draw_chart(page, run->history, &score, 1);
-    draw_chart(page, run->history, &(wh_metric){"lr", "rate at each epoch's end"}, 1);
+    fprintf(page, ", %s</h1>\n", run->history ? "fine-tuned" : "evaluated");
+    for (size_t i = 0; i < json_array_size(run->warnings); i++) {
+        fputs(i ? "<li>Warning: " : "<ul class=\"warnings\">\n<li>Warning: ", page);
+        wh_put_escaped(page, json_string_value(json_array_get(run->warnings, i)));
+        fputs(i + 1 < json_array_size(run->warnings) ? ".\n" : ".\n</ul>\n", page);
+    }
+    fputs("<p>", page);
+    if (run->history)
+        fprintf(page,
+                "%zu epochs on %zu images at %d&times;%d. The saved model is that of epoch %d.\n",
+                json_array_size(run->history), run->training_images, model->preprocessing.width,
+                model->preprocessing.height, run->saved_epoch);
     if (!metrics)
-        return WHET_OK;
+        return;
+    fprintf(page, "On %.0f %s images its %s is <b>%.4f</b>, and its loss %.4f.\n",
+            wh_json_get(metrics, "count"), wh_split_title(run->evaluation->plan.split), score.title,
+            wh_json_get(metrics, score.key), wh_json_get(metrics, "loss"));
+    fprintf(page, "Always giving the commonest answer scores %.4f.\n",
+            wh_json_get(metrics, "baseline"));
+}
+
+static void write_method(FILE *page, const wh_run_summary *run)
+{
+    fputs("<h2>Data</h2>\n<pre>", page);
+    for (size_t i = 0; i < json_array_size(run->understood); i++) {
+        wh_put_escaped(page, json_string_value(json_array_get(run->understood, i)));
+        putc('\n', page);
+    }
+    fputs("</pre>\n", page);
+    if (!run->recipe)
+        return;
+    fputs("<h2>Recipe</h2>\n<dl>", page);
+    const char *name;
+    const json_t *value;
+    json_object_foreach ((json_t *)run->recipe, name, value) {
+        fprintf(page, "<div><dt>%s <dd>", name);
+        wh_put_escaped(page, json_string_value(value));
+        fputs("</div>\n", page);
+    }
+    fputs("</dl>\n", page);
+}
+
+static whet_status write_report(FILE *page, const wh_run_summary *run)
+{
+    const wh_task *task = wh_task_of(run->model->task);
+    const json_t *metrics = run->evaluation->metrics;
+    write_heading(page, run);
+    if (run->history) {
+        fputs("<h2>Curves</h2>\n", page);
+        draw_chart(page, run->history,
+                   (wh_metric[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
+        draw_chart(page, run->history, &task->score, 1);
+        draw_chart(page, run->history, &(wh_metric){"lr", "rate at each epoch's end"}, 1);
+    }
     const json_t *classes = json_object_get(metrics, "classes");
     if (classes)
         write_classes(page, classes, &task->report);
     if (json_object_get(metrics, "confusion"))
         write_confusion(page, json_object_get(metrics, "confusion"), classes);
-    return wh_write_mistakes(page, model, run->device, run->evaluation);
+    if (metrics)
+        WH_TRY(wh_write_mistakes(page, run->model, run->device, run->evaluation));
+    write_method(page, run);
+    return WHET_OK;
+}
+
+whet_status wh_save_report(const char *directory, const wh_run_summary *run)
+{
+    /* The host's locale may have decimal commas. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    locale_t hosts = uselocale(plain);
+    char *path = wh_format("%s/report.html", directory);
+    wh_output output = {0};
+    whet_status status = path ? wh_output_open(&output, path) : WHET_OUT_OF_MEMORY;
+    if (status == WHET_OK)
+        status = write_report(output.stream, run);
+    uselocale(hosts);
+    freelocale(plain);
+    free(path);
+    return wh_output_close(&output, status);
 }

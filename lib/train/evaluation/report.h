@@ -7,14 +7,19 @@
 #include <stdio.h>
 
 typedef struct wh_run_summary {
-    whet_model *model; /* the one that was saved */
-    int saved_epoch;
-    size_t training_images;
-    const json_t *history;           /* an object of metrics for each epoch */
+    whet_model *model;               /* the one that was saved, or measured */
+    const json_t *warnings;          /* these two are lines of text */
+    const json_t *understood;
     const wh_evaluation *evaluation; /* of the model; empty where there is no validation split */
     whet_device *device;             /* for predictions that the report draws */
+
+    /* Of fine-tuning. The history is NULL for an evaluation alone. */
+    const json_t *history; /* an object of metrics for each epoch */
+    const json_t *recipe;  /* text for each option */
+    int saved_epoch;
+    size_t training_images;
 } wh_run_summary;
 
-whet_status wh_write_report(FILE *page, const wh_run_summary *run);
+whet_status wh_save_report(const char *directory, const wh_run_summary *run);
 
 #endif

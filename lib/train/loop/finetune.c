@@ -10,20 +10,17 @@
 static const double seconds_between_reads = 0.25;
 static const double seconds_between_checkpoints = 30;
 
-enum { DEFAULT_EPOCHS = 10 };
-
-/* A new segmenter takes its data's size, scaled down to at most this. */
-enum { LONGEST_SIDE = 512 };
-
 static whet_status read_loss(wh_run *run)
 {
     wh_scalars now;
     WH_TRY(wh_trainer_scalars(run->trainer, &now));
     run->reporter.progress.loss =
         now.period_weight > 0 ? now.period_loss_sum / now.period_weight : NAN;
-    bool never_applied = run->batch == wh_batches_until(&run->plan, run->plan.epochs) &&
-                         now.steps == 0 && now.skips > 0;
-    return never_applied ? wh_explain_skips(run->trainer) : wh_check_skips(run->trainer, &now);
+    bool is_last = run->batch == wh_batches_until(&run->plan, run->plan.epochs);
+    WH_REQUIRE(!is_last || now.steps > 0 || now.skips > 0,
+               "no step had anything to learn from: all pixels are ignored, or their classes have a "
+               "weight of 0; check the masks, --ignore-label and --class-weights");
+    return is_last && now.steps == 0 ? wh_explain_skips(run->trainer) : wh_check_skips(run->trainer, &now);
 }
 
 static whet_status save_checkpoint(wh_run *run)
@@ -40,7 +37,9 @@ static whet_status train_step(wh_run *run, size_t end)
     WH_TRY(whet_trainer_set_rate(trainer, run->reporter.progress.rate));
     while (run->batch < end) {
         wh_loaded_batch batch;
+        run->is_reading = true;
         WH_TRY(wh_loader_next(run->loader, &batch));
+        run->is_reading = false;
         bool update = ++run->batch == end;
         bool reads_targets = trainer->model->graph->inputs.count > 1 ||
                              !wh_find_output(trainer->model->graph, "loss");
@@ -138,12 +137,16 @@ static whet_status validate(wh_run *run, whet_progress *ended, double *score)
                              &run->plan, &run->reporter);
     copy_metrics(ended, evaluation.metrics);
     *score = wh_json_get(evaluation.metrics, score_key(run));
+    json_decref(run->last_metrics);
+    run->last_metrics = json_incref(evaluation.metrics);
     wh_evaluation_release(&evaluation);
     bool improved = status == WHET_OK && is_best(run, *score, ended->validation_loss);
     whet_model_free(improved ? run->best : model);
     if (improved) {
         run->best = model;
         run->best_epoch = ended->epoch;
+        json_decref(run->best_metrics);
+        run->best_metrics = json_incref(run->last_metrics);
     }
     return status;
 }
@@ -168,8 +171,10 @@ static whet_status end_epoch(wh_run *run)
 {
     whet_progress ended = run->reporter.progress;
     double score = NAN;
+    run->is_reading = true;
     if (run->data->splits[WHET_SPLIT_VALIDATION].count > 0)
         WH_TRY(validate(run, &ended, &score));
+    run->is_reading = false;
     wh_json_append(&run->history,
                    json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
                              wh_json_number(ended.loss), score_key(run), wh_json_number(score),
@@ -187,119 +192,15 @@ static whet_status end_epoch(wh_run *run)
     return wh_report(&run->reporter, run->device);
 }
 
-/* ---- Starting and ending ---- */
-
-static whet_status take_size_from_data(whet_model *model, const whet_dataset *data)
+/* A file that has gone or is damaged stops the run, but need not cost the steps before it. */
+static whet_status stop_at_file(wh_run *run, whet_status status)
 {
-    double scale = fmin(1, LONGEST_SIDE / (double)WH_MAX(data->mask_size[0], data->mask_size[1]));
-    whet_preprocessing preprocessing = model->preprocessing;
-    preprocessing.width = (int)ceil(scale * data->mask_size[0]);
-    preprocessing.height = (int)ceil(scale * data->mask_size[1]);
-    return whet_model_set_preprocessing(model, &preprocessing);
-}
-
-static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *model,
-                         const wh_checkpoint *checkpoint)
-{
-    const whet_dataset *data = run->data;
-    whet_model *retasked;
-    WH_TRY(whet_model_retask(&retasked, model, data->task, run->recipe.run.seed));
-    whet_status status = whet_model_adapt(out, retasked, data->classes.items, data->classes.count,
-                                          run->recipe.run.head, run->recipe.run.seed);
-    whet_model_free(retasked);
-    WH_TRY(status);
-    WH_REQUIRE((*out)->class_count > 1 || wh_task_of(data->task)->independent_classes,
-               "the data has the one class '%s'; telling classes apart needs at least two",
-               data->classes.items[0]);
-    if (checkpoint->note)
-        return wh_run_recall_preprocessing(checkpoint, *out);
-    return (*out)->size_is_open ? take_size_from_data(*out, data) : WHET_OK;
-}
-
-static whet_status plan_training(wh_run *run)
-{
-    whet_finetune_options *options = &run->recipe.run;
-    wh_loader_plan *plan = &run->plan;
-    WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
-                         options->batch_size));
-    options->batch_size = (int)plan->batch_size;
-    options->epochs = options->epochs ? options->epochs : DEFAULT_EPOCHS;
-    plan->epochs = options->epochs;
-    plan->last_batch = options->last_batch;
-    plan->shuffle = true;
-    plan->augmentation = (wh_augmentation){.random_crop = options->random_crop,
-                                           .crop_area = options->crop_area,
-                                           .random_flip = options->random_flip};
-    plan->seed = options->seed;
-    plan->decoding = options->decoding;
-    for (int i = 0; wh_is_short(plan) && i < wh_local_replicas(run->trainer); i++)
-        wh_executor_expect_few_runs(&wh_replica(run->trainer, i)->executor);
-    for (int epoch = 0; epoch < plan->epochs; epoch++)
-        run->steps += (size_t)wh_divide_up(
-            (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),
-            options->accumulate);
-    return WHET_OK;
-}
-
-static whet_status create_trainer(wh_run *run, const whet_model *model,
-                                  const wh_checkpoint *checkpoint)
-{
-    whet_model *adapted = NULL;
-    whet_trainer_options options = run->recipe.trainer;
-    options.seed = wh_mix(options.seed, run->recipe.run.seed);
-    whet_status status = adapt(&adapted, run, model, checkpoint);
-    if (status == WHET_OK)
-        status = whet_trainer_create(&run->trainer, adapted, run->device, &options);
-    whet_model_free(adapted);
-    WH_TRY(status);
-    run->recipe.trainer.rate = run->trainer->options.rate;
-    run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
-    return WHET_OK;
-}
-
-static whet_status start_loading(wh_run *run)
-{
-    wh_loader_plan *plan = &run->plan;
-    bool repeats = plan->epochs - wh_epochs_done(run) > 1;
-    WH_TRY(
-        wh_image_cache_create(&plan->cache, run->data, repeats ? run->recipe.run.image_cache : 0));
-    /* Replicas each fetch their own shard, through their own queues. */
-    if (run->device->backend->allocate_pinned && !run->trainer->team)
-        WH_TRY(wh_uploader_open(&run->uploader, run->device, plan));
-    return wh_loader_open(&run->loader, plan);
-}
-
-static whet_status start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint)
-{
-    WH_TRY(wh_recipe_check(&run->recipe));
-    WH_TRY(wh_run_claim(run, checkpoint));
-    WH_TRY(wh_recipe_check(&run->recipe));
-    WH_TRY(create_trainer(run, model, checkpoint));
-    WH_TRY(plan_training(run));
-    const whet_model *adapted = run->trainer->model;
-    wh_log(run->device, WHET_LOG_INFO,
-           "%zu training and %zu validation images of %zu classes; the head has %zu; training %s "
-           "at %dx%d in %s",
-           run->data->splits[WHET_SPLIT_TRAIN].count,
-           run->data->splits[WHET_SPLIT_VALIDATION].count, run->data->classes.count,
-           adapted->class_count, adapted->architecture ? adapted->architecture->name : "the graph",
-           adapted->preprocessing.width, adapted->preprocessing.height,
-           wh_precision_name(run->trainer->executor.precision));
-    if (checkpoint->note) {
-        WH_TRY(wh_run_resume(run, checkpoint));
-        wh_log(run->device, WHET_LOG_INFO, "resuming after %d epochs and %llu steps",
-               wh_epochs_done(run), (unsigned long long)run->trainer->updates);
-    }
-    wh_peers *peers = &run->device->peers;
-    if (peers->calls.ranks > 1) {
-        WH_TRY(wh_recipe_agree(peers, &run->recipe));
-        WH_TRY(wh_peers_agree(peers, "the training data", wh_dataset_fingerprint(run->data)));
-        WH_TRY(wh_peers_agree(peers, "the directory and its checkpoint",
-                              wh_mix(run->batch, run->recipe.run.directory != NULL)));
-    }
-    run->plan.first_batch = run->first_batch = run->batch;
-    run->started = run->last_checkpoint = wh_seconds();
-    return start_loading(run);
+    char reason[WH_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", whet_last_error());
+    bool saved = run->recipe.run.directory && run->batch > run->first_batch &&
+                 run->trainer->samples == 0 && run->device->peers.calls.ranks == 1 && save_checkpoint(run) == WHET_OK;
+    return WH_FAIL(status, "%s%s", reason,
+                   saved ? "; the checkpoint goes on from here with --resume --skip-bad" : "");
 }
 
 static whet_status train(wh_run *run)
@@ -310,6 +211,9 @@ static whet_status train(wh_run *run)
         if (status == WHET_OK)
             status = end_epoch(run);
     }
+    if (run->is_reading &&
+        (status == WHET_IO_ERROR || status == WHET_BAD_FILE || status == WHET_UNSUPPORTED))
+        return stop_at_file(run, status);
     if (status != WHET_CANCELLED || !run->recipe.run.directory)
         return status;
     WH_TRY(save_checkpoint(run));
@@ -319,11 +223,19 @@ static whet_status train(wh_run *run)
                    (unsigned long long)run->trainer->updates, run->recipe.run.directory);
 }
 
+static whet_status take_result(const wh_run *run, whet_model **model)
+{
+    WH_TRY(wh_keeps_best(run) ? wh_model_copy(model, run->best, NULL, 0)
+                              : whet_trainer_snapshot(model, run->trainer));
+    return wh_check_weights(run->trainer, *model);
+}
+
 static whet_status choose_result(wh_run *run, whet_model **model)
 {
     int epochs = wh_epochs_done(run);
-    bool last = run->recipe.run.keep_last || !run->best;
-    if (last && run->data->splits[WHET_SPLIT_VALIDATION].count > 0 &&
+    bool last = !wh_keeps_best(run);
+    bool counted_nothing = run->last_metrics && !json_array_size(json_object_get(run->last_metrics, "classes"));
+    if (last && run->data->splits[WHET_SPLIT_VALIDATION].count > 0 && !counted_nothing &&
         isnan(metric_of(run, epochs, "val_loss")))
         return WH_FAIL(
             WHET_DIVERGED,
@@ -335,9 +247,21 @@ static whet_status choose_result(wh_run *run, whet_model **model)
     if (!last && run->best_epoch < epochs)
         wh_log(run->device, WHET_LOG_INFO, "keeping the model of epoch %d, which validated best",
                run->best_epoch);
-    WH_TRY(last ? whet_trainer_snapshot(model, run->trainer)
-                : wh_model_copy(model, run->best, NULL, 0));
-    return wh_check_weights(run->trainer, *model);
+    return take_result(run, model);
+}
+
+static void release_run(wh_run *run)
+{
+    wh_unlock_directory(&run->lock);
+    wh_image_cache_free(run->plan.cache);
+    whet_model_free(run->best);
+    json_decref(run->history);
+    json_decref(run->last_metrics);
+    json_decref(run->best_metrics);
+    wh_findings_release(&run->findings);
+    wh_roster_release(&run->roster);
+    free((void *)run->plan.labels);
+    wh_pool_release(&run->pool);
 }
 
 whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_dataset *data,
@@ -348,14 +272,14 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     WH_NOT_NULL(data);
     WH_NOT_NULL(device);
     WH_TRY(wh_refuse_if_forked());
-    wh_run run = {.data = data, .device = device};
+    wh_run run = {.data = data, .device = device, .findings.device = device};
     WH_TRY(wh_recipe_read(&run.recipe, options));
     run.reporter =
         (wh_reporter){.callback = run.recipe.run.progress, .user = run.recipe.run.progress_user};
     run.history = json_array();
     wh_checkpoint checkpoint = {0};
     whet_model *result = NULL;
-    whet_status status = start(&run, model, &checkpoint);
+    whet_status status = wh_run_start(&run, model, &checkpoint);
     wh_checkpoint_release(&checkpoint);
     if (status == WHET_OK)
         status = train(&run);
@@ -364,16 +288,18 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     /* Letting go of a failed team may fail too, and would replace the message. */
     char reason[WH_MESSAGE_SIZE];
     status = status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
+    bool hands_over = status == WHET_CANCELLED && run.recipe.run.model_on_cancel;
     snprintf(reason, sizeof reason, "%s", whet_last_error());
+    if (hands_over)
+        hands_over = take_result(&run, &result) == WHET_OK;
     wh_loader_free(run.loader);
     whet_trainer_free(run.trainer);
     wh_uploader_close(&run.uploader);
     status = status == WHET_OK ? wh_peers_settle(&device->peers, wh_run_save_result(&run, result))
                                : WH_FAIL(status, "%s", reason);
-    wh_image_cache_free(run.plan.cache);
-    whet_model_free(run.best);
-    json_decref(run.history);
-    free((void *)run.plan.labels);
-    wh_pool_release(&run.pool);
-    return wh_model_finish(out, result, status);
+    release_run(&run);
+    if (!hands_over)
+        return wh_model_finish(out, result, status);
+    *out = result;
+    return status;
 }

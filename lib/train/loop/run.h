@@ -2,7 +2,9 @@
 #ifndef WH_RUN_H
 #define WH_RUN_H
 
-#include "train/evaluation/evaluate.h"
+#include "core/os/file.h"
+#include "train/evaluation/findings.h"
+#include "train/loop/roster.h"
 #include "train/loop/upload.h"
 #include "train/options/recipe.h"
 #include "train/step/checkpoint.h"
@@ -17,12 +19,18 @@ typedef struct wh_run {
     wh_loader *loader;
     wh_uploader uploader; /* open for a trainer that is alone on a GPU */
     wh_reporter reporter;
+    wh_findings findings;
+    wh_directory_lock lock;
+    json_t *last_metrics; /* of the latest validation in this call, */
+    json_t *best_metrics; /* and of the best */
     size_t steps;   /* of all epochs */
     double started; /* these two times are wh_seconds' */
     double last_checkpoint;
     size_t first_batch; /* of this call */
+    bool is_reading;    /* an error now is an image's, not the directory's */
 
     /* Where it stands: with the trainer's state, all that a checkpoint holds. */
+    wh_roster roster;
     size_t batch;     /* the next, counted through all epochs */
     size_t images;    /* of the epoch so far */
     json_t *history;  /* an object for each epoch that has ended */
@@ -35,18 +43,38 @@ static inline int wh_epochs_done(const wh_run *run)
     return (int)json_array_size(run->history);
 }
 
+static inline bool wh_keeps_best(const wh_run *run)
+{
+    return run->best && !run->recipe.run.keep_last;
+}
+
 /* ---- In directory.c. Each does nothing for a run with no directory, and only rank 0 writes. ----
  */
 
-/* Makes sure that the run may write there, and reads the checkpoint if it is to resume. */
-whet_status wh_run_claim(wh_run *run, wh_checkpoint *checkpoint);
+/* Locks it, makes sure that a run of this model may write there, and reads the checkpoint if it is to
+ * resume. */
+whet_status wh_run_claim(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
+/* Removes the files of the run that this one overwrites, but for those that the model came from. */
+whet_status wh_run_clear(const wh_run *run, const whet_model *model);
 /* Gives a model the checkpoint's preprocessing. */
-whet_status wh_run_recall_preprocessing(const wh_checkpoint *checkpoint, whet_model *model);
+whet_status wh_run_recall_preprocessing(const wh_run *run, const wh_checkpoint *checkpoint,
+                                        whet_model *model);
 /* Takes up the trainer's state and the run's place. */
 whet_status wh_run_resume(wh_run *run, const wh_checkpoint *checkpoint);
 whet_status wh_run_save_checkpoint(wh_run *run);
 whet_status wh_run_save_metrics(const wh_run *run);
-/* The model and the report. */
+/* Saves the model, judges it and writes the report. */
 whet_status wh_run_save_result(wh_run *run, whet_model *model);
+
+/* ---- In start.c. ---- */
+
+/* Leaves the run ready for its next step. The caller releases the checkpoint. */
+whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
+
+/* ---- In trust.c. ---- */
+
+whet_status wh_judge_start(wh_run *run);
+/* `metrics` are the result's, or NULL where there is no validation split. */
+whet_status wh_judge_end(wh_run *run, const json_t *metrics);
 
 #endif

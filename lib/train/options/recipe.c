@@ -19,60 +19,89 @@ typedef struct field {
     size_t offset;
     field_type type;
     bool may_change;
+    const char *option; /* the command's name for it, or NULL */
 } field;
 
-#define RUN(name, type) \
-    { \
-#name, offsetof(wh_recipe, run.name), type, false \
-    }
-#define FREE(name, type) \
-    { \
-#name, offsetof(wh_recipe, run.name), type, true \
-    }
-#define TRAINER(name, type) \
-    { \
-#name, offsetof(wh_recipe, trainer.name), type, false \
-    }
+/* clang-format off */
+#define RUN(name, type, option) {#name, offsetof(wh_recipe, run.name), type, false, option}
+#define FREE(name, type, option) {#name, offsetof(wh_recipe, run.name), type, true, option}
+#define TRAINER(name, type, option) {#name, offsetof(wh_recipe, trainer.name), type, false, option}
+/* clang-format on */
 
 /* A list's count is the size_t that follows its pointer. */
 static const field fields[] = {
-    FREE(epochs, INT),
-    FREE(patience, INT),
-    FREE(keep_last, BOOL),
-    FREE(checkpoint_epochs, INT),
-    FREE(checkpoint_steps, INT),
-    RUN(batch_size, INT),
-    RUN(schedule, INT),
-    RUN(warmup, DOUBLE),
-    RUN(head, INT),
-    RUN(random_crop, BOOL),
-    RUN(crop_area, DOUBLE),
-    RUN(random_flip, BOOL),
-    RUN(seed, SEED),
-    RUN(milestones, INTS),
-    RUN(gamma, DOUBLE),
-    RUN(power, DOUBLE),
-    RUN(last_batch, INT),
-    RUN(accumulate, INT),
-    RUN(decoding, INT),
-    TRAINER(optimizer, INT),
-    TRAINER(rate, DOUBLE),
-    TRAINER(head_rate_factor, DOUBLE),
-    TRAINER(weight_decay, DOUBLE),
-    TRAINER(decay_vectors, BOOL),
-    TRAINER(momentum, DOUBLE),
-    TRAINER(beta2, DOUBLE),
-    TRAINER(epsilon, DOUBLE),
-    TRAINER(loss_scale, DOUBLE),
-    TRAINER(freeze, TEXT),
-    TRAINER(nesterov, BOOL),
-    TRAINER(clip_norm, DOUBLE),
-    TRAINER(label_smoothing, DOUBLE),
-    TRAINER(class_weights, FLOATS),
-    TRAINER(aux_weight, DOUBLE),
-    TRAINER(ema_decay, DOUBLE),
-    {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true},
-    {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false}};
+    FREE(epochs, INT, "epochs"),
+    FREE(patience, INT, "patience"),
+    FREE(keep_last, BOOL, "keep-last"),
+    FREE(checkpoint_epochs, INT, "checkpoint-epochs"),
+    FREE(checkpoint_steps, INT, "checkpoint-steps"),
+    RUN(batch_size, INT, "batch"),
+    RUN(schedule, INT, "schedule"),
+    RUN(warmup, DOUBLE, "warmup"),
+    RUN(head, INT, "head"),
+    RUN(random_crop, BOOL, "no-crop"),
+    RUN(crop_area, DOUBLE, "crop-area"),
+    RUN(random_flip, BOOL, "no-flip"),
+    RUN(seed, SEED, "seed"),
+    RUN(milestones, INTS, "milestones"),
+    RUN(gamma, DOUBLE, "gamma"),
+    RUN(power, DOUBLE, "power"),
+    RUN(last_batch, INT, "last-batch"),
+    RUN(accumulate, INT, "accumulate"),
+    RUN(decoding, INT, "decode"),
+    TRAINER(optimizer, INT, "optimizer"),
+    TRAINER(rate, DOUBLE, "lr"),
+    TRAINER(head_rate_factor, DOUBLE, "head-lr-factor"),
+    TRAINER(weight_decay, DOUBLE, "weight-decay"),
+    TRAINER(decay_vectors, BOOL, "decay-all"),
+    TRAINER(momentum, DOUBLE, "momentum"),
+    TRAINER(beta2, DOUBLE, NULL),
+    TRAINER(epsilon, DOUBLE, NULL),
+    TRAINER(loss_scale, DOUBLE, NULL),
+    TRAINER(freeze, TEXT, "freeze"),
+    TRAINER(nesterov, BOOL, "nesterov"),
+    TRAINER(clip_norm, DOUBLE, "clip"),
+    TRAINER(label_smoothing, DOUBLE, "label-smoothing"),
+    TRAINER(class_weights, FLOATS, "class-weights"),
+    TRAINER(aux_weight, DOUBLE, "aux-weight"),
+    TRAINER(ema_decay, DOUBLE, "ema"),
+    {"class_weights_by_name", offsetof(wh_recipe, run.class_weights), TEXT, false, "class-weights"},
+    {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true, "sync-bn"},
+    {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false, NULL}};
+
+/* The words for the values of a choice, as the command has them. */
+static const char *choice_name(const char *option, json_int_t value)
+{
+    static const struct {
+        const char *option;
+        const char *names[4];
+    } choices[] = {{"schedule", {"cosine", "constant", "step", "poly"}},
+                   {"head", {"auto", "new", "extend"}},
+                   {"last-batch", {"keep", "drop", "roll", "auto"}},
+                   {"decode", {"auto", "exact", "reduced"}},
+                   {"optimizer", {"adamw", "sgd"}}};
+    for (size_t i = 0; option && i < WH_COUNT(choices); i++)
+        if (strcmp(option, choices[i].option) == 0 && value >= 0 && value < 4)
+            return choices[i].names[value];
+    return NULL;
+}
+
+typedef struct value_text {
+    char text[80];
+} value_text;
+
+static value_text show_value(const field *which, const json_t *value)
+{
+    value_text shown = {""};
+    const char *word = json_is_string(value) ? json_string_value(value)
+                                             : choice_name(which->option, json_integer_value(value));
+    if (word)
+        snprintf(shown.text, sizeof shown.text, "%s", *word ? word : "none");
+    else
+        json_dumpb(value, shown.text, sizeof shown.text - 1,
+                   JSON_ENCODE_ANY | JSON_REAL_PRECISION(json_is_array(value) ? 4 : 15));
+    return shown;
+}
 
 typedef struct list {
     void *items;
@@ -87,6 +116,7 @@ void whet_finetune_options_init(whet_finetune_options *options, size_t size)
                                       .random_flip = true,
                                       .gamma = 0.1,
                                       .power = 0.9,
+                                      .last_batch = WHET_LAST_BATCH_AUTO,
                                       .accumulate = 1,
                                       .image_cache = 512 << 20};
     wh_sized_write(options, size, &defaults, sizeof defaults);
@@ -107,7 +137,7 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
                "the number of epochs is %d; it must be from 1 to %d, or 0 for the default",
                run->epochs, MAX_EPOCHS);
     WH_REQUIRE((unsigned)run->schedule <= WHET_SCHEDULE_POLYNOMIAL &&
-                   (unsigned)run->last_batch <= WHET_LAST_BATCH_ROLL,
+                   (unsigned)run->last_batch <= WHET_LAST_BATCH_AUTO,
                "the schedule (%d) or the choice for the last batch (%d) is unknown",
                (int)run->schedule, (int)run->last_batch);
     WH_REQUIRE((unsigned)run->decoding <= WHET_DECODING_REDUCED, "the decoding %d is unknown",
@@ -132,6 +162,8 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
     WH_REQUIRE(run->directory ? *run->directory : !run->resume,
                "the directory is empty text, or there is none to resume from");
     WH_REQUIRE(!(run->resume && run->overwrite), "a run can resume or overwrite, not both");
+    WH_REQUIRE(!run->class_weights || wh_json_can_hold(run->class_weights),
+               "the names in the class weights are not UTF-8");
     return WHET_OK;
 }
 
@@ -208,15 +240,31 @@ static whet_status set_field(wh_recipe *recipe, const field *which, const json_t
     return WHET_OK;
 }
 
-static whet_status refuse_change(const char *name, const json_t *saved, const json_t *given)
+static whet_status refuse_change(const field *which, const json_t *saved, const json_t *given)
 {
-    char texts[2][80] = {"", ""};
-    json_dumpb(saved, texts[0], sizeof texts[0] - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_dumpb(given, texts[1], sizeof texts[1] - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     return WH_FAIL(WHET_INVALID_ARGUMENT,
-                   "the checkpoint's run has %s %s, not %s; leave that option out to resume, or "
-                   "fine-tune the checkpoint into a new directory",
-                   name, texts[0], texts[1]);
+                   "the checkpoint's run has %s %s, not %s; leave %s%s out to resume, or fine-tune "
+                   "the checkpoint into a new directory",
+                   which->name, show_value(which, saved).text, show_value(which, given).text,
+                   which->option ? "--" : "", which->option ? which->option : "that option");
+}
+
+bool wh_is_given(const wh_recipe *recipe, const char *name)
+{
+    size_t length;
+    for (const char *at = recipe->run.given; at && name && *at; at += length + (at[length] == ',')) {
+        length = strcspn(at, ",");
+        if (length == strlen(name) && strncmp(at, name, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A list or a text is given by being there, and a negative rate asks for whatever suits. */
+static bool is_given_at_default(const wh_recipe *recipe, const field *which, const json_t *value)
+{
+    return which->type != FLOATS && which->type != TEXT && json_number_value(value) >= 0 &&
+           (wh_is_given(recipe, which->name) || wh_is_given(recipe, which->option));
 }
 
 whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,
@@ -235,11 +283,12 @@ whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *po
         /* An option that the checkpoint's release did not have was at its default. */
         const json_t *before =
             json_object_get(json_object_get(saved, name) ? saved : defaults, name);
-        bool left_out = json_equal(now, json_object_get(defaults, name));
+        bool left_out = json_equal(now, json_object_get(defaults, name)) &&
+                        !is_given_at_default(recipe, &fields[i], now);
         if (left_out)
             status = set_field(recipe, &fields[i], before, pool);
         else if (!fields[i].may_change && !json_equal(now, before))
-            status = refuse_change(name, before, now);
+            status = refuse_change(&fields[i], before, now);
         if (left_out && !json_equal(now, before))
             snprintf(taken + strlen(taken), sizeof taken - strlen(taken), "%s%s",
                      *taken ? ", " : "", name);
@@ -249,6 +298,18 @@ whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *po
     json_decref(defaults);
     json_decref(given);
     return status;
+}
+
+json_t *wh_recipe_words(const wh_recipe *recipe)
+{
+    json_t *words = json_object();
+    for (size_t i = 0; i < WH_COUNT(fields); i++) {
+        json_t *value = field_json(recipe, &fields[i]);
+        wh_json_set(&words, fields[i].name,
+                    value ? wh_json_bytes(show_value(&fields[i], value).text) : NULL);
+        json_decref(value);
+    }
+    return words;
 }
 
 whet_status wh_recipe_agree(wh_peers *peers, const wh_recipe *recipe)

@@ -21,8 +21,14 @@ whet_status wh_recipe_check(const wh_recipe *recipe);
 /* NULL if memory ran out. */
 json_t *wh_recipe_json(const wh_recipe *recipe);
 
-/* Gives the options that are at their defaults their saved values, with lists in the pool. It logs
- * those that this changes, since a caller may have meant the default. */
+/* The same with each value as short text, for people to read. */
+json_t *wh_recipe_words(const wh_recipe *recipe);
+
+/* Whether the caller has named an option as given. */
+bool wh_is_given(const wh_recipe *recipe, const char *name);
+
+/* Gives the options that were left out their saved values, with lists in the pool. It logs those that
+ * this changes, since a caller may have meant the default. */
 whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,
                              whet_device *device);
 

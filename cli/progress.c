@@ -1,0 +1,88 @@
+/* Showing the progress of fine-tuning and evaluation, and stopping them at a signal. */
+#include "cli.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+/* When the first signal came, in milliseconds; 0 before that. Any thread may get a signal. */
+static atomic_llong interrupted;
+
+/* A person who asks again wants to leave at once. `timeout` sends each signal twice in a moment, and
+ * a terminal that has gone keeps breaking its pipes. */
+static void on_signal(int number)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    long long now = time.tv_sec * 1000LL + time.tv_nsec / 1000000 + 1;
+    long long first = 0;
+    if (atomic_compare_exchange_strong(&interrupted, &first, now) || now - first < 500 ||
+        number == SIGHUP || number == SIGPIPE)
+        return;
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void catch_signals(void)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    struct sigaction hangup;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGPIPE, &action, NULL);
+    /* Under nohup the run goes on. */
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+}
+
+static json_t *number_or_null(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+static const char *score_name(const job *work)
+{
+    return traits_of(whet_dataset_task(work->data))->score;
+}
+
+static void print_epoch(const job *work, const whet_progress *progress)
+{
+    double score = fmax(progress->top1, fmax(progress->map, progress->miou));
+    if (work->given.json) {
+        print_json(json_pack(
+            "{si so so so so so}", "epoch", progress->epoch, "loss", number_or_null(progress->loss),
+            score_name(work), number_or_null(score), "val_loss",
+            number_or_null(progress->validation_loss), "images_per_s",
+            number_or_null(progress->images_per_s), "lr", number_or_null(progress->rate)));
+        return;
+    }
+    clear_progress();
+    printf("epoch %2d/%d  loss %.4f", progress->epoch, progress->epochs, progress->loss);
+    if (!isnan(score))
+        printf("  val loss %.4f  %s %.4f", progress->validation_loss, score_name(work), score);
+    if (!isnan(progress->images_per_s))
+        printf("  %.1f images/s", progress->images_per_s);
+    putchar('\n');
+    fflush(stdout);
+}
+
+bool report_progress(void *work, const whet_progress *progress)
+{
+    char label[40] = "validating";
+    char detail[64];
+    if (progress->stage == WHET_STAGE_EPOCH_END) {
+        print_epoch(work, progress);
+        return !interrupted;
+    }
+    if (progress->stage == WHET_STAGE_TRAINING)
+        snprintf(label, sizeof label, "epoch %d/%d", progress->epoch, progress->epochs);
+    double left = isnan(progress->seconds_left)
+                      ? (double)(progress->total - progress->done) / progress->images_per_s
+                      : progress->seconds_left;
+    long seconds = lround(fmin(left, 1e9));
+    snprintf(detail, sizeof detail, "%.1f images/s, %ld:%02ld:%02ld left", progress->images_per_s,
+             seconds / 3600, seconds / 60 % 60, seconds % 60);
+    show_progress(label, (double)progress->done, (double)progress->total, detail);
+    return !interrupted;
+}

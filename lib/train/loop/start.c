@@ -1,0 +1,155 @@
+/* The start of a fine-tuning run: fitting the model to the data, planning the steps, and resuming. */
+#include "core/os/clock.h"
+#include "train/loop/run.h"
+#include "train/options/class_weights.h"
+
+#include <math.h>
+
+enum { DEFAULT_EPOCHS = 10 };
+
+/* A new segmenter takes its data's size, scaled down to at most this. */
+enum { LONGEST_SIDE = 512 };
+
+static whet_status take_size_from_data(whet_model *model, const whet_dataset *data)
+{
+    double scale = fmin(1, LONGEST_SIDE / (double)WH_MAX(data->mask_size[0], data->mask_size[1]));
+    whet_preprocessing preprocessing = model->preprocessing;
+    preprocessing.width = (int)ceil(scale * data->mask_size[0]);
+    preprocessing.height = (int)ceil(scale * data->mask_size[1]);
+    return whet_model_set_preprocessing(model, &preprocessing);
+}
+
+static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *model,
+                         const wh_checkpoint *checkpoint)
+{
+    const whet_dataset *data = run->data;
+    whet_model *retasked;
+    WH_TRY(whet_model_retask(&retasked, model, data->task, run->recipe.run.seed));
+    whet_status status = whet_model_adapt(out, retasked, data->classes.items, data->classes.count,
+                                          run->recipe.run.head, run->recipe.run.seed);
+    whet_model_free(retasked);
+    WH_TRY(status);
+    WH_REQUIRE((*out)->class_count > 1 || wh_task_of(data->task)->independent_classes,
+               "the data has the one class '%s'; telling classes apart needs at least two",
+               data->classes.items[0]);
+    if (checkpoint->note)
+        return wh_run_recall_preprocessing(run, checkpoint, *out);
+    return (*out)->size_is_open ? take_size_from_data(*out, data) : WHET_OK;
+}
+
+static whet_status plan_training(wh_run *run)
+{
+    whet_finetune_options *options = &run->recipe.run;
+    wh_loader_plan *plan = &run->plan;
+    WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
+                         options->batch_size));
+    options->batch_size = (int)plan->batch_size;
+    options->epochs = options->epochs ? options->epochs : DEFAULT_EPOCHS;
+    plan->epochs = options->epochs;
+    plan->last_batch = options->last_batch;
+    plan->shuffle = true;
+    plan->augmentation = (wh_augmentation){.random_crop = options->random_crop,
+                                           .crop_area = options->crop_area,
+                                           .random_flip = options->random_flip};
+    plan->seed = options->seed;
+    plan->decoding = options->decoding;
+    for (int i = 0; wh_is_short(plan) && i < wh_local_replicas(run->trainer); i++)
+        wh_executor_expect_few_runs(&wh_replica(run->trainer, i)->executor);
+    for (int epoch = 0; epoch < plan->epochs; epoch++)
+        run->steps += (size_t)wh_divide_up(
+            (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),
+            options->accumulate);
+    return WHET_OK;
+}
+
+/* A checkpoint has the weights that the text gave at the run's start. */
+static whet_status weigh_classes(wh_run *run, const whet_model *model, bool resumes)
+{
+    whet_trainer_options *options = &run->recipe.trainer;
+    const char *text = run->recipe.run.class_weights;
+    if (!text || !*text || resumes)
+        return WHET_OK;
+    WH_REQUIRE(!options->class_weights, "the class weights are given both by name and as a list");
+    float *weights = wh_pool_allocate(&run->pool, model->class_count, sizeof *weights);
+    if (!weights)
+        return WHET_OUT_OF_MEMORY;
+    options->class_weights = weights;
+    options->class_weight_count = model->class_count;
+    return wh_read_class_weights(weights, text, model, run->data);
+}
+
+static whet_status create_trainer(wh_run *run, const whet_model *model,
+                                  const wh_checkpoint *checkpoint)
+{
+    whet_model *adapted = NULL;
+    whet_status status = adapt(&adapted, run, model, checkpoint);
+    if (status == WHET_OK)
+        status = weigh_classes(run, adapted, checkpoint->note != NULL);
+    whet_trainer_options options = run->recipe.trainer;
+    options.seed = wh_mix(options.seed, run->recipe.run.seed);
+    if (status == WHET_OK)
+        status = whet_trainer_create(&run->trainer, adapted, run->device, &options);
+    whet_model_free(adapted);
+    WH_TRY(status);
+    run->recipe.trainer.rate = run->trainer->options.rate;
+    run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
+    return WHET_OK;
+}
+
+static whet_status start_loading(wh_run *run)
+{
+    wh_loader_plan *plan = &run->plan;
+    bool repeats = plan->epochs - wh_epochs_done(run) > 1;
+    WH_TRY(
+        wh_image_cache_create(&plan->cache, run->data, repeats ? run->recipe.run.image_cache : 0));
+    /* Replicas each fetch their own shard, through their own queues. */
+    if (run->device->backend->allocate_pinned && !run->trainer->team)
+        WH_TRY(wh_uploader_open(&run->uploader, run->device, plan));
+    return wh_loader_open(&run->loader, plan);
+}
+
+static whet_status introduce(wh_run *run, size_t gone)
+{
+    const whet_model *model = run->trainer->model;
+    WH_TRY(wh_find_in_data(&run->findings, &run->plan, true));
+    if (gone)
+        WH_TRY(wh_distrust(&run->findings,
+                           "%zu of the checkpoint's images are gone, or cannot be read; the run goes "
+                           "on without them",
+                           gone));
+    WH_TRY(wh_tell(&run->findings, "training %s with a head of %zu classes, at a rate of %g, in %s",
+                   model->architecture ? model->architecture->name : "the graph", model->class_count,
+                   run->trainer->options.rate, wh_precision_name(run->trainer->executor.precision)));
+    return wh_judge_start(run);
+}
+
+whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint)
+{
+    size_t gone = 0;
+    WH_TRY(wh_recipe_check(&run->recipe));
+    WH_TRY(wh_run_claim(run, model, checkpoint));
+    WH_TRY(wh_recipe_check(&run->recipe));
+    if (checkpoint->note)
+        WH_TRY(wh_roster_resume(&run->roster, checkpoint, &run->data, &gone));
+    else if (run->recipe.run.directory)
+        WH_TRY(wh_roster_take(&run->roster, run->data));
+    WH_TRY(create_trainer(run, model, checkpoint));
+    WH_TRY(plan_training(run));
+    WH_TRY(introduce(run, gone));
+    if (checkpoint->note) {
+        WH_TRY(wh_run_resume(run, checkpoint));
+        wh_log(run->device, WHET_LOG_INFO, "resuming after %d epochs and %llu steps",
+               wh_epochs_done(run), (unsigned long long)run->trainer->updates);
+    }
+    wh_peers *peers = &run->device->peers;
+    if (peers->calls.ranks > 1) {
+        WH_TRY(wh_recipe_agree(peers, &run->recipe));
+        WH_TRY(wh_peers_agree(peers, "the training data", wh_dataset_fingerprint(run->data)));
+        WH_TRY(wh_peers_agree(peers, "the directory and its checkpoint",
+                              wh_mix(run->batch, run->recipe.run.directory != NULL)));
+    }
+    run->plan.first_batch = run->first_batch = run->batch;
+    run->started = run->last_checkpoint = wh_seconds();
+    WH_TRY(start_loading(run));
+    return wh_run_clear(run, model);
+}

@@ -1,0 +1,109 @@
+/* Reasons to distrust a fine-tuning run, before its first step and after its last. */
+#include "core/text.h"
+#include "train/loop/run.h"
+
+#include <math.h>
+
+/* BatchNorm's statistics are too noisy below this many images. A mask's many pixels steady them. */
+enum { LEAST_BATCH = 4, LEAST_MASK_BATCH = 2 };
+
+static bool trains_batch_norm(const whet_trainer *trainer)
+{
+    const wh_node_list *nodes = &trainer->model->graph->nodes;
+    for (size_t i = 0; i < nodes->count; i++) {
+        const wh_node *node = nodes->items[i];
+        if (node->op == &wh_op_batch_norm && node->in[3]->kind == WH_BUFFER &&
+            !wh_is_frozen(trainer, node->in[3]))
+            return true;
+    }
+    return false;
+}
+
+static whet_status judge_batch(wh_run *run)
+{
+    size_t replicas = run->recipe.trainer.sync_batch_norm ? 1 : (size_t)wh_replica_count(run->device);
+    size_t batch = WH_MIN(run->plan.batch_size, run->data->splits[WHET_SPLIT_TRAIN].count) / replicas;
+    size_t least = wh_task_of(run->data->task)->masks ? LEAST_MASK_BATCH : LEAST_BATCH;
+    if (batch >= least || !trains_batch_norm(run->trainer))
+        return WHET_OK;
+    return wh_distrust(&run->findings,
+                       "batches of %zu%s are too small for BatchNorm, and --accumulate does not help; "
+                       "pass %s, or --freeze backbone",
+                       WH_MAX(batch, 1), replicas > 1 ? " on each device" : "",
+                       replicas > 1 ? "--sync-bn" : "--batch 16");
+}
+
+/* Training pushes down every class that it never sees. */
+static whet_status judge_old_classes(wh_run *run)
+{
+    const whet_model *model = run->trainer->model;
+    bool *in_data;
+    WH_NEW(in_data, model->class_count + 1);
+    for (size_t i = 0; i < run->data->classes.count; i++)
+        in_data[run->plan.labels[i]] = true;
+    wh_name_list absent = {0};
+    for (size_t i = 0; i < model->class_count; i++)
+        if (!in_data[i])
+            wh_list_name(&absent, model->classes[i]);
+    free(in_data);
+    if (absent.count == 0)
+        return WHET_OK;
+    return wh_distrust(&run->findings,
+                       "the data has no images of these classes of the model, so it will forget "
+                       "them: %s; add some of their images, or pass --head new to drop them",
+                       absent.text);
+}
+
+/* A run in which nothing counts towards the loss cannot learn. */
+static whet_status check_something_counts(const wh_run *run)
+{
+    const whet_dataset *data = run->data;
+    const wh_task *task = wh_task_of(data->task);
+    const wh_sample_list *samples = &data->splits[WHET_SPLIT_TRAIN];
+    const float *weights = run->recipe.trainer.class_weights;
+    if (!wh_is_task(data->task) || (task->masks && data->source.read))
+        return WHET_OK;
+    bool labelled = false;
+    for (size_t i = 0; i < samples->count; i++) {
+        for (uint32_t j = 0; j < samples->items[i].label_count; j++) {
+            labelled = true;
+            if (!weights || weights[run->plan.labels[wh_labels_of(data, &samples->items[i])[j]]] > 0)
+                return WHET_OK;
+        }
+    }
+    WH_REQUIRE(!labelled, "--class-weights gives 0 to every class that the training images have, so "
+                          "nothing would be learnt");
+    WH_REQUIRE(!task->masks, "all pixels of the training masks are ignored, so nothing would be "
+                             "learnt; check their values, and --ignore-label (in C, ignore_label)");
+    return WHET_OK;
+}
+
+whet_status wh_judge_start(wh_run *run)
+{
+    WH_TRY(check_something_counts(run));
+    WH_TRY(judge_batch(run));
+    return judge_old_classes(run);
+}
+
+whet_status wh_judge_end(wh_run *run, const json_t *metrics)
+{
+    if (!metrics)
+        return WHET_OK;
+    int epochs = wh_epochs_done(run);
+    size_t classes = json_array_size(json_object_get(metrics, "classes"));
+    double saved = wh_json_get(metrics, "loss");
+    double last = wh_json_get(json_array_get(run->history, (size_t)epochs - 1), "val_loss");
+    bool saved_exploded = wh_has_exploded(saved, run->plan.class_count);
+    if (classes && (saved_exploded || wh_has_exploded(last, run->plan.class_count))) {
+        double loss = saved_exploded ? saved : last;
+        char size[32] = "is NaN or infinite";
+        if (isfinite(loss))
+            snprintf(size, sizeof size, "has exploded to %.3g", loss);
+        WH_TRY(wh_distrust(&run->findings, "the validation loss %s%s; lower the rate from %g with --lr",
+                           size, saved_exploded ? "" : " after the epoch that is kept",
+                           run->recipe.trainer.rate));
+    }
+    return wh_judge_metrics(&run->findings, wh_task_of(run->data->task), metrics,
+                            "check the labels with 'whet data', start from pretrained weights, or "
+                            "try more --epochs or another --lr");
+}
