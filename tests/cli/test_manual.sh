@@ -13,8 +13,8 @@ offers() {
     echo "${COMPREPLY[*]}"
 }
 
-expect 0 '^download devices doctor$' offers d
-expect 0 '^--epochs --ema$' offers finetune --e
+expect 0 '^data download devices doctor$' offers d
+expect 0 '^--epochs --ema --encoding$' offers finetune --e
 expect 0 '^--trace$' offers bench --trac
 expect 0 '^--output$' offers run --o
 expect 0 '^f32 fp16$' offers predict --precision f

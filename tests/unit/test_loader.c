@@ -204,10 +204,11 @@ static whet_status give_image(void *user, size_t index, whet_sample *sample)
         return WHET_IO_ERROR;
     }
     if (file->mask) {
-        whet_image *mask;
-        WH_TRY(wh_mask_load(&mask, file->mask));
-        sample->mask = *mask;
-        sample->handle = mask;
+        wh_decoded mask = {0};
+        whet_status status = wh_mask_load(&mask, file->mask);
+        sample->handle = mask.image;
+        WH_TRY(status);
+        sample->mask = *mask.image;
     }
     if (index % 2 || file->mask)
         return wh_file_read(file->path, SIZE_MAX, (char **)&sample->encoded, &sample->encoded_size);

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define CHECKPOINT "checkpoint.safetensors"
-#define wh_model_came_from(model, path) false /* TEMPORARY */
 
 /* The checkpoint comes first, so that a run that is half removed cannot be resumed. */
 static const char *const own_files[] = {CHECKPOINT,          "metrics.jsonl", "report.html",
