@@ -26,6 +26,8 @@ typedef struct wh_classifier_layers {
     bool hidden_is_conv; /* its weights are those of a 1x1 convolution */
     float dropout;
     const char *logits; /* never left out: NULL names it "head" */
+    /* Its name in a head that is that layer alone. NULL if the head has no norm or hidden layer. */
+    const char *plain_logits;
 } wh_classifier_layers;
 
 typedef struct wh_backbone {

@@ -1,7 +1,7 @@
 /* The head that labels whole images: it pools a backbone's last map, then has a linear layer. */
 #include "heads.h"
 
-whet_value *wh_image_features(whet_graph *graph, const wh_backbone *backbone)
+static whet_value *pooled(whet_graph *graph, const wh_backbone *backbone)
 {
     const wh_feature_map *map = wh_map_from_end(backbone, 0);
     if (!map->patches)
@@ -29,15 +29,19 @@ static whet_value *hidden_features(whet_graph *graph, const wh_backbone *backbon
     return whet_op_reshape(graph, whet_op_hard_swish(graph, x), 2, (int64_t[]){0, -1});
 }
 
+whet_value *wh_image_features(whet_graph *graph, const wh_backbone *backbone)
+{
+    const wh_classifier_layers *layers = &backbone->classifier;
+    whet_value *x = layers->hidden ? hidden_features(graph, backbone) : pooled(graph, backbone);
+    return layers->norm ? wh_layer_norm_layer(graph, layers->norm, x, layers->epsilon) : x;
+}
+
 whet_value *wh_classifier_head(whet_graph *graph, const wh_backbone *backbone, int64_t classes)
 {
     const wh_classifier_layers *layers = &backbone->classifier;
-    whet_value *x =
-        layers->hidden ? hidden_features(graph, backbone) : wh_image_features(graph, backbone);
+    whet_value *x = wh_image_features(graph, backbone);
     if (layers->mean_of_patches)
         x = join_mean_of_patches(graph, x, wh_map_from_end(backbone, 0)->value);
-    if (layers->norm)
-        x = wh_layer_norm_layer(graph, layers->norm, x, layers->epsilon);
     if (layers->dropout > 0)
         x = whet_op_dropout(graph, x, layers->dropout);
     return wh_linear_layer(graph, layers->logits ? layers->logits : "head", x, classes);

@@ -75,5 +75,6 @@ void wh_build_convnext(wh_backbone *out, whet_graph *graph, whet_value *image,
     }
     out->classifier = (wh_classifier_layers){.norm = at.timm ? "head.norm" : "classifier.0",
                                              .epsilon = epsilon,
-                                             .logits = at.timm ? "head.fc" : "classifier.2"};
+                                             .logits = at.timm ? "head.fc" : "classifier.2",
+                                             .plain_logits = at.timm ? "head" : "classifier"};
 }

@@ -15,10 +15,12 @@ typedef enum wh_naming {
 /* The settings that follow from a file of weights and its config. */
 typedef struct wh_variant {
     int64_t channels;
-    int64_t classes; /* 0: a transformer without a head */
+    int64_t classes; /* 0: no head */
     wh_naming naming;
     bool auxiliary; /* a segmenter has a second head, for training */
-    float epsilon;  /* of a transformer's norms; 0 for the usual one */
+    /* The head lacks the norm or hidden layer that its family has before the last one. */
+    bool plain_head;
+    float epsilon; /* of a transformer's norms; 0 for the usual one */
 } wh_variant;
 
 /* The settings that follow from an architecture's name. Each family reads its own fields. */
@@ -38,7 +40,7 @@ typedef struct wh_plan {
     int layers;
     int heads;
     int patch;        /* pixels along a side */
-    int grid;         /* patches along a side, at the size that the positions were learnt for */
+    int grid[2];      /* patches down and across, at the size that the positions were learnt for */
     bool layer_scale; /* as in DINOv2 */
 } wh_plan;
 

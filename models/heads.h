@@ -7,7 +7,8 @@
 /* The stride that the segmenters were published with. They also run on coarser maps. */
 #define WH_SEGMENTER_STRIDE 8
 
-/* The last map as [N, C]: a transformer's class token, or else the mean over all positions. */
+/* [N, C]: a transformer's class token, or else the last map's mean over all positions; then any
+ * norm or hidden layer of the family's head. */
 whet_value *wh_image_features(whet_graph *graph, const wh_backbone *backbone);
 
 /* Logits as [N, classes]. */

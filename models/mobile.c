@@ -225,11 +225,13 @@ static wh_classifier_layers classifier_layers(const place *at)
         return (wh_classifier_layers){.hidden = hidden ? "conv_head" : NULL,
                                       .hidden_width = hidden,
                                       .hidden_is_conv = true,
-                                      .logits = "classifier"};
+                                      .logits = "classifier",
+                                      .plain_logits = hidden ? "classifier" : NULL};
     return (wh_classifier_layers){.hidden = hidden ? "classifier.0" : NULL,
                                   .hidden_width = widened(at, hidden),
                                   .dropout = 0.2F,
-                                  .logits = hidden ? "classifier.3" : "classifier.1"};
+                                  .logits = hidden ? "classifier.3" : "classifier.1",
+                                  .plain_logits = hidden ? "classifier" : NULL};
 }
 
 static whet_value *stem(const place *at, whet_value *x)

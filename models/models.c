@@ -37,7 +37,7 @@ enum {
 #define SMALL .features = 384, .layers = 12, .heads = 6
 #define BASE .features = 768, .layers = 12, .heads = 12
 #define LARGE .features = 1024, .layers = 24, .heads = 16
-#define DINOV2 .patch = 14, .grid = 37, .layer_scale = true
+#define DINOV2 .patch = 14, .grid = {37, 37}, .layer_scale = true
 #define V1D .deep_stem = 32, .pooled_shortcut = true
 
 const wh_architecture wh_architectures[] = {
@@ -75,16 +75,50 @@ const wh_architecture wh_architectures[] = {
     CONVNEXT("convnext_small", {3, 3, 27, 3}, .features = 96),
     CONVNEXT("convnext_base", {3, 3, 27, 3}, .features = 128),
     CONVNEXT("convnext_large", {3, 3, 27, 3}, .features = 192),
-    VIT("vit_tiny_patch16_224", TINY, .patch = 16, .grid = 14),
-    VIT("vit_small_patch16_224", SMALL, .patch = 16, .grid = 14),
-    VIT("vit_small_patch32_224", SMALL, .patch = 32, .grid = 7),
-    VIT("vit_base_patch16_224", BASE, .patch = 16, .grid = 14),
-    VIT("vit_base_patch16_384", BASE, .patch = 16, .grid = 24),
-    VIT("vit_base_patch32_224", BASE, .patch = 32, .grid = 7),
-    VIT("vit_large_patch16_224", LARGE, .patch = 16, .grid = 14),
+    VIT("vit_tiny_patch16_224", TINY, .patch = 16, .grid = {14, 14}),
+    VIT("vit_small_patch16_224", SMALL, .patch = 16, .grid = {14, 14}),
+    VIT("vit_small_patch32_224", SMALL, .patch = 32, .grid = {7, 7}),
+    VIT("vit_base_patch16_224", BASE, .patch = 16, .grid = {14, 14}),
+    VIT("vit_base_patch16_384", BASE, .patch = 16, .grid = {24, 24}),
+    VIT("vit_base_patch32_224", BASE, .patch = 32, .grid = {7, 7}),
+    VIT("vit_large_patch16_224", LARGE, .patch = 16, .grid = {14, 14}),
     VIT("vit_small_patch14_dinov2", SMALL, DINOV2),
     VIT("vit_base_patch14_dinov2", BASE, DINOV2),
     VIT("vit_large_patch14_dinov2", LARGE, DINOV2),
+    {.name = ""},
+};
+
+const wh_architecture wh_other_sizes[] = {
+    RESNET("resnet26d", TIMM, {2, 2, 2, 2}, .inner_width = 64, V1D),
+    RESNET("resnet200d", TIMM, {3, 24, 36, 3}, .inner_width = 64, V1D),
+    RESNET("resnext50d_32x4d", TIMM, {3, 4, 6, 3}, .inner_width = 4, .groups = 32, V1D),
+    RESNET("resnext101_32x16d", TIMM, {3, 4, 23, 3}, .inner_width = 16, .groups = 32),
+    RESNET("wide_resnet101_2", TIMM, {3, 4, 23, 3}, .inner_width = 128),
+    MOBILE("mobilenetv2_035", TIMM, &wh_mobilenet_v2, .width = 0.35),
+    MOBILE("mobilenetv2_050", TIMM, &wh_mobilenet_v2, .width = 0.5),
+    MOBILE("mobilenetv2_075", TIMM, &wh_mobilenet_v2, .width = 0.75),
+    MOBILE("mobilenetv2_140", TIMM, &wh_mobilenet_v2, .width = 1.4),
+    MOBILE("mobilenetv3_large_075", TIMM, &wh_mobilenet_v3_large, .width = 0.75),
+    MOBILE("mobilenetv3_small_050", TIMM, &wh_mobilenet_v3_small, .width = 0.5),
+    MOBILE("mobilenetv3_small_075", TIMM, &wh_mobilenet_v3_small, .width = 0.75),
+    MOBILE("efficientnet_b1", TIMM | TORCHVISION, &wh_efficientnet, .depth = 1.1),
+    MOBILE("efficientnet_b2", TIMM | TORCHVISION, &wh_efficientnet, .width = 1.1, .depth = 1.2),
+    MOBILE("efficientnet_b3", TIMM | TORCHVISION, &wh_efficientnet, .width = 1.2, .depth = 1.4),
+    MOBILE("efficientnet_b4", TIMM | TORCHVISION, &wh_efficientnet, .width = 1.4, .depth = 1.8),
+    CONVNEXT("convnext_xlarge", {3, 3, 27, 3}, .features = 256),
+    VIT("vit_tiny_patch16_384", TINY, .patch = 16, .grid = {24, 24}),
+    VIT("vit_small_patch8_224", SMALL, .patch = 8, .grid = {28, 28}),
+    VIT("vit_small_patch16_384", SMALL, .patch = 16, .grid = {24, 24}),
+    VIT("vit_small_patch32_384", SMALL, .patch = 32, .grid = {12, 12}),
+    VIT("vit_base_patch8_224", BASE, .patch = 8, .grid = {28, 28}),
+    VIT("vit_base_patch32_384", BASE, .patch = 32, .grid = {12, 12}),
+    VIT("vit_large_patch16_384", LARGE, .patch = 16, .grid = {24, 24}),
+    VIT("vit_large_patch32_224", LARGE, .patch = 32, .grid = {7, 7}),
+    VIT("vit_large_patch32_384", LARGE, .patch = 32, .grid = {12, 12}),
+    VIT("deit_tiny_patch16_224", TINY, .patch = 16, .grid = {14, 14}),
+    VIT("deit_small_patch16_224", SMALL, .patch = 16, .grid = {14, 14}),
+    VIT("deit_base_patch16_224", BASE, .patch = 16, .grid = {14, 14}),
+    VIT("deit_base_patch16_384", BASE, .patch = 16, .grid = {24, 24}),
     {.name = ""},
 };
 
@@ -144,6 +178,10 @@ static const char *read_setting(const char *text, wh_plan *plan)
         return read_percentage(text + 6, &plan->depth);
     if (strncmp(text, "growth=", 7) == 0 && plan->growth)
         return read_count(text + 7, &plan->growth);
+    if (strncmp(text, "grid=", 5) == 0 && plan->patch) {
+        text = read_count(text + 5, &plan->grid[1]);
+        return text && *text == 'x' ? read_count(text + 1, &plan->grid[0]) : NULL;
+    }
     if (strncmp(text, "depths=", 7) != 0 || plan->mobile || plan->patch)
         return NULL;
     text += 6;
@@ -152,14 +190,22 @@ static const char *read_setting(const char *text, wh_plan *plan)
     return text;
 }
 
+/* The table's last entry if it has no such name. */
+static const wh_architecture *find_row(const wh_architecture *row, const char *name, size_t length)
+{
+    while (row->name[0] && (strncmp(row->name, name, length) != 0 || row->name[length]))
+        row++;
+    return row;
+}
+
 bool wh_find_architecture(const char *name, wh_architecture *found)
 {
     wh_segmenter segmenter = strchr(name, '_') ? wh_find_segmenter(name) : WH_NO_SEGMENTER;
     name += strlen(segmenter_prefixes[segmenter]);
     size_t length = strcspn(name, ":");
-    const wh_architecture *known = wh_architectures;
-    while (known->name[0] && (strncmp(known->name, name, length) != 0 || known->name[length]))
-        known++;
+    const wh_architecture *known = find_row(wh_architectures, name, length);
+    if (!known->name[0])
+        known = find_row(wh_other_sizes, name, length);
     *found = *known;
     const char *rest = name + length;
     while (rest && (*rest == ':' || *rest == ','))
@@ -179,6 +225,9 @@ void wh_build_backbone(wh_backbone *out, whet_graph *graph, whet_value *image,
     }
     *out = (wh_backbone){0};
     architecture->backbone(out, graph, image, &request);
+    if (variant->plain_head && out->classifier.plain_logits)
+        out->classifier = (wh_classifier_layers){.dropout = out->classifier.dropout,
+                                                 .logits = out->classifier.plain_logits};
 }
 
 static void add_segmenter(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
@@ -205,6 +254,7 @@ void wh_build_architecture(whet_graph *graph, const wh_architecture *architectur
         whet_graph_output(graph, "logits", wh_classifier_head(graph, &backbone, variant->classes));
     } else {
         whet_graph_output(graph, "embedding", wh_image_features(graph, &backbone));
-        whet_graph_output(graph, "tokens", wh_map_from_end(&backbone, 0)->value);
+        if (architecture->plan.patch)
+            whet_graph_output(graph, "tokens", wh_map_from_end(&backbone, 0)->value);
     }
 }

@@ -24,6 +24,9 @@ typedef struct wh_architecture {
 
 /* The classifiers. Ends with an entry that has no name. */
 extern const wh_architecture wh_architectures[];
+/* More of them, which differ from one of those only in width, depth or input size. Ends likewise.
+ */
+extern const wh_architecture wh_other_sizes[];
 
 /* Reads a name such as "resnet50", "fcn_resnet50" or "densenet121:growth=12,depths=4-4-4-4". */
 bool wh_find_architecture(const char *name, wh_architecture *found);
@@ -42,6 +45,7 @@ void wh_build_backbone(wh_backbone *out, whet_graph *graph, whet_value *image,
                        const wh_architecture *architecture, const wh_variant *variant);
 
 #define WH_IMAGENET_CLASS_COUNT 1000
+/* Each is a WordNet id, a space and a name: "n01440764 tench". */
 extern const char *const wh_imagenet_classes[WH_IMAGENET_CLASS_COUNT];
 
 #endif

@@ -18,9 +18,9 @@ typedef struct place {
 static wh_name transformers_name(const place *at, int unit, bool norm)
 {
     const char *kind = norm ? "normalization" : "convolution";
-    wh_name block = wh_make_name("resnet.encoder.stages.%d.layers.%d", at->stage, at->block);
+    wh_name block = wh_make_name("%sencoder.stages.%d.layers.%d", at->prefix, at->stage, at->block);
     if (unit == STEM)
-        return wh_make_name("resnet.embedder.embedder.%s", kind);
+        return wh_make_name("%sembedder.embedder.%s", at->prefix, kind);
     return unit == SHORTCUT ? wh_make_name("%s.shortcut.%s", block.text, kind)
                             : wh_make_name("%s.layer.%d.%s", block.text, unit, kind);
 }
@@ -106,6 +106,8 @@ void wh_build_resnet(wh_backbone *out, whet_graph *graph, whet_value *image,
                      const wh_backbone_request *request)
 {
     place at = {graph, request->plan, request->variant->naming, request->prefix, .dilation = 1};
+    if (at.naming == WH_NAMING_TRANSFORMERS && request->variant->classes)
+        at.prefix = "resnet.";
     whet_value *x = stem(&at, image);
     wh_offer_map(out, "act1", x, 2);
     x = wh_stem_pool(graph, x);

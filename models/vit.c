@@ -65,7 +65,7 @@ static whet_value *as_tokens(const place *at, whet_value *x)
 static whet_value *embed(const place *at, whet_value *image, whet_value **patch_map)
 {
     whet_graph *graph = at->graph;
-    int64_t grid = at->plan->grid;
+    const int *grid = at->plan->grid;
     whet_value *token = whet_graph_parameter(graph, HERE(at, at->names->token), WHET_INIT_UNIFORM,
                                              3, (int64_t[]){1, 1, at->width});
     /* Only its pretraining reads this. */
@@ -74,7 +74,7 @@ static whet_value *embed(const place *at, whet_value *image, whet_value **patch_
                           (int64_t[]){1, at->width});
     whet_value *positions =
         whet_graph_parameter(graph, HERE(at, at->names->positions), WHET_INIT_UNIFORM, 3,
-                             (int64_t[]){1, 1 + grid * grid, at->width});
+                             (int64_t[]){1, 1 + grid[0] * grid[1], at->width});
     whet_resizing how;
     whet_resizing_init(&how, sizeof how);
     how.mode = WHET_RESIZE_BICUBIC;
@@ -83,7 +83,7 @@ static whet_value *embed(const place *at, whet_value *image, whet_value **patch_
     *patch_map = how.like;
 
     whet_value *map = whet_op_reshape(graph, whet_op_slice(graph, positions, 1, 1, -1), 4,
-                                      (int64_t[]){1, grid, grid, at->width});
+                                      (int64_t[]){1, grid[0], grid[1], at->width});
     map = whet_op_resize(graph, whet_op_transpose(graph, map, 4, (int[]){0, 3, 1, 2}), &how);
     whet_value *patches = as_tokens(at, whet_op_add(graph, how.like, map));
     token = whet_op_add(graph, token, whet_op_slice(graph, positions, 1, 0, 1));

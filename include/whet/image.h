@@ -43,9 +43,10 @@ WHET_API void whet_image_free(whet_image *image);
 WHET_API uint32_t whet_class_colour(size_t index);
 
 typedef enum whet_fit {
-    WHET_FIT_CROP = 0,     /* scale to cover the size divided by crop_fraction; keep the centre */
-    WHET_FIT_STRETCH = 1,  /* scale each side on its own */
-    WHET_FIT_LETTERBOX = 2 /* scale to fit inside, and fill the rest with the mean colour */
+    WHET_FIT_CROP = 0,      /* scale to cover the size divided by crop_fraction; keep the centre */
+    WHET_FIT_STRETCH = 1,   /* scale each side on its own */
+    WHET_FIT_LETTERBOX = 2, /* scale to fit inside, and fill the rest with the mean colour */
+    WHET_FIT_STRETCH_CROP = 3 /* stretch to the size divided by crop_fraction; keep the centre */
 } whet_fit;
 
 typedef enum whet_filter { WHET_FILTER_BILINEAR = 0, WHET_FILTER_BICUBIC = 1 } whet_filter;

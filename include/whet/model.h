@@ -23,15 +23,19 @@ typedef struct whet_model_options {
     const char *architecture;
     const whet_graph *graph; /* for the saved weights of a graph of your own */
     uint64_t seed;           /* for random weights */
-    /* ONNX only: the node, value or layer at which the model ends. A linear or convolution layer
-     * there is its head; anything else gives features, after which fine-tuning adds one. */
+    /* For ONNX, the node, value or layer at which the model ends. A linear or convolution layer
+     * there is its head; anything else gives features, after which fine-tuning adds one. For
+     * safetensors weights, "none" leaves out their head. */
     const char *head;
+    /* Reads only the tensors under this, such as "model_ema.", from a file with several networks.
+     */
+    const char *prefix;
 } whet_model_options;
 
 WHET_API void whet_model_options_init(whet_model_options *options, size_t size);
 
-/* Opens a model directory, a .safetensors file or checkpoint, an .onnx file, or an architecture's
- * name (random weights). */
+/* Opens a model directory, a .safetensors file, index or checkpoint, an .onnx file, or an
+ * architecture's name (random weights). */
 WHET_API whet_status whet_model_open(whet_model **out, const char *source,
                                      const whet_model_options *options);
 
@@ -45,7 +49,8 @@ WHET_API whet_status whet_model_create(whet_model **out, const whet_graph *graph
                                        uint64_t seed);
 
 typedef enum whet_head {
-    /* Extend a head that whet fine-tuned, or one that shares a class and is not ImageNet's. */
+    /* Extend a head that whet fine-tuned, or one that shares a class and is not ImageNet's. One
+     * whose classes are only numbered is extended only if all of them are given. */
     WHET_HEAD_AUTO = 0,
     WHET_HEAD_NEW = 1,   /* exactly the given classes, with random weights */
     WHET_HEAD_EXTEND = 2 /* keep every class with its weights; append the names that are new */

@@ -33,19 +33,46 @@ wh_named_blob *wh_blob_list_find(const wh_blob_list *list, const char *name)
     return NULL;
 }
 
-void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(const char *name))
+whet_status wh_rename_tensor(wh_named_blob *tensor, char *name)
 {
+    if (!name)
+        return WHET_OUT_OF_MEMORY;
+    free(tensor->name);
+    tensor->name = name;
+    return WHET_OK;
+}
+
+whet_status wh_blob_list_take(wh_blob_list *from, wh_blob_list *to, wh_tensor_test chosen,
+                              const void *user)
+{
+    whet_status status = WHET_OK;
     size_t kept = 0;
     for (size_t i = 0; i < from->count; i++) {
         wh_named_blob tensor = from->items[i];
-        if (!chosen(tensor.name)) {
+        if (!chosen(user, &tensor)) {
             from->items[kept++] = tensor;
         } else if (!to || !WH_PUSH(*to, tensor)) {
+            status = to ? WHET_OUT_OF_MEMORY : status;
             free(tensor.name);
             wh_blob_release(tensor.blob);
         }
     }
     from->count = kept;
+    return status;
+}
+
+typedef struct name_test {
+    bool (*chosen)(const char *name);
+} name_test;
+
+static bool has_chosen_name(const void *test, const wh_named_blob *tensor)
+{
+    return ((const name_test *)test)->chosen(tensor->name);
+}
+
+void wh_blob_list_move(wh_blob_list *from, wh_blob_list *to, bool (*chosen)(const char *name))
+{
+    wh_blob_list_take(from, to, has_chosen_name, &(name_test){chosen});
 }
 
 void wh_blob_list_release(wh_blob_list *list)
@@ -72,8 +99,10 @@ static whet_status parse_entry(json_t *entry, const char *data, size_t size, siz
                           "data_offsets", &begin, &end));
     if (!json_is_array(dims))
         return BAD("%s", complaint);
+    /* No weight is a bool, but a training script's flags are. */
+    const char *stored = strcmp(type, "BOOL") == 0 ? "U8" : type;
     size_t dtype = 0;
-    while (dtype < WH_DTYPE_COUNT && strcmp(dtype_names[dtype], type) != 0)
+    while (dtype < WH_DTYPE_COUNT && strcmp(dtype_names[dtype], stored) != 0)
         dtype++;
     if (dtype == WH_DTYPE_COUNT)
         return WH_FAIL(WHET_UNSUPPORTED, "its type is %s; save the weights as F32, F16 or BF16",
@@ -180,11 +209,22 @@ whet_status wh_safetensors_read(wh_blob_list *tensors, char **note, const void *
     return status;
 }
 
-whet_status wh_safetensors_check(const void *start, size_t size)
+static whet_status check_start(const void *start, size_t size)
 {
     char *note;
     whet_status status = wh_safetensors_read(NULL, &note, start, size);
     free(note);
+    return status;
+}
+
+whet_status wh_safetensors_read_file(wh_blob_list *tensors, char **note, const char *path)
+{
+    char *bytes;
+    size_t size;
+    *note = NULL;
+    WH_TRY(wh_file_read_checked(path, (size_t)1 << 36, check_start, &bytes, &size));
+    whet_status status = wh_in_context(wh_safetensors_read(tensors, note, bytes, size), path);
+    free(bytes);
     return status;
 }
 

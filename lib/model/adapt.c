@@ -20,6 +20,17 @@ static whet_status check_names(const char *const *classes, size_t count)
     return status;
 }
 
+static bool are_numbered(const whet_model *model)
+{
+    for (size_t i = 0; i < model->class_count; i++) {
+        char index[24];
+        snprintf(index, sizeof index, "%zu", i);
+        if (strcmp(model->classes[i], index) != 0)
+            return false;
+    }
+    return true;
+}
+
 /* ImageNet has a "daisy", but nobody with a folder of daisies wants its other 999 classes. */
 static bool should_extend(const whet_model *model, const char *const *classes, size_t count)
 {
@@ -27,18 +38,20 @@ static bool should_extend(const whet_model *model, const char *const *classes, s
         return true;
     if (model->untrained || model->size_is_open || model->class_count == WH_IMAGENET_CLASS_COUNT)
         return false;
+    size_t shared = 0;
     for (size_t i = 0; i < count; i++)
-        if (wh_model_find_class(model, classes[i]) < model->class_count)
-            return true;
-    return false;
+        shared += wh_model_find_class(model, classes[i]) < model->class_count;
+    /* Numbers stand in for names that are not known, so sharing a few of them means nothing. */
+    return are_numbered(model) ? shared == model->class_count : shared > 0;
 }
 
-static whet_status replace_head(whet_model **out, const whet_model *model, const char *const *names,
-                                const wh_head_change *change)
+static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
+                               size_t count, const wh_head_change *rows)
 {
-    WH_TRY(model->kind->resize_head(out, model, change));
-    (*out)->fine_tuned &= change->kept > 0;
-    return wh_model_finish(out, *out, wh_model_set_classes(*out, names, change->classes));
+    *out = NULL;
+    WH_TRY(model->kind->resize_head(out, model, rows));
+    (*out)->fine_tuned &= rows->kept > 0;
+    return wh_model_finish(out, *out, wh_model_set_classes(*out, names, count));
 }
 
 whet_status whet_model_adapt(whet_model **out, const whet_model *model, const char *const *classes,
@@ -65,8 +78,39 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     for (size_t i = 0; i < count; i++)
         if (!extend || wh_model_find_class(model, classes[i]) == kept)
             names[total++] = classes[i];
-    whet_status status = replace_head(out, model, names, &(wh_head_change){total, kept, seed});
+    /* A single map stays one for two classes, so that the model's own output keeps its form. */
+    wh_head_change rows = wh_has_single_map(model) && total == 2
+                              ? (wh_head_change){1, kept > 0, seed}
+                              : (wh_head_change){total, kept, seed};
+    whet_status status = resize_head(out, model, names, total, &rows);
     free(names);
+    return status;
+}
+
+static bool head_differs(const whet_model *model, const wh_blob_list *saved)
+{
+    for (size_t i = 0; i < model->graph->weights.count; i++) {
+        const whet_value *weight = model->graph->weights.items[i];
+        const wh_named_blob *tensor =
+            wh_is_in_head(model, weight) ? wh_blob_list_find(saved, weight->name) : NULL;
+        if (tensor && !wh_shape_equal(&tensor->blob->shape, &weight->shape))
+            return true;
+    }
+    return false;
+}
+
+whet_status wh_model_suit_checkpoint(whet_model **adapted, const whet_model *source,
+                                     const wh_blob_list *saved)
+{
+    whet_model *model = *adapted;
+    if (!head_differs(model, saved) || !(wh_has_single_map(model) || are_numbered(source)))
+        return WHET_OK;
+    whet_status status =
+        wh_has_single_map(model)
+            ? resize_head(adapted, model, model->classes, 2, &(wh_head_change){.classes = 2})
+            : whet_model_adapt(adapted, source, model->classes, model->class_count,
+                               WHET_HEAD_EXTEND, 0);
+    whet_model_free(model);
     return status;
 }
 

@@ -16,7 +16,8 @@ static void list_architectures(const char *problem, const char *name)
          entry++)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
     wh_set_error(
-        "%s '%s'; the architectures are %sand any convolutional one after fcn_ or deeplabv3_",
+        "%s '%s'; the architectures are %sother sizes of them such as efficientnet_b2 and any "
+        "convolutional one after fcn_ or deeplabv3_",
         problem, name, known);
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
@@ -57,6 +58,16 @@ static long agreement(const search *at, const whet_graph *graph)
     return score;
 }
 
+/* The first convolution shows whether the images are grey. */
+static int64_t input_channels(const search *at, const whet_graph *graph)
+{
+    size_t first = 0;
+    while (graph->weights.items[first]->shape.rank != 4)
+        first++;
+    const wh_blob *stem = find_blob(at, graph->weights.items[first]->name);
+    return stem && stem->shape.rank == 4 && stem->shape.dim[1] == 1 ? 1 : 3;
+}
+
 static whet_status consider_variant(search *at, const wh_architecture *candidate,
                                     wh_variant variant)
 {
@@ -65,28 +76,39 @@ static whet_status consider_variant(search *at, const wh_architecture *candidate
     long score = agreement(at, model->graph);
     const wh_blob *head =
         variant.classes ? find_blob(at, wh_find_head(model->graph)->in[1]->name) : NULL;
+    variant.channels = input_channels(at, model->graph);
     whet_model_free(model);
     if (score <= at->best)
         return WHET_OK;
+    if (head && head->shape.rank > 0)
+        variant.classes = WH_MAX(WH_MIN(head->shape.dim[0], WH_MAX_CLASSES), 1);
     at->best = score;
     *at->architecture = *candidate;
     *at->variant = variant;
-    if (variant.classes && at->given.classes)
-        at->variant->classes = at->given.classes;
-    else if (head && head->shape.rank > 0)
-        at->variant->classes = WH_MAX(WH_MIN(head->shape.dim[0], WH_MAX_CLASSES), 1);
     return WHET_OK;
 }
 
+/* A classifier is judged by its backbone alone, since scripts replace its head. */
 static whet_status consider(search *at, const wh_architecture *candidate)
 {
     wh_variant variant = at->given;
+    variant.channels = 3;
+    variant.plain_head = !candidate->segmenter;
+    variant.classes = candidate->segmenter != WH_NO_SEGMENTER;
     for (int naming = 0; naming < WH_NAMING_COUNT; naming++) {
         variant.naming = (wh_naming)naming;
-        /* A transformer may come without a head. */
-        for (variant.classes = !candidate->plan.patch;
-             candidate->namings >> naming & 1 && variant.classes <= 1; variant.classes++)
+        if (candidate->namings >> naming & 1)
             WH_TRY(consider_variant(at, candidate, variant));
+    }
+    return WHET_OK;
+}
+
+static whet_status consider_table(search *at, const wh_architecture *table, wh_segmenter segmenter)
+{
+    for (; table->name[0]; table++) {
+        wh_architecture candidate = *table;
+        if (wh_set_segmenter(&candidate, segmenter))
+            WH_TRY(consider(at, &candidate));
     }
     return WHET_OK;
 }
@@ -113,15 +135,15 @@ static whet_status consider_all(search *at, const char *name)
     wh_segmenter segmenter = !wh_holds_segmenter(at->tensors)       ? WH_NO_SEGMENTER
                              : find_blob(at, "classifier.0.weight") ? WH_FCN
                                                                     : WH_DEEPLAB_V3;
-    for (const wh_architecture *entry = wh_architectures; entry->name[0]; entry++) {
-        candidate = *entry;
-        if (wh_set_segmenter(&candidate, segmenter))
-            WH_TRY(consider(at, &candidate));
-    }
-    return at->best > 0
-               ? WHET_OK
-               : UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "no architecture has tensors such as",
-                                      at->tensors->items[0].name);
+    WH_TRY(consider_table(at, wh_architectures, segmenter));
+    WH_TRY(consider_table(at, wh_other_sizes, segmenter));
+    if (at->best > 0)
+        return WHET_OK;
+    return WH_FAIL(
+        WHET_UNSUPPORTED,
+        "no architecture has tensors such as '%s'; for another width or depth of a "
+        "built-in one, pass --arch (in C, architecture), and export any other network as ONNX",
+        at->tensors->items[0].name);
 }
 
 whet_status wh_recognise(const wh_blob_list *tensors, const char *name,

@@ -9,7 +9,7 @@
 whet_status wh_named_architecture(wh_architecture *architecture, const char *name);
 
 /* Picks the architecture, unless one is named, and the naming that agree best with the tensors.
- * It takes the class count from them too, unless that is set. */
+ * It takes the input's channels from them too, and a segmenter's classes. */
 whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
                          wh_architecture *architecture, wh_variant *variant);
 

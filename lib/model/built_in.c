@@ -22,9 +22,10 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
     WH_TRY(wh_model_begin(&model, &built_in_kind, graph, task));
     model->architecture = wh_pool_copy(&graph->pool, architecture, sizeof *architecture);
     model->variant = *variant;
-    if (architecture->plan.patch)
-        model->preprocessing.width = model->preprocessing.height =
-            architecture->plan.patch * architecture->plan.grid;
+    if (architecture->plan.patch) {
+        model->preprocessing.height = architecture->plan.patch * architecture->plan.grid[0];
+        model->preprocessing.width = architecture->plan.patch * architecture->plan.grid[1];
+    }
     if (architecture->segmenter) {
         model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
         model->preprocessing.fit = WHET_FIT_STRETCH;
@@ -71,10 +72,13 @@ static whet_status fill_segmenter(whet_model *segmenter, const whet_model *sourc
     if (segmenter->size_is_open)
         preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
     /* A crop would leave the edges of a photo without a mask. */
-    if (preprocessing.fit == WHET_FIT_CROP)
+    if (wh_crops(&preprocessing))
         preprocessing.fit = WHET_FIT_STRETCH;
     segmenter->preprocessing = preprocessing;
     segmenter->chosen_settings = source->chosen_settings;
+    segmenter->preprocessing_assumed = source->preprocessing_assumed;
+    segmenter->warning = source->warning;
+    segmenter->files = json_incref(source->files);
     return wh_model_set_classes(segmenter, NULL, SEGMENTER_CLASSES);
 }
 
@@ -101,20 +105,48 @@ whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_se
     return wh_model_restore_adapters(out, model->adapter_rank, seed);
 }
 
+bool wh_is_step_counter(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && strcmp(dot, ".num_batches_tracked") == 0;
+}
+
+/* They get any prefix that the weights have gained with the head. */
+static whet_status take_step_counters(whet_model *model, const whet_model *source)
+{
+    const char *first = model->graph->weights.items[0]->name;
+    int gained = (int)(strlen(first) - strlen(source->graph->weights.items[0]->name));
+    for (size_t i = 0; i < source->tensors.count; i++) {
+        const wh_named_blob *tensor = &source->tensors.items[i];
+        if (wh_is_step_counter(tensor->name))
+            WH_TRY(wh_blob_list_add(&model->tensors, WH_NAME("%.*s%s", gained, first, tensor->name),
+                                    tensor->blob));
+    }
+    return WHET_OK;
+}
+
 static whet_status fill_classifier(whet_model *classifier, const whet_model *source, uint64_t seed)
 {
-    WH_TRY(take_backbone(classifier, source, source->graph->weights.count, seed));
+    size_t count = 0;
+    while (count < source->graph->weights.count &&
+           !wh_is_in_head(source, source->graph->weights.items[count]))
+        count++;
+    WH_TRY(take_backbone(classifier, source, count, seed));
+    WH_TRY(take_step_counters(classifier, source));
+    classifier->variant.plain_head &= wh_has_head(source);
     classifier->fine_tuned = false;
     classifier->variant.classes = (int64_t)wh_output_classes(classifier->graph);
     return wh_model_unname_classes(classifier);
 }
 
-/* A classifier with a placeholder head, on a network that has none. */
+/* A classifier with a placeholder head, on a network that has none, or one that gives no classes. A
+ * head that is wholly new is the family's own, so that its library can load the result. */
 static whet_status attach_classifier(whet_model **out, const whet_model *model, whet_task task,
                                      uint64_t seed)
 {
     wh_variant variant = model->variant;
     variant.classes = 2;
+    variant.plain_head &= wh_has_head(model);
     whet_model *source;
     whet_model *attached = NULL;
     whet_graph *graph;

@@ -16,4 +16,7 @@ whet_status wh_model_untrained(whet_model **out, const wh_architecture *architec
 whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
                                 uint64_t seed);
 
+/* BatchNorm's count of batches, which whet does not use and its libraries expect to load. */
+bool wh_is_step_counter(const char *name);
+
 #endif

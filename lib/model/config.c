@@ -1,16 +1,13 @@
-/* config.json: reading timm's, transformers' and whet's own, and writing one that all three read.
+/* Reads config.json: timm's, transformers' and whet's own.
  * A setting that would change the network, and that whet does not follow, is an error. */
 #include "model/config.h"
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
-enum { PILLOW_BILINEAR = 2, PILLOW_BICUBIC = 3 };
-
-/* Each list is in the order of its enum, and ends with NULL. */
-static const char *const fit_names[] = {"crop", "stretch", "letterbox", NULL};
-static const char *const timm_fit_names[] = {"center", "squash", "border", NULL};
-static const char *const filter_names[] = {"bilinear", "bicubic", NULL};
-static const char *const channel_names[] = {"rgb", "bgr", "rgba", "bgra", "grey", NULL};
+const char *const wh_fit_names[] = {"crop", "stretch", "letterbox", "stretch-crop", NULL};
+const char *const wh_timm_fit_names[] = {"center", "squash", "border", "squash", NULL};
+const char *const wh_filter_names[] = {"bilinear", "bicubic", NULL};
+const char *const wh_channel_names[] = {"rgb", "bgr", "rgba", "bgra", "grey", NULL};
 
 /* ---- Fields ---- */
 
@@ -89,6 +86,20 @@ static bool read_triple(reader from, const char *key, double scale, double *trip
     return value && *from.status == WHET_OK;
 }
 
+/* A height and a width, or one number for both. */
+static void read_size(reader from, const char *key, int *size)
+{
+    json_t *value = field(from, key);
+    for (size_t i = 0; value && i < 2; i++) {
+        json_int_t side =
+            json_integer_value(json_is_array(value) ? json_array_get(value, i) : value);
+        if (side < 1 || side > WH_MAX_CLASSES || json_array_size(value) > 2)
+            *from.status = BAD("'%s' must be a size in pixels, or a height and a width", key);
+        else
+            size[i] = (int)side;
+    }
+}
+
 static void refuse_if(reader from, const char *key, bool refused)
 {
     if (refused && *from.status == WHET_OK)
@@ -122,17 +133,39 @@ static void read_classes(reader from, const char *key, wh_config *config)
 
 /* ---- The three dialects ---- */
 
+/* The tensors show the channels and the classes, and the rates matter only in training. */
+static void read_model_args(reader args, wh_config *config)
+{
+    static const char *const followed[] = {"in_chans",      "num_classes",      "img_size",
+                                           "global_pool",   "dynamic_img_size", "drop_rate",
+                                           "drop_path_rate"};
+    for (void *at = json_object_iter(args.object); at;
+         at = json_object_iter_next(args.object, at)) {
+        size_t i = 0;
+        while (i < WH_COUNT(followed) && strcmp(followed[i], json_object_iter_key(at)) != 0)
+            i++;
+        refuse_if(args, json_object_iter_key(at), i == WH_COUNT(followed));
+    }
+    read_size(args, "img_size", config->image_size);
+}
+
+static bool pools_by_mean(reader from)
+{
+    static const char *const pools[] = {"avg", "token", "", NULL};
+    return read_choice(from, "global_pool", pools, -1) == 0;
+}
+
 static void read_timm(reader top, wh_config *config)
 {
-    static const char *const pools[] = {"avg", "token", NULL};
     whet_preprocessing *preprocessing = &config->preprocessing;
     /* Older files have these fields at the top. */
     reader pretrained = field(top, "pretrained_cfg") ? section(top, "pretrained_cfg") : top;
     config->architecture = json_string_value(field(top, "architecture"));
     config->class_count = (size_t)read_count(top, "num_classes", 0);
     read_classes(top, "label_names", config);
-    read_choice(top, "global_pool", pools, 0);
-    refuse_if(top, "model_args", json_object_size(field(top, "model_args")) > 0);
+    config->pools_by_mean = pools_by_mean(top);
+    config->pools_by_mean |= pools_by_mean(section(top, "model_args"));
+    read_model_args(section(top, "model_args"), config);
     double size[3];
     config->has_preprocessing = read_triple(pretrained, "input_size", 1, size);
     if (config->has_preprocessing) {
@@ -142,26 +175,50 @@ static void read_timm(reader top, wh_config *config)
         preprocessing->height = *top.status == WHET_OK ? (int)size[1] : 0;
         preprocessing->width = *top.status == WHET_OK ? (int)size[2] : 0;
     }
+    if (config->has_preprocessing && !config->image_size[0]) {
+        config->image_size[0] = preprocessing->height;
+        config->image_size[1] = preprocessing->width;
+    }
     config->has_preprocessing |= read_triple(pretrained, "mean", 255, preprocessing->mean);
     config->has_preprocessing |= read_triple(pretrained, "std", 255, preprocessing->std);
-    preprocessing->filter =
-        (whet_filter)read_choice(pretrained, "interpolation", filter_names, preprocessing->filter);
+    preprocessing->filter = (whet_filter)read_choice(pretrained, "interpolation", wh_filter_names,
+                                                     preprocessing->filter);
     preprocessing->fit =
-        (whet_fit)read_choice(pretrained, "crop_mode", timm_fit_names, preprocessing->fit);
+        (whet_fit)read_choice(pretrained, "crop_mode", wh_timm_fit_names, preprocessing->fit);
     preprocessing->crop_fraction =
         read_number(pretrained, "crop_pct", preprocessing->crop_fraction);
+    if (preprocessing->fit == WHET_FIT_STRETCH && preprocessing->crop_fraction < 1)
+        preprocessing->fit = WHET_FIT_STRETCH_CROP;
 }
 
-static void read_centre_crop(reader processor, whet_preprocessing *preprocessing)
+/* A size that is one number is the shortest edge, but for these. */
+static bool resizes_to_square(reader processor)
 {
+    const char *type = json_string_value(field(processor, "image_processor_type"));
+    type = type ? type : json_string_value(field(processor, "feature_extractor_type"));
+    return type && json_is_number(field(processor, "size")) &&
+           (strncmp(type, "DeiT", 4) == 0 || strncmp(type, "ViT", 3) == 0 ||
+            strncmp(type, "Beit", 4) == 0);
+}
+
+static void read_centre_crop(reader processor, bool stretches, whet_preprocessing *preprocessing)
+{
+    whet_preprocessing resized = *preprocessing;
     bool is_square = json_is_number(field(processor, "crop_size"));
     reader size = is_square ? processor : section(processor, "crop_size");
-    int resized = preprocessing->height;
     preprocessing->width =
         read_count(size, is_square ? "crop_size" : "width", preprocessing->width);
-    preprocessing->height = read_count(size, is_square ? "crop_size" : "height", resized);
-    preprocessing->crop_fraction = (double)preprocessing->height / resized;
-    preprocessing->fit = WHET_FIT_CROP;
+    preprocessing->height = read_count(size, is_square ? "crop_size" : "height", resized.height);
+    double fraction = (double)preprocessing->height / resized.height;
+    /* wh_fit divides by it and rounds down, which must not lose a pixel to its last digit. */
+    preprocessing->crop_fraction =
+        fraction * 1024 == floor(fraction * 1024) ? fraction : fraction - 1e-12;
+    preprocessing->fit = !stretches      ? WHET_FIT_CROP
+                         : fraction == 1 ? WHET_FIT_STRETCH
+                                         : WHET_FIT_STRETCH_CROP;
+    refuse_if(processor, "crop_size",
+              stretches &&
+                  floor(preprocessing->width / preprocessing->crop_fraction) != resized.width);
 }
 
 static void read_processor(reader processor, bool is_resnet, whet_preprocessing *preprocessing)
@@ -174,11 +231,15 @@ static void read_processor(reader processor, bool is_resnet, whet_preprocessing 
     /* The processor that ResNets use stops cropping at 384 pixels. */
     bool crops = (is_resnet || field(processor, "crop_pct")) && side < 384 && !field(size, "width");
     preprocessing->fit = crops ? WHET_FIT_CROP : WHET_FIT_STRETCH;
-    if (!is_resnet && json_is_true(field(processor, "do_center_crop")))
-        read_centre_crop(processor, preprocessing);
-    int resample = read_count(processor, "resample", PILLOW_BILINEAR);
-    refuse_if(processor, "resample", resample != PILLOW_BILINEAR && resample != PILLOW_BICUBIC);
-    preprocessing->filter = resample == PILLOW_BICUBIC ? WHET_FILTER_BICUBIC : WHET_FILTER_BILINEAR;
+    if (json_is_true(field(processor, "do_center_crop")) &&
+        (!is_resnet || field(processor, "crop_size")))
+        read_centre_crop(processor, field(size, "width") || resizes_to_square(processor),
+                         preprocessing);
+    int resample = read_count(processor, "resample", WH_PILLOW_BILINEAR);
+    refuse_if(processor, "resample",
+              resample != WH_PILLOW_BILINEAR && resample != WH_PILLOW_BICUBIC);
+    preprocessing->filter =
+        resample == WH_PILLOW_BICUBIC ? WHET_FILTER_BICUBIC : WHET_FILTER_BILINEAR;
     double unit = json_is_false(field(processor, "do_rescale"))
                       ? 1
                       : 1 / read_number(processor, "rescale_factor", 1.0 / 255);
@@ -190,12 +251,31 @@ static void read_processor(reader processor, bool is_resnet, whet_preprocessing 
     }
 }
 
+/* A regression's outputs are no classes, so it gets no task. */
+static whet_task read_problem(reader top)
+{
+    static const char *const names[] = {"single_label_classification", "multi_label_classification",
+                                        "regression", NULL};
+    static const whet_task tasks[] = {WHET_TASK_CLASSIFY, WHET_TASK_MULTI_LABEL, WHET_TASK_NONE};
+    return tasks[read_choice(top, "problem_type", names, 0)];
+}
+
+/* What ViTImageProcessor does by default, apart from its size. */
+static void prepare_as_vit(whet_preprocessing *preprocessing)
+{
+    preprocessing->fit = WHET_FIT_STRETCH;
+    for (int i = 0; i < 3; i++)
+        preprocessing->mean[i] = preprocessing->std[i] = 127.5;
+}
+
 /* The depth is left for the tensors' names to tell. */
 static void read_transformers(reader top, json_t *processor, wh_config *config)
 {
     static const char *const types[] = {"resnet", "vit", "dinov2", NULL};
     static const char *const activations[][2] = {{"gelu", NULL}, {"relu", NULL}};
-    bool is_resnet = read_choice(top, "model_type", types, 0) == 0;
+    enum { RESNET, VIT };
+    int type = read_choice(top, "model_type", types, RESNET);
+    bool is_resnet = type == RESNET;
     read_choice(top, "hidden_act", activations[is_resnet], 0);
     refuse_if(top, "downsample_in_first_stage",
               json_is_true(field(top, "downsample_in_first_stage")));
@@ -205,6 +285,14 @@ static void read_transformers(reader top, json_t *processor, wh_config *config)
     config->has_preprocessing = true;
     if (read_count(top, "num_channels", 3) == 1)
         config->preprocessing.channels = WHET_PIXEL_GREY;
+    config->task = read_problem(top);
+    config->lacks_processor = !processor;
+    if (config->image_size[0]) {
+        config->preprocessing.height = config->image_size[0];
+        config->preprocessing.width = config->image_size[1];
+    }
+    if (type == VIT)
+        prepare_as_vit(&config->preprocessing);
     if (processor)
         read_processor((reader){processor, top.status}, is_resnet, &config->preprocessing);
 }
@@ -218,23 +306,26 @@ static void read_whet(reader top, wh_config *config)
                               "its format version is %d, and whet %s reads %d; upgrade whet",
                               version, PACKAGE_VERSION, WH_FORMAT_VERSION);
     config->architecture = json_string_value(field(own, "architecture"));
+    config->from_whet = true;
     config->own_graph = !config->architecture;
+    read_size(section(top, "model_args"), "img_size", config->image_size);
     config->outline = field(own, "onnx");
     config->adapter_rank = read_count(own, "lora_rank", 0);
     config->task = read_task(own, config->task);
     config->fine_tuned = json_is_true(field(own, "fine_tuned"));
-    read_classes(top, config->from_transformers ? "id2label" : "label_names", config);
+    if (wh_is_task(config->task))
+        read_classes(top, config->from_transformers ? "id2label" : "label_names", config);
 
     reader from = section(own, "preprocessing");
     whet_preprocessing *preprocessing = &config->preprocessing;
     config->has_preprocessing = true;
     preprocessing->width = read_count(from, "width", preprocessing->width);
     preprocessing->height = read_count(from, "height", preprocessing->height);
-    preprocessing->fit = (whet_fit)read_choice(from, "fit", fit_names, preprocessing->fit);
+    preprocessing->fit = (whet_fit)read_choice(from, "fit", wh_fit_names, preprocessing->fit);
     preprocessing->filter =
-        (whet_filter)read_choice(from, "filter", filter_names, preprocessing->filter);
+        (whet_filter)read_choice(from, "filter", wh_filter_names, preprocessing->filter);
     preprocessing->channels =
-        (whet_pixel_format)read_choice(from, "channels", channel_names, preprocessing->channels);
+        (whet_pixel_format)read_choice(from, "channels", wh_channel_names, preprocessing->channels);
     preprocessing->crop_fraction = read_number(from, "crop_fraction", preprocessing->crop_fraction);
     read_triple(from, "mean", 1, preprocessing->mean);
     read_triple(from, "std", 1, preprocessing->std);
@@ -249,6 +340,8 @@ whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor)
     whet_preprocessing_init(&config->preprocessing, sizeof config->preprocessing);
     config->heads = read_count(top, "num_attention_heads", 0);
     config->epsilon = (float)read_number(top, "layer_norm_eps", 0);
+    if (config->from_transformers)
+        read_size(top, "image_size", config->image_size);
     if (field(top, "whet"))
         read_whet(top, config);
     else if (config->from_transformers)
@@ -258,108 +351,4 @@ whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor)
     if (status == WHET_OK && wh_preprocessing_validate(&config->preprocessing) != WHET_OK)
         status = WHET_BAD_FILE;
     return status;
-}
-
-/* ---- Writing ---- */
-
-static json_t *triple_json(const whet_preprocessing *preprocessing, const double *triple,
-                           double scale)
-{
-    const char *format = preprocessing->channels == WHET_PIXEL_GREY ? "[f]" : "[fff]";
-    return json_pack(format, triple[0] / scale, triple[1] / scale, triple[2] / scale);
-}
-
-json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing)
-{
-    const whet_preprocessing *p = preprocessing;
-    return json_pack("{si si ss sf ss ss so so}", "width", p->width, "height", p->height, "fit",
-                     fit_names[p->fit], "crop_fraction", p->crop_fraction, "filter",
-                     filter_names[p->filter], "channels", channel_names[p->channels], "mean",
-                     triple_json(p, p->mean, 1), "std", triple_json(p, p->std, 1));
-}
-
-static json_t *timm_json(const whet_model *model)
-{
-    const whet_preprocessing *p = &model->preprocessing;
-    json_t *names = json_array();
-    for (size_t i = 0; i < model->class_count; i++)
-        json_array_append_new(names, json_string(model->classes[i]));
-    if (json_array_size(names) != model->class_count) {
-        json_decref(names);
-        return NULL;
-    }
-    return json_pack(
-        "{so sI so s{s[iii] ss ss sf so so sI}}", "architecture",
-        wh_json_optional(model->architecture ? model->architecture->name : NULL), "num_classes",
-        (json_int_t)model->class_count, "label_names", names, "pretrained_cfg", "input_size",
-        wh_channel_count(p->channels), p->height, p->width, "interpolation",
-        filter_names[p->filter], "crop_mode", timm_fit_names[p->fit], "crop_pct",
-        p->fit == WHET_FIT_CROP ? p->crop_fraction : 1, "mean", triple_json(p, p->mean, 255), "std",
-        triple_json(p, p->std, 255), "num_classes", (json_int_t)model->class_count);
-}
-
-static json_t *transformers_json(const whet_model *model)
-{
-    json_t *json = json_deep_copy(model->source_config);
-    json_t *names = json_object();
-    json_t *indices = json_object();
-    int failed = json_object_set_new(json, "id2label", names) |
-                 json_object_set_new(json, "label2id", indices);
-    json_object_del(json, "num_labels");
-    if (model->architecture->plan.patch && model->class_count)
-        failed |= json_object_set_new(json, "architectures",
-                                      json_pack("[s]", model->architecture->plan.layer_scale
-                                                           ? "Dinov2ForImageClassification"
-                                                           : "ViTForImageClassification"));
-    for (size_t i = 0; !failed && i < model->class_count; i++) {
-        char index[24];
-        snprintf(index, sizeof index, "%zu", i);
-        failed = json_object_set_new(names, index, json_string(model->classes[i])) |
-                 json_object_set_new(indices, model->classes[i], json_integer((json_int_t)i));
-    }
-    if (!failed)
-        return json;
-    json_decref(json);
-    return NULL;
-}
-
-json_t *wh_saved_config_json(const whet_model *model)
-{
-    json_t *json = model->source_config ? transformers_json(model) : timm_json(model);
-    json_t *own =
-        json_pack("{si so ss sb so}", "format_version", WH_FORMAT_VERSION, "architecture",
-                  wh_json_optional(model->architecture ? model->architecture->name : NULL), "task",
-                  wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned, "preprocessing",
-                  wh_preprocessing_json(&model->preprocessing));
-    if (json_object_set_new(json, "whet", own) == 0)
-        return json;
-    json_decref(json);
-    return NULL;
-}
-
-json_t *wh_config_json(const whet_model *model)
-{
-    json_t *json = wh_saved_config_json(model);
-    json_t *own = json_object_get(json, "whet");
-    if ((!model->kind->outline ||
-         json_object_set_new(own, "onnx", model->kind->outline(model)) == 0) &&
-        (!model->adapter_rank ||
-         json_object_set_new(own, "lora_rank", json_integer(model->adapter_rank)) == 0))
-        return json;
-    json_decref(json);
-    return NULL;
-}
-
-json_t *wh_processor_json(const whet_model *model)
-{
-    const whet_preprocessing *p = &model->preprocessing;
-    bool crops = p->fit == WHET_FIT_CROP && p->width == p->height;
-    json_t *size = crops ? json_pack("{si}", "shortest_edge", p->width)
-                         : json_pack("{si si}", "height", p->height, "width", p->width);
-    return json_pack("{ss so sf si so so}", "image_processor_type",
-                     crops ? "ConvNextImageProcessor" : "ViTImageProcessor", "size", size,
-                     "crop_pct", p->crop_fraction, "resample",
-                     p->filter == WHET_FILTER_BICUBIC ? PILLOW_BICUBIC : PILLOW_BILINEAR,
-                     "image_mean", triple_json(p, p->mean, 255), "image_std",
-                     triple_json(p, p->std, 255));
 }

@@ -55,13 +55,13 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
                               parameter_count(node->in, (size_t)node->in_count)));
     }
     json_t *report = json_pack(
-        "{so ss sI so sb so so so so so}", "architecture",
+        "{so ss sI so sb so so so so so so}", "architecture",
         wh_json_optional(model->architecture ? model->architecture->name : model->kind->name),
         "task", wh_task_of(model->task)->name, "parameters",
         parameter_count(graph->weights.items, graph->weights.count), "preprocessing",
         wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
-        model->preprocessing_assumed, "classes", classes, "inputs", inputs, "outputs", outputs,
-        "tensors", tensors, "layers", layers);
+        model->preprocessing_assumed, "warning", wh_json_optional(model->warning), "classes",
+        classes, "inputs", inputs, "outputs", outputs, "tensors", tensors, "layers", layers);
     if (!failed)
         return report;
     json_decref(report);

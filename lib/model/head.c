@@ -38,9 +38,13 @@ size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resiz
 wh_blob *wh_keep_classes(wh_blob *fresh, const wh_blob *old, int axis, size_t kept)
 {
     int64_t inner = wh_shape_span(&old->shape, axis + 1, old->shape.rank);
-    for (int64_t outer = 0; fresh && outer < wh_shape_span(&old->shape, 0, axis); outer++)
-        memcpy((float *)fresh->data + outer * fresh->shape.dim[axis] * inner,
-               (const float *)old->data + outer * old->shape.dim[axis] * inner,
-               kept * (size_t)inner * sizeof(float));
+    size_t rows = WH_MIN(kept, (size_t)old->shape.dim[axis]);
+    size_t zeros = (kept - rows) * (size_t)inner;
+    for (int64_t outer = 0; fresh && outer < wh_shape_span(&old->shape, 0, axis); outer++) {
+        float *start = (float *)fresh->data + outer * fresh->shape.dim[axis] * inner;
+        memset(start, 0, zeros * sizeof(float));
+        memcpy(start + zeros, (const float *)old->data + outer * old->shape.dim[axis] * inner,
+               rows * (size_t)inner * sizeof(float));
+    }
     return fresh;
 }

@@ -15,7 +15,8 @@ const wh_node *wh_find_head(const whet_graph *graph);
 size_t wh_head_resizes(const whet_graph *graph, size_t classes, wh_resize *resizes);
 
 /* Copies the first `kept` classes of a head's old weight or bias into the new one, which differs
- * only along `axis`. Returns `fresh`, which may be NULL. */
+ * only along `axis`. A single map's one row becomes zeros and that row, which give the same two
+ * classes. Returns `fresh`, which may be NULL. */
 wh_blob *wh_keep_classes(wh_blob *fresh, const wh_blob *old, int axis, size_t kept);
 
 #endif

@@ -74,9 +74,10 @@ static whet_status inherit(whet_model *edited, const whet_model *model, whet_tas
     WH_REQUIRE(edited->task == task, "the graph cannot be given the task '%s'",
                wh_task_of(task)->name);
     edited->preprocessing = model->preprocessing;
+    edited->files = json_incref(model->files);
     edited->chosen_settings = model->chosen_settings;
     edited->preprocessing_assumed = model->preprocessing_assumed;
-    if (wh_labels_pixels(task) && edited->preprocessing.fit == WHET_FIT_CROP)
+    if (wh_labels_pixels(task) && wh_crops(&edited->preprocessing))
         edited->preprocessing.fit = WHET_FIT_STRETCH;
     bool same_head = has_head(model) && wh_is_task(model->task);
     edited->fine_tuned = model->fine_tuned && same_head;
@@ -249,7 +250,8 @@ static whet_status adopt(whet_model **out, wh_onnx *document, const wh_config *c
 
 static wh_onnx_elsewhere elsewhere_of(const wh_import_options *options)
 {
-    return (wh_onnx_elsewhere){.directory = options->directory, .weights = options->weights};
+    return (wh_onnx_elsewhere){
+        .directory = options->directory, .weights = options->weights, .files = options->files};
 }
 
 whet_status wh_import_check(const void *bytes, size_t size)

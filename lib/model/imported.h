@@ -9,6 +9,7 @@ typedef struct wh_import_options {
     const char *directory;       /* external data must lie inside it */
     const wh_blob_list *weights; /* these stand in for the tensors of the same names */
     const wh_config *config;     /* without one, the graph's metadata is read */
+    json_t *files;               /* where files of external data are noted */
     const char *head;            /* the node at which to end the graph */
 } wh_import_options;
 

@@ -39,6 +39,9 @@ static whet_value *task_logits(wh_call *call, whet_task task)
     whet_resizing_init(&how, sizeof how);
     how.size[0] = (int)image.dim[2];
     how.size[1] = (int)image.dim[3];
+    if (logits->shape.rank == 3)
+        logits = wh_term_reshape(call, logits,
+                                 WH_SHAPE(samples, 1, logits->shape.dim[1], logits->shape.dim[2]));
     whet_value *x = wh_term_value(call, logits);
     return whet_op_resize(
         call->graph,
@@ -57,12 +60,14 @@ static void add_output(whet_graph *graph, const char *name, whet_value *value)
 static bool misleads(const wh_onnx *document, int output, whet_task task)
 {
     const char *name = document->values.items[output].name;
+    /* Programs read a single map by its own name, so its task's outputs have others too. */
+    bool reserves_names =
+        wh_is_task(task) && !(wh_labels_pixels(task) && document->head.classes == 1);
     if (strcmp(name, "logits") == 0)
-        return wh_is_task(task) &&
-               (output != document->head.logits || document->head.channels_last);
+        return reserves_names && (output != document->head.logits || document->head.channels_last);
     return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 ||
            strncmp(name, "whet/", strlen("whet/")) == 0 ||
-           (wh_is_task(task) && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
+           (reserves_names && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
 }
 
 /* Adds the outputs to the translation's graph, and takes the graph from it. */
@@ -168,10 +173,29 @@ whet_value **wh_imported_specialise(whet_graph *graph, const whet_model *model,
 /* ---- From a document to a model ---- */
 
 /* An output per pixel is not taken for a mask if it has 3 channels and no softmax, or more pixels
- * than the input. Such a model more likely makes images, as in denoising or super-resolution. */
-static whet_task guess_task(const wh_translation *sample)
+ * than the input. Such a model more likely makes images, as in denoising or super-resolution. A
+ * single map after a ReLU is a depth or a density, and many outputs are a detector's, unless the
+ * first is a whole map of probabilities, as in U2-Net. */
+static bool is_mask(const wh_translation *sample, const wh_shape *image)
 {
     enum { COARSEST_MASK = 8 };
+    const wh_onnx *document = sample->document;
+    const wh_onnx_head *head = &document->head;
+    const wh_shape *logits = &sample->terms[head->logits]->shape;
+    int64_t height = logits->dim[head->channels_last || logits->rank == 3 ? 1 : 2];
+    bool squashed = head->squash != WH_ABSENT;
+    bool has_sigmoid = squashed && wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid");
+    if (height > image->dim[2] || height * COARSEST_MASK < image->dim[2])
+        return false;
+    bool has_few_outputs = document->main.outputs.count <= 2;
+    if (head->classes == 1)
+        return !head->is_rectified && squashed == has_sigmoid &&
+               (has_few_outputs || (has_sigmoid && height == image->dim[2]));
+    return has_few_outputs && (head->classes != 3 || (squashed && !has_sigmoid));
+}
+
+static whet_task guess_task(const wh_translation *sample)
+{
     const wh_onnx *document = sample->document;
     const wh_onnx_head *head = &document->head;
     wh_shape image = image_shape(sample);
@@ -180,16 +204,8 @@ static whet_task guess_task(const wh_translation *sample)
         logits->dim[0] != image.dim[0] || head->classes == 0 || head->classes > WH_MAX_CLASSES)
         return WHET_TASK_NONE;
     bool squashed = head->squash != WH_ABSENT;
-    if (head->per_pixel) {
-        int64_t height = logits->dim[head->channels_last ? 1 : 2];
-        bool is_mask =
-            head->classes > 1 &&
-            (head->classes != 3 ||
-             (squashed && !wh_onnx_is(&document->main.nodes.items[head->squash], "Sigmoid"))) &&
-            height <= image.dim[2] && height * COARSEST_MASK >= image.dim[2] &&
-            document->main.outputs.count <= 2;
-        return is_mask ? wh_task_for_head(WH_PIXEL_HEAD, false) : WHET_TASK_NONE;
-    }
+    if (head->per_pixel)
+        return is_mask(sample, &image) ? wh_task_for_head(WH_PIXEL_HEAD, false) : WHET_TASK_NONE;
     if (head->layer == WH_ABSENT && !squashed && head->classes != WH_IMAGENET_CLASS_COUNT)
         return WHET_TASK_NONE;
     bool each_alone =
@@ -238,8 +254,8 @@ static whet_status take_weights(whet_model *model)
         }
     }
     size_t count = wh_is_task(model->task) ? (size_t)document->head.classes : 0;
-    return wh_model_set_classes(
-        model, count == WH_IMAGENET_CLASS_COUNT ? wh_imagenet_classes : NULL, count);
+    return wh_model_set_default_classes(model,
+                                        count == 1 && wh_labels_pixels(model->task) ? 2 : count);
 }
 
 whet_status wh_import_document(whet_model **out, const wh_model_kind *kind, wh_onnx *document,

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "core/random.h"
+#include "formats/paths.h"
 #include "ops/ops.h"
 
 void whet_model_options_init(whet_model_options *options, size_t size)
@@ -101,6 +102,7 @@ void whet_model_free(whet_model *model)
         return;
     wh_blob_list_release(&model->tensors);
     json_decref(model->source_config);
+    json_decref(model->files);
     if (model->source)
         model->kind->release_source(model->source);
     whet_graph_free(model->graph);
@@ -203,6 +205,11 @@ size_t wh_model_find_class(const whet_model *model, const char *name)
     return index;
 }
 
+bool wh_model_came_from(const whet_model *model, const char *path)
+{
+    return wh_is_noted(model->files, path);
+}
+
 whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_graph *graph,
                              whet_task task)
 {
@@ -218,8 +225,10 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
         copy->kind->retain_source(copy->source);
     copy->channels_last = model->channels_last;
     copy->adapter_rank = model->adapter_rank;
+    copy->warning = model->warning;
     copy->fine_tuned = model->fine_tuned;
     copy->source_config = json_incref(model->source_config);
+    copy->files = json_incref(model->files);
 
     whet_status status = model->architecture && !copy->architecture
                              ? WHET_OUT_OF_MEMORY
@@ -268,7 +277,10 @@ whet_status wh_model_find_sized(const whet_model *model, const char *name, const
 {
     WH_REQUIRE(name && values, "the name of a tensor, or the array for its values, is NULL");
     *weight = wh_find_weight(model->graph, name);
-    WH_REQUIRE(*weight, "the model has no tensor '%s'; whet_model_describe lists them", name);
+    WH_REQUIRE(
+        *weight,
+        "the model has no tensor '%s'; 'whet info --json' (in C, whet_model_describe) lists them",
+        name);
     const wh_shape *shape = &(*weight)->shape;
     WH_REQUIRE((int64_t)count == wh_shape_count(shape),
                "'%s' has shape %s, so the count must be %lld, not %zu", name, wh_show(shape).text,

@@ -28,10 +28,12 @@ struct whet_model {
     whet_task task;
     const char **classes;
     size_t class_count;
+    const char *warning; /* a doubt that opening it left, as static text; or NULL */
     bool fine_tuned;
     bool untrained;        /* every weight is as it was initialised */
     json_t *source_config; /* a transformers model's, which is carried into what is saved */
-    size_t *places;        /* for each of the graph's weights, its place in `tensors` */
+    json_t *files;  /* those that it was opened from, for wh_is_noted; never changed. Or NULL */
+    size_t *places; /* for each of the graph's weights, its place in `tensors` */
 
     wh_mutex lock; /* over the rest, which a caller may replace while predictors run */
     atomic_uint version;
@@ -63,11 +65,28 @@ whet_status wh_model_add_initial_tensors(whet_model *model, size_t first, uint64
 /* Copies the names. With none, each class is named by its index. */
 whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count);
 
+/* For weights that do not name their classes: ImageNet's names for 1000, and else their indices. */
+whet_status wh_model_set_default_classes(whet_model *model, size_t count);
+
 /* Gives the classes of a placeholder head a name that no data will have, so that none is kept. */
 whet_status wh_model_unname_classes(whet_model *model);
 
 /* The index of a class, or the class count if there is no such class. */
 size_t wh_model_find_class(const whet_model *model, const char *name);
+
+/* For a model with ImageNet-1k's head, the class of a WordNet id such as "n01440764", or of an
+ * index such as "7" or "007". Otherwise the class count. */
+size_t wh_model_find_imagenet_class(const whet_model *model, const char *name);
+
+/* Whether the path leads, through links too, to a file that the model was opened from: its weights,
+ * index, shards, configs, graph or external data. A model that is made from another inherits them.
+ */
+bool wh_model_came_from(const whet_model *model, const char *path);
+
+/* Release 0.1.0 kept all of a head's numbered classes, and made a single map two. If a checkpoint's
+ * tensors have such a head, this replaces `adapted`, which was made from `source`, to suit them. */
+whet_status wh_model_suit_checkpoint(whet_model **adapted, const whet_model *source,
+                                     const wh_blob_list *saved);
 
 /* A private copy that shares the weights as they are now. Its graph may have resized weights,
  * whose tensors the caller then replaces. */
@@ -95,6 +114,13 @@ size_t wh_model_input_count(const whet_model *model);
 
 /* The size of the first output's axis 1, or 0 where that is not known. */
 size_t wh_output_classes(const whet_graph *graph);
+
+/* Whether it is a segmenter whose one map holds the log-odds of its second class. */
+static inline bool wh_has_single_map(const whet_model *model)
+{
+    return wh_labels_pixels(model->task) && model->class_count == 2 &&
+           wh_output_classes(model->graph) == 1;
+}
 
 /* The graph with its inputs' unknown batch and image sizes filled in. */
 whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size);

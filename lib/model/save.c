@@ -3,6 +3,7 @@
 #include "model/adapters.h"
 #include "model/config.h"
 #include "model/export.h"
+#include "model/positions.h"
 
 enum { WEIGHTS, CONFIG, PROCESSOR, GRAPH, FILE_COUNT };
 
@@ -69,7 +70,9 @@ whet_status whet_model_save(const whet_model *model, const char *directory)
     whet_model *copy;
     WH_TRY(wh_model_merged(&copy, model));
     wh_output outputs[FILE_COUNT] = {0};
-    whet_status status = write_files(copy, directory, outputs);
+    whet_status status = wh_fix_positions(copy);
+    if (status == WHET_OK)
+        status = write_files(copy, directory, outputs);
     for (int i = 0; i < FILE_COUNT; i++)
         status = wh_output_close(&outputs[i], status);
     whet_model_free(copy);

@@ -15,19 +15,36 @@ static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_va
     return whet_op_reshape(graph, x, 2, (int64_t[]){0, -1});
 }
 
-static wh_task_values head_values(const whet_model *model, whet_value *const *map)
+whet_value *wh_class_logits(whet_graph *graph, const whet_model *model, whet_value *logits)
 {
-    whet_value *logits = map[model->graph->outputs.items[0].value->id];
+    if (!wh_has_single_map(model))
+        return logits;
+    whet_value *zero =
+        whet_op_reshape(graph, whet_graph_scalar(graph, 0), 4, (int64_t[]){1, 1, 1, 1});
+    return whet_op_concat(graph, 2,
+                          (whet_value *[]){whet_op_broadcast(graph, zero, logits), logits}, 1);
+}
+
+static wh_task_values head_values(whet_graph *graph, const whet_model *model,
+                                  whet_value *const *map)
+{
+    whet_value *logits =
+        wh_class_logits(graph, model, map[model->graph->outputs.items[0].value->id]);
     return (wh_task_values){.count = 1, .items = {{"logits", logits}}};
 }
 
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
-    wh_task_values values = head_values(model, map);
     graph->origin = "scores";
     graph->keep_f32 = true;
+    wh_task_values values = head_values(graph, model, map);
     if (wh_is_task(model->task))
         wh_task_of(model->task)->add_outputs(graph, &values);
+    /* A single map's own output may have taken either name from which masks are drawn. */
+    if (wh_has_single_map(model)) {
+        wh_offer_output(graph, "class_logits", values.items[0].value);
+        wh_offer_output(graph, "class_mask", whet_op_argmax(graph, values.items[0].value, 1));
+    }
     wh_offer_output(graph, "embedding", embedding(graph, model, map));
     graph->keep_f32 = false;
 }
@@ -36,7 +53,7 @@ wh_task_values wh_add_task_inputs(whet_graph *graph, const whet_model *model,
                                   whet_value *const *map, const whet_tensor *targets)
 {
     const wh_task *task = wh_task_of(model->task);
-    wh_task_values values = head_values(model, map);
+    wh_task_values values = head_values(graph, model, map);
     for (size_t i = 0; i < wh_target_count(task); i++)
         values.items[values.count++] =
             (wh_named_value){task->targets[i].name, wh_input_like(graph, &targets[i])};

@@ -8,6 +8,10 @@
 /* Adds the task's outputs, and the embedding. A name that the graph already has is left to it. */
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map);
 
+/* A head's logits with one for each class. A single map gets zeros before it, so that a softmax of
+ * the two is its sigmoid. */
+whet_value *wh_class_logits(whet_graph *graph, const whet_model *model, whet_value *logits);
+
 /* What the task's loss and counting read: the head's logits first, then a new input of the graph
  * like each of the task's targets. */
 wh_task_values wh_add_task_inputs(whet_graph *graph, const whet_model *model,

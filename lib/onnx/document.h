@@ -107,6 +107,7 @@ typedef struct wh_onnx_head {
     int64_t classes;
     bool per_pixel;
     bool channels_last;
+    bool is_rectified; /* a ReLU follows the layer */
 } wh_onnx_head;
 
 /* A document. Threads share it without a lock, so it is edited only until a model has it. */

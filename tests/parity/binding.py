@@ -59,7 +59,7 @@ SIZED = {
     "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
     " ignore_label:i64",
     "resizing": "mode:int align_corners:bool like:pointer size:pair scale:doubles",
-    "model_options": "architecture:text graph:pointer seed:i64 head:text",
+    "model_options": "architecture:text graph:pointer seed:i64 head:text prefix:text",
     "step": "loss:double gradient_norm:double",
 }
 
@@ -211,6 +211,9 @@ class Model:
         description = json.loads(c.string_at(text))
         library.whet_text_free(text)
         return description
+
+    def save(self, directory):
+        call("model_save", self.handle, directory)
 
     def adapt(self, classes, task=CLASSIFY, head=1):
         retasked = Model(create("model_retask", self.handle, task, 0))

@@ -144,6 +144,21 @@ def test_external_data_must_lie_inside_the_directory(tmp_path):
             Model.open(with_external_weight(inside, location, **entries))
 
 
+def test_external_data_may_be_a_link_in_the_hubs_cache(tmp_path):
+    snapshot = tmp_path / "repository/snapshots/commit"
+    snapshot.mkdir(parents=True)
+    for blobs in tmp_path / "repository/blobs", tmp_path / "other/blobs":
+        blobs.mkdir(parents=True)
+        np.arange(4, dtype="f").tofile(blobs / "hash")
+    (snapshot / "model.onnx.data").symlink_to("../../blobs/hash")
+    (snapshot / "other.data").symlink_to("../../../other/blobs/hash")
+    model = Model.open(with_external_weight(snapshot, "model.onnx.data"))
+    assert model.outputs(np.ones((1, 4), "f"))[0].tolist() == [[0, 1, 2, 3]]
+    for location in "../../blobs/hash", "other.data":
+        with pytest.raises(RuntimeError, match="outside the model's directory"):
+            Model.open(with_external_weight(snapshot, location))
+
+
 def test_a_uint8_image_with_its_channels_last():
     proto = parse("""main (uint8[n,h,w,3] x) => (float[n,2] y) {
         a = Cast <to = 1> (x)

@@ -1,6 +1,8 @@
 """ViT, DINOv2 and ConvNeXt against transformers, timm and torchvision."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from binding import Model, Trainer, architectures, command, relative_error
+from binding import Model, Trainer, command, relative_error
 from onnx_support import LIMIT, noise, prepared
 from PIL import Image
 from safetensors.torch import save_file
@@ -106,8 +108,11 @@ def test_dinov2_by_timms_names(tmp_path):
     assert relative_error(Model.open(tmp_path).run(batch, output="embedding"), expected) < LIMIT
 
 
+SOURCE = (Path(__file__).parents[2] / "models/models.c").read_text()
+
+
 @pytest.mark.parametrize(
-    "name", [x for x in architectures() if x.startswith(("vit_", "convnext_"))]
+    "name", re.findall(r'^    (?:VIT|CONVNEXT)\("(\w+)"', SOURCE, re.MULTILINE)
 )
 def test_every_size_has_timms_shapes_and_heads(name, tmp_path):
     """The outputs come from a tenth of the blocks, which is enough to show the heads."""
@@ -116,7 +121,7 @@ def test_every_size_has_timms_shapes_and_heads(name, tmp_path):
     tensors = Model.open(name).describe()["tensors"]
     expected = {key: list(x.shape) for key, x in whole.state_dict().items()}
     assert {x["name"]: x["shape"] for x in tensors} == expected
-    if name.startswith("vit_"):
+    if not name.startswith("convnext_"):
         depth = math.ceil(len(whole.blocks) / 10)
         network = prepared(timm.create_model(name, depth=depth, num_classes=7), 0)
         save_file(network.state_dict(), tmp_path / "model.safetensors")

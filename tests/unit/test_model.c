@@ -2,6 +2,8 @@
 #include "model/model.h"
 #include "support.h"
 
+#include <unistd.h>
+
 static whet_model *adapted(const whet_model *model, const char *const *names, size_t count,
                            whet_head head)
 {
@@ -201,7 +203,107 @@ static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
           "not fcn_resnet34");
 }
 
-TEST_MAIN(cmocka_unit_test(a_setting_or_head_that_does_not_fit_is_refused),
+static void imagenets_folders_go_by_wordnet_id_or_index(void **state)
+{
+    /* From ILSVRC 2012's list of synsets. */
+    static const struct {
+        const char *name;
+        size_t class;
+    } rows[] = {{"n01440764", 0},
+                {"n02123045", 281},
+                {"n15075141", 999},
+                {"0", 0},
+                {"0281", 281},
+                {"999", 999},
+                {"1000", 1000},
+                {"", 1000},
+                {"n01440765", 1000},
+                {"n0144076", 1000},
+                {"-1", 1000},
+                {"7a", 1000},
+                {"99999999999999999999999", 1000}};
+    whet_model *model;
+    OK(whet_model_open(&model, "resnet18:width=2%", NULL));
+    assert_int_equal(wh_model_find_imagenet_class(model, "n01440764"), 1000);
+    OK(wh_model_set_default_classes(model, 1000));
+    assert_string_equal(whet_model_class_name(model, 281), "tabby");
+    model->classes[0] = "tench, Tinca tinca";
+    for (size_t i = 0; i < WH_COUNT(rows); i++)
+        assert_int_equal(wh_model_find_imagenet_class(model, rows[i].name), rows[i].class);
+    whet_model *other = adapted(model, (const char *[]){"tench", "goldfish"}, 2, WHET_HEAD_NEW);
+    assert_int_equal(wh_model_find_imagenet_class(other, "0"), 2);
+    whet_model_free(other);
+    whet_model_free(model);
+}
+
+static bool came_from(const whet_model *model, const char *name)
+{
+    return wh_model_came_from(model, scratch_path("%s", name).text);
+}
+
+/* A model made from this one by each means still knows the file. */
+static void expect_source(const char *source, const char *file, whet_task task)
+{
+    whet_model *models[4];
+    OK(whet_model_open(&models[0], scratch_path("%s", source).text, NULL));
+    OK(whet_model_add_lora(&models[1], models[0], 1, 0));
+    OK(whet_model_retask(&models[2], models[1], task, 0));
+    models[3] = adapted(models[2], (const char *[]){"a", "b"}, 2, WHET_HEAD_NEW);
+    for (size_t i = 0; i < WH_COUNT(models); i++) {
+        CHECK(came_from(models[i], file));
+        CHECK(!came_from(models[i], "copy/model.safetensors") && !came_from(models[i], "absent"));
+        whet_model_free(models[i]);
+    }
+}
+
+static void a_model_knows_the_files_that_it_came_from(void **state)
+{
+    whet_model *model;
+    OK(whet_model_open(&model, "convnext_tiny:width=4%,depths=1-1-1-1", NULL));
+    OK(whet_model_save(model, scratch_path("source").text));
+    OK(whet_model_save(model, scratch_path("copy").text));
+    OK(whet_model_export(model, scratch_path("net.onnx").text));
+    CHECK(!came_from(model, "source/model.safetensors"));
+    path weights = scratch_path("source/model.safetensors");
+    CHECK(symlink(weights.text, scratch_path("soft").text) == 0);
+    CHECK(link(weights.text, scratch_path("hard").text) == 0);
+    expect_source("source", "soft", WHET_TASK_SEGMENT);
+    expect_source("source", "hard", WHET_TASK_MULTI_LABEL);
+    expect_source("source", "source/config.json", WHET_TASK_CLASSIFY);
+    expect_source("net.onnx", "copy/../net.onnx", WHET_TASK_MULTI_LABEL);
+
+    json_t *index = json_pack("{s{}}", "weight_map");
+    for (size_t i = 0; i < model->tensors.count; i++)
+        json_object_set_new(json_object_get(index, "weight_map"), model->tensors.items[i].name,
+                            json_string("shard"));
+    CHECK(rename(weights.text, scratch_path("source/shard").text) == 0);
+    CHECK(json_dump_file(index, scratch_path("source/model.safetensors.index.json").text, 0) == 0);
+    expect_source("source", "source/shard", WHET_TASK_CLASSIFY);
+    expect_source("source", "source/model.safetensors.index.json", WHET_TASK_CLASSIFY);
+    json_decref(index);
+    whet_model_free(model);
+}
+
+static void a_model_knows_its_external_data(void **state)
+{
+    /* y = Add(x, w) with x of [1], and w's one float in the file "data". */
+    static const char onnx[] =
+        "\10\10\72R\12\16\12\1x\12\1w\22\1y\42\3Add\22\1g\52\33\10\1\20\1B"
+        "\1wj\20\12\10location\22\4datap\1Z\17\12\1x\22\12\12"
+        "\10\10\1\22\4\12\2\10\1b\17\12\1y\22\12\12\10\10\1\22\4\12\2\10\1B\4\12\0"
+        "\20\21";
+    whet_model *model;
+    write_file(scratch_path("external.onnx").text, onnx, sizeof onnx - 1);
+    write_file(scratch_path("data").text, &(float){2}, sizeof(float));
+    OK(whet_model_open(&model, scratch_path("external.onnx").text, NULL));
+    CHECK(came_from(model, "data"));
+    whet_model_free(model);
+}
+
+TEST_MAIN(cmocka_unit_test(imagenets_folders_go_by_wordnet_id_or_index),
+          cmocka_unit_test(a_model_knows_the_files_that_it_came_from),
+          cmocka_unit_test(a_model_knows_its_external_data),
+          cmocka_unit_test(a_setting_or_head_that_does_not_fit_is_refused),
           cmocka_unit_test(a_saved_model_opens_whole),
           cmocka_unit_test(a_missing_misshapen_or_extra_tensor_is_named),
           cmocka_unit_test(configs_are_followed_or_refused),

@@ -56,7 +56,8 @@ whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing)
     WH_REQUIRE(WH_MIN(p->width, p->height) >= 1 && WH_MAX(p->width, p->height) <= MAX_INPUT_SIDE,
                "the input size is %dx%d; each side must be from 1 to %d", p->width, p->height,
                MAX_INPUT_SIDE);
-    WH_REQUIRE((unsigned)p->fit <= WHET_FIT_LETTERBOX && (unsigned)p->filter <= WHET_FILTER_BICUBIC,
+    WH_REQUIRE((unsigned)p->fit <= WHET_FIT_STRETCH_CROP &&
+                   (unsigned)p->filter <= WHET_FILTER_BICUBIC,
                "the preprocessing has an unknown fit or filter");
     WH_REQUIRE(p->crop_fraction >= 0.01 && p->crop_fraction <= 1,
                "the crop fraction is %g; it must be from 0.01 to 1", p->crop_fraction);
@@ -110,10 +111,10 @@ static wh_axis_map centred(int length, double scaled, int wanted)
 
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height)
 {
-    double fraction = preprocessing->fit == WHET_FIT_CROP ? preprocessing->crop_fraction : 1;
+    double fraction = wh_crops(preprocessing) ? preprocessing->crop_fraction : 1;
     double across = floor(preprocessing->width / fraction);
     double down = floor(preprocessing->height / fraction);
-    if (preprocessing->fit != WHET_FIT_STRETCH) {
+    if (preprocessing->fit == WHET_FIT_CROP || preprocessing->fit == WHET_FIT_LETTERBOX) {
         bool wider = width * down > height * across;
         if (wider == (preprocessing->fit == WHET_FIT_CROP))
             across = down * width / height;

@@ -32,6 +32,11 @@ static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, 
                     preprocessing->height, preprocessing->width);
 }
 
+static inline bool wh_crops(const whet_preprocessing *preprocessing)
+{
+    return preprocessing->fit == WHET_FIT_CROP || preprocessing->fit == WHET_FIT_STRETCH_CROP;
+}
+
 /* The map that prediction uses for an image of this size. */
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 

@@ -95,6 +95,7 @@ wh_onnx_head wh_onnx_find_head(const wh_translation *sample)
     for (int before; (before = step_back(document, value)) != WH_ABSENT; value = before) {
         const wh_onnx_node *node = producer_of(document, value);
         transposed ^= wh_onnx_is(node, "Transpose");
+        head.is_rectified |= wh_onnx_is(node, "Relu");
         if (wh_onnx_is(node, "Add"))
             head.bias = node->in[bias_place(document, node)];
         if (wh_onnx_is(node, SQUASHES)) {
@@ -106,6 +107,11 @@ wh_onnx_head wh_onnx_find_head(const wh_translation *sample)
     const wh_shape *shape = &sample->terms[head.logits]->shape;
     bool has_layer = take_layer(document, value, &head);
     if (has_layer && shape->rank > 0 && wh_shape_count(shape) == shape->dim[0] * head.classes)
+        return head;
+    /* A single map may have lost its axis of classes. */
+    head.per_pixel = has_layer && shape->rank == 3 && head.classes == 1 &&
+                     wh_onnx_is(&document->main.nodes.items[head.layer], "Conv ConvTranspose");
+    if (head.per_pixel)
         return head;
     if (has_layer && shape->rank == 4 &&
         (shape->dim[1] == head.classes || shape->dim[3] == head.classes)) {
@@ -221,6 +227,22 @@ static whet_status append_head(wh_onnx *document, const wh_shape *features, bool
     return document->status;
 }
 
+static bool is_single_map(const wh_onnx_head *head)
+{
+    return head->per_pixel && head->classes == 1;
+}
+
+static whet_status check_class_axis(const wh_onnx *document, const wh_translation *sample)
+{
+    const wh_onnx_head *head = &document->head;
+    if (is_single_map(head) && sample->terms[head->logits]->shape.rank == 3)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "the model's single map has no axis for more classes; end it at its last "
+                       "layer: pass --head '%s' (in C, head)",
+                       wh_onnx_label(document, &document->main.nodes.items[head->layer]));
+    return WHET_OK;
+}
+
 whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
                                 wh_onnx_head_form form)
 {
@@ -231,10 +253,11 @@ whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
         return WH_FAIL(WHET_UNSUPPORTED, "the model labels whole images; to label pixels, name the "
                                          "last node before its pooling with --head");
     if (!form.per_pixel && head->per_pixel) {
+        WH_TRY(check_class_axis(document, sample));
         int x = head->channels_last ? reordered(document, head->logits, 4, (int64_t[]){0, 3, 1, 2})
                                     : head->logits;
         keep_only(document, pooled(document, x));
-    } else if (head->squash != WH_ABSENT) {
+    } else if (head->squash != WH_ABSENT && !is_single_map(head)) {
         const wh_onnx_node *squash = &document->main.nodes.items[head->squash];
         if (form.independent_classes ? wh_onnx_is(squash, "Softmax LogSoftmax")
                                      : wh_onnx_is(squash, "Sigmoid"))
@@ -266,6 +289,11 @@ static void replace_operand(wh_onnx *document, int node, int place, wh_blob *blo
 static int axis_of_classes(const wh_onnx_head *head, const wh_shape *shape)
 {
     int usual = shape->rank == 4 ? 1 : shape->rank - 1;
+    /* A single map's size of 1 tells no axis from the others. */
+    if (is_single_map(head) && shape->rank >= 3)
+        usual = head->channels_last && shape->dim[shape->rank - 1] == 1 && wh_shape_count(shape) > 1
+                    ? shape->rank - 1
+                    : shape->rank - 3;
     int axis = shape->dim[usual] == head->classes ? usual : shape->rank - 1;
     while (axis > 0 && shape->dim[axis] != head->classes)
         axis--;
@@ -291,7 +319,8 @@ static void adjust_follower(wh_onnx *document, int index, const wh_shape *result
                 : wh_onnx_is(&node, "Resize") && !wh_onnx_attribute_of(&node, "axes")
                     ? 3
                     : node.in_count;
-    if (wh_onnx_input(&node, sizes) != WH_ABSENT && result->rank > 0) {
+    bool stays_single = is_single_map(&document->head) && how->classes == 1;
+    if (wh_onnx_input(&node, sizes) != WH_ABSENT && result->rank > 0 && !stays_single) {
         int64_t keep[WHET_MAX_RANK];
         int64_t add[WHET_MAX_RANK];
         for (int axis = 0; axis < result->rank; axis++) {
@@ -306,6 +335,9 @@ static void adjust_follower(wh_onnx *document, int index, const wh_shape *result
     /* A class whose logits all fell below zero would never learn again. */
     if (wh_onnx_is(&node, "Relu") && !how->keeps_classes)
         wh_onnx_rewrite(document, index, "Identity", 1, node.in);
+    /* Several maps compete for each pixel, which a sigmoid of each would hide. */
+    if (wh_onnx_is(&node, "Sigmoid") && is_single_map(&document->head) && !stays_single)
+        wh_onnx_rewrite(document, index, "Identity", 1, node.in);
 }
 
 whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample,
@@ -313,6 +345,8 @@ whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample,
 {
     const wh_onnx_head *head = &document->head;
     int output = document->main.outputs.items[0];
+    if (how->classes > 1)
+        WH_TRY(check_class_axis(document, sample));
     keep_only(document, output);
     document->values.items[output].has_shape = false;
     for (int value = output, before; (before = step_back(document, value)) != WH_ABSENT;

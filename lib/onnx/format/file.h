@@ -10,6 +10,7 @@
 typedef struct wh_onnx_elsewhere {
     const char *directory;       /* external data must lie inside it */
     const wh_blob_list *weights; /* these stand in for the tensors of the same names */
+    json_t *files;               /* where files of external data are noted, by wh_note_file */
     wh_blob *stand_in; /* for every other tensor, whose size is then checked and no more */
 } wh_onnx_elsewhere;
 

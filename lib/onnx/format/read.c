@@ -130,6 +130,7 @@ static whet_status read_attribute(reader *from, wh_message message, const wh_onn
         return wh_onnx_read_tensor(value_at(from, attribute->tensor),
                                    wh_wire_find(message, ATTRIBUTE_TENSOR).bytes,
                                    &(wh_onnx_elsewhere){.directory = from->elsewhere->directory,
+                                                        .files = from->elsewhere->files,
                                                         .stand_in = from->elsewhere->stand_in});
     default:
         /* The other operators with graphs are refused by name, whatever those hold. */

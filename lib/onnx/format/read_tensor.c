@@ -1,5 +1,6 @@
 /* Reads an ONNX tensor: from raw bytes, from a list of numbers, or from a file beside the model. */
 #include "core/os/file.h"
+#include "formats/paths.h"
 #include "onnx/format/file.h"
 #include "onnx/format/schema.h"
 
@@ -162,7 +163,22 @@ static whet_status read_size(wh_message tensor, const char *key, size_t *size)
     return WHET_OK;
 }
 
-/* Links are followed first, so that none leads out of the directory. */
+/* Whether a file is under a directory, given as the first `length` characters of `root`. */
+static bool is_inside(const char *path, const char *root, size_t length)
+{
+    return strncmp(path, root, length) == 0 && path[length] == '/';
+}
+
+/* The hub's cache keeps each file in a folder "blobs" above the snapshot, which links to it. */
+static bool is_hub_blob(const char *path, const char *root)
+{
+    for (const char *at = path; (at = strstr(at, "/blobs/")); at++)
+        if (is_inside(root, path, (size_t)(at - path)))
+            return true;
+    return false;
+}
+
+/* Links are followed first, so that none makes weights of some other file of the user's. */
 static whet_status locate(wh_message tensor, const char *directory, char *path)
 {
     char location[PATH_MAX];
@@ -175,13 +191,14 @@ static whet_status locate(wh_message tensor, const char *directory, char *path)
                        "its data is in the file '%s', so the model must be opened by its path",
                        location);
     snprintf(joined, sizeof joined, "%s/%s", directory, location);
-    bool leaves = *location == '/' || strstr(joined + strlen(directory), "/../");
+    bool leaves = wh_leaves_directory(location);
     if (!leaves && (!wh_resolve_path(directory, root) || !wh_resolve_path(joined, path)))
         return WH_FAIL(WHET_IO_ERROR, "cannot open its external data %s: %s", joined,
                        strerror(errno));
     size_t length = leaves || strcmp(root, "/") == 0 ? 0 : strlen(root);
-    if (leaves || strncmp(path, root, length) != 0 || path[length] != '/')
-        return BAD("its external data '%s' lies outside the model's directory", location);
+    if (leaves || !(is_inside(path, root, length) || is_hub_blob(path, root)))
+        return BAD("its external data '%s' lies outside the model's directory; copy it there",
+                   location);
     return WHET_OK;
 }
 
@@ -206,6 +223,7 @@ static whet_status from_file(wh_onnx_value *value, wh_message tensor,
     WH_TRY(read_size(tensor, "offset", &offset));
     WH_TRY(read_size(tensor, "length", &size));
     WH_TRY(check_count(value, size, stored_size(value->type), "bytes"));
+    WH_TRY(wh_note_file(elsewhere->files, path));
     wh_input input;
     whet_status status = wh_in_context(wh_input_open(&input, path, SIZE_MAX), "its external data");
     if (status == WHET_OK && offset + size > input.size)
