@@ -210,6 +210,8 @@ libwhet_la_SOURCES = \
 	lib/runtime/run.c \
 	lib/runtime/self_test.c \
 	lib/formats/npy.c \
+	lib/formats/paths.c \
+	lib/formats/paths.h \
 	lib/formats/recordio.c \
 	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
@@ -309,6 +311,7 @@ libwhet_la_SOURCES = \
 	lib/model/built_in.h \
 	lib/model/config.c \
 	lib/model/config.h \
+	lib/model/config_write.c \
 	lib/model/describe.c \
 	lib/model/export.c \
 	lib/model/export.h \
@@ -318,6 +321,7 @@ libwhet_la_SOURCES = \
 	lib/model/feed.h \
 	lib/model/head.c \
 	lib/model/head.h \
+	lib/model/imagenet.c \
 	lib/model/imported.c \
 	lib/model/imported.h \
 	lib/model/imported_document.c \
@@ -329,14 +333,24 @@ libwhet_la_SOURCES = \
 	lib/model/native.h \
 	lib/model/open.c \
 	lib/model/open.h \
+	lib/model/positions.c \
+	lib/model/positions.h \
 	lib/model/predictor.c \
 	lib/model/predictor.h \
 	lib/model/result.c \
 	lib/model/save.c \
+	lib/model/saved_head.c \
+	lib/model/saved_head.h \
+	lib/model/shards.c \
+	lib/model/shards.h \
 	lib/model/task.c \
 	lib/model/task.h \
+	lib/model/unwrap.c \
+	lib/model/unwrap.h \
 	lib/model/user_built.c \
 	lib/model/user_built.h \
+	lib/model/weights.c \
+	lib/model/weights.h \
 	lib/parallel/communicator.c \
 	lib/parallel/communicator.h \
 	lib/parallel/link.c \

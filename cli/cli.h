@@ -47,14 +47,15 @@ typedef struct arguments {
     const char *against;
     const char *architecture;
     const char *head;
+    const char *prefix;
     const char *output;
     const char *cache_directory;
     const char *trace;
     const char *encoding;
     const char *labels;
     text_list inputs;
-    int task;  /* a whet_task */
-    int split; /* a whet_split, or negative */
+    int task;                  /* a whet_task */
+    int split;                 /* a whet_split, or negative */
     struct image_list *images; /* what the operands of predict name, while it runs */
     int precision;
     int layout;
@@ -164,8 +165,8 @@ int keep_report(job *work, char *text);
 double number_in(const json_t *object, const char *key);
 const char *text_in(const json_t *object, const char *key);
 
-/* In data.c. `fraction` is the share to hold out for validation; negative for the usual one. Synthetic
- * data suits the model, which must then be open. */
+/* In data.c. `fraction` is the share to hold out for validation; negative for the usual one.
+ * Synthetic data suits the model, which must then be open. */
 bool is_synthetic(const char *name);
 int open_data(job *work, const char *name, double fraction);
 

@@ -50,7 +50,8 @@ static void print_confusion(const json_t *report)
     const json_t *classes = json_object_get(report, "classes");
     int width = 2;
     for (size_t i = 0; i < count; i++)
-        width = (int)fmax(width, snprintf(NULL, 0, "%.0f", number_in(json_array_get(classes, i), "count")));
+        width = (int)fmax(
+            width, snprintf(NULL, 0, "%.0f", number_in(json_array_get(classes, i), "count")));
     puts("\nconfusion: a row for each true class, and a column for each predicted one");
     for (size_t column = 0; column < count; column++)
         printf(" %*s#%zu", width - (column >= 9 ? 2 : 1), "", column + 1);

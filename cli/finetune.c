@@ -50,7 +50,8 @@ static int complete_options(job *work, int *milestones)
 /* Only a run that resumes may replace the model that it is given, which is then its own. */
 static int check_output(const arguments *given)
 {
-    static const char *const names[] = {"model.safetensors", "model.onnx", "checkpoint.safetensors"};
+    static const char *const names[] = {"model.safetensors", "model.onnx",
+                                        "checkpoint.safetensors"};
     if (!given->output || !*given->output)
         return usage_error("finetune needs -o DIR, to save the model in");
     for (size_t i = 0; i < COUNT(names) && !given->finetune.resume; i++) {

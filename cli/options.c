@@ -145,7 +145,8 @@ static const char *as_weights(const char *text, const char *choices, void *field
     given->class_weights.count = 0;
     return named || !as_numbers(text, choices, &given->class_weights)
                ? NULL
-               : "'balanced', weights by name as in scratch=5,dent=2, or up to 4096 numbers from 0 up";
+               : "'balanced', weights by name as in scratch=5,dent=2, or up to 4096 numbers from 0 "
+                 "up";
 }
 
 static const char *as_number(const char *text, const char *choices, void *field)
@@ -211,7 +212,7 @@ static const option_row rows[] = {
     {"checkpoint-epochs", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_epochs), "N", "between checkpoints (1, at least 30 s apart)"},
     {"checkpoint-steps", 0, FINETUNE, as_count, FIELD(finetune.checkpoint_steps), "N", "between checkpoints"},
     {"freeze", 0, FINETUNE | CHECK, as_text, FIELD(trainer.freeze), "LAYERS", "'backbone', or a list such as conv1,bn1,layer1"},
-    {"head", 0, WITH_MODEL, as_head, 0, "auto|new|extend|NODE", "auto keeps a fine-tuned model's classes; ONNX ends at NODE"},
+    {"head", 0, WITH_MODEL, as_head, 0, "auto|new|extend|none|NODE", "auto keeps tuned classes; none drops a head; ONNX ends at NODE"},
     {"lora", 0, FINETUNE | CHECK | BENCH, as_count, FIELD(lora), "RANK", "train low-rank adapters and the head only"},
     {"no-crop", 0, FINETUNE, as_off, FIELD(finetune.random_crop), NULL, "no random crops"},
     {"crop-area", 0, FINETUNE, as_number, FIELD(finetune.crop_area), "SHARE", "the least of an image that a crop keeps (0.35)"},
@@ -235,8 +236,9 @@ static const option_row rows[] = {
     {"trace", 0, BENCH, as_text, FIELD(trace), "FILE", "where that goes, for Perfetto (whet-trace.json)"},
     {"seed", 0, WITH_MODEL | DATA, as_seed, FIELD(seed), "N", "for everything random (0)"},
     {"arch", 0, WITH_MODEL, as_text, FIELD(architecture), "NAME", "the architecture of a weights file, or fcn or deeplabv3"},
+    {"prefix", 0, WITH_MODEL, as_text, FIELD(prefix), "NAME", "which network of a weights file, such as model_ema."},
     {"size", 0, WITH_MODEL, as_size, FIELD(size), "N|WxH", "the input size"},
-    {"fit", 0, WITH_MODEL, as_choice, FIELD(fit), "crop|stretch|letterbox", "how an image takes that size"},
+    {"fit", 0, WITH_MODEL, as_choice, FIELD(fit), "crop|stretch|letterbox|stretch-crop", "how an image takes that size"},
     {"mean", 0, WITH_MODEL, as_triple, FIELD(mean), "A,B,C", "subtracted from the channels, in 0 to 255 units"},
     {"std", 0, WITH_MODEL, as_triple, FIELD(std), "A,B,C", "what the channels are then divided by"},
     {"bgr", 0, WITH_MODEL, as_flag, FIELD(bgr), NULL, "the model takes blue first"},

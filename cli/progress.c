@@ -9,8 +9,8 @@
 /* When the first signal came, in milliseconds; 0 before that. Any thread may get a signal. */
 static atomic_llong interrupted;
 
-/* A person who asks again wants to leave at once. `timeout` sends each signal twice in a moment, and
- * a terminal that has gone keeps breaking its pipes. */
+/* A person who asks again wants to leave at once. `timeout` sends each signal twice in a moment,
+ * and a terminal that has gone keeps breaking its pipes. */
 static void on_signal(int number)
 {
     struct timespec time;

@@ -48,10 +48,10 @@ static void print_triple(char *text, size_t size, const double *triple, bool gre
     snprintf(text, size, grey ? "%g" : "%g,%g,%g", triple[0], triple[1], triple[2]);
 }
 
-/* ONNX says nothing of how images become its input, so the user should see what was guessed. */
+/* ONNX and bare weights do not say how images become the input, so show what was guessed. */
 static void note_assumptions(const whet_model *model, const arguments *given)
 {
-    static const char *const fits[] = {"crop", "stretch", "letterbox"};
+    static const char *const fits[] = {"crop", "stretch", "letterbox", "stretch-crop"};
     whet_preprocessing used;
     whet_preprocessing_init(&used, sizeof used);
     if (whet_model_get_preprocessing(model, &used) != WHET_OK)
@@ -80,6 +80,8 @@ static int read_description(job *work, bool *assumed)
         json_object_get(json_array_get(json_object_get(description, "inputs"), 0), "shape");
     *assumed = json_is_true(json_object_get(description, "preprocessing_assumed")) &&
                json_array_size(shape) == 4;
+    if (*text_in(description, "warning"))
+        failure("warning: %s", text_in(description, "warning"));
     if (!work->given.batch && json_integer_value(json_array_get(shape, 0)) > 0)
         work->given.finetune.batch_size = work->given.batch =
             (int)json_integer_value(json_array_get(shape, 0));
@@ -107,6 +109,7 @@ int open_model(job *work, bool retask)
     options.architecture = work->given.architecture;
     options.seed = work->given.seed;
     options.head = work->given.head;
+    options.prefix = work->given.prefix;
     whet_status status = whet_model_open(&work->model, downloaded ? downloaded : source, &options);
     free(downloaded);
     TRY(status);

@@ -28,7 +28,7 @@ typedef struct whet_dataset_options {
     /* Read every image once while opening, and leave out those that are missing, damaged or of an
      * unsupported format. Without this, the first such image is an error when it is reached. */
     bool skip_bad;
-    int threads; /* for that reading, and for masks; 0: one per available core */
+    int threads;          /* for that reading, and for masks; 0: one per available core */
     const char *encoding; /* of lists and class names, as iconv calls it. NULL: UTF-8 */
     /* Where the files leave doubt, these two settle it. The first names a list's columns, by
      * heading or by number from 1, with commas between; or the folder or suffix of the masks. */
@@ -91,8 +91,8 @@ WHET_API size_t whet_dataset_class_count(const whet_dataset *dataset);
 WHET_API const char *const *whet_dataset_classes(const whet_dataset *dataset);
 
 /* JSON of what was understood: layout, task, train, val, test, held_out, classes: [{name, train,
- * val, test}], unused: [{path, images, files}] and warnings; and summary, the same as lines of text.
- * Fine-tuning and evaluation log it too. Free with whet_text_free. */
+ * val, test}], unused: [{path, images, files}] and warnings; and summary, the same as lines of
+ * text. Fine-tuning and evaluation log it too. Free with whet_text_free. */
 WHET_API whet_status whet_dataset_describe(char **json, const whet_dataset *dataset);
 
 /* Why an image was left out under skip_bad, with its path. NULL past the last. */

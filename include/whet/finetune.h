@@ -102,8 +102,8 @@ typedef struct whet_finetune_options {
     /* "balanced", or weights by name such as "scratch=5,dent=2", where the others get 1. It stands
      * in place of the trainer's list of weights. */
     const char *class_weights;
-    /* The options that were chosen on purpose, even if at their default values, with commas between:
-     * "optimizer,warmup,size". The names are the fields', or the command's. */
+    /* The options that were chosen on purpose, even if at their default values, with commas
+     * between: "optimizer,warmup,size". The names are the fields', or the command's. */
     const char *given;
     /* With WHET_CANCELLED, still hand over a model to free: the best so far, or before any
      * validation the latest. */
@@ -131,8 +131,9 @@ typedef struct whet_evaluate_options {
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
 /* JSON: split, count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map; baseline,
- * the score of always giving the commonest answer; classes: [{label, count, precision, recall}], with
- * iou or average_precision; confusion: a row per true class, in the order of `classes`; mistakes:
+ * the score of always giving the commonest answer; classes: [{label, count, precision, recall}],
+ * with iou or average_precision; confusion: a row per true class, in the order of `classes`;
+ * mistakes:
  * [{file, loss, true, predicted}], worst first; and warnings. The data's classes are found in the
  * model by name. Free with whet_text_free. */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <math.h>
 
 json_t *wh_json_number(double number)
@@ -47,12 +48,22 @@ void wh_json_set(json_t **object, const char *key, json_t *value)
     drop_on_failure(object, json_object_set_new(*object, key, value));
 }
 
+void wh_format_line(char *line, size_t size, const char *format, va_list values)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    locale_t hosts = uselocale(plain);
+    vsnprintf(line, size, format, values);
+    uselocale(hosts);
+    if (plain)
+        freelocale(plain);
+}
+
 void wh_json_say(json_t **array, const char *format, ...)
 {
     char line[WH_MESSAGE_SIZE];
     va_list values;
     va_start(values, format);
-    vsnprintf(line, sizeof line, format, values);
+    wh_format_line(line, sizeof line, format, values);
     va_end(values);
     wh_json_append(array, wh_json_bytes(line));
 }

@@ -6,6 +6,7 @@
 #include "core/shape.h"
 
 #include <jansson.h>
+#include <stdarg.h>
 
 /* null for a number that JSON cannot hold. */
 json_t *wh_json_number(double number);
@@ -19,7 +20,10 @@ json_t *wh_json_shape(const wh_shape *shape);
  * NULL, so that one check at the end covers a whole report. */
 void wh_json_append(json_t **array, json_t *value);
 void wh_json_set(json_t **object, const char *key, json_t *value);
-/* Appends a line of text in the same way. */
+/* vsnprintf with decimal points, whatever the host's locale has, for text that ends up in reports.
+ */
+void wh_format_line(char *line, size_t size, const char *format, va_list values) WH_PRINTF(3, 0);
+/* Appends such a line. */
 void wh_json_say(json_t **array, const char *format, ...) WH_PRINTF(2, 3);
 
 /* A number in an object, or NaN. */

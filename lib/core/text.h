@@ -12,7 +12,8 @@ whet_status wh_read_text(char **text, const char *path, const char *encoding);
  * spaces at its ends, and in one letter case if `any_case` is set. NULL if memory ran out. */
 char *wh_fold_name(const char *name, bool any_case);
 
-/* Whether letter case alone may tell two names apart, as it does "A" from "a" and "Co" from "CO". */
+/* Whether letter case alone may tell two names apart, as it does "A" from "a" and "Co" from "CO".
+ */
 bool wh_case_matters(const char *name);
 
 /* Finds each of `wanted` among `names`: as it is, or else in another spelling. One that is missing

@@ -47,7 +47,7 @@ static whet_status WH_PRINTF(3, 0)
     add_sentence(whet_dataset *dataset, wh_text_list *list, const char *format, va_list values)
 {
     char text[WH_MESSAGE_SIZE];
-    vsnprintf(text, sizeof text, format, values);
+    wh_format_line(text, sizeof text, format, values);
     const char *kept = wh_pool_text(&dataset->pool, text);
     return kept && WH_PUSH(*list, kept) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }

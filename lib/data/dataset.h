@@ -56,9 +56,9 @@ struct whet_dataset {
 
     /* What was understood. */
     const char *layout;
-    const char *root;         /* the directory that the files are in, or NULL */
-    bool has_training_split;  /* the files themselves say which images are for training */
-    bool held_out;            /* the validation split was drawn from the training images */
+    const char *root;        /* the directory that the files are in, or NULL */
+    bool has_training_split; /* the files themselves say which images are for training */
+    bool held_out;           /* the validation split was drawn from the training images */
     wh_text_list notes;
     wh_text_list warnings;
     WH_LIST(wh_unused) unused;

@@ -83,7 +83,8 @@ static json_t *say_unused(description *job)
         wh_json_append(&list, json_pack("{so sI sI}", "path", wh_json_bytes(own->path), "images",
                                         (json_int_t)own->images, "files", (json_int_t)own->files));
         if (i == SHOWN_UNUSED)
-            wh_json_say(&job->lines, "unused: %zu more files or folders", dataset->unused.count - i);
+            wh_json_say(&job->lines, "unused: %zu more files or folders",
+                        dataset->unused.count - i);
         if (i >= SHOWN_UNUSED)
             continue;
         if (own->path[strlen(own->path) - 1] != '/')
@@ -100,7 +101,8 @@ static json_t *say_unused(description *job)
     return list;
 }
 
-/* The smallest and the largest of a few. One that cannot be read is met again, and reported, later. */
+/* The smallest and the largest of a few. One that cannot be read is met again, and reported, later.
+ */
 static void say_sizes(description *job)
 {
     const whet_dataset *dataset = job->dataset;
@@ -117,7 +119,8 @@ static void say_sizes(description *job)
             int64_t width = view.reducible ? view.width : example.image->width;
             int64_t height = view.reducible ? view.height : example.image->height;
             for (int largest = 0; largest < 2; largest++)
-                if (!measured || (width * height > sizes[largest][0] * sizes[largest][1]) == largest)
+                if (!measured ||
+                    (width * height > sizes[largest][0] * sizes[largest][1]) == largest)
                     memcpy(sizes[largest], (int64_t[]){width, height}, sizeof sizes[largest]);
             measured++;
         }
@@ -166,7 +169,8 @@ static void warn_of_classes(description *job)
 
 json_t *wh_describe_dataset(const whet_dataset *dataset, bool for_training)
 {
-    description job = {.dataset = dataset, .counts = wh_allocate(dataset->classes.count, sizeof *job.counts)};
+    description job = {.dataset = dataset,
+                       .counts = wh_allocate(dataset->classes.count, sizeof *job.counts)};
     if (!job.counts)
         return NULL;
     job.lines = json_array();
@@ -186,7 +190,8 @@ json_t *wh_describe_dataset(const whet_dataset *dataset, bool for_training)
         warn_of_classes(&job);
     json_t *all = json_pack("{ss ss}", "layout", dataset->layout, "task", task);
     for (int split = 0; split < WH_SPLITS; split++)
-        wh_json_set(&all, wh_split_key(split), json_integer((json_int_t)dataset->splits[split].count));
+        wh_json_set(&all, wh_split_key(split),
+                    json_integer((json_int_t)dataset->splits[split].count));
     wh_json_set(&all, "held_out", json_boolean(dataset->held_out));
     wh_json_set(&all, "classes", classes_json(&job));
     wh_json_set(&all, "unused", unused);

@@ -36,8 +36,9 @@ whet_status wh_find_predicted_mask(wh_predicted_mask *mask, const wh_named_tenso
 {
     whet_tensor logits;
     whet_tensor best;
-    WH_TRY(wh_tensor_named(outputs, "logits", &logits));
-    WH_TRY(wh_tensor_named(outputs, "mask", &best));
+    bool single_map = outputs->graph && wh_find_output(outputs->graph, "class_mask");
+    WH_TRY(wh_tensor_named(outputs, single_map ? "class_logits" : "logits", &logits));
+    WH_TRY(wh_tensor_named(outputs, single_map ? "class_mask" : "mask", &best));
     WH_REQUIRE(logits.rank == 4 && logits.dtype == WHET_F32 && logits.memory == WHET_MEMORY_HOST &&
                    best.rank == 3 && best.dtype == WHET_I32 && best.shape[0] == logits.shape[0] &&
                    best.shape[1] == logits.shape[2] && best.shape[2] == logits.shape[3],

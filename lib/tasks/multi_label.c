@@ -67,7 +67,8 @@ static whet_status size_tally(wh_tally *tally)
     WH_NEW(starts, tally->classes + 2 + tally->samples + labels);
     tally->index = starts;
     /* A counting sort, in which each start is first kept one place further on. */
-    for (size_t i = 0, before = 0; i < tally->samples; before += tally->annotations[i++].label_count) {
+    for (size_t i = 0, before = 0; i < tally->samples;
+         before += tally->annotations[i++].label_count) {
         starts[tally->classes + 2 + i] = before;
         for (size_t j = 0; j < tally->annotations[i].label_count; j++)
             starts[wh_label_of(&tally->annotations[i], j) + 2]++;
@@ -110,7 +111,7 @@ static void note_positives(const wh_tally *tally, size_t sample, const float *lo
     }
     size_t best[MOST_PREDICTIONS];
     size_t count = 0;
-    for (size_t class = 0; class < tally->classes; class++) {
+    for (size_t class = 0; class < tally->classes; class ++) {
         if (!(logits[class] > 0))
             continue;
         size_t place = WH_MIN(count, MOST_PREDICTIONS);
@@ -164,7 +165,7 @@ static void add_negatives(const wh_tally *tally, size_t class, float logit, int 
 static void count_negatives(const wh_tally *tally, size_t sample, const float *logits)
 {
     const wh_annotation *annotation = &tally->annotations[sample];
-    for (size_t class = 0; class < tally->classes; class++)
+    for (size_t class = 0; class < tally->classes; class ++)
         add_negatives(tally, class, logits[class], 1);
     for (size_t i = 0; i < annotation->label_count; i++)
         add_negatives(tally, wh_label_of(annotation, i), logits[wh_label_of(annotation, i)], -1);

@@ -103,11 +103,11 @@ typedef struct wh_task {
     whet_status (*size_tally)(wh_tally *tally);
     void (*count)(const wh_counter *counter, const wh_task_values *values);
     void (*add_metrics)(json_t **metrics, const wh_tally *tally);
-    wh_metric score; /* the best epoch has the highest */
+    wh_metric score;                           /* the best epoch has the highest */
     double (*baseline)(const wh_tally *tally); /* the score of the best constant answer */
     /* For a record that is too large to keep, such as every class's logit: its rows go to these
-     * functions instead, on the host. All rows go to `first`; then, once `between` has seen the sums
-     * of all shards, all go to `second`. Left out where the records are kept. */
+     * functions instead, on the host. All rows go to `first`; then, once `between` has seen the
+     * sums of all shards, all go to `second`. Left out where the records are kept. */
     struct {
         void (*first)(const wh_tally *tally, size_t sample, const float *row);
         void (*between)(const wh_tally *tally);

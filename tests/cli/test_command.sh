@@ -40,7 +40,8 @@ small=(finetune 'resnet18:depths=1-1-1-1,width=6%' data -o resumed --device cpu)
 prepared=(--size 16 --fit stretch --bgr --mean '0.1,117,124.3' --std 57.12)
 expect 0 'epoch +2/2 ' whet "${small[@]}" "${prepared[@]}" --epochs 2 --gamma 0.5 --lr 0.002
 tail -n 1 resumed/metrics.jsonl | grep -q '"lr": *0.001[,}]' || fail "--gamma did not halve the rate"
-expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3 --schedule cosine
+expect 1 'schedule step, not cosine' whet "${small[@]}" --resume --schedule cosine
+expect 0 'epoch +3/3 ' whet "${small[@]}" "${prepared[@]}" --resume --epochs 3
 grep -q "keeping the checkpoint's .*schedule, gamma, rate" output || fail "the kept options were not named"
 for change in size=24 fit=letterbox mean=0 std=57; do
     expect 1 "has another ${change%=*};" whet "${small[@]}" "${prepared[@]}" --resume "--$change"

@@ -18,7 +18,7 @@ expect 0 '^--epochs --ema --encoding$' offers finetune --e
 expect 0 '^--trace$' offers bench --trac
 expect 0 '^--output$' offers run --o
 expect 0 '^f32 fp16$' offers predict --precision f
-expect 0 '^auto new extend$' offers finetune --head ''
+expect 0 '^auto new extend none$' offers finetune --head ''
 expect 0 '^$' offers predict --json ''
 
 # The files that the examples name. A directory serves as the hub.

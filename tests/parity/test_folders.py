@@ -128,7 +128,12 @@ VOC = "<annotation><object><name>cat</name><bndbox></bndbox></object></annotatio
         (("day", "night"), "day/0.txt", "3 0.5 0.5 0.2 0.1\n", "YOLO's"),
         ((".",), "0.json", '{"shapes": [{"points": []}]}', "LabelMe's polygons"),
         (("images",), "labels.csv", "file,xmin,ymin,xmax,ymax,class\n0.png,3,4,9,9,a\n", "boxes"),
-        (("train",), "train.csv", "ImageId,ClassId,EncodedPixels\n0.png,3,5 2 9 4\n", "run lengths"),
+        (
+            ("train",),
+            "train.csv",
+            "ImageId,ClassId,EncodedPixels\n0.png,3,5 2 9 4\n",
+            "run lengths",
+        ),
         (("train",), "train.csv", "id,target\n0,0.25\n1,1.75\n", "regression"),
         (("train",), "train.csv", "id,age\n0,25\n1,75\n", "regression"),
     ],

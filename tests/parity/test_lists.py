@@ -169,6 +169,9 @@ def test_a_list_beside_class_folders():
     assert totals(report) == folders and not report["warnings"]
     write("d/labels.csv", "file,label\n" + "".join(map("{},{}\n".format, paths, NAMES)))
     assert totals(understood("d")) == ONE[1]
-    write("d/labels.csv", "file,lens,light\n" + "".join(f"{path},{len(path)} mm,low\n" for path in paths))
+    write(
+        "d/labels.csv",
+        "file,lens,light\n" + "".join(f"{path},{len(path)} mm,low\n" for path in paths),
+    )
     report = understood("d")
     assert totals(report) == folders and "--labels" in report["warnings"][0]

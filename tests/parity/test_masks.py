@@ -112,7 +112,9 @@ def test_masks_that_match_no_image():
 
 def test_all_masks_decide():
     write("d/classes.txt", "good\ndefect\n")
-    pairs(lambda i: BINARY * np.uint8(255 * (i >= 40)), "d/images/{:02}.png", "d/masks/{:02}.png", 50)
+    pairs(
+        lambda i: BINARY * np.uint8(255 * (i >= 40)), "d/images/{:02}.png", "d/masks/{:02}.png", 50
+    )
     assert pixels()["defect"] == TWO[1] / 5
 
 

@@ -1,5 +1,8 @@
 """`whet eval` against scikit-learn, and `whet predict`'s masks against PyTorch's resizing."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -49,7 +52,8 @@ def test_classification(data, tmp_path):
 
 def test_several_labels(data, tmp_path):
     paths = sorted((data / "flowers/val").glob("*/*"))[::3]
-    paths += paths[:5]  # equal scores, with other labels
+    # Copies have equal scores, and get other labels.
+    paths += [Path(shutil.copy(path, tmp_path)) for path in paths[:5]]
     truth = np.random.default_rng(0).integers(0, 2, (len(paths), 3))
     rows = [f"{path},{a},{b},{c}" for path, (a, b, c) in zip(paths, truth, strict=True)]
     listed, out = tmp_path / "labels.csv", tmp_path / "out"
@@ -85,3 +89,23 @@ def test_segmentation(data, tmp_path):
     assert (np.asarray(mask) != expected).sum() <= 5
     blended = Image.blend(Image.open(paths[0]), mask.convert("RGB"), 0.5)
     assert np.abs(np.asarray(overlay, int) - np.asarray(blended)).max() <= 1
+
+
+def test_more_labels_than_can_be_kept(tmp_path):
+    """Past 2^24 logits, evaluation runs the model twice rather than keep them."""
+    generator = np.random.default_rng(0)
+    count, classes = 2100, 8000
+    paths = [tmp_path / f"{i}.png" for i in range(count)]
+    truth = np.zeros((count, classes), bool)
+    for i, path in enumerate(paths):
+        Image.fromarray(generator.integers(0, 256, (4, 4, 3), dtype=np.uint8)).save(path)
+        truth[i, [*range(i, classes, count), generator.integers(20)]] = True
+    listed, out = tmp_path / "labels.csv", tmp_path / "out"
+    rows = (f"{i}.png," + ";".join(map(str, row.nonzero()[0])) for i, row in enumerate(truth))
+    listed.write_text("\n".join(rows))
+    command("finetune", NETWORK, listed, "--size", 16, "--epochs", 1, "--lr", 0, "-o", out)
+    (report,) = command("eval", out, listed, "--precision", "f32", "--batch", 1)
+    some = [*range(20), *range(7990, 8000)]
+    logits = logits_of(out, paths)[:, some]
+    each = metrics.average_precision_score(truth[:, some], logits, average=None)
+    assert np.array(column(report, "average_precision"))[some] == close(each)

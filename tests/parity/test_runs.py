@@ -42,7 +42,11 @@ def test_a_good_run_says_what_it_understood_and_warns_of_nothing():
     class_folders("d", cat=20, dog=30)
     done = finetune("d", "--epochs", 12, "--batch", 8)
     assert not warnings_in(done)
-    for line in [*run("data", "d").stdout.splitlines()[:-1], "the model takes 32x32", "crops of 35%"]:
+    for line in [
+        *run("data", "d").stdout.splitlines()[:-1],
+        "the model takes 32x32",
+        "crops of 35%",
+    ]:
         assert line in done.stderr
     assert "      24       6  dog" in done.stderr
 

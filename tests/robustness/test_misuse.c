@@ -159,6 +159,7 @@ static void images_tensors_and_data(void **state)
     MISUSE(whet_tensor_save, NEEDED(OR(OR(&batch.input, &deep), &hollow)), NEEDED(array.text));
     MISUSE(whet_tensor_load, NEEDED(&made.tensor), NEEDED(array.text));
     MISUSE(whet_dataset_open, NEEDED(&made.data), NEEDED(scratch_path("data").text), SIZED(NULL));
+    MISUSE(whet_dataset_describe, NEEDED(&made.text), NEEDED(good.data));
     MISUSE(whet_dataset_synthetic, NEEDED(&made.data), OR(WHET_TASK_SEGMENT, (whet_task)9),
            OR(4, 0), OR(2, SIZE_MAX), 0);
     whet_dataset_source source = {sizeof source,

@@ -285,7 +285,109 @@ static void training_stops_early_and_keeps_the_best_model(void **state)
     tear_down(&test);
 }
 
-TEST_MAIN(ON_CPU_AND_CUDA(several_labels_and_masks_are_learnt),
+static bool cancel_in_epoch_five(void *user, const whet_progress *progress)
+{
+    double *best = user;
+    if (progress->stage == WHET_STAGE_EPOCH_END && progress->top1 >= best[1] &&
+        (progress->top1 > best[1] || progress->validation_loss < best[0])) {
+        best[0] = progress->validation_loss;
+        best[1] = progress->top1;
+    }
+    return progress->epoch < 5;
+}
+
+static void a_cancelled_run_hands_over_its_best_model(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    char *text;
+    double best[2] = {INFINITY, -1}; /* its loss and its score */
+    set_up(&test, "cpu");
+    test.options.progress = cancel_in_epoch_five;
+    test.options.progress_user = best;
+    FAILS(finetune(&tuned, &test), WHET_CANCELLED, "cancelled");
+    CHECK(!tuned);
+    test.options.model_on_cancel = true;
+    FAILS(finetune(&tuned, &test), WHET_CANCELLED, "cancelled");
+    OK(whet_evaluate(&text, tuned, test.data, test.device,
+                     &(whet_evaluate_options){sizeof(whet_evaluate_options), WHET_SPLIT_VALIDATION,
+                                              .batch_size = 8}));
+    json_t *report = parse_report(text);
+    CHECK(fabs(wh_json_get(report, "loss") - best[0]) < 1e-6);
+    json_decref(report);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+/* A program may retrain the model that it serves, in place. A kill must then leave it that model.
+ */
+static void overwriting_spares_the_source_until_the_end(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, "cpu");
+    path directory = scratch_path("in place");
+    test.options.directory = directory.text;
+    test.options.epochs = 1;
+    whet_model_free(test.model);
+    test.model = open_at_size("resnet18:depths=1-1-1-1,width=6%", 16, 16);
+    OK(finetune(&tuned, &test));
+    whet_model_free(tuned);
+    whet_model_free(test.model);
+    OK(whet_model_open(&test.model, directory.text, NULL));
+    uint64_t before = hash_file("in place", "model.safetensors");
+    test.options.overwrite = true;
+    test.calls_left = 1;
+    FAILS(finetune(&tuned, &test), WHET_CANCELLED, "cancelled");
+    CHECK(hash_file("in place", "model.safetensors") == before &&
+          wh_is_file(scratch_path("in place/config.json").text) &&
+          !wh_is_file(scratch_path("in place/report.html").text));
+    OK(finetune(&tuned, &test));
+    CHECK(hash_file("in place", "model.safetensors") != before);
+    whet_model_free(tuned);
+    tear_down(&test);
+}
+
+static bool note_batch(void *user, const whet_progress *progress)
+{
+    size_t *ends = user;
+    if (progress->stage == WHET_STAGE_TRAINING)
+        ends[++ends[0]] = progress->done;
+    return true;
+}
+
+static void a_tiny_last_batch_is_evened_out(void **state)
+{
+    static const struct {
+        whet_last_batch choice;
+        int size;
+        size_t ends[4]; /* how many batches, and the images done after each */
+    } cases[] = {{WHET_LAST_BATCH_AUTO, 10, {3, 10, 16, 21}},
+                 {WHET_LAST_BATCH_AUTO, 20, {2, 11, 21}},
+                 {WHET_LAST_BATCH_AUTO, 8, {3, 8, 16, 21}},
+                 {WHET_LAST_BATCH_KEEP, 10, {3, 10, 20, 21}}};
+    fixture test;
+    whet_model *tuned;
+    set_up(&test, "cpu");
+    CHECK(test.options.last_batch == WHET_LAST_BATCH_AUTO);
+    for (size_t i = 0; i < WH_COUNT(cases); i++) {
+        size_t ends[4] = {0};
+        test.options.epochs = 1;
+        test.options.batch_size = cases[i].size;
+        test.options.last_batch = cases[i].choice;
+        test.options.progress = note_batch;
+        test.options.progress_user = ends;
+        OK(finetune(&tuned, &test));
+        assert_memory_equal(ends, cases[i].ends, sizeof ends);
+        whet_model_free(tuned);
+    }
+    tear_down(&test);
+}
+
+TEST_MAIN(cmocka_unit_test(a_cancelled_run_hands_over_its_best_model),
+          cmocka_unit_test(overwriting_spares_the_source_until_the_end),
+          cmocka_unit_test(a_tiny_last_batch_is_evened_out),
+          ON_CPU_AND_CUDA(several_labels_and_masks_are_learnt),
           ON_CPU_AND_CUDA(a_graph_trains_by_its_own_loss),
           ON_CPU_AND_CUDA(five_images_in_fours_train_with_batch_norm_after_a_pool),
           ON_CPU_AND_CUDA(a_run_that_is_interrupted_everywhere_gives_the_same_bits),

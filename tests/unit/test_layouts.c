@@ -144,6 +144,7 @@ static const char *write_list(const char *name, const char *text)
     static path list;
     list = scratch_path("listed/%s", name);
     write_image(scratch_path("listed/a.ppm").text, 4, 4, grey, 0);
+    write_image(scratch_path("listed/b.ppm").text, 4, 4, grey, 0);
     write_image(scratch_path("listed/in/b, \"2\".ppm").text, 4, 4, grey, 0);
     write_file(list.text, text, strlen(text));
     return list.text;
@@ -172,19 +173,20 @@ static void lists_as_spreadsheets_save_them_read_alike(void **state)
               *wh_labels_of(data, &samples[1]) == 1);
         whet_dataset_free(data);
     }
-    whet_dataset *data = open_data(write_list("one.csv", "a.ppm,10\na.ppm,9.0\n"), -1);
+    whet_dataset *data = open_data(write_list("one.csv", "a.ppm,10\nb.ppm,9.0\n"), -1);
     CHECK(data->task == WHET_TASK_CLASSIFY && strcmp(data->classes.items[0], "9") == 0);
     whet_dataset_free(data);
-    data = open_data(write_list("one.csv", "file,label,checked\na.ppm,0,1\na.ppm,1,1\n"), -1);
+    data = open_data(write_list("one.csv", "file,label,checked\na.ppm,0,1\nb.ppm,1,1\n"), -1);
     CHECK(data->task == WHET_TASK_CLASSIFY && strcmp(data->classes.items[1], "1") == 0);
     whet_dataset_free(data);
-    FAILS(
-        whet_dataset_open(&data, write_list("bad.csv", "file,kind,note\na.ppm,x,blurred\n"), NULL),
-        WHET_BAD_FILE, "head the one with the classes 'label'");
-    FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,x\na.ppm,\n"), NULL), WHET_BAD_FILE,
+    FAILS(whet_dataset_open(
+              &data, write_list("bad.csv", "file,kind,state\na.ppm,x,blurred\nb.ppm,x,sharp\n"),
+              NULL),
+          WHET_BAD_FILE, "head the one with the classes 'label'");
+    FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,x\nb.ppm,\n"), NULL), WHET_BAD_FILE,
           "row 2 has no label");
-    FAILS(whet_dataset_open(&data, write_list("bad.csv", "id,label\na,x\n"), NULL), WHET_BAD_FILE,
-          "row 2 names no image file");
+    FAILS(whet_dataset_open(&data, write_list("bad.csv", "id,label\nz,x\n"), NULL), WHET_BAD_FILE,
+          "names no image file");
     FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,x\nc.ppm,y\n"), NULL),
           WHET_BAD_FILE, "row 2: there is no file");
     FAILS(whet_dataset_open(&data, write_list("bad.csv", "a.ppm,\"x\n"), NULL), WHET_BAD_FILE,

@@ -113,6 +113,14 @@ bool wh_is_directory(const char *path)
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool wh_is_same_file(const char *path, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool wh_resolve_path(const char *path, char resolved[PATH_MAX])
 {
     return realpath(path, resolved) != NULL;

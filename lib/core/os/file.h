@@ -34,6 +34,8 @@ void wh_input_close(const wh_input *input);
 
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
+/* Through symbolic and hard links too. False if either is missing. */
+bool wh_is_same_file(const char *path, const char *other);
 
 /* The absolute path without symbolic links. False, with errno set, if there is no such file. */
 bool wh_resolve_path(const char *path, char resolved[PATH_MAX]);

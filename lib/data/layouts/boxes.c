@@ -1,4 +1,5 @@
-/* Recognises the annotation files of detection tools, so that their folders do not become classes. */
+/* Recognises the annotation files of detection tools, so that their folders do not become classes.
+ */
 #include "data/layouts/layouts.h"
 
 enum { PEEKED_BYTES = 1 << 16, FILES_PER_FOLDER = 8 };
@@ -102,11 +103,10 @@ static whet_status look_in(void *user, wh_folder *folder)
             continue;
         bool has_classes = wh_has_class_folders(job->reading, job->level);
         if (!has_classes || !names_a_folder(job))
-            return WH_FAIL(WHET_UNSUPPORTED, "%s holds %s, which whet cannot learn from yet; %s",
-                           path, what,
-                           has_classes
-                               ? "to take the folders as classes, pass --task classify (in C, task)"
-                               : "it takes a label or a mask for each image");
+            return WH_FAIL(
+                WHET_UNSUPPORTED, "%s holds %s, which whet cannot learn from yet; %s", path, what,
+                has_classes ? "to take the folders as classes, pass --task classify (in C, task)"
+                            : "it takes a label or a mask for each image");
         job->beside_classes = true;
         WH_TRY(wh_warn(job->reading->dataset,
                        "%s holds %s, which whet cannot learn from yet; the folders are the classes",

@@ -86,7 +86,8 @@ whet_status wh_drop_empty_classes(whet_dataset *dataset)
     return keep_classes(dataset, ALL_SPLITS, &(wh_name_list){0});
 }
 
-/* Each class joins the first of its name. Short names that one split has in two cases stay apart. */
+/* Each class joins the first of its name. Short names that one split has in two cases stay apart.
+ */
 static whet_status join_spellings(whet_dataset *dataset, json_t *firsts, bool any_case)
 {
     const char *const *names = dataset->classes.items;

@@ -34,12 +34,27 @@ static whet_status try_layouts(wh_reading *reading, wh_folder *level)
     return WHET_OK;
 }
 
+/* A folder that cannot be read may be a stray one, but not where it lies among images or masks. */
+static whet_status explore(wh_tree *tree)
+{
+    WH_TRY(wh_list_folder(tree, tree->root));
+    WH_TRY(wh_explore(tree, tree->root, NULL, NULL));
+    for (size_t i = 0; i < tree->all.count; i++) {
+        wh_folder *folder = tree->all.items[i];
+        const wh_folder *named = folder;
+        while (named && !wh_is_layout_name(&named->name))
+            named = named->parent;
+        if (!folder->listed && named && wh_split_of(folder) != WHET_SPLIT_TEST)
+            WH_TRY(wh_walk(tree, folder, NULL, NULL));
+    }
+    return WHET_OK;
+}
+
 static whet_status read_directory(wh_reading *reading)
 {
     whet_dataset *dataset = reading->dataset;
     wh_folder *root = reading->tree.root;
-    WH_TRY(wh_list_folder(&reading->tree, root));
-    WH_TRY(wh_explore(&reading->tree, root, NULL, NULL));
+    WH_TRY(explore(&reading->tree));
     wh_folder *level = root;
     for (wh_folder *inner = root; inner && !is_read(reading); inner = wh_only_folder(inner)) {
         WH_TRY(try_layouts(reading, inner));

@@ -1,5 +1,5 @@
-/* Data sets laid out as a folder per class. Any tree can be read that way, so the folders' names are
- * checked for signs of another layout. */
+/* Data sets laid out as a folder per class. Any tree can be read that way, so the folders' names
+ * are checked for signs of another layout. */
 #include "data/layouts/classes.h"
 #include "data/layouts/layouts.h"
 
@@ -56,9 +56,9 @@ static wh_folder *find_classes(wh_folder *split)
 {
     wh_folder *inner;
     while (count_inner(split, &inner) == 1 &&
-           (inner->name.content == WH_IMAGES ? !inner->name.rest
-                                             : inner->name.split == split->name.split &&
-                                                   inner->name.split != WH_NO_SPLIT)) {
+           (inner->name.content == WH_IMAGES
+                ? !inner->name.rest
+                : inner->name.split == split->name.split && inner->name.split != WH_NO_SPLIT)) {
         split = inner;
         if (count_inner(split, &inner) == 0)
             return NULL;
@@ -159,7 +159,8 @@ static whet_status check_names(wh_reading *reading, const wh_folder *classes,
                    found.unlikely.text);
 }
 
-/* fold1/cat/ beside fold2/cat/ has its classes one level down, and cat/day/ beside dog/day/ has not.
+/* fold1/cat/ beside fold2/cat/ has its classes one level down, and cat/day/ beside dog/day/ has
+ * not.
  */
 static whet_status check_level(wh_reading *reading, const wh_folder *classes,
                                const wh_folder *level)
@@ -275,8 +276,9 @@ whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
                        "with a train.csv or train.rec",
                        level->path);
     if (reading->options->labels)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "%s has class folders, and no column or masks named '%s'; leave out --labels",
-                       level->path, reading->options->labels);
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "%s has class folders, and no column or masks named '%s'; leave out --labels",
+            level->path, reading->options->labels);
     return WHET_OK;
 }

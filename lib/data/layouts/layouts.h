@@ -10,9 +10,9 @@ typedef struct wh_reading {
     whet_dataset *dataset;
     const whet_dataset_options *options;
     wh_tree tree;
-    const char *file;   /* the path that was given, if it is a file's and not the root's */
-    json_t *known;      /* for wh_add_named_label */
-    wh_text_list used;  /* the files that were read, other than images */
+    const char *file;  /* the path that was given, if it is a file's and not the root's */
+    json_t *known;     /* for wh_add_named_label */
+    wh_text_list used; /* the files that were read, other than images */
 } wh_reading;
 
 static inline whet_status wh_mark_used(wh_reading *reading, const char *path)

@@ -59,7 +59,8 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
                MAX_CLASSES, count, classes);
     whet_dataset *dataset;
     WH_NEW(dataset, 1);
-    *dataset = (whet_dataset){.task = task, .layout = "synthetic", .read = draw, .mask_size = {SIDE, SIDE}};
+    *dataset = (whet_dataset){
+        .task = task, .layout = "synthetic", .read = draw, .mask_size = {SIDE, SIDE}};
     whet_status status = fill(dataset, count, classes, seed);
     if (status == WHET_OK)
         *out = dataset;

@@ -190,5 +190,6 @@ wh_folder *wh_only_folder(const wh_folder *level)
             return NULL;
         only = inner;
     }
-    return only && only->listed && !only->too_deep && wh_split_of(only) == WH_NO_SPLIT ? only : NULL;
+    return only && only->listed && !only->too_deep && wh_split_of(only) == WH_NO_SPLIT ? only
+                                                                                       : NULL;
 }

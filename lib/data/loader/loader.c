@@ -71,8 +71,8 @@ size_t wh_batches_until(const wh_loader_plan *plan, int epochs)
            ((count + (plan->last_batch == WHET_LAST_BATCH_DROP ? 0 : size - 1)) / size);
 }
 
-/* A step on very few images, whose statistics BatchNorm then keeps, can undo an epoch's work. Returns
- * how many images an epoch's last batch takes over from the one before it. */
+/* A step on very few images, whose statistics BatchNorm then keeps, can undo an epoch's work.
+ * Returns how many images an epoch's last batch takes over from the one before it. */
 static size_t moved_to_last(const wh_loader_plan *plan)
 {
     size_t size = full_size(plan);

@@ -77,6 +77,9 @@ static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
     plan->labels = labels;
     WH_TRY(wh_match_names(labels, data->classes.items, data->classes.count, model->classes,
                           model->class_count));
+    for (size_t i = 0; i < data->classes.count; i++)
+        if ((size_t)labels[i] == model->class_count)
+            labels[i] = (int32_t)wh_model_find_imagenet_class(model, data->classes.items[i]);
     /* Where masks were not read, the model needs every class that they could hold. */
     size_t missing = SIZE_MAX;
     for (size_t i = 0; i < data->classes.count; i++)
@@ -157,7 +160,8 @@ static whet_status pass_rows(evaluator *job, const whet_tensor *rows, size_t fir
         WH_NEW(job->kept_rows, tally->samples * width);
     for (size_t i = 0; i < (size_t)rows->shape[0]; i++) {
         const float *row = (const float *)rows->data + i * width;
-        (job->is_second_pass ? job->task->passes.second : job->task->passes.first)(tally, first + i, row);
+        (job->is_second_pass ? job->task->passes.second : job->task->passes.first)(tally, first + i,
+                                                                                   row);
         if (!job->kept_rows)
             continue;
         memcpy(job->kept_rows + job->kept_samples.count * width, row, width * sizeof *row);

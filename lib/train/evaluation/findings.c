@@ -12,7 +12,7 @@ static whet_status WH_PRINTF(3, 0)
 {
     json_t **lines = level == WHET_LOG_WARNING ? &findings->warnings : &findings->understood;
     char line[WH_MESSAGE_SIZE];
-    vsnprintf(line, sizeof line, format, values);
+    wh_format_line(line, sizeof line, format, values);
     if (whet_device_rank(findings->device) == 0)
         wh_log(findings->device, level, "%s", line);
     wh_json_append(lines, wh_json_bytes(line));
@@ -44,6 +44,9 @@ static whet_status tell_sizing(wh_findings *findings, const wh_loader_plan *plan
     char fit[96] = "stretches each image";
     if (input->fit == WHET_FIT_LETTERBOX)
         strcpy(fit, "scales each image to fit, and pads it");
+    else if (input->fit == WHET_FIT_STRETCH_CROP)
+        snprintf(fit, sizeof fit, "stretches each image, keeping the middle %.0f%% of each side",
+                 100 * input->crop_fraction);
     else if (input->fit == WHET_FIT_CROP)
         snprintf(fit, sizeof fit, "keeps the centre of each image, %.0f%% of its shorter side",
                  100 * input->crop_fraction);

@@ -1,5 +1,5 @@
-/* What a run tells its user: what it understood, and why its result may not be trusted. Each line goes
- * to the device's log, and is kept for the report. */
+/* What a run tells its user: what it understood, and why its result may not be trusted. Each line
+ * goes to the device's log, and is kept for the report. */
 #ifndef WH_TRAIN_FINDINGS_H
 #define WH_TRAIN_FINDINGS_H
 

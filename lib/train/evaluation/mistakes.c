@@ -128,15 +128,16 @@ static int worst_first(const void *left, const void *right)
                               : (a->sample > b->sample) - (a->sample < b->sample);
 }
 
-/* Lists the mistakes, from the highest loss on, for the caller to free. Where any image may be shown,
- * only the worst few count. */
+/* Lists the mistakes, from the highest loss on, for the caller to free. Where any image may be
+ * shown, only the worst few count. */
 static mistake *find_mistakes(const wh_task_report *shown, const wh_tally *tally, size_t *count)
 {
     mistake *found = wh_allocate(tally->samples, sizeof *found);
     *count = 0;
     for (size_t i = 0; found && i < tally->samples; i++)
         if (!shown->is_mistake || shown->is_mistake(tally, i))
-            found[(*count)++] = (mistake){i, fmin(wh_tally_of(tally, WH_SAMPLE_LOSSES)[i], INFINITY)};
+            found[(*count)++] =
+                (mistake){i, fmin(wh_tally_of(tally, WH_SAMPLE_LOSSES)[i], INFINITY)};
     if (found)
         qsort(found, *count, sizeof *found, worst_first);
     *count = shown->is_mistake ? *count : WH_MIN(*count, shown->most_mistakes);

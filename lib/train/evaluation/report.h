@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 typedef struct wh_run_summary {
-    whet_model *model;               /* the one that was saved, or measured */
-    const json_t *warnings;          /* these two are lines of text */
+    whet_model *model;      /* the one that was saved, or measured */
+    const json_t *warnings; /* these two are lines of text */
     const json_t *understood;
     const wh_evaluation *evaluation; /* of the model; empty where there is no validation split */
     whet_device *device;             /* for predictions that the report draws */

@@ -17,9 +17,9 @@ static whet_status tell_split(wh_findings *findings, const whet_model *model,
                               const whet_dataset *data, whet_split split)
 {
     size_t count = data->splits[split].count;
-    bool is_training = split == WHET_SPLIT_TRAIN || (split == WHET_SPLIT_VALIDATION &&
-                                                     data->splits[WHET_SPLIT_TRAIN].count == 0 &&
-                                                     data->held_out);
+    bool is_training =
+        split == WHET_SPLIT_TRAIN || (split == WHET_SPLIT_VALIDATION &&
+                                      data->splits[WHET_SPLIT_TRAIN].count == 0 && data->held_out);
     if (is_training && data->has_training_split && model->fine_tuned)
         return wh_distrust(findings,
                            "these %zu images are the training split, so the score flatters a model "

@@ -12,9 +12,10 @@
 #define CHECKPOINT "checkpoint.safetensors"
 
 /* The checkpoint comes first, so that a run that is half removed cannot be resumed. */
-static const char *const own_files[] = {CHECKPOINT,          "metrics.jsonl", "report.html",
-                                        "model.onnx",        "model.safetensors",
-                                        "preprocessor_config.json", "config.json"};
+static const char *const own_files[] = {CHECKPOINT,          "metrics.jsonl",
+                                        "report.html",       "model.onnx",
+                                        "model.safetensors", "preprocessor_config.json",
+                                        "config.json"};
 
 typedef struct file_path {
     char text[PATH_MAX + 256];
@@ -32,7 +33,8 @@ static bool writes(const wh_run *run)
     return run->recipe.run.directory && whet_device_rank(run->device) == 0;
 }
 
-/* A model.onnx is a run's only if the new one will write it, or an old one's config is beside it. */
+/* A model.onnx is a run's only if the new one will write it, or an old one's config is beside it.
+ */
 static bool is_in_the_way(const wh_run *run, const whet_model *model, const char *name)
 {
     return wh_is_file(path_of(run, name).text) &&
@@ -125,8 +127,8 @@ static whet_status check_classes(const wh_run *run, const wh_checkpoint *checkpo
     const whet_model *model = run->trainer->model;
     wh_config config;
     whet_status status = wh_config_read(&config, json_object_get(checkpoint->note, "config"), NULL);
-    bool same = status == WHET_OK && config.class_count == model->class_count &&
-                config.task == model->task;
+    bool same =
+        status == WHET_OK && config.class_count == model->class_count && config.task == model->task;
     for (size_t i = 0; same && i < model->class_count; i++)
         same = strcmp(config.classes[i], model->classes[i]) == 0;
     free(config.classes);
@@ -213,7 +215,8 @@ static whet_status save_report(const wh_run *run, whet_model *model,
                               .device = run->device,
                               .history = run->history,
                               .recipe = recipe,
-                              .saved_epoch = wh_keeps_best(run) ? run->best_epoch : wh_epochs_done(run),
+                              .saved_epoch =
+                                  wh_keeps_best(run) ? run->best_epoch : wh_epochs_done(run),
                               .training_images = run->data->splits[WHET_SPLIT_TRAIN].count};
     whet_status status = recipe ? wh_save_report(run->recipe.run.directory, &summary)
                                 : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");

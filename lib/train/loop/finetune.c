@@ -17,10 +17,12 @@ static whet_status read_loss(wh_run *run)
     run->reporter.progress.loss =
         now.period_weight > 0 ? now.period_loss_sum / now.period_weight : NAN;
     bool is_last = run->batch == wh_batches_until(&run->plan, run->plan.epochs);
-    WH_REQUIRE(!is_last || now.steps > 0 || now.skips > 0,
-               "no step had anything to learn from: all pixels are ignored, or their classes have a "
-               "weight of 0; check the masks, --ignore-label and --class-weights");
-    return is_last && now.steps == 0 ? wh_explain_skips(run->trainer) : wh_check_skips(run->trainer, &now);
+    WH_REQUIRE(
+        !is_last || now.steps > 0 || now.skips > 0,
+        "no step had anything to learn from: all pixels are ignored, or their classes have a "
+        "weight of 0; check the masks, --ignore-label and --class-weights");
+    return is_last && now.steps == 0 ? wh_explain_skips(run->trainer)
+                                     : wh_check_skips(run->trainer, &now);
 }
 
 static whet_status save_checkpoint(wh_run *run)
@@ -198,7 +200,8 @@ static whet_status stop_at_file(wh_run *run, whet_status status)
     char reason[WH_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", whet_last_error());
     bool saved = run->recipe.run.directory && run->batch > run->first_batch &&
-                 run->trainer->samples == 0 && run->device->peers.calls.ranks == 1 && save_checkpoint(run) == WHET_OK;
+                 run->trainer->samples == 0 && run->device->peers.calls.ranks == 1 &&
+                 save_checkpoint(run) == WHET_OK;
     return WH_FAIL(status, "%s%s", reason,
                    saved ? "; the checkpoint goes on from here with --resume --skip-bad" : "");
 }
@@ -234,7 +237,8 @@ static whet_status choose_result(wh_run *run, whet_model **model)
 {
     int epochs = wh_epochs_done(run);
     bool last = !wh_keeps_best(run);
-    bool counted_nothing = run->last_metrics && !json_array_size(json_object_get(run->last_metrics, "classes"));
+    bool counted_nothing =
+        run->last_metrics && !json_array_size(json_object_get(run->last_metrics, "classes"));
     if (last && run->data->splits[WHET_SPLIT_VALIDATION].count > 0 && !counted_nothing &&
         isnan(metric_of(run, epochs, "val_loss")))
         return WH_FAIL(

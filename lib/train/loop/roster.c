@@ -11,7 +11,8 @@
 #define OTHER_DATA "the checkpoint's run had other training images, validation images or labels: "
 #define REMEDY "; resume with the data as it was, or fine-tune the checkpoint into a new directory"
 
-static const char *const tensor_names[] = {WH_STATE_PREFIX "data/train", WH_STATE_PREFIX "data/val"};
+static const char *const tensor_names[] = {WH_STATE_PREFIX "data/train",
+                                           WH_STATE_PREFIX "data/val"};
 
 typedef struct entry {
     uint64_t name;
@@ -61,8 +62,8 @@ json_t *wh_data_note(const whet_dataset *data)
     return json_sprintf("%016" PRIx64, wh_dataset_fingerprint(data));
 }
 
-/* An image as it is now. A split that whet drew is drawn anew once a file has gone, so there an image
- * may stand for one of either split. */
+/* An image as it is now. A split that whet drew is drawn anew once a file has gone, so there an
+ * image may stand for one of either split. */
 typedef struct candidate {
     entry entry;
     const wh_sample *sample;
@@ -114,7 +115,8 @@ static whet_status find(const wh_sample **sample, const matching *job, entry wan
     return WHET_OK;
 }
 
-/* A training image that has gone is stood in for by its neighbour, so that batches stay as they were. */
+/* A training image that has gone is stood in for by its neighbour, so that batches stay as they
+ * were. */
 static whet_status restore_split(wh_roster *roster, const matching *job, int split, size_t *gone)
 {
     wh_sample_list *samples = &roster->restored.splits[split];
@@ -139,7 +141,8 @@ static whet_status restore(wh_roster *roster, matching *job, size_t *gone)
     for (int split = 0; split < 2; split++)
         for (const wh_sample *sample = data->splits[split].items;
              sample && sample < data->splits[split].items + data->splits[split].count; sample++)
-            job->candidates[job->count++] = (candidate){entry_of(data, sample), sample, split, false};
+            job->candidates[job->count++] =
+                (candidate){entry_of(data, sample), sample, split, false};
     qsort(job->candidates, job->count, sizeof *job->candidates, by_name);
     WH_TRY(restore_split(roster, job, WHET_SPLIT_TRAIN, gone));
     size_t gone_from_training = *gone;

@@ -1,5 +1,5 @@
-/* A run's roster: a hash of each image's name and one of its labels, split by split. With it, resuming
- * finds what has changed, and keeps the run's split and order although a file has gone. */
+/* A run's roster: a hash of each image's name and one of its labels, split by split. With it,
+ * resuming finds what has changed, and keeps the run's split and order although a file has gone. */
 #ifndef WH_TRAIN_ROSTER_H
 #define WH_TRAIN_ROSTER_H
 

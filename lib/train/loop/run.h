@@ -23,8 +23,8 @@ typedef struct wh_run {
     wh_directory_lock lock;
     json_t *last_metrics; /* of the latest validation in this call, */
     json_t *best_metrics; /* and of the best */
-    size_t steps;   /* of all epochs */
-    double started; /* these two times are wh_seconds' */
+    size_t steps;         /* of all epochs */
+    double started;       /* these two times are wh_seconds' */
     double last_checkpoint;
     size_t first_batch; /* of this call */
     bool is_reading;    /* an error now is an image's, not the directory's */
@@ -51,8 +51,8 @@ static inline bool wh_keeps_best(const wh_run *run)
 /* ---- In directory.c. Each does nothing for a run with no directory, and only rank 0 writes. ----
  */
 
-/* Locks it, makes sure that a run of this model may write there, and reads the checkpoint if it is to
- * resume. */
+/* Locks it, makes sure that a run of this model may write there, and reads the checkpoint if it is
+ * to resume. */
 whet_status wh_run_claim(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
 /* Removes the files of the run that this one overwrites, but for those that the model came from. */
 whet_status wh_run_clear(const wh_run *run, const whet_model *model);

@@ -1,4 +1,5 @@
-/* The start of a fine-tuning run: fitting the model to the data, planning the steps, and resuming. */
+/* The start of a fine-tuning run: fitting the model to the data, planning the steps, and resuming.
+ */
 #include "core/os/clock.h"
 #include "train/loop/run.h"
 #include "train/options/class_weights.h"
@@ -27,6 +28,8 @@ static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *
     WH_TRY(whet_model_retask(&retasked, model, data->task, run->recipe.run.seed));
     whet_status status = whet_model_adapt(out, retasked, data->classes.items, data->classes.count,
                                           run->recipe.run.head, run->recipe.run.seed);
+    if (status == WHET_OK && checkpoint->note)
+        status = wh_model_suit_checkpoint(out, retasked, &checkpoint->tensors);
     whet_model_free(retasked);
     WH_TRY(status);
     WH_REQUIRE((*out)->class_count > 1 || wh_task_of(data->task)->independent_classes,
@@ -113,13 +116,15 @@ static whet_status introduce(wh_run *run, size_t gone)
     const whet_model *model = run->trainer->model;
     WH_TRY(wh_find_in_data(&run->findings, &run->plan, true));
     if (gone)
-        WH_TRY(wh_distrust(&run->findings,
-                           "%zu of the checkpoint's images are gone, or cannot be read; the run goes "
-                           "on without them",
-                           gone));
+        WH_TRY(
+            wh_distrust(&run->findings,
+                        "%zu of the checkpoint's images are gone, or cannot be read; the run goes "
+                        "on without them",
+                        gone));
     WH_TRY(wh_tell(&run->findings, "training %s with a head of %zu classes, at a rate of %g, in %s",
-                   model->architecture ? model->architecture->name : "the graph", model->class_count,
-                   run->trainer->options.rate, wh_precision_name(run->trainer->executor.precision)));
+                   model->architecture ? model->architecture->name : "the graph",
+                   model->class_count, run->trainer->options.rate,
+                   wh_precision_name(run->trainer->executor.precision)));
     return wh_judge_start(run);
 }
 

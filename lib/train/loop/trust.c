@@ -21,16 +21,19 @@ static bool trains_batch_norm(const whet_trainer *trainer)
 
 static whet_status judge_batch(wh_run *run)
 {
-    size_t replicas = run->recipe.trainer.sync_batch_norm ? 1 : (size_t)wh_replica_count(run->device);
-    size_t batch = WH_MIN(run->plan.batch_size, run->data->splits[WHET_SPLIT_TRAIN].count) / replicas;
+    size_t replicas =
+        run->recipe.trainer.sync_batch_norm ? 1 : (size_t)wh_replica_count(run->device);
+    size_t batch =
+        WH_MIN(run->plan.batch_size, run->data->splits[WHET_SPLIT_TRAIN].count) / replicas;
     size_t least = wh_task_of(run->data->task)->masks ? LEAST_MASK_BATCH : LEAST_BATCH;
     if (batch >= least || !trains_batch_norm(run->trainer))
         return WHET_OK;
-    return wh_distrust(&run->findings,
-                       "batches of %zu%s are too small for BatchNorm, and --accumulate does not help; "
-                       "pass %s, or --freeze backbone",
-                       WH_MAX(batch, 1), replicas > 1 ? " on each device" : "",
-                       replicas > 1 ? "--sync-bn" : "--batch 16");
+    return wh_distrust(
+        &run->findings,
+        "batches of %zu%s are too small for BatchNorm, and --accumulate does not help; "
+        "pass %s, or --freeze backbone",
+        WH_MAX(batch, 1), replicas > 1 ? " on each device" : "",
+        replicas > 1 ? "--sync-bn" : "--batch 16");
 }
 
 /* Training pushes down every class that it never sees. */
@@ -67,12 +70,14 @@ static whet_status check_something_counts(const wh_run *run)
     for (size_t i = 0; i < samples->count; i++) {
         for (uint32_t j = 0; j < samples->items[i].label_count; j++) {
             labelled = true;
-            if (!weights || weights[run->plan.labels[wh_labels_of(data, &samples->items[i])[j]]] > 0)
+            if (!weights ||
+                weights[run->plan.labels[wh_labels_of(data, &samples->items[i])[j]]] > 0)
                 return WHET_OK;
         }
     }
-    WH_REQUIRE(!labelled, "--class-weights gives 0 to every class that the training images have, so "
-                          "nothing would be learnt");
+    WH_REQUIRE(!labelled,
+               "--class-weights gives 0 to every class that the training images have, so "
+               "nothing would be learnt");
     WH_REQUIRE(!task->masks, "all pixels of the training masks are ignored, so nothing would be "
                              "learnt; check their values, and --ignore-label (in C, ignore_label)");
     return WHET_OK;
@@ -95,13 +100,12 @@ whet_status wh_judge_end(wh_run *run, const json_t *metrics)
     double last = wh_json_get(json_array_get(run->history, (size_t)epochs - 1), "val_loss");
     bool saved_exploded = wh_has_exploded(saved, run->plan.class_count);
     if (classes && (saved_exploded || wh_has_exploded(last, run->plan.class_count))) {
-        double loss = saved_exploded ? saved : last;
-        char size[32] = "is NaN or infinite";
-        if (isfinite(loss))
-            snprintf(size, sizeof size, "has exploded to %.3g", loss);
-        WH_TRY(wh_distrust(&run->findings, "the validation loss %s%s; lower the rate from %g with --lr",
-                           size, saved_exploded ? "" : " after the epoch that is kept",
-                           run->recipe.trainer.rate));
+        WH_TRY(wh_distrust(
+            &run->findings,
+            "the validation loss has exploded to %.3g%s; lower the rate from %g with "
+            "--lr",
+            saved_exploded ? saved : last, saved_exploded ? "" : " after the epoch that is kept",
+            run->recipe.trainer.rate));
     }
     return wh_judge_metrics(&run->findings, wh_task_of(run->data->task), metrics,
                             "check the labels with 'whet data', start from pretrained weights, or "

@@ -45,7 +45,8 @@ static whet_status count_and_balance(float *weights, wh_pool *pool, const whet_m
     return WHET_OK;
 }
 
-/* A name may hold commas and equals signs, so it ends only at "=NUMBER" before a comma or the end. */
+/* A name may hold commas and equals signs, so it ends only at "=NUMBER" before a comma or the end.
+ */
 static char *cut_pair(char *text, float *weight, locale_t plain)
 {
     for (char *sign = text; (sign = strchr(sign, '=')); sign++) {
@@ -69,7 +70,8 @@ static whet_status read_pairs(float *weights, char *text, const whet_model *mode
                    "--class-weights must be 'balanced', or weights from 0 up as in "
                    "'scratch=5,dent=2', not '%s'",
                    text);
-        WH_TRY(wh_match_names(&place, (const char *[]){text}, 1, model->classes, model->class_count));
+        WH_TRY(
+            wh_match_names(&place, (const char *[]){text}, 1, model->classes, model->class_count));
         wh_name_list names = {0};
         for (size_t i = 0; (size_t)place == model->class_count && i < model->class_count; i++)
             wh_list_name(&names, model->classes[i]);

@@ -1,6 +1,7 @@
 /* A trainer's options: their defaults, and what they may be. */
 #include "train/options/options.h"
 
+#include "core/text.h"
 #include "model/model.h"
 #include "ops/ops.h"
 
@@ -9,11 +10,15 @@
 /* What decides how large a step a pretrained network can take. */
 enum { WITH_BATCH_NORM, WITHOUT_BATCH_NORM, WITH_ATTENTION, WITH_ADAPTERS, KIND_COUNT };
 
-/* By whet_optimizer. They suit fine-tuning at a batch size of 32. */
+/* By whet_optimizer. They suit fine-tuning at a batch size of 32; bench/defaults.py measures them.
+ * A frozen backbone has nothing to lose, so there the rate is the one that suits a linear layer on
+ * its features, of which a transformer's are the larger. */
 static const struct {
     double rates[KIND_COUNT];
+    double frozen_rates[KIND_COUNT];
     double weight_decay;
-} optimizer_defaults[] = {{{5e-4, 1e-4, 2e-5, 5e-4}, 0.05}, {{0.02, 0.001, 0.001, 0.01}, 1e-4}};
+} optimizer_defaults[] = {{{5e-4, 1e-4, 2e-5, 5e-4}, {1e-3, 1e-3, 5e-4, 5e-4}, 0.05},
+                          {{0.02, 0.001, 0.001, 0.01}, {0.01, 0.01, 0.001, 0.01}, 1e-4}};
 
 static int kind_of(const whet_model *model)
 {
@@ -29,6 +34,19 @@ static int kind_of(const whet_model *model)
     if (model->untrained || model->kind->is_user_built)
         return WITH_BATCH_NORM;
     return attends ? WITH_ATTENTION : normalises ? WITH_BATCH_NORM : WITHOUT_BATCH_NORM;
+}
+
+static double default_rate(const whet_trainer_options *options, const whet_model *model)
+{
+    bool frozen = false;
+    for (const char *at = options->freeze; at && *(at += strspn(at, ", ")); at += strcspn(at, ", "))
+        frozen |= wh_is_one_of(at, strcspn(at, ", "), "backbone") && wh_has_head(model);
+    if (!frozen)
+        return optimizer_defaults[options->optimizer].rates[kind_of(model)];
+    /* A segmenter's head is a small network with BatchNorm. */
+    if (wh_labels_pixels(model->task))
+        return optimizer_defaults[options->optimizer].rates[WITH_BATCH_NORM];
+    return optimizer_defaults[options->optimizer].frozen_rates[kind_of(model)];
 }
 
 void whet_trainer_options_init(whet_trainer_options *options, size_t size)
@@ -49,7 +67,7 @@ whet_status wh_settle_options(whet_trainer_options *options, const whet_model *m
     WH_REQUIRE((size_t)options->optimizer < WH_COUNT(optimizer_defaults),
                "the optimizer %d is unknown", (int)options->optimizer);
     if (options->rate < 0)
-        options->rate = optimizer_defaults[options->optimizer].rates[kind_of(model)];
+        options->rate = default_rate(options, model);
     if (options->weight_decay < 0)
         options->weight_decay = optimizer_defaults[options->optimizer].weight_decay;
     WH_REQUIRE(

@@ -93,8 +93,9 @@ typedef struct value_text {
 static value_text show_value(const field *which, const json_t *value)
 {
     value_text shown = {""};
-    const char *word = json_is_string(value) ? json_string_value(value)
-                                             : choice_name(which->option, json_integer_value(value));
+    const char *word = json_is_string(value)
+                           ? json_string_value(value)
+                           : choice_name(which->option, json_integer_value(value));
     if (word)
         snprintf(shown.text, sizeof shown.text, "%s", *word ? word : "none");
     else
@@ -252,7 +253,8 @@ static whet_status refuse_change(const field *which, const json_t *saved, const 
 bool wh_is_given(const wh_recipe *recipe, const char *name)
 {
     size_t length;
-    for (const char *at = recipe->run.given; at && name && *at; at += length + (at[length] == ',')) {
+    for (const char *at = recipe->run.given; at && name && *at;
+         at += length + (at[length] == ',')) {
         length = strcspn(at, ",");
         if (length == strlen(name) && strncmp(at, name, length) == 0)
             return true;

@@ -27,8 +27,8 @@ json_t *wh_recipe_words(const wh_recipe *recipe);
 /* Whether the caller has named an option as given. */
 bool wh_is_given(const wh_recipe *recipe, const char *name);
 
-/* Gives the options that were left out their saved values, with lists in the pool. It logs those that
- * this changes, since a caller may have meant the default. */
+/* Gives the options that were left out their saved values, with lists in the pool. It logs those
+ * that this changes, since a caller may have meant the default. */
 whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,
                              whet_device *device);
 

@@ -79,7 +79,7 @@ static whet_value *add_task_loss(whet_graph *graph, const whet_trainer *trainer,
     if (!auxiliary || trainer->options.aux_weight == 0)
         return loss;
     /* An auxiliary head has the same loss, with its logits in place of the main head's. */
-    values.items[0].value = map[auxiliary->id];
+    values.items[0].value = wh_class_logits(graph, model, map[auxiliary->id]);
     whet_value *same;
     whet_value *more = wh_mean_loss(graph, task->losses(graph, &values, &options), &same);
     return WH_MAP(graph, add, loss,

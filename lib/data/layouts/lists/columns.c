@@ -6,10 +6,12 @@
 #define DIGITS "0123456789"
 #define SETTLE "head the one with the classes 'label', or name it with --labels (in C, labels)"
 
-static const char label_headings[] = "label labels class classes category categories tag tags target";
+static const char label_headings[] =
+    "label labels class classes category categories tag tags target";
 /* These count only where no column has one of those. */
-static const char label_words[] = "label labels class classes category categories classid classname "
-                                  "species breed diagnosis dx";
+static const char label_words[] =
+    "label labels class classes category categories classid classname "
+    "species breed diagnosis dx";
 static const char other_words[] =
     "note notes comment comments remark remarks description caption id index idx row no nr unnamed "
     "width height size date time timestamp source url author annotator license fold kfold";
@@ -18,7 +20,8 @@ static const char number_headings[] =
 static const char box_headings[] =
     "xmin x_min x1 x_center xcenter bbox bbox_x bboxes box boxes region_shape_attributes "
     "predictionstring";
-static const char polygon_headings[] = "polygon polygons points segmentation encodedpixels rle rle_mask";
+static const char polygon_headings[] =
+    "polygon polygons points segmentation encodedpixels rle rle_mask";
 
 typedef struct chooser {
     wh_columns *columns;
@@ -192,7 +195,8 @@ static void find_split_column(const chooser *job)
         wh_column *column = &columns->items[i];
         bool names_splits = column->splits == job->rows && !is_headed_as_label(column) &&
                             (is_headed(column) || count_chosen(columns, NULL) > 1);
-        if (names_splits || (column->ticks == job->rows && is(column->heading, "is_valid is_val"))) {
+        if (names_splits ||
+            (column->ticks == job->rows && is(column->heading, "is_valid is_val"))) {
             columns->split_column = i;
             column->chosen = false;
         }
@@ -218,11 +222,11 @@ static whet_status refuse_shapes(const chooser *job)
         bool varies = holds_numbers(column) && !holds_ticks(column);
         coordinates += varies && column->filled == job->rows &&
                        (job->table->header ? is(column->heading, "x y w h left top") : 1);
-        const char *what = holds_ticks(column)                      ? NULL
-                           : is(column->heading, polygon_headings)  ? "polygons or run lengths"
-                           : is(column->heading, box_headings)      ? "boxes"
+        const char *what = holds_ticks(column)                           ? NULL
+                           : is(column->heading, polygon_headings)       ? "polygons or run lengths"
+                           : is(column->heading, box_headings)           ? "boxes"
                            : coordinates == (job->table->header ? 2 : 4) ? "boxes or points"
-                                                                    : NULL;
+                                                                         : NULL;
         if (what)
             return WH_FAIL(WHET_UNSUPPORTED,
                            "%s holds %s, in column %zu, which whet cannot learn from yet; to learn "
@@ -325,7 +329,8 @@ static whet_status check_several(const chooser *job)
     size_t length = base_length(first->heading);
     for (size_t i = 0; (i = next_chosen(columns, i)) < columns->count; i++) {
         const wh_column *other = &columns->items[i];
-        bool notes = !job->table->header && !first->sentences && 2 * other->sentences > other->filled;
+        bool notes =
+            !job->table->header && !first->sentences && 2 * other->sentences > other->filled;
         if (notes || base_length(other->heading) != length ||
             strncasecmp(other->heading, first->heading, length) != 0)
             return wh_warn(job->reading->dataset,

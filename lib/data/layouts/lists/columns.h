@@ -1,5 +1,5 @@
-/* Which columns of a list hold labels. Sheets have others too, such as row numbers, sizes and notes,
- * and those must not become classes. */
+/* Which columns of a list hold labels. Sheets have others too, such as row numbers, sizes and
+ * notes, and those must not become classes. */
 #ifndef WH_DATA_COLUMNS_H
 #define WH_DATA_COLUMNS_H
 

@@ -107,8 +107,8 @@ whet_status wh_choose_delimiters(const char **delimiters, wh_reading *reading, j
     WH_TRY(find_signs(&commas, cells, ","));
     WH_TRY(find_signs(&spaces, cells, " "));
     /* "cat,pet" beside "dog,pet" is two labels, and "tench, Tinca tinca" is one. */
-    if (commas.cells && (asked || plural || commas.numeric == commas.cells ||
-                         2 * commas.sharing > commas.cells)) {
+    if (commas.cells &&
+        (asked || plural || commas.numeric == commas.cells || 2 * commas.sharing > commas.cells)) {
         *delimiters = ";|,";
         return wh_note(dataset, "a cell such as '%s' holds several labels%s", commas.example,
                        asked ? "" : "; --task classify makes it one");
@@ -120,7 +120,8 @@ whet_status wh_choose_delimiters(const char **delimiters, wh_reading *reading, j
                        commas.example);
     /* "haze road" beside "haze" and "road water" is two labels, and "golden retriever" is one. */
     bool mixes = spaces.cells >= 2 && spaces.alone && (plural || asked);
-    if (spaces.cells && (spaces.numeric == spaces.cells || (mixes && spaces.mixing == spaces.cells))) {
+    if (spaces.cells &&
+        (spaces.numeric == spaces.cells || (mixes && spaces.mixing == spaces.cells))) {
         *delimiters = ";| ";
         return wh_note(dataset, "a cell such as '%s' holds several labels%s", spaces.example,
                        asked ? "" : "; --task classify makes it one");

@@ -88,7 +88,8 @@ static bool is_slash(char letter)
     return letter == '/' || letter == '\\';
 }
 
-/* How many folders the two paths end in alike. Both ends point just past a slash, or at the start. */
+/* How many folders the two paths end in alike. Both ends point just past a slash, or at the start.
+ */
 static int shared_folders(const char *a, const char *a_end, const char *b, const char *b_end)
 {
     int shared = 0;

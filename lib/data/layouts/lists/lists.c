@@ -25,10 +25,9 @@ static void add_candidates(list_search *job, const wh_folder *folder, bool is_le
         if (!is_list_name(name) || wh_has_word(name, "submission predictions predicted results"))
             continue;
         int split = wh_read_name(name, length).split;
-        job->candidates[job->candidate_count++] =
-            (wh_table){folder->others.items[i], folder,
-                       split != WH_NO_SPLIT ? split : wh_split_of(folder),
-                       .required = is_level && wh_usual_split(name, length) != WH_NO_SPLIT};
+        job->candidates[job->candidate_count++] = (wh_table){
+            folder->others.items[i], folder, split != WH_NO_SPLIT ? split : wh_split_of(folder),
+            .required = is_level && wh_usual_split(name, length) != WH_NO_SPLIT};
     }
 }
 
@@ -105,10 +104,12 @@ static whet_status open_lists(list_search *job)
             continue;
         }
         release_list(list);
-        if (status != WHET_OK && (split != WHET_SPLIT_TEST || !job->count || status == WHET_OUT_OF_MEMORY))
+        if (status != WHET_OK &&
+            (split != WHET_SPLIT_TEST || !job->count || status == WHET_OUT_OF_MEMORY))
             return status;
         if (status != WHET_OK)
-            WH_TRY(wh_warn(job->reading->dataset, "the test split is left out: %s", whet_last_error()));
+            WH_TRY(wh_warn(job->reading->dataset, "the test split is left out: %s",
+                           whet_last_error()));
     }
     return WHET_OK;
 }

@@ -1,4 +1,5 @@
-/* Images that a list names more than once: for each of their labels, by mistake, or in two splits. */
+/* Images that a list names more than once: for each of their labels, by mistake, or in two splits.
+ */
 #include "data/layouts/lists/repeats.h"
 
 #include "core/random.h"

@@ -32,7 +32,8 @@ static whet_status choose_delimiters(row_reader *job, const wh_list *lists, size
         if (list->columns.ticked || !has_labels(list))
             continue;
         for (size_t i = 0; i < list->columns.count; i++)
-            plural |= columns[i].chosen && wh_has_word(columns[i].heading, "labels tags classes categories");
+            plural |= columns[i].chosen &&
+                      wh_has_word(columns[i].heading, "labels tags classes categories");
         for (const wh_row *row = list->table.body; cells && row < list->table.end; row++) {
             char *cell = row->cells;
             for (size_t i = 0; i < row->width; i++, cell = wh_next_cell(cell))
@@ -40,9 +41,8 @@ static whet_status choose_delimiters(row_reader *job, const wh_list *lists, size
                     wh_json_set(&cells, cell, json_true());
         }
     }
-    whet_status status = cells
-                             ? wh_choose_delimiters(&job->delimiters, job->reading, cells, plural)
-                             : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    whet_status status = cells ? wh_choose_delimiters(&job->delimiters, job->reading, cells, plural)
+                               : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
     json_decref(cells);
     return status;
 }
@@ -56,12 +56,14 @@ static whet_status find_image(const row_reader *job, const wh_list *list, const 
     if (!*name)
         return WH_FAIL(WHET_BAD_FILE, "there is no path in column %zu", table->path_column + 1);
     wh_found found;
-    WH_TRY(wh_table_find(table, job->finder, &found, wh_row_split(table, &list->columns, row), name));
+    WH_TRY(
+        wh_table_find(table, job->finder, &found, wh_row_split(table, &list->columns, row), name));
     if (found.rival)
-        return WH_FAIL(WHET_BAD_FILE, "'%s' could be %s or %s; give its path, with its ending", name,
-                       found.path, found.rival);
+        return WH_FAIL(WHET_BAD_FILE, "'%s' could be %s or %s; give its path, with its ending",
+                       name, found.path, found.rival);
     if (!found.path && !dataset->skip_bad)
-        return WH_FAIL(WHET_BAD_FILE, "there is no file %s; --skip-bad (in C, skip_bad) leaves such rows out",
+        return WH_FAIL(WHET_BAD_FILE,
+                       "there is no file %s; --skip-bad (in C, skip_bad) leaves such rows out",
                        table->by_name ? name : found.direct);
     if (!found.path)
         wh_find_by_path(job->finder, &found, table->folder, name);
@@ -152,9 +154,10 @@ static whet_status drop_odd_tests(whet_dataset *dataset)
     for (size_t i = 0; i < count; i++)
         if (tests->items[i].label_count == 1)
             tests->items[tests->count++] = tests->items[i];
-    return tests->count == count ? WHET_OK
-                                 : wh_note(dataset, "%zu test images without exactly one label are left out",
-                                           count - tests->count);
+    return tests->count == count
+               ? WHET_OK
+               : wh_note(dataset, "%zu test images without exactly one label are left out",
+                         count - tests->count);
 }
 
 static whet_status settle_task(const row_reader *job)

@@ -46,7 +46,8 @@ static whet_status probe_cell(uint64_t *key, const wh_table *table, wh_finder *f
     if (sign != BY_ENDING)
         WH_TRY(wh_table_find(table, finder, &found, table->split, cell));
     /* Any small number is some class folder's image, so that alone is no sign of a list. */
-    if (sign == BY_ENDING ? has_ending : found.path && (!found.rival || has_ending || table->required))
+    if (sign == BY_ENDING ? has_ending
+                          : found.path && (!found.rival || has_ending || table->required))
         *key = wh_hash_text(0, cell) | 1;
     return WHET_OK;
 }
@@ -61,7 +62,8 @@ static whet_status probe_column(probe *own, const wh_table *table, wh_finder *fi
         uint64_t key;
         WH_TRY(probe_cell(&key, table, finder, cell, sign));
         /* A title may name a picture. */
-        if (key && own->hits == 1 && i > own->first_row + 1 && is_path_heading(wh_cell(&list[i - 1], own->column)))
+        if (key && own->hits == 1 && i > own->first_row + 1 &&
+            is_path_heading(wh_cell(&list[i - 1], own->column)))
             own->hits = 0;
         for (size_t j = 0; j < own->hits; j++)
             key = seen[j] == key ? 0 : key;

@@ -36,8 +36,9 @@ void wh_read_values(uint32_t *values, const wh_decoded *mask, int row, bool by_c
         uint16_t value = bytes[x];
         if (image->dtype == WHET_U16)
             memcpy(&value, bytes + sizeof value * (size_t)x, sizeof value);
-        values[x] = by_colour && mask->palette_size ? wh_value_of_colour(mask->palette[value & 0xff])
-                                                    : value;
+        values[x] = by_colour && mask->palette_size
+                        ? wh_value_of_colour(mask->palette[value & 0xff])
+                        : value;
     }
 }
 
@@ -70,7 +71,8 @@ int wh_class_of_value(const whet_dataset *dataset, uint32_t value)
         return WH_IGNORED;
     if (!code)
         return value < dataset->classes.count ? (int)value : -1;
-    const wh_mask_level *level = bsearch(&value, code->levels, code->count, sizeof *level, by_value);
+    const wh_mask_level *level =
+        bsearch(&value, code->levels, code->count, sizeof *level, by_value);
     return level ? level->class : code->soft ? class_of_blend(code, value) : -1;
 }
 
@@ -102,7 +104,7 @@ static whet_status classify_rows(const whet_image *out, const whet_dataset *data
                 class = wh_class_of_value(dataset, values[x]);
             if (class < 0)
                 return wh_refuse_value(dataset, name, values[x]);
-            classes[x * step] = (uint16_t)class;
+            classes[x * step] = (uint16_t) class;
         }
     }
     return WHET_OK;

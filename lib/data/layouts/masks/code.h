@@ -1,4 +1,5 @@
-/* How the pixels of a data set's masks stand for classes, whether they come from files or callbacks.
+/* How the pixels of a data set's masks stand for classes, whether they come from files or
+ * callbacks.
  */
 #ifndef WH_DATA_MASK_CODE_H
 #define WH_DATA_MASK_CODE_H
@@ -10,7 +11,8 @@ enum { WH_USUAL_IGNORE_LABEL = 255, WH_MAX_MASK_CLASSES = 4096 };
 /* A pixel's value is a grey level or a palette's index, or this bit and 0xRRGGBB. */
 enum { WH_COLOURED = 1 << 24 };
 
-/* A pixel of a soft edge that is this near to a class's value, in each channel, is of that class. */
+/* A pixel of a soft edge that is this near to a class's value, in each channel, is of that class.
+ */
 enum { WH_NEAR = 24 };
 
 static inline uint32_t wh_value_of_colour(uint32_t rgb)

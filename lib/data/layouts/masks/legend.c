@@ -1,5 +1,5 @@
-/* The file that names the classes of masks. A line is a name, perhaps with a number, three numbers or
- * #rrggbb before or after it: "road", "128 64 128 road", "road:128,64,128::" or "1, road". */
+/* The file that names the classes of masks. A line is a name, perhaps with a number, three numbers
+ * or #rrggbb before or after it: "road", "128 64 128 road", "road:128,64,128::" or "1, road". */
 #include "data/layouts/masks/legend.h"
 
 #include "data/layouts/masks/code.h"
@@ -40,9 +40,10 @@ static whet_status split_line(wh_legend_entry *entry, wh_pool *pool)
         return WHET_OK;
     /* Of four numbers, the first is the class's own. */
     const uint32_t *rgb = numbers + (count == 4);
-    entry->value = colour       ? wh_value_of_colour((uint32_t)strtoul(colour, NULL, 16) & 0xffffff)
-                   : count == 1 ? numbers[0]
-                                : wh_value_of_colour((rgb[0] << 16 | rgb[1] << 8 | rgb[2]) & 0xffffff);
+    entry->value = colour ? wh_value_of_colour((uint32_t)strtoul(colour, NULL, 16) & 0xffffff)
+                   : count == 1
+                       ? numbers[0]
+                       : wh_value_of_colour((rgb[0] << 16 | rgb[1] << 8 | rgb[2]) & 0xffffff);
     char *name = wh_pool_allocate(pool, (size_t)(end - start) + 1, 1);
     entry->name = name ? memcpy(name, start, (size_t)(end - start)) : NULL;
     return name ? WHET_OK : WHET_OUT_OF_MEMORY;

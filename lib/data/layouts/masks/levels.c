@@ -1,5 +1,5 @@
-/* Decides what the values of masks stand for: class numbers, or a few grey levels or colours, perhaps
- * with soft edges between them. */
+/* Decides what the values of masks stand for: class numbers, or a few grey levels or colours,
+ * perhaps with soft edges between them. */
 #include "data/layouts/masks/levels.h"
 
 /* Grey levels are for the eye, and so lie well apart. Class numbers follow each other. */
@@ -11,7 +11,7 @@ typedef struct decision {
     whet_dataset *dataset;
     const wh_survey *survey;
     const wh_legend *legend;
-    int ignore_label; /* the option */
+    int ignore_label;   /* the option */
     wh_mask_code *code; /* its levels are the values in question, with no classes yet */
 } decision;
 
@@ -119,14 +119,15 @@ static whet_status find_soft_edges(const decision *job)
     }
     bool coloured = survey->values[survey->count - 1].value & WH_COLOURED;
     bool many = kinds >= 8 || (!coloured && kinds >= 3 && 4 * blends.pixels < survey->pixels);
-    job->code->soft = survey->lossy || (many && 4 * blends.inner < blends.pixels &&
-                                        (coloured || (dark && bright)));
+    job->code->soft = survey->lossy ||
+                      (many && 4 * blends.inner < blends.pixels && (coloured || (dark && bright)));
     if (job->code->soft && 2 * near < survey->pixels)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "files such as %s look like photos or depth maps, not masks: they have %zu "
-                       "values and few even areas. If folders are the classes, pass --task classify "
-                       "(in C, task)",
-                       survey->masks[0].sample->mask, survey->count);
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "files such as %s look like photos or depth maps, not masks: they have %zu "
+            "values and few even areas. If folders are the classes, pass --task classify "
+            "(in C, task)",
+            survey->masks[0].sample->mask, survey->count);
     if (survey->lossy && job->code->count < 2 && survey->count > 1)
         return WH_FAIL(WHET_BAD_FILE,
                        "masks such as %s are lossy files, whose noise hides class numbers; save "
@@ -337,8 +338,8 @@ whet_status wh_choose_mask_code(whet_dataset *dataset, const wh_survey *survey,
     static whet_status (*const readings[])(const decision *job) = {
         read_by_legend, read_as_binary, read_as_numbers, read_as_voc_colours, read_as_levels};
     wh_mask_code *code = wh_pool_allocate(&dataset->pool, 1, sizeof *code);
-    if (!code || !(code->levels = wh_pool_allocate(&dataset->pool, survey->count + 1,
-                                                   sizeof *code->levels)))
+    if (!code ||
+        !(code->levels = wh_pool_allocate(&dataset->pool, survey->count + 1, sizeof *code->levels)))
         return WHET_OUT_OF_MEMORY;
     decision job = {dataset, survey, legend, ignore_label, code};
     code->by_colour = survey->by_colour;

@@ -35,8 +35,8 @@ static whet_status read_pair(const whet_dataset *dataset, const wh_sample *sampl
     return status;
 }
 
-/* Some tools draw a mask on the upright image, and some on the stored one. Only a quarter turn of an
- * oblong shows which. */
+/* Some tools draw a mask on the upright image, and some on the stored one. Only a quarter turn of
+ * an oblong shows which. */
 static whet_status check_turn(const whet_dataset *dataset, const wh_mask_summary *mask,
                               wh_name_list *doubtful)
 {
@@ -80,7 +80,8 @@ static whet_status check_turns(whet_dataset *dataset, const wh_survey *survey)
 static whet_status label_samples(whet_dataset *dataset, const wh_survey *survey)
 {
     uint64_t ignored = 0;
-    dataset->class_pixels = wh_pool_allocate(&dataset->pool, dataset->classes.count, sizeof(double));
+    dataset->class_pixels =
+        wh_pool_allocate(&dataset->pool, dataset->classes.count, sizeof(double));
     if (!dataset->class_pixels)
         return WHET_OUT_OF_MEMORY;
     for (size_t i = survey->mask_count; i-- > 0;) {
@@ -112,10 +113,9 @@ static whet_status label_samples(whet_dataset *dataset, const wh_survey *survey)
                        "pick another value with --ignore-label (in C, ignore_label)",
                        wh_name_value(survey->values[0].value).text);
     double share = 100 * (double)ignored / (double)survey->pixels;
-    return dataset->mask_code
-               ? wh_note(dataset, "%.2g%% of the pixels are ignored", share)
-               : wh_note(dataset, "%.2g%% of the pixels hold %d, and are ignored", share,
-                         dataset->ignore_label);
+    return dataset->mask_code ? wh_note(dataset, "%.2g%% of the pixels are ignored", share)
+                              : wh_note(dataset, "%.2g%% of the pixels hold %d, and are ignored",
+                                        share, dataset->ignore_label);
 }
 
 /* Moves the samples that a file names from `all` to a split. */
@@ -143,7 +143,8 @@ static whet_status split_as_voc(wh_reading *reading, const wh_folder *home)
 {
     static const char *const names[WH_SPLITS] = {"train.txt", "val.txt", "test.txt"};
     whet_dataset *dataset = reading->dataset;
-    const wh_folder *sets = wh_find_folder(wh_find_folder(home->parent, "ImageSets"), "Segmentation");
+    const wh_folder *sets =
+        wh_find_folder(wh_find_folder(home->parent, "ImageSets"), "Segmentation");
     wh_sample_list all = dataset->splits[WHET_SPLIT_TRAIN];
     if (!wh_find_file(sets, names[0]) || all.count < wh_sample_count(dataset))
         return WHET_OK;
@@ -176,7 +177,8 @@ static whet_status understand(wh_reading *reading, const wh_folder *home, wh_leg
     const wh_sample *example = NULL;
     for (int split = 0; split < WH_SPLITS; split++)
         for (size_t i = 0; !example && i < dataset->splits[split].count; i++)
-            example = dataset->splits[split].items[i].mask ? &dataset->splits[split].items[i] : NULL;
+            example =
+                dataset->splits[split].items[i].mask ? &dataset->splits[split].items[i] : NULL;
     if (example)
         WH_TRY(wh_note(dataset, "%s has the mask %s", wh_short_path(dataset, example->path),
                        wh_short_path(dataset, example->mask)));

@@ -30,7 +30,7 @@ typedef struct pairing {
     WH_LIST(mask_name) names;
     size_t masks;
     size_t paired;
-    const wh_folder *mask_folder; /* the first with masks in it, */
+    const wh_folder *mask_folder;  /* the first with masks in it, */
     const wh_folder *image_folder; /* and the first that is named for its images */
     bool has_usual_images;         /* pairs were found in images/ */
     unsigned splits;               /* a bit for each with pairs, the first for WH_NO_SPLIT */
@@ -93,7 +93,8 @@ static bool is_mask(const pairing *job, const place *where, const char *name)
     size_t length = wh_stem_length(name);
     if (!job->by_suffix)
         return where->content == WH_MASKS;
-    return length_without_asked(job, name, length) || wh_read_name(name, length).content == WH_MASKS;
+    return length_without_asked(job, name, length) ||
+           wh_read_name(name, length).content == WH_MASKS;
 }
 
 static whet_status add_mask(pairing *job, const wh_folder *folder, const place *where,
@@ -111,8 +112,8 @@ static whet_status add_mask(pairing *job, const wh_folder *folder, const place *
                              wh_read_name(name, shorter).subject};
     for (int form = job->by_suffix; form < (shorter ? FORMS : WITHOUT_SUFFIX); form++) {
         int rank = 2 * is_called(where->top, "masks") + wh_has_ending(name, ".png");
-        mask_name entry = {key_of(where, where->split, form == SAME_STEM, forms[form]), path, folder,
-                           2 * rank + (form != WITHOUT_SUFFIX)};
+        mask_name entry = {key_of(where, where->split, form == SAME_STEM, forms[form]), path,
+                           folder, 2 * rank + (form != WITHOUT_SUFFIX)};
         if (!WH_PUSH(job->names, entry))
             return WHET_OUT_OF_MEMORY;
     }
@@ -198,9 +199,10 @@ static whet_status add_pair(pairing *job, const place *where, const char *image,
 {
     whet_dataset *dataset = job->reading->dataset;
     const mask_name *mask = find_mask(job, where, wh_last_part(image));
-    const mask_name *next = mask && mask + 1 < job->names.items + job->names.count ? mask + 1 : NULL;
-    if (next && next->key == mask->key && next->rank / 2 == mask->rank / 2 && next->path != mask->path &&
-        (next->rank == mask->rank || next->folder != mask->folder))
+    const mask_name *next =
+        mask && mask + 1 < job->names.items + job->names.count ? mask + 1 : NULL;
+    if (next && next->key == mask->key && next->rank / 2 == mask->rank / 2 &&
+        next->path != mask->path && (next->rank == mask->rank || next->folder != mask->folder))
         return WH_FAIL(WHET_BAD_FILE,
                        "the mask of %s could be %s or %s; name the folder or suffix of the right "
                        "ones with --labels (in C, labels)",
@@ -251,10 +253,11 @@ static whet_status find_pairs(pairing *job)
     const wh_folder *top = place_of(job, job->mask_folder).top;
     bool is_plain = !job->by_suffix && job->image_folder && !top->name.rest;
     if (is_plain && job->paired == 0)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "no image in %s has a mask of its name in %s; a.jpg goes with a.png or "
-                       "a_mask.png. If these folders are classes, pass --task classify (in C, task)",
-                       job->image_folder->path, job->mask_folder->path);
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "no image in %s has a mask of its name in %s; a.jpg goes with a.png or "
+            "a_mask.png. If these folders are classes, pass --task classify (in C, task)",
+            job->image_folder->path, job->mask_folder->path);
     /* An image may have several kinds of mask, but a few chance pairs make no layout. */
     size_t images = 0;
     for (size_t i = 0; i < tree->all.count; i++)

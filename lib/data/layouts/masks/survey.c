@@ -148,7 +148,8 @@ static bool repeats_a_colour(const wh_mask_summary *mask)
 static whet_status judge_palettes(wh_survey *survey, histogram *seen)
 {
     bool plain = false;
-    for (const wh_mask_summary *mask = survey->masks; mask < survey->masks + survey->mask_count; mask++) {
+    for (const wh_mask_summary *mask = survey->masks; mask < survey->masks + survey->mask_count;
+         mask++) {
         if (mask->indexed && repeats_a_colour(mask)) {
             survey->by_colour = false;
             return WHET_OK;
@@ -184,7 +185,8 @@ static whet_status add_up(wh_survey *survey, histogram *all)
     WH_TRY(judge_palettes(survey, all));
     memset(all->slots, 0, SLOTS * sizeof *all->slots);
     all->counts.count = 0;
-    for (const wh_mask_summary *mask = survey->masks; mask < survey->masks + survey->mask_count; mask++) {
+    for (const wh_mask_summary *mask = survey->masks; mask < survey->masks + survey->mask_count;
+         mask++) {
         for (wh_value_count *own = mask->values; own < mask->values + mask->count; own++) {
             own->value = survey->by_colour ? own->colour : own->value;
             wh_value_count *sum = count_of(all, own->value);
