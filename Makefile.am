@@ -287,6 +287,8 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/masks/pairs.h \
 	lib/data/layouts/masks/survey.c \
 	lib/data/layouts/masks/survey.h \
+	lib/data/layouts/masks/unnamed.c \
+	lib/data/layouts/masks/unnamed.h \
 	lib/data/loader/cache.c \
 	lib/data/loader/cache.h \
 	lib/data/loader/loader.c \

@@ -169,10 +169,10 @@ def test_eval_never_scores_training_images_unsaid():
     assert "training split" in warnings_in(run("eval", "tuned", "d", "-q"))[0]
 
 
-def test_imagenets_folders_by_index_or_wordnet_id():
+def test_imagenets_folders_by_index_or_wordnet_id(download):
     class_folders("ids", n01440764=1, n03417042=2)
     class_folders("numbers", **{"0": 1, "569": 2})
     for data in "ids", "numbers":
-        report = evaluate(data, "--size", 32, model="resnet18")
+        report = evaluate(data, "--size", 32, model=download("timm/resnet18.a1_in1k"))
         found = {row["label"].split(",")[0]: row["count"] for row in report["classes"]}
         assert (found["tench"], found["garbage truck"]) == (1, 2)

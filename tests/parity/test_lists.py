@@ -43,7 +43,7 @@ def images(folder, count=12, name="{}.png"):
         ("0.png,is the first\n\nfile,label\n", "{i}.png,{name}", ONE),
         ("Pets\n", "{i}.png,{name}", ONE),
         ("file,label\n", "C:\\Users\\me\\d\\{i}.png,{name}", ONE),
-        ("file,cat,tag,dog\n", "{i}.png,{n},0,{k}", ONE),
+        ("file,cat,tag\n", "{i}.png,{n},{k}", ("classify", {"cat": 8, "tag": 4})),
         ("file,cat,dog,notes\n", "{i}.png,{n},{k},fine", ONE),
         ("file,cat,dog,pet\n", "{i}.png,{n},{k},x", PETS),
         ("file,label\n", "{i}.png,{name}\n{i}.png,pet", PETS),
@@ -130,6 +130,11 @@ def test_doubt_is_named_with_the_option_that_settles_it():
     report = understood("d")
     assert len(report["classes"]) == 2 and "--task multi-label" in report["warnings"][0]
     assert len(understood("d", "--task", "multi-label")["classes"]) == 4
+
+    write("d/a.csv", "file,years\n" + rows("{i}.png,{i}7"))
+    assert "regression" in understood("d")["warnings"][0]
+    write("d/a.csv", "file,cat,dog,fox\n" + rows("{i}.png,{n},{k},0"))
+    assert "left out: fox" in understood("d")["warnings"][0]
 
     write("d/a.csv", rows("{i}.png,{n},{k}"))
     assert "no header" in refusal("d")

@@ -62,6 +62,8 @@ def named(names, values):
         ("{s}/case{i}/images/a.png", "{s}/case{i}/masks/a.png"),
         ("images/{s}/{s}{i}.jpg", "masks/{s}{i}.png"),
         ("set_of_masks/images/{s}/{i}.jpg", "set_of_masks/ground_truth/{s}/{i}.webp"),
+        ("images/{s}/{i}.jpg", "annotations/trimaps/{s}/{i}.png"),
+        ("leftImg8bit/{s}/ulm/{i}_leftImg8bit.png", "gtFine/{s}/ulm/{i}_gtFine_labelIds.png"),
         ("Skin_{s}_Input/{i}.jpg", "Skin_{s}_GroundTruth/{i}_segmentation.png"),
     ],
 )
@@ -103,6 +105,17 @@ def test_masks_in_class_folders():
         pairs(BINARY, f"d/{name}/{{}}.png", f"d/{name}/{{}}_mask.png")
     assert totals(understood("d")) == {"0": 10, "1": 10}
     assert totals(understood("d", "--task", "classify")) == {"benign": 5, "malignant": 5}
+
+
+def test_masks_under_any_name_are_no_class():
+    pairs(BINARY, "d/x/{}.jpg", "d/y/{}.png")
+    assert "--labels y" in refusal("d")
+    assert totals(understood("d", "--labels", "y")) == {"0": 5, "1": 5}
+    assert totals(understood("d", "--task", "classify")) == {"x": 5, "y": 5}
+
+
+def test_data_for_anomaly_detection(data):
+    assert "anomaly detection" in refusal(data / "tiles")
 
 
 def test_masks_that_match_no_image():

@@ -2,6 +2,7 @@
  * are checked for signs of another layout. */
 #include "data/layouts/classes.h"
 #include "data/layouts/layouts.h"
+#include "data/layouts/masks/unnamed.h"
 
 static const char *name_of(const wh_folder *folder)
 {
@@ -253,9 +254,16 @@ whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
 {
     whet_dataset *dataset = reading->dataset;
     wh_folder *splits[WH_SPLITS] = {0};
+    if (reading->options->labels)
+        return WH_FAIL(WHET_BAD_FILE,
+                       "%s has no list with a column '%s', and no masks of its images in a folder or "
+                       "with a suffix of that name; correct --labels, or leave it out",
+                       level->path, reading->options->labels);
     WH_TRY(find_splits(splits, level));
     const wh_folder *training = splits[WHET_SPLIT_TRAIN];
     if (training) {
+        if (!wh_wants_labels(reading))
+            WH_TRY(wh_refuse_unnamed_masks(training));
         WH_TRY(check_names(reading, training, level));
         WH_TRY(check_level(reading, training, level));
     }
@@ -275,10 +283,5 @@ whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
                        "and val/CLASS/photo.jpg, as CLASS/photo.jpg, as images/ and masks/, or "
                        "with a train.csv or train.rec",
                        level->path);
-    if (reading->options->labels)
-        return WH_FAIL(
-            WHET_BAD_FILE,
-            "%s has class folders, and no column or masks named '%s'; leave out --labels",
-            level->path, reading->options->labels);
     return WHET_OK;
 }

@@ -7,13 +7,12 @@
 static const char *const split_words[WH_SPLITS] = {"train training", "val valid validation",
                                                    "test testing"};
 static const char image_words[] =
-    "image images img imgs jpegimages photo photos frames input inputs sat leftimg";
+    "image images img imgs jpegimages photo photos frames input inputs sat";
 static const char mask_words[] =
     "mask masks label labels annotation annotations annot ann anno gt groundtruth truth seg "
     "segmentation segmentations segmentationclass trimap trimaps target targets";
 static const char filler_words[] =
-    "set sets data dataset split dir folder jpg jpeg png raw ground class semantic binary left bit "
-    "fine and";
+    "set sets data dataset split dir folder jpg jpeg png raw ground class semantic binary and";
 
 static bool is_digit(char letter)
 {
@@ -90,6 +89,13 @@ wh_name wh_read_name(const char *name, size_t length)
     wh_name read = {.split = WH_NO_SPLIT};
     const char *end = name + length;
     for (size_t size; (size = find_word(&name, end)); name += size) {
+        /* Cityscapes calls its images and masks so. */
+        bool is_fine = end - name >= 6 && strncmp(name, "gtFine", 6) == 0;
+        if (is_fine || (end - name >= 11 && strncmp(name, "leftImg8bit", 11) == 0)) {
+            read.content = is_fine ? WH_MASKS : WH_IMAGES;
+            size = is_fine ? 6 : 11;
+            continue;
+        }
         if (is_digit(*name)) {
             read.subject = hash_word(read.subject, name, size);
             continue;

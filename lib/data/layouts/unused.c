@@ -122,9 +122,10 @@ whet_status wh_find_unused(wh_reading *reading)
     }
     free(job.used.items);
     WH_TRY(status);
-    /* A few pictures beside the data are ordinary. */
+    /* A few pictures beside the data are ordinary, and so are masks of other kinds. */
     size_t used = wh_sample_count(reading->dataset);
-    if (10 * job.wasted_images <= used)
+    bool chose_masks = reading->options->labels && wh_task_of(reading->dataset->task)->masks;
+    if (10 * job.wasted_images <= used || chose_masks)
         return WHET_OK;
     return wh_warn(reading->dataset,
                    "%zu images are used, and %zu in %s are not; if those belong to the data, label "

@@ -179,6 +179,33 @@ static whet_status settle_task(const row_reader *job)
     return drop_odd_tests(dataset);
 }
 
+/* Warns of columns that were read, but perhaps not as they were meant. */
+static whet_status check_columns(wh_reading *reading, const wh_list *list)
+{
+    enum { MANY_VALUES = 20 };
+    whet_dataset *dataset = reading->dataset;
+    wh_name_list unticked = {0};
+    for (size_t i = 0; i < list->columns.count; i++) {
+        const wh_column *column = &list->columns.items[i];
+        if (!column->chosen)
+            continue;
+        if (list->columns.ticked && !json_object_get(reading->known, column->heading))
+            wh_list_name(&unticked, column->heading);
+        if (!list->columns.ticked && !list->columns.headed && *column->heading &&
+            column->integers == column->filled && !wh_wants_labels(reading) &&
+            dataset->classes.count >= WH_MIN((size_t)MANY_VALUES, WH_MAX(column->filled / 2, 8)))
+            return wh_warn(dataset,
+                           "each of the %zu numbers under '%s' is read as a class, as whet cannot "
+                           "learn regression yet; pass --task classify if that is meant",
+                           dataset->classes.count, column->heading);
+    }
+    return unticked.count ? wh_warn(dataset,
+                                    "these classes have no training images, and are left out: %s; "
+                                    "add some",
+                                    unticked.text)
+                          : WHET_OK;
+}
+
 whet_status wh_add_lists(wh_reading *reading, wh_finder *finder, wh_list *lists, size_t count)
 {
     row_reader job = {.reading = reading, .finder = finder};
@@ -194,5 +221,6 @@ whet_status wh_add_lists(wh_reading *reading, wh_finder *finder, wh_list *lists,
                              list->table.path);
         WH_TRY(wh_end_split(reading, list->table.split, list->table.path, status));
     }
+    WH_TRY(check_columns(reading, lists));
     return settle_task(&job);
 }

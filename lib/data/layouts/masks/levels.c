@@ -158,7 +158,8 @@ static whet_status use_code(const decision *job, const char *what)
     for (size_t i = 0; i < job->code->count; i++) {
         uint16_t class = job->code->levels[i].class;
         char pair[96];
-        snprintf(pair, sizeof pair, "%s is %.64s", wh_name_value(level(job, i)).text,
+        snprintf(pair, sizeof pair, class == WH_IGNORED ? "%s is %s" : "%s is '%.64s'",
+                 wh_name_value(level(job, i)).text,
                  class == WH_IGNORED ? "left out" : dataset->classes.items[class]);
         wh_list_name(&pairs, pair);
     }

@@ -56,9 +56,15 @@ static place place_of(const pairing *job, const wh_folder *folder)
         }
     }
     for (const wh_folder *at = folder; at->parent; at = at->parent) {
+        /* With --labels, the images' folder may be called anything, and so may not count. */
+        bool is_twin =
+            asked && !is_called(at, asked) && at->images.count && wh_find_folder(at->parent, asked);
+        if (is_twin || (asked && is_called(at, asked)))
+            continue;
         if (at == found.top)
-            found.key += asked && is_called(at, asked) ? 0 : at->name.rest;
-        else if (!wh_is_layout_name(&at->name) || at->name.split == WH_NO_SPLIT)
+            found.key += at->name.rest;
+        else if (!wh_is_layout_name(&at->name) ||
+                 (at->name.split == WH_NO_SPLIT && at->name.content != found.content))
             found.key = wh_hash_text(found.key, wh_last_part(at->path));
     }
     return found;
@@ -258,6 +264,12 @@ static whet_status find_pairs(pairing *job)
             "no image in %s has a mask of its name in %s; a.jpg goes with a.png or "
             "a_mask.png. If these folders are classes, pass --task classify (in C, task)",
             job->image_folder->path, job->mask_folder->path);
+    if (job->splits == 1U << (WHET_SPLIT_TEST + 1) && wh_find_folder(tree->root, "train"))
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "only the test images of %s have masks, as in data for anomaly detection, "
+                       "which whet cannot learn yet; to learn the classes in train/, pass --task "
+                       "classify (in C, task)",
+                       tree->root->path);
     /* An image may have several kinds of mask, but a few chance pairs make no layout. */
     size_t images = 0;
     for (size_t i = 0; i < tree->all.count; i++)
