@@ -14,14 +14,16 @@ typedef enum whet_optimizer { WHET_OPTIMIZER_ADAMW = 0, WHET_OPTIMIZER_SGD = 1 }
 typedef struct whet_trainer_options {
     size_t struct_size;
     whet_optimizer optimizer;
-    double rate;             /* negative (the default): one that suits the optimizer */
-    double head_rate_factor; /* the head learns this many times faster */
-    double weight_decay;     /* negative (the default): one that suits the optimizer */
-    bool decay_vectors;      /* decay biases and normalisation scales too */
-    double momentum;         /* SGD's momentum, or AdamW's first beta */
-    double beta2;            /* AdamW only */
-    double epsilon;          /* AdamW only */
-    double loss_scale;       /* where fp16's dynamic loss scale starts */
+    double rate; /* negative (the default): one that suits the model, and what is frozen */
+    /* The head learns this many times faster. Negative (the default): 10, or 100 where a whole
+     * transformer is trained at AdamW's default rate. */
+    double head_rate_factor;
+    double weight_decay; /* negative (the default): one that suits the optimizer */
+    bool decay_vectors;  /* decay biases and normalisation scales too */
+    double momentum;     /* SGD's momentum, or AdamW's first beta */
+    double beta2;        /* AdamW only */
+    double epsilon;      /* AdamW only */
+    double loss_scale;   /* where fp16's dynamic loss scale starts */
     /* What not to train: "backbone" (all but the head), or a comma list of layers or
      * parameters such as "conv1,bn1,layer1". NULL trains everything. */
     const char *freeze;

@@ -232,6 +232,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     copy->chosen_settings = model->chosen_settings;
     copy->preprocessing_assumed = model->preprocessing_assumed;
     copy->size_is_open = model->size_is_open;
+    copy->size_is_unchanged = model->size_is_unchanged;
     for (size_t i = 0; status == WHET_OK && i < model->tensors.count; i++)
         status = wh_blob_list_add(&copy->tensors, model->tensors.items[i].name,
                                   model->tensors.items[i].blob);
@@ -337,6 +338,9 @@ whet_status whet_model_set_preprocessing(whet_model *model, const whet_preproces
     lock(model);
     model->chosen_settings |=
         WH_SETTING_SIZE | wh_compare_preprocessing(&known, &model->preprocessing);
+    model->size_is_unchanged =
+        (model->size_is_open || model->size_is_unchanged) &&
+        !(wh_compare_preprocessing(&known, &model->preprocessing) & WH_SETTING_SIZE);
     model->preprocessing = known;
     model->preprocessing_assumed = false;
     model->size_is_open = false;

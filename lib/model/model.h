@@ -42,6 +42,7 @@ struct whet_model {
     unsigned chosen_settings;
     bool preprocessing_assumed; /* for a file that says nothing of it */
     bool size_is_open;          /* a new segmenter's, which fine-tuning takes from its data */
+    bool size_is_unchanged;     /* it was open, and the preprocessing was set with that same size */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
 

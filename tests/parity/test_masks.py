@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 from user_files import (
+    NETWORK,
     counts,
     evaluate,
     finetune,
     photo,
     refusal,
+    run,
     save,
     totals,
     understood,
@@ -245,6 +247,12 @@ def test_a_masks_own_exif_turn_is_followed():
         save(f"e/masks/{i}.png", np.rot90(CLASSES).copy(), exif=tagged(6))
     finetune("d", "--epochs", 3)
     assert evaluate("d")["loss"] == evaluate("e")["loss"]
+
+
+def test_a_new_segmenter_takes_the_masks_size_whatever_else_is_given():
+    pairs(BINARY)
+    done = run("finetune", NETWORK, "d", "-o", "tuned", "--epochs", 1, "--mean", 100)
+    assert "the model takes 32x32" in done.stderr
 
 
 def test_all_pixels_ignored():

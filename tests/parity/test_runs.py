@@ -233,3 +233,15 @@ def test_an_option_at_its_default_counts_as_given():
     ]:
         assert said in finetune("d", "--resume", *option, status=1).stderr
     run("finetune", NETWORK, "d", "-o", "tuned", "--resume", "--epochs", 2, "--fit", "stretch")
+
+
+def test_default_rates_suit_what_is_trained():
+    class_folders("d", cat=5, dog=5)
+    run("export", "vit_tiny_patch16_224:depth=10%", "--size", 32, "-o", "vit.onnx")
+    for options, expected in [
+        ((), (2e-5, 100)),
+        (("--lr", 1e-4), (1e-4, 10)),
+        (("--freeze", "backbone"), (5e-4, 10)),
+    ]:
+        finetune("d", "--epochs", 1, "--overwrite", *options, model="vit.onnx")
+        assert (recipe()["rate"], recipe()["head_rate_factor"]) == expected

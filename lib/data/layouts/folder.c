@@ -255,10 +255,11 @@ whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
     whet_dataset *dataset = reading->dataset;
     wh_folder *splits[WH_SPLITS] = {0};
     if (reading->options->labels)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "%s has no list with a column '%s', and no masks of its images in a folder or "
-                       "with a suffix of that name; correct --labels, or leave it out",
-                       level->path, reading->options->labels);
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "%s has no list with a column '%s', and no masks of its images in a folder or "
+            "with a suffix of that name; correct --labels, or leave it out",
+            level->path, reading->options->labels);
     WH_TRY(find_splits(splits, level));
     const wh_folder *training = splits[WHET_SPLIT_TRAIN];
     if (training) {

@@ -37,7 +37,10 @@ static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *
                data->classes.items[0]);
     if (checkpoint->note)
         return wh_run_recall_preprocessing(run, checkpoint, *out);
-    return (*out)->size_is_open ? take_size_from_data(*out, data) : WHET_OK;
+    /* Only a caller that names what it has chosen can be known not to have meant the usual size. */
+    bool left_size =
+        model->size_is_unchanged && run->recipe.run.given && !wh_is_given(&run->recipe, "size");
+    return (*out)->size_is_open || left_size ? take_size_from_data(*out, data) : WHET_OK;
 }
 
 static whet_status plan_training(wh_run *run)
@@ -95,6 +98,7 @@ static whet_status create_trainer(wh_run *run, const whet_model *model,
     whet_model_free(adapted);
     WH_TRY(status);
     run->recipe.trainer.rate = run->trainer->options.rate;
+    run->recipe.trainer.head_rate_factor = run->trainer->options.head_rate_factor;
     run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
     return WHET_OK;
 }

@@ -10,15 +10,24 @@
 /* What decides how large a step a pretrained network can take. */
 enum { WITH_BATCH_NORM, WITHOUT_BATCH_NORM, WITH_ATTENTION, WITH_ADAPTERS, KIND_COUNT };
 
+enum { USUAL_HEAD_FACTOR = 10 };
+
+typedef struct rates {
+    double rate;
+    double head_factor;
+} rates;
+
 /* By whet_optimizer. They suit fine-tuning at a batch size of 32; bench/defaults.py measures them.
- * A frozen backbone has nothing to lose, so there the rate is the one that suits a linear layer on
- * its features, of which a transformer's are the larger. */
+ * A new head needs much the same rate on any backbone, however gently that must be trained. A
+ * frozen backbone has nothing to lose, so there the head alone decides; a transformer's features
+ * are the larger, and need the smaller steps. */
 static const struct {
-    double rates[KIND_COUNT];
-    double frozen_rates[KIND_COUNT];
+    rates whole[KIND_COUNT];
+    double frozen[KIND_COUNT];
     double weight_decay;
-} optimizer_defaults[] = {{{5e-4, 1e-4, 2e-5, 5e-4}, {1e-3, 1e-3, 5e-4, 5e-4}, 0.05},
-                          {{0.02, 0.001, 0.001, 0.01}, {0.01, 0.01, 0.001, 0.01}, 1e-4}};
+} optimizer_defaults[] = {
+    {{{5e-4, 10}, {1e-4, 10}, {2e-5, 100}, {5e-4, 10}}, {1e-3, 1e-3, 5e-4, 5e-4}, 0.05},
+    {{{0.02, 10}, {0.001, 10}, {0.001, 10}, {0.01, 10}}, {0.01, 0.01, 0.001, 0.01}, 1e-4}};
 
 static int kind_of(const whet_model *model)
 {
@@ -36,23 +45,24 @@ static int kind_of(const whet_model *model)
     return attends ? WITH_ATTENTION : normalises ? WITH_BATCH_NORM : WITHOUT_BATCH_NORM;
 }
 
-static double default_rate(const whet_trainer_options *options, const whet_model *model)
+static rates default_rates(const whet_trainer_options *options, const whet_model *model)
 {
     bool frozen = false;
     for (const char *at = options->freeze; at && *(at += strspn(at, ", ")); at += strcspn(at, ", "))
         frozen |= wh_is_one_of(at, strcspn(at, ", "), "backbone") && wh_has_head(model);
     if (!frozen)
-        return optimizer_defaults[options->optimizer].rates[kind_of(model)];
+        return optimizer_defaults[options->optimizer].whole[kind_of(model)];
     /* A segmenter's head is a small network with BatchNorm. */
     if (wh_labels_pixels(model->task))
-        return optimizer_defaults[options->optimizer].rates[WITH_BATCH_NORM];
-    return optimizer_defaults[options->optimizer].frozen_rates[kind_of(model)];
+        return optimizer_defaults[options->optimizer].whole[WITH_BATCH_NORM];
+    return (rates){optimizer_defaults[options->optimizer].frozen[kind_of(model)],
+                   USUAL_HEAD_FACTOR};
 }
 
 void whet_trainer_options_init(whet_trainer_options *options, size_t size)
 {
     whet_trainer_options defaults = {.rate = -1,
-                                     .head_rate_factor = 10,
+                                     .head_rate_factor = -1,
                                      .weight_decay = -1,
                                      .momentum = 0.9,
                                      .beta2 = 0.999,
@@ -66,8 +76,11 @@ whet_status wh_settle_options(whet_trainer_options *options, const whet_model *m
 {
     WH_REQUIRE((size_t)options->optimizer < WH_COUNT(optimizer_defaults),
                "the optimizer %d is unknown", (int)options->optimizer);
+    rates suited = default_rates(options, model);
+    if (options->head_rate_factor < 0)
+        options->head_rate_factor = options->rate < 0 ? suited.head_factor : USUAL_HEAD_FACTOR;
     if (options->rate < 0)
-        options->rate = default_rate(options, model);
+        options->rate = suited.rate;
     if (options->weight_decay < 0)
         options->weight_decay = optimizer_defaults[options->optimizer].weight_decay;
     WH_REQUIRE(
