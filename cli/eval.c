@@ -87,6 +87,8 @@ static void print_mistakes(const json_t *report)
     for (size_t i = 0; i < count && i < MOST_MISTAKES; i++) {
         const json_t *mistake = json_array_get(mistakes, i);
         print_plain(text_in(mistake, "file"));
+        if (json_object_get(mistake, "offset"))
+            printf(" at byte %.0f", number_in(mistake, "offset"));
         if (json_object_get(mistake, "true")) {
             print_names(": ", json_object_get(mistake, "true"));
             print_names(", predicted as ", json_object_get(mistake, "predicted"));

@@ -37,7 +37,7 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
     WH_REQUIRE(wh_is_task(result->model->task) || !result->graph ||
                    wh_find_output(result->graph, "scores"),
                "the model has no head that gives class scores; fine-tune it first, or get its "
-               "features with --embed and its outputs with 'whet run' (in C, whet_result_get)");
+               "features with --embed and its outputs with 'whet run'");
     whet_tensor scores;
     WH_TRY(whet_result_get(result, "scores", &scores));
     size_t classes = result->model->class_count;

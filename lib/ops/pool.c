@@ -88,7 +88,7 @@ whet_value *whet_op_max_pool(whet_graph *graph, whet_value *x, const whet_window
     if (checked.size[0] * checked.size[1] > MAX_TAPS)
         return WH_GRAPH_FAIL(graph, WHET_UNSUPPORTED,
                              "max_pool: a window of %dx%d is over the limit of %d elements; "
-                             "whet_op_max covers whole axes",
+                             "a reduction by max covers whole axes",
                              checked.size[0], checked.size[1], MAX_TAPS);
     return WH_APPLY(graph, &wh_op_max_pool, &checked, x);
 }

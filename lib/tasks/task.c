@@ -20,9 +20,7 @@ whet_status wh_tensor_named(const wh_named_tensors *outputs, const char *name, w
         }
     }
     return WH_FAIL(WHET_INVALID_ARGUMENT,
-                   "the result has no output '%s'; 'whet run' gives the model's own (in C, "
-                   "whet_result_name lists them)",
-                   name);
+                   "the result has no output '%s'; 'whet run' names the model's own", name);
 }
 
 size_t wh_target_count(const wh_task *task)

@@ -72,6 +72,8 @@ static void start_list(void)
               "file,label\r\na.png,cat\r\n\"b\",\"d\"\"og; cat|7\"\r\n,\r\n");
     TEXT_SEED("path;x;y\na.png;1;0\n.\\b;0.0;1.0\n");
     TEXT_SEED("a.png\t10\nb\t9\n");
+    TEXT_SEED(
+        "Title\n\nid,class_id,class_name,set,notes\na,0,\"['x', 'y']\",train,\na,1,z w,val,n\n");
 }
 
 static void run_list(const uint8_t *bytes, size_t size)

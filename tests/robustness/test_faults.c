@@ -88,6 +88,30 @@ static whet_status open_data(made *work)
     return WHET_OK;
 }
 
+static whet_status open_and_describe(made *work, const char *name)
+{
+    whet_dataset_options options;
+    whet_dataset_options_init(&options, sizeof options);
+    options.threads = 1;
+    path directory = given.images;
+    snprintf(strrchr(directory.text, '/'), 16, "/%s", name);
+    WH_TRY(whet_dataset_open(&work->data, directory.text, &options));
+    WH_TRY(whet_dataset_describe(&work->text, work->data));
+    /* The summary comes last, and goes without the size of an image that it cannot read. */
+    work->figure = (double)(strstr(work->text, "summary") - work->text);
+    return WHET_OK;
+}
+
+static whet_status open_lists(made *work)
+{
+    return open_and_describe(work, "lists");
+}
+
+static whet_status open_masks(made *work)
+{
+    return open_and_describe(work, "masks");
+}
+
 static whet_status predict(made *work)
 {
     const whet_result *result;
@@ -156,6 +180,23 @@ static whet_status finetune(made *work)
     return read_figure(work, work->models[0]);
 }
 
+static void write_text(const char *name, const char *text)
+{
+    write_file(scratch_path("%s", name).text, text, strlen(text));
+}
+
+static void write_layouts(void)
+{
+    static const char *const images[] = {"lists/pictures/0", "lists/pictures/1", "lists/pictures/2",
+                                         "masks/images/0", "masks/images/1"};
+    for (size_t i = 0; i < WH_COUNT(images); i++)
+        write_image(scratch_path("%s.ppm", images[i]).text, 2, 2, (uint8_t[]){9, 9, 9}, i);
+    write_text("lists/labels.csv", "id,labels,notes\n0,\"Cat,pet\",x\n1,cat,y\n1,pet,z\n2,dog,\n");
+    write_text("masks/labels/0_mask.pgm", "P5 2 2 255\n  ~~");
+    write_text("masks/labels/1_mask.pgm", "P5 2 2 255\n~~~ ");
+    write_text("masks/classes.txt", "32 road\n126 car\n");
+}
+
 static void set_up(const char *device)
 {
     static const uint8_t colours[CLASSES][3] = {{200, 0, 0}, {0, 200, 0}, {0, 0, 200}};
@@ -175,6 +216,7 @@ static void set_up(const char *device)
     for (int i = 0; i < 2 * CLASSES; i++)
         write_image(scratch_path("images/%s/%c/1.ppm", i % 2 ? "val" : "train", 'a' + i / 2).text,
                     16, 16, colours[i / 2], (uint64_t)i);
+    write_layouts();
     OK(whet_dataset_open(&given.data, given.images.text, NULL));
     made work = {0};
     OK(save(&work));
@@ -260,6 +302,8 @@ static void each_host_allocation_in_opening_can_fail(void **state)
     FAIL_EACH(open_onnx, FAULT_HOST_MEMORY, NULL);
     FAIL_EACH(adapt_and_describe, FAULT_HOST_MEMORY, NULL);
     FAIL_EACH(open_data, FAULT_HOST_MEMORY, NULL);
+    FAIL_EACH(open_lists, FAULT_HOST_MEMORY, NULL);
+    FAIL_EACH(open_masks, FAULT_HOST_MEMORY, NULL);
     tear_down();
 }
 
@@ -311,6 +355,8 @@ static void each_read_and_write_can_fail(void **state)
     FAIL_EACH(open_saved, FAULT_FILES, NULL);
     FAIL_EACH(open_onnx, FAULT_FILES, NULL);
     FAIL_EACH(open_data, FAULT_FILES, NULL);
+    FAIL_EACH(open_lists, FAULT_FILES, NULL);
+    FAIL_EACH(open_masks, FAULT_FILES, NULL);
     FAIL_EACH(save, FAULT_FILES, open_saved);
     FAIL_EACH(reload_checkpoint, FAULT_FILES, reload_checkpoint);
     FAIL_EACH(finetune, FAULT_FILES, NULL);

@@ -156,8 +156,8 @@ json_t *wh_mistakes_json(const wh_evaluation *evaluation)
         const wh_sample *sample = &plan->data->splits[plan->split].items[found[i].sample];
         json_t *row = json_pack("{so so}", "file", wh_json_bytes(sample->path), "loss",
                                 wh_json_number(found[i].loss / (task->masks ? pixels : 1)));
-        if (plan->data->source.read || sample->place)
-            wh_json_set(&row, "place", json_integer((json_int_t)(sample->place & INT64_MAX)));
+        if (wh_has_ending(sample->path, ".rec"))
+            wh_json_set(&row, "offset", json_integer((json_int_t)sample->place));
         for (int predicted = 0; task->report.words && predicted < 2; predicted++)
             wh_json_set(&row, predicted ? "predicted" : "true",
                         task->report.words(&evaluation->tally, found[i].sample, predicted));

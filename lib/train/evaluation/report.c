@@ -23,7 +23,7 @@ static const char head[] =
     ".wide{overflow-x:auto}.wide td{text-align:center;padding:3px 6px}\n"
     ".wide span{writing-mode:vertical-rl;transform:rotate(180deg);font-weight:normal}\n"
     "figure{display:inline-block;vertical-align:top;margin:0 12px 12px 0;font-size:13px}\n"
-    "figcaption{width:0;min-width:100%;overflow-wrap:anywhere}small{color:#666}\n"
+    "figcaption{width:0;min-width:100%;word-break:break-word}small{color:#666}\n"
     ".warnings{background:#fff4e5;border-left:4px solid #d95f02;padding:.6em 1em .6em 2em}\n"
     "pre{white-space:pre-wrap}dl{columns:16em}dl div{break-inside:avoid;overflow-wrap:anywhere}\n"
     "dt,dd{display:inline;margin:0}dt{color:#666}\n"

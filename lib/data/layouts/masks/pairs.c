@@ -96,9 +96,9 @@ static size_t length_without_asked(const pairing *job, const char *name, size_t 
 
 static bool is_mask(const pairing *job, const place *where, const char *name)
 {
-    size_t length = wh_stem_length(name);
     if (!job->by_suffix)
         return where->content == WH_MASKS;
+    size_t length = wh_stem_length(name);
     return length_without_asked(job, name, length) ||
            wh_read_name(name, length).content == WH_MASKS;
 }
@@ -248,9 +248,27 @@ static whet_status add_pairs(void *user, wh_folder *folder)
     return WHET_OK;
 }
 
+/* Reading a million names takes seconds. Masks among the images are a good share of the files, so a
+ * few neighbours from each folder show whether there are any. */
+static bool may_have_suffixes(const pairing *job)
+{
+    enum { PLACES = 8, NEIGHBOURS = 3 };
+    const wh_tree *tree = &job->reading->tree;
+    for (size_t i = 0; i < tree->all.count; i++) {
+        const wh_text_list *images = &tree->all.items[i]->images;
+        for (size_t start = 0; start < images->count; start += NEIGHBOURS + images->count / PLACES)
+            for (size_t j = start; j < WH_MIN(start + NEIGHBOURS, images->count); j++)
+                if (is_mask(job, &(place){0}, wh_last_part(images->items[j])))
+                    return true;
+    }
+    return false;
+}
+
 static whet_status find_pairs(pairing *job)
 {
     wh_tree *tree = &job->reading->tree;
+    if (job->by_suffix && !may_have_suffixes(job))
+        return WHET_OK;
     WH_TRY(wh_explore(tree, tree->root, add_masks, job));
     if (job->names.count == 0)
         return WHET_OK;
