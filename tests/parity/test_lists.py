@@ -47,7 +47,10 @@ def images(folder, count=12, name="{}.png"):
         ("file,cat,dog,notes\n", "{i}.png,{n},{k},fine", ONE),
         ("file,cat,dog,pet\n", "{i}.png,{n},{k},x", PETS),
         ("file,label\n", "{i}.png,{name}\n{i}.png,pet", PETS),
-        ("file,label\n", '{i}.png,"{name}, pet"', PETS),
+        ("file,labels\n", '{i}.png,"{name}, pet"', PETS),
+        ("file,cat,dog\n", "{i}.png,{n},{k}", ONE),
+        ("file,label,size\n,,px\n", "{i}.png,{name},32", ONE),
+        ("", "{i}.png,{name},{back},seen on day {i}", ONE),
         ("file,labels\n", "{i}.png,{name},pet", PETS),
         ("file,labels\n", "{i}.png,\"['{name}', 'pet']\"", PETS),
         ("file,label\n", "{i}.png,tabby {name}", ("classify", {"tabby cat": 8, "tabby dog": 4})),
@@ -130,6 +133,14 @@ def test_doubt_is_named_with_the_option_that_settles_it():
     report = understood("d")
     assert len(report["classes"]) == 2 and "--task multi-label" in report["warnings"][0]
     assert len(understood("d", "--task", "multi-label")["classes"]) == 4
+
+    write("d/a.csv", "file,label\n" + rows('{i}.png,"{name}, tame"'))
+    assert "--task classify" in understood("d")["warnings"][0]
+    assert totals(understood("d", "--task", "classify")) == {"cat, tame": 8, "dog, tame": 4}
+    write("d/a.csv", "file,cat,dog\n" + rows("{i}.png,{n},{k}").replace(",0", ",-1"))
+    assert totals(understood("d")) == ONE[1]
+    write("d/a.csv", "file,label\n" + rows("{i}.png,{name}").replace("dog", "NA"))
+    assert "without a label" in understood("d")["warnings"][0]
 
     write("d/a.csv", "file,years\n" + rows("{i}.png,{i}7"))
     assert "regression" in understood("d")["warnings"][0]

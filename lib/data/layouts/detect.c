@@ -42,9 +42,9 @@ static whet_status explore(wh_tree *tree)
     for (size_t i = 0; i < tree->all.count; i++) {
         wh_folder *folder = tree->all.items[i];
         const wh_folder *named = folder;
-        while (named && !wh_is_layout_name(&named->name))
+        while (named->parent && !wh_is_layout_name(&named->name))
             named = named->parent;
-        if (!folder->listed && named && wh_split_of(folder) != WHET_SPLIT_TEST)
+        if (!folder->listed && named->parent && wh_split_of(folder) != WHET_SPLIT_TEST)
             WH_TRY(wh_walk(tree, folder, NULL, NULL));
     }
     return WHET_OK;

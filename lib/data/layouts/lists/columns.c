@@ -45,10 +45,12 @@ static void count_cell(wh_column *column, const char *cell, bool decimal_comma)
     column->filled++;
     if ((*cell == '0' || *cell == '1') && !cell[1]) {
         column->ticks++;
+        column->zeros += *cell == '0';
         column->integers++;
         return;
     }
     column->ticks += wh_is_yes(cell) || is(cell, "0.0 false no");
+    column->minus_ones += strcmp(cell, "-1") == 0;
     const char *digits = cell + (*cell == '-');
     const char *point = digits + strspn(digits, DIGITS);
     bool has_point = *point == '.' || (decimal_comma && *point == ',');
@@ -85,6 +87,9 @@ static whet_status count_cells(chooser *job)
             if (*cell && i != table->path_column)
                 count_cell(&columns->items[i], cell, table->separator == ';');
     }
+    /* Some lists have -1 for no. Beside 0, it means something else. */
+    for (size_t i = 0; i < columns->count; i++)
+        columns->items[i].ticks += columns->items[i].zeros ? 0 : columns->items[i].minus_ones;
     job->rows = (uint32_t)(table->end - table->body);
     return WHET_OK;
 }
@@ -252,16 +257,21 @@ static whet_status refuse_numbers(const chooser *job)
     return WHET_OK;
 }
 
-/* Without a header: drops a column of numbers that differ for each image, if others remain. */
-static whet_status drop_row_numbers(const chooser *job)
+/* Without a header: drops the columns of numbers or sentences that differ for each image, while
+ * others remain. After the paths, that takes enough rows to be sure. */
+static whet_status drop_numbers_and_notes(const chooser *job)
 {
+    enum { ENOUGH_ROWS = 10, MOST_TRIED = 8 };
     wh_columns *columns = job->columns;
-    size_t first = next_chosen(columns, 0);
-    if (count_chosen(columns, NULL) < 2 || columns->items[first].integers != job->rows)
-        return WHET_OK;
-    bool unique;
-    WH_TRY(determines(&unique, job->table, first, job->table->path_column));
-    columns->items[first].chosen = !unique || (first > job->table->path_column && job->rows < 10);
+    for (size_t i = 0; i < WH_MIN(columns->count, (size_t)MOST_TRIED); i++) {
+        wh_column *column = &columns->items[i];
+        bool unique = false;
+        if (column->chosen && count_chosen(columns, NULL) > 1 &&
+            (column->integers == job->rows || column->sentences == job->rows) &&
+            (i < job->table->path_column || job->rows >= ENOUGH_ROWS))
+            WH_TRY(determines(&unique, job->table, i, job->table->path_column));
+        column->chosen &= !unique;
+    }
     return WHET_OK;
 }
 
@@ -344,7 +354,7 @@ static whet_status check_several(const chooser *job)
 static whet_status choose_without_header(const chooser *job)
 {
     wh_columns *columns = job->columns;
-    WH_TRY(drop_row_numbers(job));
+    WH_TRY(drop_numbers_and_notes(job));
     size_t count = count_chosen(columns, NULL);
     if (count >= 2 && count_chosen(columns, holds_ticks) == count &&
         columns->items[next_chosen(columns, next_chosen(columns, 0) + 1)].filled == job->rows)

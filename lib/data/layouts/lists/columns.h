@@ -10,6 +10,8 @@ typedef struct wh_column {
     const char *heading; /* "" for none */
     uint32_t filled;
     uint32_t ticks; /* a yes or a no */
+    uint32_t zeros;
+    uint32_t minus_ones;
     uint32_t integers;
     uint32_t decimals;
     uint32_t splits; /* a split's name */

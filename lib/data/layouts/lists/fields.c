@@ -110,6 +110,11 @@ whet_status wh_choose_delimiters(const char **delimiters, wh_reading *reading, j
     if (commas.cells &&
         (asked || plural || commas.numeric == commas.cells || 2 * commas.sharing > commas.cells)) {
         *delimiters = ";|,";
+        if (!asked && !plural && !commas.alone && commas.numeric < commas.cells)
+            return wh_warn(dataset,
+                           "a cell such as '%s' is read as several labels; pass --task classify if "
+                           "it is one name, or --task multi-label (in C, task)",
+                           commas.example);
         return wh_note(dataset, "a cell such as '%s' holds several labels%s", commas.example,
                        asked ? "" : "; --task classify makes it one");
     }

@@ -185,6 +185,14 @@ static whet_status check_columns(wh_reading *reading, const wh_list *list)
     enum { MANY_VALUES = 20 };
     whet_dataset *dataset = reading->dataset;
     wh_name_list unticked = {0};
+    for (size_t i = 0; i < dataset->classes.count; i++)
+        if (wh_is_one_of(dataset->classes.items[i], strlen(dataset->classes.items[i]),
+                         "na n/a #n/a nan null"))
+            WH_TRY(
+                wh_warn(dataset,
+                        "'%s' is read as a class; if it marks images without a label, take their "
+                        "rows out",
+                        dataset->classes.items[i]));
     for (size_t i = 0; i < list->columns.count; i++) {
         const wh_column *column = &list->columns.items[i];
         if (!column->chosen)

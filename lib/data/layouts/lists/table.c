@@ -152,6 +152,15 @@ static size_t filled_cells(const wh_row *row)
     return count;
 }
 
+static bool names_labels(const wh_row *row)
+{
+    char *cell = row->cells;
+    for (size_t i = 0; i < row->width; i++, cell = wh_next_cell(cell))
+        if (wh_is_one_of(cell, strlen(cell), "label labels class category target"))
+            return true;
+    return false;
+}
+
 /* The body may open with rows whose files are missing, which must not pass for a title. */
 static void find_header(wh_table *table, const probe *paths)
 {
@@ -170,6 +179,11 @@ static void find_header(wh_table *table, const probe *paths)
     if (body > top && (filled_cells(body - 1) > 1 || !*wh_cell(body - 1, 0) ||
                        (body->width == 1 && body[-1].width == 1)))
         table->header = body - 1;
+    /* A row of units or remarks may stand under the header. */
+    if (body - top >= 2 && !is_path_heading(wh_cell(body - 1, paths->column)) &&
+        !names_labels(body - 1) && is_path_heading(wh_cell(body - 2, paths->column)) &&
+        names_labels(body - 2))
+        table->header = body - 2;
 }
 
 whet_status wh_table_open(wh_table *table, const wh_reading *reading, wh_finder *finder)
@@ -182,10 +196,11 @@ whet_status wh_table_open(wh_table *table, const wh_reading *reading, wh_finder 
     WH_TRY(wh_in_context(wh_cut_rows(&table->rows, table->text, table->separator, SIZE_MAX),
                          table->path));
     if (!paths.hits || paths.first_row >= table->rows.list.count)
-        return WH_FAIL(WHET_BAD_FILE,
-                       "%s names no image file in or below %s; each row is an image's path or "
-                       "name, then its labels",
-                       table->path, reading->tree.root->path);
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "%s names no image file in or below %s, in its first %d rows; each row is an "
+            "image's path or name, then its labels",
+            table->path, reading->tree.root->path, PROBED_ROWS);
     table->path_column = paths.column;
     table->end = table->rows.list.items + table->rows.list.count;
     find_header(table, &paths);

@@ -72,7 +72,7 @@ static place place_of(const pairing *job, const wh_folder *folder)
 
 static uint64_t key_of(const place *where, int split, bool exact, uint64_t name)
 {
-    return wh_mix(wh_mix(wh_mix(where->key, (uint64_t)(split + 1)), exact), name);
+    return wh_mix(wh_mix(wh_mix(where->key, (uint64_t)split), exact), name);
 }
 
 /* The length of "0001" in "0001_L", or 0. A last part that is a number is no suffix. */
@@ -275,7 +275,7 @@ static whet_status find_pairs(pairing *job)
     qsort(job->names.items, job->names.count, sizeof *job->names.items, by_key);
     WH_TRY(wh_explore(tree, tree->root, note_pairs, job));
     const wh_folder *top = place_of(job, job->mask_folder).top;
-    bool is_plain = !job->by_suffix && job->image_folder && !top->name.rest;
+    bool is_plain = !job->by_suffix && job->image_folder && top && !top->name.rest;
     if (is_plain && job->paired == 0)
         return WH_FAIL(
             WHET_BAD_FILE,
