@@ -124,7 +124,8 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
     WH_REQUIRE(data->splits[split].count > 0, "the data set has no %s images",
                wh_split_title(split));
     WH_REQUIRE(model->task == data->task,
-               "the model's task is '%s', and the data's is '%s'; fine-tune the model on this data",
+               "the model's task is '%s', and the data's is '%s'; fine-tune the model on this "
+               "data, or say how to read it with --task (in C, task)",
                wh_task_of(model->task)->name, wh_task_of(data->task)->name);
     WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
     return match_classes(plan, model);
