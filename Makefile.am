@@ -263,6 +263,8 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/unused.c \
 	lib/data/layouts/lists/columns.c \
 	lib/data/layouts/lists/columns.h \
+	lib/data/layouts/lists/contents.c \
+	lib/data/layouts/lists/contents.h \
 	lib/data/layouts/lists/csv.c \
 	lib/data/layouts/lists/csv.h \
 	lib/data/layouts/lists/fields.c \

@@ -35,65 +35,6 @@ static bool is(const char *text, const char *words)
     return wh_is_one_of(text, strlen(text), words);
 }
 
-bool wh_is_yes(const char *cell)
-{
-    return *cell && !cell[1] ? strchr("1xX", *cell) != NULL : is(cell, "1.0 true yes");
-}
-
-static void count_cell(wh_column *column, const char *cell, bool decimal_comma)
-{
-    column->filled++;
-    if ((*cell == '0' || *cell == '1') && !cell[1]) {
-        column->ticks++;
-        column->zeros += *cell == '0';
-        column->integers++;
-        return;
-    }
-    column->ticks += wh_is_yes(cell) || is(cell, "0.0 false no");
-    column->minus_ones += strcmp(cell, "-1") == 0;
-    const char *digits = cell + (*cell == '-');
-    const char *point = digits + strspn(digits, DIGITS);
-    bool has_point = *point == '.' || (decimal_comma && *point == ',');
-    const char *end = has_point ? point + 1 + strspn(point + 1, DIGITS) : point;
-    if (end > digits && (*end == 'e' || *end == 'E') && (end[1] == '-' || end[1] == '+'))
-        end += 2 + strspn(end + 2, DIGITS);
-    if (!*end && end > digits + has_point) {
-        bool whole = !*point || strcmp(point, ".0") == 0;
-        column->integers += whole;
-        column->decimals += !whole;
-        return;
-    }
-    column->splits += wh_usual_split(cell, strlen(cell)) != WH_NO_SPLIT;
-    column->images += wh_is_image_name(cell);
-    const char *space = strchr(cell, ' ');
-    column->sentences += space && !strpbrk(cell, ";|");
-}
-
-static whet_status count_cells(chooser *job)
-{
-    const wh_table *table = job->table;
-    wh_columns *columns = job->columns;
-    WH_NEW(columns->items, table->rows.width);
-    columns->count = table->rows.width;
-    char *heading = table->header ? table->header->cells : NULL;
-    for (size_t i = 0; i < columns->count; i++) {
-        bool headed = heading && i < table->header->width;
-        columns->items[i].heading = headed ? heading : "";
-        heading = headed ? wh_next_cell(heading) : NULL;
-    }
-    for (const wh_row *row = table->body; row < table->end; row++) {
-        char *cell = row->cells;
-        for (size_t i = 0; i < row->width; i++, cell = wh_next_cell(cell))
-            if (*cell && i != table->path_column)
-                count_cell(&columns->items[i], cell, table->separator == ';');
-    }
-    /* Some lists have -1 for no. Beside 0, it means something else. */
-    for (size_t i = 0; i < columns->count; i++)
-        columns->items[i].ticks += columns->items[i].zeros ? 0 : columns->items[i].minus_ones;
-    job->rows = (uint32_t)(table->end - table->body);
-    return WHET_OK;
-}
-
 static bool holds_numbers(const wh_column *column)
 {
     return column->filled && column->integers + column->decimals == column->filled;
@@ -171,23 +112,6 @@ static wh_name_list chosen_names(const wh_columns *columns)
         wh_list_name(&names, name);
     }
     return names;
-}
-
-/* Whether rows that agree in column `a` agree in column `b` too. */
-static whet_status determines(bool *result, const wh_table *table, size_t a, size_t b)
-{
-    json_t *seen = json_object();
-    *result = true;
-    for (const wh_row *row = table->body; seen && *result && row < table->end; row++) {
-        const char *before = json_string_value(json_object_get(seen, wh_cell(row, a)));
-        if (before)
-            *result = strcmp(before, wh_cell(row, b)) == 0;
-        else
-            wh_json_set(&seen, wh_cell(row, a), json_string(wh_cell(row, b)));
-    }
-    whet_status status = seen ? WHET_OK : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
-    json_decref(seen);
-    return status;
 }
 
 /* ---- What is not labels ---- */
@@ -269,7 +193,7 @@ static whet_status drop_numbers_and_notes(const chooser *job)
         if (column->chosen && count_chosen(columns, NULL) > 1 &&
             (column->integers == job->rows || column->sentences == job->rows) &&
             (i < job->table->path_column || job->rows >= ENOUGH_ROWS))
-            WH_TRY(determines(&unique, job->table, i, job->table->path_column));
+            WH_TRY(wh_column_determines(&unique, job->table, i, job->table->path_column));
         column->chosen &= !unique;
     }
     return WHET_OK;
@@ -312,8 +236,8 @@ static whet_status drop_double(const chooser *job)
         return WHET_OK;
     bool forward;
     bool backward;
-    WH_TRY(determines(&forward, job->table, a, b));
-    WH_TRY(determines(&backward, job->table, b, a));
+    WH_TRY(wh_column_determines(&forward, job->table, a, b));
+    WH_TRY(wh_column_determines(&backward, job->table, b, a));
     if (forward && backward)
         (holds_numbers(first) && !holds_numbers(second) ? first : second)->chosen = false;
     return WHET_OK;
@@ -473,8 +397,10 @@ static bool follow(wh_columns *columns, const wh_columns *like)
 whet_status wh_choose_columns(wh_columns *columns, wh_reading *reading, const wh_table *table,
                               const wh_columns *like)
 {
-    chooser job = {columns, reading, table, 0};
-    WH_TRY(count_cells(&job));
+    chooser job = {columns, reading, table, (uint32_t)(table->end - table->body)};
+    WH_NEW(columns->items, table->rows.width);
+    columns->count = table->rows.width;
+    wh_count_cells(columns->items, table);
     size_t pictures = 0;
     for (size_t i = 0; i < columns->count; i++) {
         wh_column *column = &columns->items[i];
