@@ -1,10 +1,12 @@
 """What a run says about its result, and that it loses nothing."""
 
+import contextlib
 import html
 import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -127,12 +129,21 @@ def test_the_input_model_is_never_replaced():
     assert before == {path: path.read_bytes() for path in Path().glob("[tm]*/*")}
 
 
+@contextlib.contextmanager
 def start(*options, **streams):
     """A run that goes on until it is stopped, once its first epoch has ended."""
     words = [WHET, "finetune", NETWORK, "d", "-o", "tuned", *SMALL, "--epochs", "100000", "-q"]
-    process = subprocess.Popen([*words, *options], stdout=subprocess.PIPE, **streams)
-    assert process.stdout.readline().startswith(b"epoch")
-    return process
+    # The tests may themselves run under nohup, which whet would respect.
+    words = ["env", "--default-signal=HUP", *words, *options]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, **streams) as process:
+        watchdog = threading.Timer(60, process.kill)
+        watchdog.start()
+        try:
+            assert process.stdout.readline().startswith(b"epoch")
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
 
 
 def test_the_directory_is_locked_and_cleared():
