@@ -40,7 +40,7 @@ job_resnet_in_f32_on_four_devices_with_top_5_and_a_step_schedule() {
     for place in 1 2 3 4 5 6 7 8; do
         printf 'P5 8 8 255\n%s' "$(printf '%s' "$place" | sha256sum | head -c 64)" >image.pgm
         expect 0 image.pgm whet predict 2 image.pgm --top 8 --device "$device" --precision f32 -q
-        label=$(sed -n "$((place + 1))s/^  [0-9.]*  //p" output)
+        label=$(sed -n 's/^  [0-9.]*  //p' output | sed -n "${place}p")
         mkdir -p {ranked/train,ranked/val}/"$label"
         cp image.pgm "ranked/train/$label/$place.pgm"
         cp image.pgm "ranked/val/$label/$place.pgm"

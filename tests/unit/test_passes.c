@@ -169,6 +169,7 @@ static whet_model *strided_and_dilated_model(void)
 
 static void inserting_zeros_gives_the_gradients_of_a_stride(void **state)
 {
+    whet_device_free(open_or_skip(*state, WHET_PRECISION_F32, WHET_LAYOUT_AUTO));
     whet_model *model = strided_and_dilated_model();
     float gradients[2][8 * 3];
     small_batch data;
