@@ -52,6 +52,7 @@ libwhet_la_SOURCES = \
 	lib/core/parallel.h \
 	lib/core/portable.h \
 	lib/core/random.h \
+	lib/core/search.h \
 	lib/core/shape.c \
 	lib/core/shape.h \
 	lib/core/tensor.c \
@@ -551,6 +552,7 @@ cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
 	cli/cli.h \
+	cli/clock.h \
 	cli/csv.c \
 	cli/data.c \
 	cli/devices.c \
@@ -558,7 +560,6 @@ cli_whet_SOURCES = \
 	cli/eval.c \
 	cli/finetune.c \
 	cli/hub/cache.c \
-	cli/hub/clock.h \
 	cli/hub/files.c \
 	cli/hub/http.c \
 	cli/hub/http.h \

@@ -154,6 +154,8 @@ int close_device(job *work, int status);
 /* In setup.c. */
 /* For the task of the job's data, if `retask` is set. */
 int open_model(job *work, bool retask);
+/* Through links too. False if either is missing. */
+bool is_same_file(const char *path, const char *other);
 /* Refuses to write a file that the model is read from. */
 int protect_model(const arguments *given, const char *path);
 int make_directories(const char *path);

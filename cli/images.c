@@ -138,10 +138,7 @@ static bool is_earlier_output(const char *path, const char *output)
     const char *slash = strrchr(path, '/');
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-    struct stat about[2];
-    return output && is_picture_name(path) && stat(folder, &about[0]) == 0 &&
-           stat(output, &about[1]) == 0 && about[0].st_dev == about[1].st_dev &&
-           about[0].st_ino == about[1].st_ino;
+    return output && is_picture_name(path) && is_same_file(folder, output);
 }
 
 int list_images(image_list *list, const arguments *given, bool draws)

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 
 const char *const picture_endings[2] = {".mask.png", ".overlay.png"};
 
@@ -104,14 +103,6 @@ static int name_by_stems(const arguments *given)
     return EXIT_DONE;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat about[2];
-    return strcmp(a, b) == 0 ||
-           (stat(a, &about[0]) == 0 && stat(b, &about[1]) == 0 &&
-            about[0].st_dev == about[1].st_dev && about[0].st_ino == about[1].st_ino);
-}
-
 /* Fills `rivals`, by path, with another image that has the same name for its mask. */
 static int find_rivals(const image_list *list, json_t *rivals)
 {
@@ -124,7 +115,7 @@ static int find_rivals(const image_list *list, json_t *rivals)
         if (!owner)
             error = json_object_set_new_nocheck(owners, mask_name(list, path),
                                                 json_integer((json_int_t)i));
-        else if (!is_same_file(path, other))
+        else if (strcmp(path, other) != 0 && !is_same_file(path, other))
             error = json_object_set_new_nocheck(rivals, other, json_string_nocheck(path)) ||
                     json_object_set_new_nocheck(rivals, path, json_string_nocheck(other));
     }

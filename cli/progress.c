@@ -1,10 +1,10 @@
 /* Showing the progress of fine-tuning and evaluation, and stopping them at a signal. */
 #include "cli.h"
+#include "clock.h"
 
 #include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 /* When the first signal came, in milliseconds; 0 before that. Any thread may get a signal. */
 static atomic_llong interrupted;
@@ -13,9 +13,7 @@ static atomic_llong interrupted;
  * and a terminal that has gone keeps breaking its pipes. */
 static void on_signal(int number)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    long long now = time.tv_sec * 1000LL + time.tv_nsec / 1000000 + 1;
+    long long now = (long long)(1000 * monotonic_seconds()) + 1;
     long long first = 0;
     if (atomic_compare_exchange_strong(&interrupted, &first, now) || now - first < 500 ||
         number == SIGHUP || number == SIGPIPE)

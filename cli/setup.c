@@ -128,7 +128,7 @@ int open_model(job *work, bool retask)
     return work->given.lora ? add_adapters(work) : EXIT_DONE;
 }
 
-static bool is_same_file(const char *path, const char *other)
+bool is_same_file(const char *path, const char *other)
 {
     struct stat first;
     struct stat second;

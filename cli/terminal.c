@@ -2,11 +2,11 @@
 #include "terminal.h"
 
 #include "cli.h"
+#include "clock.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 #include <utf8proc.h>
 
@@ -74,9 +74,7 @@ void clear_progress(void)
 void show_progress(const char *label, double done, double total, const char *detail)
 {
     static double last_drawn;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    double seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    double seconds = monotonic_seconds();
     if (is_quiet || total <= 0 || (bar_is_showing && seconds - last_drawn < 0.1) ||
         !isatty(STDERR_FILENO))
         return;

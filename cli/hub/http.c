@@ -4,7 +4,7 @@
  * CDN's ETag is no hash of the file, and the CDN must not see the token. So redirects are followed
  * here, one at a time, and not by libcurl. */
 #include "http.h"
-#include "clock.h"
+#include "../clock.h"
 
 #include <errno.h>
 #include <string.h>

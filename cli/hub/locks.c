@@ -1,5 +1,5 @@
 /* Takes turns at the cache with other processes, and leaves nothing half written in it. */
-#include "clock.h"
+#include "../clock.h"
 #include "hub.h"
 
 #include <dirent.h>

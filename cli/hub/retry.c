@@ -1,6 +1,6 @@
 /* Repeats a request while its failure may pass, resumes a download where it broke off, and explains
  * a failure that stays. */
-#include "clock.h"
+#include "../clock.h"
 #include "http.h"
 
 #include <errno.h>

@@ -3,6 +3,7 @@
 
 #include "core/os/file.h"
 #include "core/random.h"
+#include "core/search.h"
 #include "model/config.h"
 #include "model/open.h"
 
@@ -65,7 +66,7 @@ json_t *wh_data_note(const whet_dataset *data)
 /* An image as it is now. A split that whet drew is drawn anew once a file has gone, so there an
  * image may stand for one of either split. */
 typedef struct candidate {
-    entry entry;
+    entry entry; /* first, for wh_lower_bound to find its name */
     const wh_sample *sample;
     int split;
     bool taken;
@@ -89,14 +90,7 @@ static int by_name(const void *left, const void *right)
 /* Gives NULL for an image that has gone. */
 static whet_status find(const wh_sample **sample, const matching *job, entry wanted, int split)
 {
-    size_t low = 0;
-    for (size_t high = job->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (job->candidates[middle].entry.name < wanted.name)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = wh_lower_bound(job->candidates, job->count, sizeof *job->candidates, wanted.name);
     const candidate *relabelled = NULL;
     *sample = NULL;
     for (; low < job->count && job->candidates[low].entry.name == wanted.name; low++) {

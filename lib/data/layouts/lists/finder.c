@@ -2,11 +2,12 @@
 #include "data/layouts/lists/finder.h"
 
 #include "core/random.h"
+#include "core/search.h"
 
 #include <strings.h>
 
 typedef struct wh_indexed_image {
-    uint64_t stem; /* its hash */
+    uint64_t stem; /* its hash; first, for wh_lower_bound */
     const char *path;
     int split;
     bool in_masks;
@@ -136,14 +137,7 @@ whet_status wh_find_by_name(wh_finder *finder, wh_found *found, int split, const
         last--;
     uint64_t stem = hash_stem(last);
     const indexed_image *images = finder->images.items;
-    size_t low = 0;
-    for (size_t high = finder->images.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (images[middle].stem < stem)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = wh_lower_bound(images, finder->images.count, sizeof *images, stem);
     found->path = found->rival = NULL;
     for (int best = 1; low < finder->images.count && images[low].stem == stem; low++) {
         int score = fit(finder, &images[low], split, name, last);

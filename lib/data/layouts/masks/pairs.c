@@ -3,6 +3,7 @@
 #include "data/layouts/masks/pairs.h"
 
 #include "core/random.h"
+#include "core/search.h"
 
 #include <strings.h>
 
@@ -18,7 +19,7 @@ typedef struct place {
 enum { SAME_STEM, SAME_SUBJECT, WITHOUT_SUFFIX, FORMS };
 
 typedef struct mask_name {
-    uint64_t key;
+    uint64_t key; /* first, for wh_lower_bound */
     const char *path;
     const wh_folder *folder;
     int rank;
@@ -153,14 +154,7 @@ static int by_key(const void *left, const void *right)
 
 static const mask_name *first_with(const pairing *job, uint64_t key)
 {
-    size_t low = 0;
-    for (size_t high = job->names.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (job->names.items[middle].key < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = wh_lower_bound(job->names.items, job->names.count, sizeof(mask_name), key);
     return low < job->names.count && job->names.items[low].key == key ? &job->names.items[low]
                                                                       : NULL;
 }

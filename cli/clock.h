@@ -1,6 +1,6 @@
-/* Time, for time-outs and for waits between attempts. */
-#ifndef WH_CLI_HUB_CLOCK_H
-#define WH_CLI_HUB_CLOCK_H
+/* Time, for progress, time-outs and waits between attempts. */
+#ifndef WH_CLI_CLOCK_H
+#define WH_CLI_CLOCK_H
 
 #include <time.h>
 
