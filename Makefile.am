@@ -36,7 +36,8 @@ lib_LTLIBRARIES = libwhet.la
 pkglib_LTLIBRARIES =
 # docs/installing.md says when this version changes.
 libwhet_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^whet_'
-libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) -ldl -lm
+libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) \
+	$(MARKUP_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
 	lib/core/affine.h \
@@ -78,6 +79,8 @@ libwhet_la_SOURCES = \
 	lib/onnx/export.h \
 	lib/onnx/edits/batch.c \
 	lib/onnx/edits/batch.h \
+	lib/onnx/edits/detector.c \
+	lib/onnx/edits/detector.h \
 	lib/onnx/edits/head.c \
 	lib/onnx/edits/head.h \
 	lib/onnx/edits/tidy.c \
@@ -114,7 +117,9 @@ libwhet_la_SOURCES = \
 	lib/ops/conv.c \
 	lib/ops/dropout.c \
 	lib/ops/formulas.h \
+	lib/ops/host.c \
 	lib/ops/layer_norm.c \
+	lib/ops/like.c \
 	lib/ops/linear.c \
 	lib/ops/loss.c \
 	lib/ops/ops.h \
@@ -201,6 +206,8 @@ libwhet_la_SOURCES = \
 	lib/runtime/executor.c \
 	lib/runtime/executor.h \
 	lib/runtime/fork.c \
+	lib/runtime/host_node.c \
+	lib/runtime/host_node.h \
 	lib/runtime/module.c \
 	lib/runtime/module.h \
 	lib/runtime/peers.c \
@@ -220,9 +227,23 @@ libwhet_la_SOURCES = \
 	lib/tasks/classes.c \
 	lib/tasks/classes.h \
 	lib/tasks/classify.c \
+	lib/tasks/detect/assigner.c \
+	lib/tasks/detect/assigner.h \
+	lib/tasks/detect/boxes.c \
+	lib/tasks/detect/boxes.h \
+	lib/tasks/detect/dense_head.c \
+	lib/tasks/detect/detect.c \
+	lib/tasks/detect/heads.h \
+	lib/tasks/detect/matching.c \
+	lib/tasks/detect/matching.h \
+	lib/tasks/detect/metrics.c \
+	lib/tasks/detect/metrics.h \
+	lib/tasks/detect/select.c \
+	lib/tasks/detect/select.h \
 	lib/tasks/mask.c \
 	lib/tasks/mask.h \
 	lib/tasks/multi_label.c \
+	lib/tasks/object.h \
 	lib/tasks/segment.c \
 	lib/tasks/table.c \
 	lib/tasks/tally.c \
@@ -296,11 +317,15 @@ libwhet_la_SOURCES = \
 	lib/data/loader/cache.h \
 	lib/data/loader/loader.c \
 	lib/data/loader/loader.h \
+	lib/data/loader/mosaic.c \
+	lib/data/loader/mosaic.h \
 	lib/data/loader/plan.h \
 	lib/data/loader/prepare.c \
 	lib/data/loader/prepare.h \
 	lib/data/transform/augment.c \
 	lib/data/transform/augment.h \
+	lib/data/transform/colour.c \
+	lib/data/transform/colour.h \
 	lib/data/transform/filter.c \
 	lib/data/transform/filter.h \
 	lib/data/transform/preprocess.c \
@@ -331,6 +356,8 @@ libwhet_la_SOURCES = \
 	lib/model/imported.h \
 	lib/model/imported_document.c \
 	lib/model/imported_document.h \
+	lib/model/imported_pyramid.c \
+	lib/model/imported_pyramid.h \
 	lib/model/kind.h \
 	lib/model/model.c \
 	lib/model/model.h \
@@ -356,6 +383,8 @@ libwhet_la_SOURCES = \
 	lib/model/user_built.h \
 	lib/model/weights.c \
 	lib/model/weights.h \
+	lib/model/yolo.c \
+	lib/model/yolo.h \
 	lib/parallel/communicator.c \
 	lib/parallel/communicator.h \
 	lib/parallel/link.c \
@@ -411,6 +440,8 @@ libwhet_la_SOURCES = \
 	models/backbone.h \
 	models/classifier.c \
 	models/convnext.c \
+	models/dense_head.c \
+	models/dense_head.h \
 	models/densenet.c \
 	models/families.h \
 	models/heads.h \
@@ -419,6 +450,7 @@ libwhet_la_SOURCES = \
 	models/mobile.c \
 	models/models.c \
 	models/models.h \
+	models/pyramid.c \
 	models/resnet.c \
 	models/segmenters.c \
 	models/vit.c

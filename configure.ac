@@ -28,6 +28,7 @@ WHET_REQUIRE([IMAGE], [libjpeg >= 2.0.6 libpng >= 1.6.32 libwebp libwebpdemux],
              [libjpeg-dev (libjpeg-turbo), libpng-dev and libwebp-dev])
 WHET_REQUIRE([STB], [stb], [libstb-dev])
 WHET_REQUIRE([UTF8PROC], [libutf8proc >= 2.3], [libutf8proc-dev])
+WHET_REQUIRE([MARKUP], [expat >= 2.4 yaml-0.1], [libexpat1-dev and libyaml-dev])
 WHET_REQUIRE([BLAS], [openblas], [libopenblas-openmp-dev])
 WHET_REQUIRE([CURL], [libcurl >= 7.66], [libcurl4-openssl-dev])
 WHET_REQUIRE([CRYPTO], [libcrypto >= 1.1], [libssl-dev])
@@ -46,7 +47,7 @@ AS_IF([test "$have_mpi" = yes], [mpi_summary=yes], [mpi_summary="no: install lib
 
 # Other people's headers are not held to whet's warnings.
 AC_SUBST([DEPENDENCY_CPPFLAGS],
-         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $UTF8PROC_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CRYPTO_CFLAGS $CMOCKA_CFLAGS $MPI_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
+         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $UTF8PROC_CFLAGS $MARKUP_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CRYPTO_CFLAGS $CMOCKA_CFLAGS $MPI_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-unused-parameter"

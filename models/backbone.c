@@ -14,7 +14,7 @@ void wh_add_map(wh_backbone *backbone, const wh_feature_map *map)
 void wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride)
 {
     wh_feature_map map = {
-        wh_make_name("%s", name), {stride, stride}, whet_value_size(x, 1), x, NULL};
+        wh_make_name("%s", name), {stride, stride}, whet_value_size(x, 1), x, NULL, 0};
     wh_add_map(backbone, &map);
 }
 
@@ -27,11 +27,7 @@ whet_value *wh_read_map(whet_graph *graph, const wh_feature_map *map)
 {
     if (!map->patches)
         return map->value;
-    int64_t height = whet_value_size(map->patches, 2);
-    int64_t width = whet_value_size(map->patches, 3);
-    /* A class token, and any others that stand for no patch, come first. */
-    int64_t first = whet_value_size(map->value, 1) - height * width;
-    whet_value *x = whet_op_slice(graph, map->value, 1, first, -1);
-    x = whet_op_reshape(graph, x, 4, (int64_t[]){0, height, width, map->channels});
-    return whet_op_transpose(graph, x, 4, (int[]){0, 3, 1, 2});
+    whet_value *x = whet_op_slice(graph, map->value, 1, map->extra_tokens, -1);
+    x = whet_op_transpose(graph, x, 3, (int[]){0, 2, 1});
+    return whet_op_reshape_like(graph, x, map->patches);
 }

@@ -13,6 +13,7 @@ typedef struct wh_feature_map {
     /* [N, C, H, W], or a transformer's tokens, [N, T, C]. wh_read_map gives both as the former. */
     whet_value *value;
     whet_value *patches; /* NULL, but for tokens: a [N, C, H, W] with the size of their grid */
+    int extra_tokens;    /* come first, and stand for no patch: a class token, say */
 } wh_feature_map;
 
 /* The layers between the last map and the logits in a family's published classifier, under the
@@ -45,8 +46,7 @@ void wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int st
 /* Counts from the coarsest map, which is 0. NULL if there are too few. */
 const wh_feature_map *wh_map_from_end(const wh_backbone *backbone, int place);
 
-/* The map as [N, C, H, W]. For tokens this adds the nodes that lay them out as their grid, and the
- * graph fails unless it knows the image's height and width. */
+/* The map as [N, C, H, W]. For tokens this adds the nodes that lay them out as their grid. */
 whet_value *wh_read_map(whet_graph *graph, const wh_feature_map *map);
 
 #endif

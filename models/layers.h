@@ -13,6 +13,9 @@ wh_name wh_make_name(const char *format, ...) __attribute__((format(printf, 1, 2
 
 #define WH_NAME(...) (wh_make_name(__VA_ARGS__).text)
 
+/* Starts the name of an output that only whet's tasks read, which users never see. */
+#define WH_OWN_PREFIX "whet/"
+
 /* A square convolution, padded to keep the size. Stride, dilation and groups may be left at 0. */
 typedef struct wh_conv {
     int64_t channels;

@@ -1,6 +1,7 @@
 /* The table of built-in architectures, the names that vary them, and ImageNet's classes. */
 #include "models.h"
 
+#include "dense_head.h"
 #include "heads.h"
 
 #include <stdio.h>
@@ -126,29 +127,89 @@ const char *const wh_imagenet_classes[WH_IMAGENET_CLASS_COUNT] = {
 #include "imagenet_classes.inc"
 };
 
-static const char *const segmenter_prefixes[] = {"", "fcn_", "deeplabv3_"};
+typedef void decoder_builder(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                             const wh_variant *variant);
 
-wh_segmenter wh_find_segmenter(const char *name)
+static void add_segmenter(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                          const wh_variant *variant, whet_value *logits)
 {
-    size_t length = strcspn(name, "_");
-    for (int i = WH_FCN; i < WH_SEGMENTER_COUNT; i++)
-        if (strncmp(name, segmenter_prefixes[i], length) == 0 &&
-            segmenter_prefixes[i][length] == '_')
-            return (wh_segmenter)i;
-    return WH_NO_SEGMENTER;
+    whet_graph_output(graph, "logits", logits);
+    if (variant->auxiliary)
+        whet_graph_output(graph, "aux_logits",
+                          wh_fcn_head(graph, "aux_classifier", wh_map_from_end(backbone, 1), image,
+                                      variant->classes));
 }
 
-bool wh_set_segmenter(wh_architecture *architecture, wh_segmenter segmenter)
+static void add_fcn(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                    const wh_variant *variant)
+{
+    add_segmenter(
+        graph, backbone, image, variant,
+        wh_fcn_head(graph, "classifier", wh_map_from_end(backbone, 0), image, variant->classes));
+}
+
+static void add_deeplab(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                        const wh_variant *variant)
+{
+    add_segmenter(graph, backbone, image, variant,
+                  wh_deeplab_head(graph, "classifier", wh_map_from_end(backbone, 0), image,
+                                  variant->classes));
+}
+
+static void add_pyramid(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                        const wh_variant *variant)
+{
+    wh_dense_layers layers = wh_pyramid_head(graph, backbone, image, variant->classes);
+    wh_offer_dense_outputs(graph, &layers);
+    whet_graph_output(graph, "output", wh_exported_detections(graph, &layers));
+}
+
+static const struct {
+    const char *prefix; /* of the architecture's name */
+    decoder_builder *build;
+    const char *landmark;
+    int output_stride;
+    bool finds_boxes;
+} decoders[WH_DECODER_COUNT] = {
+    [WH_NO_DECODER] = {.prefix = ""},
+    [WH_FCN] = {"fcn_", add_fcn, "classifier.0.weight", WH_SEGMENTER_STRIDE, false},
+    [WH_DEEPLAB_V3] = {"deeplabv3_", add_deeplab, "classifier.0.project.0.weight",
+                       WH_SEGMENTER_STRIDE, false},
+    [WH_PYRAMID] = {"fpn_", add_pyramid, WH_PYRAMID_PREFIX "smooth.0.conv.weight", 0, true},
+};
+
+wh_decoder wh_find_decoder(const char *name)
+{
+    size_t length = strcspn(name, "_");
+    for (int i = WH_NO_DECODER + 1; i < WH_DECODER_COUNT; i++)
+        if (strncmp(name, decoders[i].prefix, length) == 0 && decoders[i].prefix[length] == '_')
+            return (wh_decoder)i;
+    return WH_NO_DECODER;
+}
+
+bool wh_decoder_finds_boxes(wh_decoder decoder)
+{
+    return decoders[decoder].finds_boxes;
+}
+
+const char *wh_decoder_landmark(wh_decoder decoder)
+{
+    return decoders[decoder].landmark;
+}
+
+bool wh_set_decoder(wh_architecture *architecture, wh_decoder decoder)
 {
     wh_architecture changed = *architecture;
-    const char *backbone = architecture->name + strlen(segmenter_prefixes[architecture->segmenter]);
-    int length = snprintf(changed.name, sizeof changed.name, "%s%s", segmenter_prefixes[segmenter],
-                          backbone);
-    if (length >= (int)sizeof changed.name || (segmenter && architecture->plan.patch))
+    const char *backbone = architecture->name + strlen(decoders[architecture->decoder].prefix);
+    int length =
+        snprintf(changed.name, sizeof changed.name, "%s%s", decoders[decoder].prefix, backbone);
+    if (length >= (int)sizeof changed.name ||
+        (decoders[decoder].output_stride && architecture->plan.patch))
         return false;
-    changed.segmenter = segmenter;
-    /* transformers has no such segmenters, so its ResNets take timm's names under one. */
-    changed.namings &= segmenter ? TIMM | TORCHVISION : ~0U;
+    changed.decoder = decoder;
+    /* transformers has no such decoders, so its ResNets take timm's names under one. Its ViTs keep
+     * theirs, since they have other tensors than timm's. */
+    changed.namings &= decoder && !architecture->plan.patch ? TIMM | TORCHVISION : ~0U;
     *architecture = changed;
     return true;
 }
@@ -200,8 +261,8 @@ static const wh_architecture *find_row(const wh_architecture *row, const char *n
 
 bool wh_find_architecture(const char *name, wh_architecture *found)
 {
-    wh_segmenter segmenter = strchr(name, '_') ? wh_find_segmenter(name) : WH_NO_SEGMENTER;
-    name += strlen(segmenter_prefixes[segmenter]);
+    wh_decoder decoder = strchr(name, '_') ? wh_find_decoder(name) : WH_NO_DECODER;
+    name += strlen(decoders[decoder].prefix);
     size_t length = strcspn(name, ":");
     const wh_architecture *known = find_row(wh_architectures, name, length);
     if (!known->name[0])
@@ -212,16 +273,16 @@ bool wh_find_architecture(const char *name, wh_architecture *found)
         rest = read_setting(rest + 1, &found->plan);
     return known->name[0] && rest && !*rest &&
            snprintf(found->name, sizeof found->name, "%s", name) < (int)sizeof found->name &&
-           wh_set_segmenter(found, segmenter);
+           wh_set_decoder(found, decoder);
 }
 
 void wh_build_backbone(wh_backbone *out, whet_graph *graph, whet_value *image,
                        const wh_architecture *architecture, const wh_variant *variant)
 {
     wh_backbone_request request = {&architecture->plan, variant, .prefix = ""};
-    if (architecture->segmenter) {
+    if (architecture->decoder) {
         request.prefix = WH_BACKBONE_PREFIX;
-        request.output_stride = WH_SEGMENTER_STRIDE;
+        request.output_stride = decoders[architecture->decoder].output_stride;
     }
     *out = (wh_backbone){0};
     architecture->backbone(out, graph, image, &request);
@@ -230,26 +291,14 @@ void wh_build_backbone(wh_backbone *out, whet_graph *graph, whet_value *image,
                                                  .logits = out->classifier.plain_logits};
 }
 
-static void add_segmenter(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
-                          wh_segmenter segmenter, const wh_variant *variant)
-{
-    whet_value *logits = (segmenter == WH_FCN ? wh_fcn_head : wh_deeplab_head)(
-        graph, "classifier", wh_map_from_end(backbone, 0), image, variant->classes);
-    whet_graph_output(graph, "logits", logits);
-    if (variant->auxiliary)
-        whet_graph_output(graph, "aux_logits",
-                          wh_fcn_head(graph, "aux_classifier", wh_map_from_end(backbone, 1), image,
-                                      variant->classes));
-}
-
 void wh_build_architecture(whet_graph *graph, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
     wh_backbone backbone;
     whet_value *image = wh_image_input(graph, variant->channels);
     wh_build_backbone(&backbone, graph, image, architecture, variant);
-    if (architecture->segmenter) {
-        add_segmenter(graph, &backbone, image, architecture->segmenter, variant);
+    if (architecture->decoder) {
+        decoders[architecture->decoder].build(graph, &backbone, image, variant);
     } else if (variant->classes) {
         whet_graph_output(graph, "logits", wh_classifier_head(graph, &backbone, variant->classes));
     } else {

@@ -4,21 +4,23 @@
 
 #include "families.h"
 
-typedef enum wh_segmenter {
-    WH_NO_SEGMENTER,
+/* What stands on a backbone in place of its classifier. */
+typedef enum wh_decoder {
+    WH_NO_DECODER,
     WH_FCN,
     WH_DEEPLAB_V3,
-    WH_SEGMENTER_COUNT
-} wh_segmenter;
+    WH_PYRAMID,
+    WH_DECODER_COUNT
+} wh_decoder;
 
-/* In a segmenter, the names of the backbone's weights start with this. */
+/* Under a decoder, the names of the backbone's weights start with this. */
 #define WH_BACKBONE_PREFIX "backbone."
 
 typedef struct wh_architecture {
     char name[96];
     wh_backbone_builder *backbone;
     unsigned namings; /* a bit for each wh_naming that its weights are published under */
-    wh_segmenter segmenter;
+    wh_decoder decoder;
     wh_plan plan;
 } wh_architecture;
 
@@ -30,11 +32,15 @@ extern const wh_architecture wh_other_sizes[];
 
 /* Reads a name such as "resnet50", "fcn_resnet50" or "densenet121:growth=12,depths=4-4-4-4". */
 bool wh_find_architecture(const char *name, wh_architecture *found);
-/* "fcn" or "deeplabv3", alone or before an underscore. */
-wh_segmenter wh_find_segmenter(const char *name);
-/* Puts a segmenter on a classifier, in place of any that it has. False for a transformer, whose
- * tokens form a map only once the image's size is known. */
-bool wh_set_segmenter(wh_architecture *architecture, wh_segmenter segmenter);
+/* "fcn", "deeplabv3" or "fpn", alone or before an underscore. */
+wh_decoder wh_find_decoder(const char *name);
+/* Whether it makes a detector, and not a segmenter. */
+bool wh_decoder_finds_boxes(wh_decoder decoder);
+/* The name of a weight that only this decoder has. */
+const char *wh_decoder_landmark(wh_decoder decoder);
+/* Puts a decoder on a classifier, in place of any that it has. False for a segmenter on a
+ * transformer. */
+bool wh_set_decoder(wh_architecture *architecture, wh_decoder decoder);
 
 /* Adds the input, the backbone, and the head with its outputs. */
 void wh_build_architecture(whet_graph *graph, const wh_architecture *architecture,

@@ -157,7 +157,8 @@ void wh_build_vit(wh_backbone *out, whet_graph *graph, whet_value *image,
     for (int i = 0; i < scaled(plan->layers, plan->depth); i++)
         x = block(at, i, x);
     x = wh_layer_norm_layer(graph, HERE(&at, at.names->norm), x, at.epsilon);
-    wh_add_map(out, &(wh_feature_map){{"norm"}, {plan->patch, plan->patch}, at.width, x, patches});
+    wh_add_map(out,
+               &(wh_feature_map){{"norm"}, {plan->patch, plan->patch}, at.width, x, patches, 1});
     out->classifier =
         (wh_classifier_layers){.mean_of_patches = at.names == &dinov2, .logits = at.names->head};
 }

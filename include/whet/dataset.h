@@ -38,7 +38,7 @@ typedef struct whet_dataset_options {
 
 WHET_API void whet_dataset_options_init(whet_dataset_options *options, size_t size);
 
-/* Opens a directory of class folders, of images and masks, or of images and CSV lists; or a list or
+/* Opens a directory of class folders, or of images with masks, boxes or CSV lists; or a list or
  * RecordIO file. docs/data.md shows the layouts. Masks are all read now, and images when they are
  * used. */
 WHET_API whet_status whet_dataset_open(whet_dataset **out, const char *path,
@@ -52,6 +52,10 @@ typedef struct whet_sample {
     whet_image mask;   /* for segmentation: grey u8 or u16 class numbers, of the image's size */
     const char *error; /* why `read` failed, for the message */
     void *handle;      /* yours, for `release` */
+    /* For detection: the image's objects, which may be none. Every image is read once for these
+     * while the data set is made. */
+    const whet_box *boxes;
+    size_t box_count;
 } whet_sample;
 
 typedef struct whet_dataset_source {
@@ -62,7 +66,7 @@ typedef struct whet_dataset_source {
     size_t count;            /* images to train on */
     size_t validation_count; /* images whose indices follow those. With 0, a share is held out */
     /* Writes an image's class numbers, at most class_count, and returns how many. It is called once
-     * for each image while the data set is made, and not for segmentation. */
+     * for each image while the data set is made, and not for segmentation or detection. */
     size_t (*labels)(void *user, size_t index, int32_t *labels);
     /* Called on whet's threads, several at once. Nothing is copied: what the sample points to must
      * last until `release`, which follows each `read` on the same thread, and may be NULL. */

@@ -24,9 +24,9 @@ typedef struct whet_progress {
     double images_per_s; /* of this stage; of training at an epoch's end */
     double top1;         /* on the validation split, at an epoch's end */
     double validation_loss;
-    double miou;         /* in place of top1, for segmentation */
-    double map;          /* likewise for several labels: the mean average precision */
-    double rate;         /* of the latest step */
+    double miou; /* in place of top1, for segmentation */
+    double map;  /* likewise for several labels, and detection: the mean average precision */
+    double rate; /* of the latest step */
     double seconds_left; /* of the whole call */
 } whet_progress;
 
@@ -60,12 +60,13 @@ typedef enum whet_decoding {
 
 typedef struct whet_finetune_options {
     size_t struct_size;
-    int epochs;     /* 0 (the default): 10 */
-    int batch_size; /* 0 (the default): 32, or 8 for segmentation */
+    int epochs;     /* 0 (the default): 10, or 30 for detection */
+    int batch_size; /* 0 (the default): 32, or 8 for segmentation and detection */
     whet_schedule schedule;
     double warmup; /* the share of all steps over which the rate rises linearly */
     whet_head head;
-    bool random_crop; /* when off, training images are fitted as for prediction */
+    /* For detection, a random scale and shift. When off, images are fitted as for prediction. */
+    bool random_crop;
     double crop_area; /* the least share of an image that a random crop keeps */
     bool random_flip; /* left to right */
     uint64_t seed;    /* for the new head, the order of images and their augmentation */
@@ -108,6 +109,12 @@ typedef struct whet_finetune_options {
     /* With WHET_CANCELLED, still hand over a model to free: the best so far, or before any
      * validation the latest. */
     bool model_on_cancel;
+
+    /* These two are negative by default, which is 0.5 and 1 for detection with random_crop, and
+     * otherwise 0. The share of samples that are a mosaic of four images, until the last fifth of
+     * the epochs; only detection has them. */
+    double mosaic;
+    double colour_jitter; /* how much brightness, contrast, saturation and hue vary: 0 to 2 */
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
@@ -121,7 +128,7 @@ WHET_API whet_status whet_finetune(whet_model **out, const whet_model *model,
 typedef struct whet_evaluate_options {
     size_t struct_size;
     whet_split split; /* validation by default */
-    int batch_size;   /* 0 (the default): 32, or 8 for segmentation */
+    int batch_size;   /* 0 (the default): 32, or 8 for segmentation and detection */
     whet_progress_callback progress;
     void *progress_user;
     whet_decoding decoding;
@@ -130,12 +137,12 @@ typedef struct whet_evaluate_options {
 
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
-/* JSON: split, count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map; baseline,
- * the score of always giving the commonest answer; classes: [{label, count, precision, recall}],
- * with iou or average_precision; confusion: a row per true class, in the order of `classes`;
- * mistakes:
- * [{file, loss, true, predicted}], worst first; and warnings. The data's classes are found in the
- * model by name. Free with whet_text_free. */
+/* JSON: split, count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map, and for
+ * detection the figures in docs/detection.md; baseline, the score of always giving the commonest
+ * answer; classes: [{label, count, precision, recall}], with iou or average_precision; confusion: a
+ * row per true class, in the order of `classes`; mistakes: [{file, loss, true, predicted}], worst
+ * first; and warnings. The data's classes are found in the model by name. Free with whet_text_free.
+ */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);
 

@@ -42,10 +42,24 @@ WHET_API void whet_image_free(whet_image *image);
 /* The colour, as 0xRRGGBB, that masks show a class in: Pascal VOC's palette. */
 WHET_API uint32_t whet_class_colour(size_t index);
 
+/* Finding a box that is not ordinary counts neither for nor against a detector. */
+typedef enum whet_box_kind {
+    WHET_BOX_ORDINARY = 0,
+    WHET_BOX_DIFFICULT = 1, /* one object that is hard to see, as in Pascal VOC */
+    WHET_BOX_CROWD = 2      /* many objects that are not labelled one by one, as in COCO */
+} whet_box_kind;
+
+/* A labelled object. */
+typedef struct whet_box {
+    float box[4]; /* x0, y0, x1, y1, in pixels from the image's top left corner */
+    int32_t label;
+    whet_box_kind kind;
+} whet_box;
+
 typedef enum whet_fit {
     WHET_FIT_CROP = 0,      /* scale to cover the size divided by crop_fraction; keep the centre */
     WHET_FIT_STRETCH = 1,   /* scale each side on its own */
-    WHET_FIT_LETTERBOX = 2, /* scale to fit inside, and fill the rest with the mean colour */
+    WHET_FIT_LETTERBOX = 2, /* scale to fit inside, and fill the rest with padding */
     WHET_FIT_STRETCH_CROP = 3 /* stretch to the size divided by crop_fraction; keep the centre */
 } whet_fit;
 
@@ -62,6 +76,7 @@ typedef struct whet_preprocessing {
     whet_pixel_format channels; /* RGB, BGR or GREY */
     double mean[3];             /* in 0 to 255 units, in the order of `channels` */
     double std[3];
+    double padding; /* the grey around a letterbox, up to 255. With 0, it is the mean colour */
 } whet_preprocessing;
 
 /* ImageNet's convention: 224x224, the central 0.875, bilinear, RGB, its mean and deviation. */

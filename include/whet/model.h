@@ -13,13 +13,17 @@ typedef enum whet_task {
     WHET_TASK_NONE = 0,        /* tensors in, tensors out */
     WHET_TASK_CLASSIFY = 1,    /* logits [N, C]; targets are integers [N] */
     WHET_TASK_MULTI_LABEL = 2, /* logits [N, C]; targets are f32 [N, C], from 0 to 1 */
-    WHET_TASK_SEGMENT = 3      /* logits [N, C, H, W]; targets are integers [N, H, W] */
+    WHET_TASK_SEGMENT = 3,     /* logits [N, C, H, W]; targets are integers [N, H, W] */
+    /* logits [N, boxes, C], with the outputs that docs/detection.md lists. Targets are f32 [N, M,
+     * 5]: x0, y0, x1, y1 and the class, which is -1 in a row that is not used. A sixth column may
+     * hold a whet_box_kind. They are in the pixels of a batch's images, or else of its input. */
+    WHET_TASK_DETECT = 4
 } whet_task;
 
 typedef struct whet_model_options {
     size_t struct_size;
-    /* Such as "resnet50"; overrides what the files say. "fcn" or "deeplabv3" puts a new head of
-     * that kind on a ResNet. */
+    /* Such as "resnet50"; overrides what the files say. "fcn", "deeplabv3" or "fpn" puts a new head
+     * of that kind on a built-in backbone. */
     const char *architecture;
     const whet_graph *graph; /* for the saved weights of a graph of your own */
     uint64_t seed;           /* for random weights */
@@ -62,9 +66,9 @@ WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
                                       uint64_t seed);
 
 /* Makes a model for another task. A classifier can take several labels, or one, with the weights
- * that it has. A built-in convolutional network becomes an FCN segmenter with a new head; until its
- * preprocessing is set, whet_finetune takes its input size from the data. A model that gives only
- * features gets a head.
+ * that it has. A built-in convolutional network becomes an FCN segmenter with a new head, and a
+ * built-in or imported network a detector with a feature pyramid; until their preprocessing is set,
+ * whet_finetune takes their input size from the data. A model that gives only features gets a head.
  */
 WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
                                        uint64_t seed);

@@ -18,6 +18,8 @@ WHET_API whet_value *whet_op_abs(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_exp(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_log(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_sqrt(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_sin(whet_graph *graph, whet_value *x);
+WHET_API whet_value *whet_op_cos(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_relu(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_sigmoid(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_tanh(whet_graph *graph, whet_value *x);
@@ -27,6 +29,9 @@ WHET_API whet_value *whet_op_silu(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_gelu(whet_graph *graph, whet_value *x);
 WHET_API whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high);
 
+/* The same values, through which no gradient flows back. */
+WHET_API whet_value *whet_op_detach(whet_graph *graph, whet_value *x);
+
 /* In training, these zero elements, or whole samples, and scale the rest up. The draws depend on
  * the trainer's seed, the step and the sample's place in it, and are the same on every device. */
 WHET_API whet_value *whet_op_dropout(whet_graph *graph, whet_value *x, float probability);
@@ -35,6 +40,11 @@ WHET_API whet_value *whet_op_stochastic_depth(whet_graph *graph, whet_value *x, 
 /* In `shape`, 0 keeps the size of the same axis of x, and one -1 takes what remains. */
 WHET_API whet_value *whet_op_reshape(whet_graph *graph, whet_value *x, int rank,
                                      const int64_t *shape);
+
+WHET_API whet_value *whet_op_reshape_like(whet_graph *graph, whet_value *x, whet_value *like);
+
+/* 0, 1, 2... along one axis of `like`, as f32. Its other axes have size 1. */
+WHET_API whet_value *whet_op_positions(whet_graph *graph, whet_value *like, int axis);
 
 /* Axis i of the result is axis order[i] of x. */
 WHET_API whet_value *whet_op_transpose(whet_graph *graph, whet_value *x, int rank,

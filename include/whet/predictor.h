@@ -43,8 +43,9 @@ WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whe
                                             size_t count);
 
 /* The graph's outputs come first, in order. A task adds "scores" (probabilities) and, for
- * segmentation, "mask". "embedding" is [N, features]: the head's input, averaged over any pixels.
- * whet_result_name is NULL past the last. */
+ * segmentation, "mask"; for detection it adds only "candidates" or "detections", which
+ * docs/detection.md describes. "embedding" is [N, features]: the head's input, averaged over any
+ * pixels. whet_result_name is NULL past the last. */
 WHET_API const char *whet_result_name(const whet_result *result, size_t index);
 WHET_API whet_status whet_result_get(const whet_result *result, const char *name,
                                      whet_tensor *tensor);
@@ -63,6 +64,20 @@ WHET_API whet_status whet_result_top(const whet_result *result, size_t sample,
  * whet_result_top give WHET_DIVERGED where the model's results are not finite. */
 WHET_API whet_status whet_result_mask(const whet_result *result, size_t sample, int width,
                                       int height, int32_t *classes);
+
+typedef struct whet_detection {
+    size_t index;
+    const char *label; /* lives as long as the model */
+    float score;
+    float box[4]; /* x0, y0, x1, y1, in the image's own pixels */
+} whet_detection;
+
+/* The objects that score at least `threshold` in a sample whose image had this size, best first. A
+ * negative threshold stands for the model's own. `count` gets how many there are, of which at most
+ * `capacity` are written; so to count them, `detections` may be NULL. */
+WHET_API whet_status whet_result_boxes(const whet_result *result, size_t sample, int width,
+                                       int height, double threshold, whet_detection *detections,
+                                       size_t capacity, size_t *count);
 
 WHET_END
 

@@ -89,6 +89,7 @@ void whet_dataset_free(whet_dataset *dataset)
     free(dataset->classes.items);
     free(dataset->skipped.items);
     free(dataset->labels.items);
+    free(dataset->objects.items);
     free(dataset->notes.items);
     free(dataset->warnings.items);
     free(dataset->unused.items);

@@ -20,6 +20,12 @@ typedef struct wh_sample {
     uint32_t first_label;
     uint32_t label_count;
     uint32_t mask_checksum;
+    /* Detection: its objects in the data set's `objects`, and its upright image's size. Its labels
+     * are the classes of those objects. */
+    uint32_t first_object;
+    uint32_t object_count;
+    int width;
+    int height;
 } wh_sample;
 
 typedef WH_LIST(wh_sample) wh_sample_list;
@@ -48,6 +54,7 @@ struct whet_dataset {
     bool classes_are_listed;          /* rather than collected from the samples' labels */
     wh_sample_list splits[WH_SPLITS]; /* by whet_split */
     WH_LIST(int32_t) labels;
+    WH_LIST(wh_object) objects;
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
 
     whet_dataset_source source; /* `read` is NULL unless callbacks give the images */
@@ -103,10 +110,13 @@ static inline const int32_t *wh_labels_of(const whet_dataset *dataset, const wh_
 static inline wh_annotation wh_annotation_of(const whet_dataset *dataset, const wh_sample *sample,
                                              const whet_image *mask, const int32_t *model_classes)
 {
-    return (wh_annotation){.labels = sample->label_count ? wh_labels_of(dataset, sample) : NULL,
-                           .label_count = sample->label_count,
-                           .mask = mask,
-                           .model_classes = model_classes};
+    return (wh_annotation){
+        .labels = sample->label_count ? wh_labels_of(dataset, sample) : NULL,
+        .label_count = sample->label_count,
+        .mask = mask,
+        .objects = sample->object_count ? dataset->objects.items + sample->first_object : NULL,
+        .object_count = sample->object_count,
+        .model_classes = model_classes};
 }
 
 /* Differs between data sets with other classes or training samples, wherever they are stored. */

@@ -9,7 +9,10 @@ wh_node *wh_emit_copy(whet_graph *graph, const wh_node *node, whet_value **map)
     for (int i = 0; i < node->in_count; i++)
         inputs[i] = map[node->in[i]->id];
     wh_graph_set_origin(graph, node->name);
+    bool keep_f32 = graph->keep_f32;
+    graph->keep_f32 |= node->keep_f32;
     wh_node *copy = wh_emit(graph, node->op, node->attributes, node->in_count, inputs);
+    graph->keep_f32 = keep_f32;
     for (int i = 0; copy && i < node->op->output_count; i++)
         map[node->out[i]->id] = copy->out[i];
     return copy;

@@ -48,7 +48,7 @@ struct wh_node {
     const wh_op *op;
     const char *name; /* of the source node that it came from */
     const void *attributes;
-    bool keep_f32; /* part of a softmax, a loss or an update */
+    bool keep_f32; /* part of a softmax, a loss, an update or the decoding of boxes */
     int in_count;
     whet_value **in;
     whet_value *out[WH_MAX_NODE_OUTPUTS];

@@ -66,6 +66,9 @@ typedef struct wh_lowering {
     bool lone_sample; /* all shards together hold one sample */
 } wh_lowering;
 
+/* A host node's inputs and outputs together. */
+enum { WH_MAX_HOST_OPERANDS = 8 };
+
 typedef struct wh_op {
     const char *name; /* for messages and hashes */
     size_t attribute_size;
@@ -85,6 +88,14 @@ typedef struct wh_op {
      * that starts later than its input sets its output's offset to how much. */
     bool (*view)(const wh_node *node, int64_t *strides);
 
+    /* Host nodes, for work that suits no device. Every operand is plain f32: see wh_emit_on_host.
+     */
+    struct {
+        void (*run)(const wh_node *node, const float *const *in, float *const *out,
+                    void *workspace);
+        size_t (*workspace_size)(const wh_node *node); /* above 0 */
+    } host;
+
     wh_opcode code;
     wh_precision_class precision;
     wh_layout_rule layout;
@@ -100,5 +111,11 @@ typedef struct wh_op {
     bool collective;        /* every replica runs it, in the same order, needed or not */
     bool side_work;         /* heavy, and no other gradient waits for it */
 } wh_op;
+
+/* Whether a backend runs it, and not the executor itself. */
+static inline bool wh_has_device_kernel(const wh_op *op)
+{
+    return !op->collective && !op->host.run;
+}
 
 #endif

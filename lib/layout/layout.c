@@ -119,7 +119,7 @@ static whet_layout chosen_layout(const layout_pass *pass, const wh_node *node)
 static void place_kernel(layout_pass *pass, wh_node *node)
 {
     wh_accepts accepts = {.any_strides = node->op->collective, .alignment = 1};
-    if (!node->op->collective && !pass->backend->accepts(node, &accepts)) {
+    if (wh_has_device_kernel(node->op) && !pass->backend->accepts(node, &accepts)) {
         wh_graph_record(pass->graph,
                         WH_FAIL(WHET_UNSUPPORTED, "%s: this device has no kernel for %s",
                                 node->name, node->op->name));

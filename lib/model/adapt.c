@@ -37,7 +37,10 @@ static bool should_extend(const whet_model *model, const int32_t *places, size_t
 {
     if (model->fine_tuned)
         return true;
-    if (model->untrained || model->size_is_open || model->class_count == WH_IMAGENET_CLASS_COUNT)
+    /* The same goes for COCO's "person". A new detector's classes start from those of their names.
+     */
+    if (wh_finds_boxes(model->task) || model->untrained || model->size_is_open ||
+        model->class_count == WH_IMAGENET_CLASS_COUNT)
         return false;
     size_t shared = 0;
     for (size_t i = 0; i < count; i++)
@@ -46,12 +49,22 @@ static bool should_extend(const whet_model *model, const int32_t *places, size_t
     return are_numbered(model) ? shared == model->class_count : shared > 0;
 }
 
+/* Nearly all of a detector's positions are background, so a new class starts at a score of 0.01, as
+ * in RetinaNet. An objectness already sees to that. */
+static float starting_bias(const whet_model *model)
+{
+    bool has_objectness = wh_find_output(model->graph, "objectness") ||
+                          wh_find_output(model->graph, WH_OWN_PREFIX "objectness");
+    return wh_finds_boxes(model->task) && !has_objectness ? -4.6F : 0;
+}
+
 static whet_status resize_head(whet_model **out, const whet_model *model, const char *const *names,
                                size_t count, const wh_head_change *rows)
 {
     *out = NULL;
     WH_TRY(model->kind->resize_head(out, model, rows));
     (*out)->fine_tuned &= rows->kept > 0;
+    (*out)->threshold = 0;
     return wh_model_finish(out, *out, wh_model_set_classes(*out, names, count));
 }
 
@@ -83,13 +96,16 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     for (size_t i = 0; status == WHET_OK && i < count; i++)
         if (!extend || (size_t)places[i] == kept)
             names[total++] = classes[i];
-    free(places);
     /* A single map stays one for two classes, so that the model's own output keeps its form. */
     wh_head_change rows = wh_has_single_map(model) && total == 2
-                              ? (wh_head_change){1, kept > 0, seed}
-                              : (wh_head_change){total, kept, seed};
+                              ? (wh_head_change){1, kept > 0, .seed = seed}
+                              : (wh_head_change){total, kept, seed, .bias = starting_bias(model)};
+    bool has_learnt = !model->untrained && !model->size_is_open && !are_numbered(model);
+    if (wh_finds_boxes(model->task) && !extend && head == WHET_HEAD_AUTO && has_learnt)
+        rows.starts = places;
     if (status == WHET_OK)
         status = resize_head(out, model, names, total, &rows);
+    free(places);
     free(names);
     return status;
 }

@@ -16,8 +16,8 @@ static void list_architectures(const char *problem, const char *name)
          entry++)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
     wh_set_error(
-        "%s '%s'; the architectures are %sother sizes of them such as efficientnet_b2 and any "
-        "convolutional one after fcn_ or deeplabv3_",
+        "%s '%s'; the architectures are %sother sizes of them such as efficientnet_b2, any "
+        "after fpn_, and any convolutional one after fcn_ or deeplabv3_",
         problem, name, known);
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
@@ -93,8 +93,8 @@ static whet_status consider(search *at, const wh_architecture *candidate)
 {
     wh_variant variant = at->given;
     variant.channels = 3;
-    variant.plain_head = !candidate->segmenter;
-    variant.classes = candidate->segmenter != WH_NO_SEGMENTER;
+    variant.plain_head = !candidate->decoder;
+    variant.classes = candidate->decoder != WH_NO_DECODER;
     for (int naming = 0; naming < WH_NAMING_COUNT; naming++) {
         variant.naming = (wh_naming)naming;
         if (candidate->namings >> naming & 1)
@@ -103,25 +103,25 @@ static whet_status consider(search *at, const wh_architecture *candidate)
     return WHET_OK;
 }
 
-static whet_status consider_table(search *at, const wh_architecture *table, wh_segmenter segmenter)
+static whet_status consider_table(search *at, const wh_architecture *table, wh_decoder decoder)
 {
     for (; table->name[0]; table++) {
         wh_architecture candidate = *table;
-        if (wh_set_segmenter(&candidate, segmenter))
+        if (wh_set_decoder(&candidate, decoder))
             WH_TRY(consider(at, &candidate));
     }
     return WHET_OK;
 }
 
-bool wh_holds_segmenter(const wh_blob_list *tensors)
+wh_decoder wh_decoder_in(const wh_blob_list *tensors, const char *prefix)
 {
-    /* The first norm of a backbone, under each name that a family gives it. */
-    static const char *const norms[] = {"backbone.bn1.weight", "backbone.features.norm0.weight",
-                                        "backbone.features.0.1.weight", "backbone.stem.1.weight"};
-    bool found = false;
-    for (size_t i = 0; i < WH_COUNT(norms); i++)
-        found |= wh_blob_list_find(tensors, norms[i]) != NULL;
-    return found;
+    for (int i = WH_NO_DECODER + 1; i < WH_DECODER_COUNT; i++) {
+        const wh_named_blob *landmark =
+            wh_blob_list_find(tensors, WH_NAME("%s%s", prefix, wh_decoder_landmark((wh_decoder)i)));
+        if (landmark && landmark->blob->shape.rank == 4)
+            return (wh_decoder)i;
+    }
+    return WH_NO_DECODER;
 }
 
 static whet_status consider_all(search *at, const char *name)
@@ -132,11 +132,9 @@ static whet_status consider_all(search *at, const char *name)
         return UNKNOWN_ARCHITECTURE(WHET_UNSUPPORTED, "whet has no architecture", name);
     if (name)
         return consider(at, &candidate);
-    wh_segmenter segmenter = !wh_holds_segmenter(at->tensors)       ? WH_NO_SEGMENTER
-                             : find_blob(at, "classifier.0.weight") ? WH_FCN
-                                                                    : WH_DEEPLAB_V3;
-    WH_TRY(consider_table(at, wh_architectures, segmenter));
-    WH_TRY(consider_table(at, wh_other_sizes, segmenter));
+    wh_decoder decoder = wh_decoder_in(at->tensors, "");
+    WH_TRY(consider_table(at, wh_architectures, decoder));
+    WH_TRY(consider_table(at, wh_other_sizes, decoder));
     if (at->best > 0)
         return WHET_OK;
     return WH_FAIL(

@@ -9,11 +9,11 @@
 whet_status wh_named_architecture(wh_architecture *architecture, const char *name);
 
 /* Picks the architecture, unless one is named, and the naming that agree best with the tensors.
- * It takes the input's channels from them too, and a segmenter's classes. */
+ * It takes the input's channels from them too, and a decoder's classes. */
 whet_status wh_recognise(const wh_blob_list *tensors, const char *name,
                          wh_architecture *architecture, wh_variant *variant);
 
-/* Whether the tensors are those of a built-in segmenter, and not of a classifier. */
-bool wh_holds_segmenter(const wh_blob_list *tensors);
+/* The built-in decoder whose tensors are among these, under the prefix; or none. */
+wh_decoder wh_decoder_in(const wh_blob_list *tensors, const char *prefix);
 
 #endif

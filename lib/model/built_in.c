@@ -4,16 +4,19 @@
 #include "model/adapters.h"
 #include "model/native.h"
 
-/* Pascal VOC's classes, and the size at which FCN is usually trained. */
-enum { SEGMENTER_CLASSES = 21, SEGMENTER_SIDE = 480 };
+/* A new decoder has Pascal VOC's classes, and the size at which FCN is usually trained. */
+enum { DECODER_CLASSES = 21, DECODER_SIDE = 480 };
 
 static const wh_model_kind built_in_kind;
 
 whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
-    wh_task_head head = architecture->segmenter != WH_NO_SEGMENTER ? WH_PIXEL_HEAD : WH_IMAGE_HEAD;
-    whet_task task = variant->classes ? wh_task_for_head(head, false) : WHET_TASK_NONE;
+    bool finds_boxes = wh_decoder_finds_boxes(architecture->decoder);
+    wh_task_head head = finds_boxes             ? WH_BOX_HEAD
+                        : architecture->decoder ? WH_PIXEL_HEAD
+                                                : WH_IMAGE_HEAD;
+    whet_task task = variant->classes ? wh_task_for_head(head, finds_boxes) : WHET_TASK_NONE;
     whet_graph *graph;
     whet_model *model;
     *out = NULL;
@@ -26,9 +29,9 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
         model->preprocessing.height = architecture->plan.patch * architecture->plan.grid[0];
         model->preprocessing.width = architecture->plan.patch * architecture->plan.grid[1];
     }
-    if (architecture->segmenter) {
-        model->preprocessing.width = model->preprocessing.height = SEGMENTER_SIDE;
-        model->preprocessing.fit = WHET_FIT_STRETCH;
+    if (architecture->decoder) {
+        model->preprocessing.width = model->preprocessing.height = DECODER_SIDE;
+        wh_keep_whole_image(&model->preprocessing, task);
         model->size_is_open = true;
     }
     return wh_model_finish(out, model, model->architecture ? WHET_OK : WHET_OUT_OF_MEMORY);
@@ -36,7 +39,7 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
 
 whet_status wh_model_untrained(whet_model **out, const wh_architecture *architecture, uint64_t seed)
 {
-    wh_variant variant = {3, architecture->segmenter ? SEGMENTER_CLASSES : WH_IMAGENET_CLASS_COUNT,
+    wh_variant variant = {3, architecture->decoder ? DECODER_CLASSES : WH_IMAGENET_CLASS_COUNT,
                           (wh_naming)__builtin_ctz(architecture->namings), .auxiliary = true};
     whet_model *model;
     WH_TRY(wh_model_build(&model, architecture, &variant));
@@ -59,47 +62,46 @@ static whet_status take_backbone(whet_model *model, const whet_model *source, si
     return wh_model_link(model);
 }
 
-static whet_status fill_segmenter(whet_model *segmenter, const whet_model *source, uint64_t seed)
+static whet_status fill_decoder(whet_model *model, const whet_model *source, uint64_t seed)
 {
     size_t count = 0;
-    while (!wh_is_in_head(segmenter, segmenter->graph->weights.items[count]))
+    while (!wh_is_in_head(model, model->graph->weights.items[count]))
         count++;
-    WH_TRY(take_backbone(segmenter, source, count, seed));
-    segmenter->untrained = source->untrained;
+    WH_TRY(take_backbone(model, source, count, seed));
+    model->untrained = source->untrained;
     whet_preprocessing preprocessing = source->preprocessing;
-    segmenter->size_is_open =
-        source->size_is_open || (!wh_labels_pixels(source->task) && !source->chosen_settings);
-    if (segmenter->size_is_open)
-        preprocessing.width = preprocessing.height = SEGMENTER_SIDE;
-    /* A crop would leave the edges of a photo without a mask. */
-    if (wh_crops(&preprocessing))
-        preprocessing.fit = WHET_FIT_STRETCH;
-    segmenter->preprocessing = preprocessing;
-    segmenter->chosen_settings = source->chosen_settings;
-    segmenter->preprocessing_assumed = source->preprocessing_assumed;
-    segmenter->warning = source->warning;
-    segmenter->files = json_incref(source->files);
-    return wh_model_set_classes(segmenter, NULL, SEGMENTER_CLASSES);
+    model->size_is_open =
+        source->size_is_open || (!source->architecture->decoder && !source->chosen_settings);
+    if (model->size_is_open)
+        preprocessing.width = preprocessing.height = DECODER_SIDE;
+    wh_keep_whole_image(&preprocessing, model->task);
+    model->preprocessing = preprocessing;
+    model->chosen_settings = source->chosen_settings;
+    model->preprocessing_assumed = source->preprocessing_assumed;
+    model->warning = source->warning;
+    model->files = json_incref(source->files);
+    return wh_model_set_classes(model, NULL, DECODER_CLASSES);
 }
 
-whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
-                                uint64_t seed)
+whet_status wh_attach_decoder(whet_model **out, const whet_model *model, wh_decoder decoder,
+                              uint64_t seed)
 {
     *out = NULL;
     if (!model->architecture)
-        return wh_refuse_segmenter("a graph");
+        return wh_refuse_decoder("a graph", wh_decoder_finds_boxes(decoder));
     wh_architecture architecture = *model->architecture;
-    if (!wh_set_segmenter(&architecture, segmenter))
-        return wh_refuse_segmenter(architecture.name);
+    if (!wh_set_decoder(&architecture, decoder))
+        return wh_refuse_decoder(architecture.name, wh_decoder_finds_boxes(decoder));
     bool keeps_naming = architecture.namings >> model->variant.naming & 1;
-    wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], SEGMENTER_CLASSES,
-                          keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true};
+    wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], DECODER_CLASSES,
+                          keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true,
+                          .epsilon = model->variant.epsilon};
     whet_model *source;
     whet_model *attached;
     WH_TRY(wh_model_merged(&source, model));
     whet_status status = wh_model_build(&attached, &architecture, &variant);
     if (status == WHET_OK)
-        status = fill_segmenter(attached, source, seed);
+        status = fill_decoder(attached, source, seed);
     whet_model_free(source);
     WH_TRY(wh_model_finish(out, attached, status));
     return wh_model_restore_adapters(out, model->adapter_rank, seed);
@@ -168,7 +170,9 @@ static whet_status attach_classifier(whet_model **out, const whet_model *model, 
 static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
 {
     if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
-        return wh_attach_segmenter(out, model, WH_FCN, seed);
+        return wh_attach_decoder(out, model, WH_FCN, seed);
+    if (wh_finds_boxes(task) && !wh_finds_boxes(model->task))
+        return wh_attach_decoder(out, model, WH_PYRAMID, seed);
     if (!wh_is_task(model->task))
         return attach_classifier(out, model, task, seed);
     return wh_native_retask(out, model, task);
@@ -193,4 +197,5 @@ static const wh_model_kind built_in_kind = {
     .head_input = wh_native_head_input,
     .resize_head = wh_native_resize_head,
     .retask = retask,
+    .hides_output = wh_is_own_output,
 };

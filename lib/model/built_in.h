@@ -12,9 +12,9 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
 whet_status wh_model_untrained(whet_model **out, const wh_architecture *architecture,
                                uint64_t seed);
 
-/* A segmenter with a new head, on the backbone of a built-in classifier or of another segmenter. */
-whet_status wh_attach_segmenter(whet_model **out, const whet_model *model, wh_segmenter segmenter,
-                                uint64_t seed);
+/* A model with a new decoder, on the backbone of a built-in one. */
+whet_status wh_attach_decoder(whet_model **out, const whet_model *model, wh_decoder decoder,
+                              uint64_t seed);
 
 /* BatchNorm's count of batches, which whet does not use and its libraries expect to load. */
 bool wh_is_step_counter(const char *name);

@@ -313,6 +313,9 @@ static void read_whet(reader top, wh_config *config)
     config->adapter_rank = read_count(own, "lora_rank", 0);
     config->task = read_task(own, config->task);
     config->fine_tuned = json_is_true(field(own, "fine_tuned"));
+    config->threshold = read_number(own, "threshold", 0);
+    if (*top.status == WHET_OK && (config->threshold < 0 || config->threshold > 1))
+        *top.status = BAD("'threshold' is %g; it must be from 0 to 1", config->threshold);
     if (wh_is_task(config->task))
         read_classes(top, config->from_transformers ? "id2label" : "label_names", config);
 
@@ -327,6 +330,7 @@ static void read_whet(reader top, wh_config *config)
     preprocessing->channels =
         (whet_pixel_format)read_choice(from, "channels", wh_channel_names, preprocessing->channels);
     preprocessing->crop_fraction = read_number(from, "crop_fraction", preprocessing->crop_fraction);
+    preprocessing->padding = read_number(from, "padding", 0);
     read_triple(from, "mean", 1, preprocessing->mean);
     read_triple(from, "std", 1, preprocessing->std);
 }

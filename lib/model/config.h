@@ -20,6 +20,7 @@ typedef struct wh_config {
     bool from_transformers;
     bool from_whet;
     bool fine_tuned;
+    double threshold;      /* 0: not stated */
     const json_t *outline; /* a checkpoint's ONNX graph, or NULL */
     int adapter_rank;
     int heads;         /* a transformer's; 0: not stated */

@@ -11,10 +11,14 @@ static json_t *triple_json(const whet_preprocessing *preprocessing, const double
 json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing)
 {
     const whet_preprocessing *p = preprocessing;
-    return json_pack("{si si ss sf ss ss so so}", "width", p->width, "height", p->height, "fit",
-                     wh_fit_names[p->fit], "crop_fraction", p->crop_fraction, "filter",
-                     wh_filter_names[p->filter], "channels", wh_channel_names[p->channels], "mean",
-                     triple_json(p, p->mean, 1), "std", triple_json(p, p->std, 1));
+    json_t *json =
+        json_pack("{si si ss sf ss ss so so}", "width", p->width, "height", p->height, "fit",
+                  wh_fit_names[p->fit], "crop_fraction", p->crop_fraction, "filter",
+                  wh_filter_names[p->filter], "channels", wh_channel_names[p->channels], "mean",
+                  triple_json(p, p->mean, 1), "std", triple_json(p, p->std, 1));
+    if (p->padding > 0)
+        wh_json_set(&json, "padding", json_real(p->padding));
+    return json;
 }
 
 /* The height and width that a ViT's positions were learnt for. */
@@ -32,6 +36,8 @@ static json_t *with_model_args(json_t *json, const whet_model *model)
     if (model->architecture->plan.patch)
         wh_json_set(&args, "img_size", image_size_json(&model->architecture->plan));
     wh_json_set(&json, "model_args", args);
+    if (model->variant.epsilon > 0)
+        wh_json_set(&json, "layer_norm_eps", json_real(model->variant.epsilon));
     return json;
 }
 
@@ -109,6 +115,8 @@ json_t *wh_saved_config_json(const whet_model *model)
                   wh_json_optional(model->architecture ? model->architecture->name : NULL), "task",
                   wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned, "preprocessing",
                   wh_preprocessing_json(&model->preprocessing));
+    if (model->threshold > 0)
+        wh_json_set(&own, "threshold", json_real(model->threshold));
     if (json_object_set_new(json, "whet", own) == 0)
         return json;
     json_decref(json);

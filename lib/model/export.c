@@ -31,6 +31,8 @@ static whet_status add_metadata(wh_onnx *document, const whet_model *model)
     json_t *preprocessing = wh_preprocessing_json(&model->preprocessing);
     json_t *settings = json_pack("{si ss sb}", "format_version", WH_FORMAT_VERSION, "task",
                                  wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned);
+    if (model->threshold > 0)
+        wh_json_set(&settings, "threshold", json_real(model->threshold));
     bool done = set_metadata(document, LABELS, labels) &&
                 set_metadata(document, PREPROCESSING, preprocessing) &&
                 set_metadata(document, SETTINGS, settings);
@@ -78,7 +80,7 @@ static whet_status from_graph(wh_onnx **out, const whet_model *model)
     WH_NEW(blobs, weights->count + 1);
     for (size_t i = 0; i < weights->count; i++)
         blobs[i] = wh_model_blob(model, weights->items[i]);
-    whet_status status = wh_onnx_from_graph(out, model->graph, blobs);
+    whet_status status = wh_onnx_from_graph(out, model->graph, blobs, model->kind->hides_output);
     free(blobs);
     return status;
 }

@@ -142,13 +142,15 @@ static void consider(search *at, whet_value *value, size_t place)
         if (at->last_readers[level] > place)
             return;
     wh_feature_map *map = &at->maps[level_of(known)];
-    if (is_tokens_of(value, map))
+    if (is_tokens_of(value, map)) {
         map->patches = map->patches ? map->patches : map->value;
-    else if (is_map(at, value))
+        map->extra_tokens = (int)(value->shape.dim[1] - wh_shape_span(&map->patches->shape, 2, 4));
+    } else if (is_map(at, value)) {
         *map = (wh_feature_map){.stride = {known->stride[0], known->stride[1]},
                                 .channels = value->shape.dim[1]};
-    else
+    } else {
         return;
+    }
     map->name = wh_make_name("%s", value->producer->name);
     map->value = value;
 }

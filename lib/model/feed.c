@@ -8,6 +8,7 @@ void wh_feed_release(wh_feed *feed)
     free(feed->pixels.data);
     free(feed->resampling.data);
     free(feed->download.data);
+    free(feed->moved_targets.data);
 }
 
 whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_tensor *tensors,
@@ -92,6 +93,29 @@ whet_status wh_feed_images(wh_feed *feed, const whet_model *model, wh_executor *
         if (status != WHET_OK)
             return WH_FAIL(status, "image %zu: %s", i, whet_last_error());
     }
+    return WHET_OK;
+}
+
+whet_status wh_feed_move_target(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                                const whet_image *images, size_t count, whet_tensor *target)
+{
+    wh_shape shape = wh_tensor_shape(target);
+    WH_REQUIRE((size_t)shape.dim[0] == count,
+               "the targets have shape %s, and the batch has %zu images", wh_show(&shape).text,
+               count);
+    size_t size = wh_bytes(target->dtype, &shape);
+    WH_TRY(wh_scratch_reserve(&feed->moved_targets, size));
+    char *moved = feed->moved_targets.data;
+    if (target->memory == WHET_MEMORY_HOST)
+        memcpy(moved, target->data, size);
+    else
+        WH_TRY(wh_executor_copy(executor, WH_TO_HOST, moved, target->data, size));
+    for (size_t i = 0; i < count; i++) {
+        wh_affine map = wh_fit(&model->preprocessing, images[i].width, images[i].height);
+        wh_task_of(model->task)->targets[0].move((float *)(moved + i * size / count), &shape, &map);
+    }
+    target->data = moved;
+    target->memory = WHET_MEMORY_HOST;
     return WHET_OK;
 }
 

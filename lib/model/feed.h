@@ -13,6 +13,7 @@ typedef struct wh_feed {
     wh_scratch pixels;
     wh_scratch resampling;
     wh_scratch download;
+    wh_scratch moved_targets;
 } wh_feed;
 
 void wh_feed_release(wh_feed *feed);
@@ -22,6 +23,10 @@ whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_t
                             size_t count, bool with_data);
 whet_status wh_feed_images(wh_feed *feed, const whet_model *model, wh_executor *executor,
                            const whet_image *images, size_t count, bool with_data);
+
+/* Makes a target that is in the images' own pixels into a copy that is in the input's. */
+whet_status wh_feed_move_target(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                                const whet_image *images, size_t count, whet_tensor *target);
 
 /* Channels-last pixels that already have the model's size. */
 whet_status wh_feed_pixels(wh_feed *feed, const whet_model *model, const void *pixels,

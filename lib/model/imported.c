@@ -9,7 +9,9 @@
 #include "model/feature_maps.h"
 #include "model/head.h"
 #include "model/imported_document.h"
+#include "model/imported_pyramid.h"
 #include "onnx/edits/batch.h"
+#include "onnx/edits/detector.h"
 #include "onnx/edits/head.h"
 #include "onnx/edits/tidy.h"
 #include "onnx/format/file.h"
@@ -20,7 +22,7 @@
 
 static bool has_head(const whet_model *model)
 {
-    return wh_document_of(model)->head.layer != WH_ABSENT;
+    return wh_finds_boxes(model->task) || wh_document_of(model)->head.layer != WH_ABSENT;
 }
 
 static bool is_value(const wh_onnx *document, int value, const whet_value *weight)
@@ -31,6 +33,9 @@ static bool is_value(const wh_onnx *document, int value, const whet_value *weigh
 static bool is_in_head(const whet_model *model, const whet_value *weight)
 {
     const wh_onnx *document = wh_document_of(model);
+    if (wh_finds_boxes(model->task))
+        return strncmp(weight->name, WH_PYRAMID_PREFIX, strlen(WH_PYRAMID_PREFIX)) == 0 ||
+               wh_onnx_is_in_detector(document, weight->name);
     return is_value(document, document->head.weight, weight) ||
            is_value(document, document->head.bias, weight);
 }
@@ -55,17 +60,47 @@ static wh_blob *new_contents(const void *user, const wh_onnx_value *old, int axi
         ((float *)blob->data)[i] =
             is_bias ? 0
                     : (float)((2 * wh_uniform(key, (uint64_t)i) - 1) * 0.1 / sqrt((double)fan_in));
-    return wh_keep_classes(blob, old->blob, axis, change->kept);
+    return wh_keep_classes(blob, old->blob, axis, is_bias, change);
+}
+
+/* Whether a model without a task gives features, and not the boxes of a head that whet does not
+ * know. Those have three axes, as only a transformer's tokens also do. */
+static whet_status check_gives_features(const whet_model *model)
+{
+    whet_graph *graph;
+    wh_backbone backbone;
+    WH_TRY(wh_model_backbone(&graph, &backbone, model, 1));
+    const wh_shape *first = &graph->outputs.items[0].value->shape;
+    bool gives_features = first->rank == 3
+                              ? wh_shape_equal(first, &wh_map_from_end(&backbone, 0)->value->shape)
+                              : graph->outputs.count == 1 && first->rank != 5;
+    whet_status status =
+        gives_features
+            ? WHET_OK
+            : WH_FAIL(
+                  WHET_UNSUPPORTED,
+                  "whet does not recognise this model's head, so it cannot fine-tune it; it knows "
+                  "YOLOX's and that of YOLOv8 to 11, exported without NMS. 'whet run' still gives "
+                  "its outputs. To train a new head on its backbone, pass --head '%s' (in C, head)",
+                  wh_map_from_end(&backbone, 0)->name.text);
+    whet_graph_free(graph);
+    return status;
 }
 
 /* A change to no classes only gives the head the form that the task needs. */
-static whet_status edit_head(wh_onnx *document, const wh_translation *sample, whet_task task,
-                             const wh_head_change *change)
+static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
+                             const whet_model *model, whet_task task, const wh_head_change *change)
 {
     wh_onnx_head_form form = {wh_labels_pixels(task), wh_task_of(task)->independent_classes};
     wh_onnx_resizing resizing = {(int64_t)change->classes, change->kept > 0, new_contents, change};
-    return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
-                           : wh_onnx_reform_head(document, sample, form);
+    if (!wh_finds_boxes(task))
+        return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
+                               : wh_onnx_reform_head(document, sample, form);
+    if (document->detector.count > 0)
+        return change->classes ? wh_onnx_resize_detector(document, &resizing) : WHET_OK;
+    if (!wh_is_task(model->task))
+        WH_TRY(check_gives_features(model));
+    return wh_graft_pyramid(document, sample, model, change->seed);
 }
 
 static whet_status inherit(whet_model *edited, const whet_model *model, whet_task task,
@@ -77,9 +112,11 @@ static whet_status inherit(whet_model *edited, const whet_model *model, whet_tas
     edited->files = json_incref(model->files);
     edited->chosen_settings = model->chosen_settings;
     edited->preprocessing_assumed = model->preprocessing_assumed;
-    if (wh_labels_pixels(task) && wh_crops(&edited->preprocessing))
-        edited->preprocessing.fit = WHET_FIT_STRETCH;
-    bool same_head = has_head(model) && wh_is_task(model->task);
+    wh_keep_whole_image(&edited->preprocessing, task);
+    bool gains_boxes = wh_finds_boxes(task) && !wh_finds_boxes(model->task);
+    edited->size_is_open = model->size_is_open || (gains_boxes && !model->chosen_settings &&
+                                                   wh_document_of(edited)->size_is_free);
+    bool same_head = has_head(model) && wh_is_task(model->task) && !gains_boxes;
     edited->fine_tuned = model->fine_tuned && same_head;
     if (change->classes)
         return WHET_OK;
@@ -97,7 +134,7 @@ static whet_status apply_edit(whet_model **out, const whet_model *model, whet_ta
     WH_TRY(wh_model_merged(&merged, model));
     whet_status status = wh_imported_copy(&document, &sample, merged);
     if (status == WHET_OK)
-        status = edit_head(document, &sample, task, change);
+        status = edit_head(document, &sample, merged, task, change);
     wh_translation_release(&sample);
     if (status == WHET_OK)
         status = wh_import_document(&edited, model->kind, document, &task,
@@ -114,6 +151,7 @@ static whet_status retask(whet_model **out, const whet_model *model, whet_task t
 {
     if (model->task == task && has_head(model))
         return wh_model_copy(out, model, NULL, 0);
+    WH_TRY(wh_check_keeps_boxes(model, task));
     return apply_edit(out, model, task, &(wh_head_change){.seed = seed});
 }
 
@@ -171,11 +209,6 @@ static wh_shape declared_shape(const whet_model *model, size_t input)
     return wh_onnx_input_at(wh_document_of(model), input)->shape;
 }
 
-static bool hides_output(const char *name)
-{
-    return strcmp(name, WH_OWN_LOGITS) == 0 || strcmp(name, WH_OWN_FEATURES) == 0;
-}
-
 static const wh_model_kind imported_kind = {
     .name = "onnx",
     .sized_graph = wh_imported_graph,
@@ -189,7 +222,7 @@ static const wh_model_kind imported_kind = {
     .retain_source = retain_source,
     .release_source = release_source,
     .declared_shape = declared_shape,
-    .hides_output = hides_output,
+    .hides_output = wh_is_own_output,
     .outline = outline,
 };
 
@@ -219,6 +252,7 @@ static whet_status check_inputs(const wh_onnx *document)
 static whet_status apply_config(whet_model *model, const wh_config *config)
 {
     model->fine_tuned = config->fine_tuned;
+    model->threshold = config->threshold;
     model->preprocessing = config->preprocessing;
     model->preprocessing_assumed = false;
     bool names_them = config->classes && config->class_count == model->class_count;

@@ -1,8 +1,11 @@
 /* Makes a model and its graphs from an ONNX document, and a document from such a model again. */
 #include "model/imported_document.h"
 
+#include "core/text.h"
 #include "model/adapters.h"
+#include "model/yolo.h"
 #include "onnx/edits/batch.h"
+#include "onnx/edits/detector.h"
 #include "onnx/edits/head.h"
 #include "onnx/edits/tidy.h"
 #include "onnx/translation/sizes.h"
@@ -60,14 +63,31 @@ static void add_output(whet_graph *graph, const char *name, whet_value *value)
 static bool misleads(const wh_onnx *document, int output, whet_task task)
 {
     const char *name = document->values.items[output].name;
+    if (wh_finds_boxes(task))
+        return wh_is_own_output(name) ||
+               wh_is_one_of(name, strlen(name), "loss aux_logits candidates detections");
     /* Programs read a single map by its own name, so its task's outputs have others too. */
     bool reserves_names =
         wh_is_task(task) && !(wh_labels_pixels(task) && document->head.classes == 1);
     if (strcmp(name, "logits") == 0)
         return reserves_names && (output != document->head.logits || document->head.channels_last);
-    return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 ||
-           strncmp(name, "whet/", strlen("whet/")) == 0 ||
+    return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 || wh_is_own_output(name) ||
            (reserves_names && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
+}
+
+/* 16 bits are too few for a position in pixels. */
+static void add_detector_outputs(wh_translation *translation)
+{
+    whet_graph *graph = translation->graph;
+    wh_graph_set_origin(graph, WH_OWN_PREFIX "boxes");
+    graph->keep_f32 = true;
+    wh_dense_layers layers = wh_onnx_dense_layers(translation);
+    wh_offer_dense_outputs(graph, &layers);
+    graph->keep_f32 = false;
+    const wh_onnx *document = translation->document;
+    int last = document->detector.levels[layers.count - 1].classes;
+    add_output(graph, WH_OWN_FEATURES,
+               translation->terms[document->main.nodes.items[last].in[0]]->value);
 }
 
 /* Adds the outputs to the translation's graph, and takes the graph from it. */
@@ -77,9 +97,12 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
     whet_graph *graph = translation->graph;
     wh_call call = wh_translation_call(translation);
     wh_graph_set_origin(graph, "the logits");
-    if (wh_is_task(task))
+    bool has_logits = wh_is_task(task) && !wh_finds_boxes(task);
+    if (wh_finds_boxes(task))
+        add_detector_outputs(translation);
+    if (has_logits)
         add_output(graph, WH_OWN_LOGITS, task_logits(&call, task));
-    if (wh_is_task(task) && document->head.features != WH_ABSENT)
+    if (has_logits && document->head.features != WH_ABSENT)
         add_output(graph, WH_OWN_FEATURES,
                    wh_term_value(&call, translation->terms[document->head.features]));
     for (size_t i = 0; i < document->main.outputs.count; i++) {
@@ -200,8 +223,11 @@ static whet_task guess_task(const wh_translation *sample)
     const wh_onnx_head *head = &document->head;
     wh_shape image = image_shape(sample);
     const wh_shape *logits = &sample->terms[head->logits]->shape;
-    if (document->inputs.count != 1 || (image.dim[1] != 1 && image.dim[1] != 3) ||
-        logits->dim[0] != image.dim[0] || head->classes == 0 || head->classes > WH_MAX_CLASSES)
+    if (document->inputs.count != 1 || (image.dim[1] != 1 && image.dim[1] != 3))
+        return WHET_TASK_NONE;
+    if (document->detector.count > 0)
+        return wh_task_for_head(WH_BOX_HEAD, true);
+    if (logits->dim[0] != image.dim[0] || head->classes == 0 || head->classes > WH_MAX_CLASSES)
         return WHET_TASK_NONE;
     bool squashed = head->squash != WH_ABSENT;
     if (head->per_pixel)
@@ -217,6 +243,8 @@ static whet_task guess_task(const wh_translation *sample)
 static bool suits_task(const wh_translation *sample, whet_task task)
 {
     const wh_onnx *document = sample->document;
+    if (wh_finds_boxes(task))
+        return document->detector.count > 0;
     return !wh_is_task(task) || (document->inputs.count > 0 && document->head.classes > 0 &&
                                  document->head.per_pixel == wh_labels_pixels(task));
 }
@@ -233,6 +261,8 @@ static void assume_preprocessing(whet_model *model, const wh_shape *image)
     preprocessing->width = (int)image->dim[3];
     if (wh_labels_pixels(model->task) || !wh_is_task(model->task))
         preprocessing->fit = WHET_FIT_STRETCH;
+    if (wh_finds_boxes(model->task))
+        wh_prepare_as_yolo(preprocessing, wh_document_of(model)->detector.form);
     for (int i = 0; i < 3 && wh_onnx_input_at(wh_document_of(model), 0)->type == WH_ONNX_UINT8;
          i++) {
         preprocessing->mean[i] = 0;
@@ -253,6 +283,10 @@ static whet_status take_weights(whet_model *model)
                                     document->values.items[i].blob));
         }
     }
+    if (wh_finds_boxes(model->task))
+        return wh_name_detector_classes(
+            model, (size_t)document->detector.classes,
+            json_string_value(json_object_get(document->metadata, "names")));
     size_t count = wh_is_task(model->task) ? (size_t)document->head.classes : 0;
     return wh_model_set_default_classes(model,
                                         count == 1 && wh_labels_pixels(model->task) ? 2 : count);
@@ -267,9 +301,16 @@ whet_status wh_import_document(whet_model **out, const wh_model_kind *kind, wh_o
     WH_TRY(wh_onnx_tidy(document));
     WH_TRY(wh_onnx_translate_sample(&sample, document, &images));
     document->head = wh_onnx_find_head(&sample);
-    document->size_is_free = wh_onnx_size_is_free(&sample);
+    document->detector = wh_onnx_find_detector(&sample);
+    document->size_is_free = document->detector.count > 0 ? wh_onnx_detector_scales(&sample)
+                                                          : wh_onnx_size_is_free(&sample);
     images = image_shape(&sample);
     whet_task chosen = task && suits_task(&sample, *task) ? *task : guess_task(&sample);
+    if (wh_finds_boxes(chosen) && wh_onnx_fix_decoding(document)) {
+        wh_translation_release(&sample);
+        WH_TRY(wh_onnx_translate_sample(&sample, document, &images));
+    }
+    wh_graph_record(sample.graph, document->status);
     whet_status status = finish(&graph, &sample, chosen);
     wh_translation_release(&sample);
     WH_TRY(status);

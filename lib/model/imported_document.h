@@ -9,8 +9,8 @@
 #include "passes/passes.h"
 
 /* Outputs for whet's own use, which come before the document's and which users never see. */
-#define WH_OWN_LOGITS "whet/logits"
-#define WH_OWN_FEATURES "whet/features"
+#define WH_OWN_LOGITS WH_OWN_PREFIX "logits"
+#define WH_OWN_FEATURES WH_OWN_PREFIX "features"
 
 static inline wh_onnx *wh_document_of(const whet_model *model)
 {

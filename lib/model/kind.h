@@ -16,6 +16,10 @@ typedef struct wh_head_change {
     size_t classes;
     size_t kept; /* the first of them are this many of the old head's, with their weights */
     uint64_t seed;
+    /* Where none is kept: for each class, the old one whose weights it starts from, or a number
+     * past those. May be NULL. */
+    const int32_t *starts;
+    float bias; /* what a new class's starts at, if not 0 */
 } wh_head_change;
 
 typedef struct wh_model_kind {
@@ -47,14 +51,15 @@ typedef struct wh_model_kind {
     /* A model whose head has the form that the task needs. */
     whet_status (*retask)(whet_model **out, const whet_model *model, whet_task task, uint64_t seed);
 
+    /* Whether whet added an output of this name for its own use. May be NULL. */
+    bool (*hides_output)(const char *name);
+
     /* ---- For a kind whose models have a `source`. Otherwise these are NULL. ---- */
 
     void (*retain_source)(void *source);
     void (*release_source)(void *source);
     /* An input's shape in the source, where the model's graph has that of one sample. */
     wh_shape (*declared_shape)(const whet_model *model, size_t input);
-    /* Whether whet added an output of this name for its own use. */
-    bool (*hides_output)(const char *name);
     /* The source without its weights, for a checkpoint. NULL if memory ran out. */
     json_t *(*outline)(const whet_model *model);
 } wh_model_kind;

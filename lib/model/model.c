@@ -30,7 +30,22 @@ size_t wh_model_input_count(const whet_model *model)
 
 size_t wh_output_classes(const whet_graph *graph)
 {
-    return (size_t)WH_MAX(whet_value_size(graph->outputs.items[0].value, 1), 0);
+    const whet_value *logits = graph->outputs.items[0].value;
+    return (size_t)WH_MAX(whet_value_size(logits, logits->shape.rank == 3 ? 2 : 1), 0);
+}
+
+void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task)
+{
+    if (wh_task_of(task)->spatial_targets && wh_crops(preprocessing))
+        preprocessing->fit = wh_finds_boxes(task) ? WHET_FIT_LETTERBOX : WHET_FIT_STRETCH;
+}
+
+whet_status wh_check_keeps_boxes(const whet_model *model, whet_task task)
+{
+    WH_REQUIRE(!wh_finds_boxes(model->task) || wh_finds_boxes(task),
+               "a detector needs data with boxes, and the task is '%s'; start from a classifier",
+               wh_task_of(task)->name);
+    return WHET_OK;
 }
 
 static whet_status check_graph(const whet_graph *graph, whet_task task)
@@ -42,12 +57,20 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
     WH_REQUIRE(graph->inputs.count <= WH_MAX_INPUTS,
                "the graph has %zu inputs, over the limit of %d", graph->inputs.count,
                WH_MAX_INPUTS);
+    static const struct {
+        int rank;
+        const char *shape;
+    } forms[] = {[WH_NO_HEAD] = {0, ""},
+                 [WH_IMAGE_HEAD] = {2, "[N, C]"},
+                 [WH_PIXEL_HEAD] = {4, "[N, C, H, W]"},
+                 [WH_BOX_HEAD] = {3, "[N, boxes, C]"}};
+    wh_task_head head = wh_task_of(task)->head;
     const whet_value *logits = graph->outputs.items[0].value;
-    bool fits = logits->shape.rank == (wh_labels_pixels(task) ? 4 : 2) &&
-                wh_output_classes(graph) > 0 && wh_is_float(logits->dtype);
+    bool fits = logits->shape.rank == forms[head].rank && wh_output_classes(graph) > 0 &&
+                wh_is_float(logits->dtype);
     WH_REQUIRE(!wh_is_task(task) || fits,
                "the first output has shape %s; this task needs logits %s with C known",
-               wh_show(&logits->shape).text, wh_labels_pixels(task) ? "[N, C, H, W]" : "[N, C]");
+               wh_show(&logits->shape).text, forms[head].shape);
     return WHET_OK;
 }
 
@@ -55,6 +78,8 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
 static void suit_preprocessing(whet_model *model)
 {
     whet_preprocessing_init(&model->preprocessing, sizeof model->preprocessing);
+    if (wh_finds_boxes(model->task))
+        wh_keep_whole_image(&model->preprocessing, model->task);
     const whet_value *input = model->graph->inputs.count ? model->graph->inputs.items[0] : NULL;
     if (!input || input->shape.rank != 4)
         return;
@@ -219,6 +244,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     copy->adapter_rank = model->adapter_rank;
     copy->warning = model->warning;
     copy->fine_tuned = model->fine_tuned;
+    copy->threshold = model->threshold;
     copy->source_config = json_incref(model->source_config);
     copy->files = json_incref(model->files);
 

@@ -30,6 +30,7 @@ struct whet_model {
     size_t class_count;
     const char *warning; /* a doubt that opening it left, as static text; or NULL */
     bool fine_tuned;
+    double threshold;      /* a fine-tuned detector's, from its validation; or 0 */
     bool untrained;        /* every weight is as it was initialised */
     json_t *source_config; /* a transformers model's, which is carried into what is saved */
     json_t *files;  /* those that it was opened from, for wh_is_noted; never changed. Or NULL */
@@ -41,7 +42,7 @@ struct whet_model {
     /* A WH_SETTING bit for each that the caller changed. Any change counts as choosing the size. */
     unsigned chosen_settings;
     bool preprocessing_assumed; /* for a file that says nothing of it */
-    bool size_is_open;          /* a new segmenter's, which fine-tuning takes from its data */
+    bool size_is_open;          /* a new decoder's, which fine-tuning takes from its data */
     bool size_is_unchanged;     /* it was open, and the preprocessing was set with that same size */
     wh_blob_list tensors; /* in the source file's order, with any that the graph does not use */
 };
@@ -110,7 +111,7 @@ whet_status wh_model_find_sized(const whet_model *model, const char *name, const
 /* The graph's inputs, less a last one named "targets", which only its own loss reads. */
 size_t wh_model_input_count(const whet_model *model);
 
-/* The size of the first output's axis 1, or 0 where that is not known. */
+/* The size of the first output's axis of classes, or 0 where that is not known. */
 size_t wh_output_classes(const whet_graph *graph);
 
 /* Whether it is a segmenter whose one map holds the log-odds of its second class. */
@@ -146,6 +147,22 @@ static inline const whet_value *wh_head_input(const whet_model *model)
 {
     return model->kind->head_input(model);
 }
+
+static inline double wh_model_threshold(const whet_model *model)
+{
+    return model->threshold > 0 ? model->threshold : 0.3;
+}
+
+static inline bool wh_is_own_output(const char *name)
+{
+    return strncmp(name, WH_OWN_PREFIX, strlen(WH_OWN_PREFIX)) == 0;
+}
+
+/* Makes a preprocessing that crops suit a task with masks or boxes, which cover the whole image. */
+void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task);
+
+/* An error for a detector that is to have a task without boxes. */
+whet_status wh_check_keeps_boxes(const whet_model *model, whet_task task);
 
 /* Whether an output of the model's graph is for whet's own use, and not for users to see. */
 static inline bool wh_is_hidden_output(const whet_model *model, const char *name)

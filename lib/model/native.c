@@ -64,8 +64,9 @@ whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
     whet_status status = WHET_OK;
     for (size_t i = 0; status == WHET_OK && i < parts; i++) {
         const whet_value *weight = resized->graph->weights.items[resizes[i].leaf->slot];
-        wh_blob *blob = wh_keep_classes(wh_initial_blob(weight, change->seed),
-                                        wh_model_blob(resized, weight), 0, change->kept);
+        wh_blob *blob =
+            wh_keep_classes(wh_initial_blob(weight, change->seed), wh_model_blob(resized, weight),
+                            0, weight->shape.rank == 1, change);
         status = wh_model_replace(resized, weight, blob);
     }
     resized->untrained = untrained;
@@ -75,6 +76,7 @@ whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
 whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_task task)
 {
     WH_REQUIRE(wh_is_task(model->task), "a model with no task has no classes to change");
+    WH_TRY(wh_check_keeps_boxes(model, task));
     WH_REQUIRE(wh_labels_pixels(model->task) == wh_labels_pixels(task),
                "a segmenter needs data with masks; to label whole images, start from a classifier");
     WH_TRY(wh_model_copy(out, model, NULL, 0));
@@ -82,9 +84,10 @@ whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_tas
     return WHET_OK;
 }
 
-whet_status wh_refuse_segmenter(const char *model_name)
+whet_status wh_refuse_decoder(const char *model_name, bool for_boxes)
 {
-    return WH_FAIL(WHET_UNSUPPORTED,
-                   "segmentation needs a segmenter or a built-in CNN, and the model is %s",
+    return WH_FAIL(WHET_UNSUPPORTED, "%s, and the model is %s",
+                   for_boxes ? "detection needs a detector, or a built-in or imported backbone"
+                             : "segmentation needs a segmenter or a built-in CNN",
                    model_name);
 }

@@ -19,7 +19,7 @@ whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
 /* A copy for a task that its head already suits. */
 whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_task task);
 
-/* The failure for a model that cannot take a segmenter. */
-whet_status wh_refuse_segmenter(const char *model_name);
+/* The failure for a model that cannot take a decoder. */
+whet_status wh_refuse_decoder(const char *model_name, bool for_boxes);
 
 #endif

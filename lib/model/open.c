@@ -70,14 +70,14 @@ static whet_status restore_adapters(whet_model **model, const sources *read)
     return WHET_OK;
 }
 
-/* Puts the segmenter that is named on a model, unless it already has that one. */
-static whet_status give_segmenter(whet_model **model, const char *name, uint64_t seed)
+/* Puts the decoder that is named on a model, unless it already has that one. */
+static whet_status give_decoder(whet_model **model, const char *name, uint64_t seed)
 {
     whet_model *backbone = *model;
-    wh_segmenter segmenter = wh_find_segmenter(name);
-    if (backbone->architecture && backbone->architecture->segmenter == segmenter)
+    wh_decoder decoder = wh_find_decoder(name);
+    if (backbone->architecture && backbone->architecture->decoder == decoder)
         return WHET_OK;
-    whet_status status = wh_attach_segmenter(model, backbone, segmenter, seed);
+    whet_status status = wh_attach_decoder(model, backbone, decoder, seed);
     whet_model_free(backbone);
     if (status == WHET_OK && strchr(name, '_') && strcmp(name, (*model)->architecture->name) != 0)
         status = WH_FAIL(WHET_INVALID_ARGUMENT, "the weights make %s, not %s",
@@ -122,8 +122,8 @@ static whet_status assemble(whet_model **out, sources *read, const whet_model_op
         WH_TRY(refuse_head(options));
     WH_TRY(wh_model_from_weights(out, &read->tensors, &read->config, read->json, options));
     WH_TRY(restore_adapters(out, read));
-    bool names_segmenter = options->architecture && wh_find_segmenter(options->architecture);
-    return names_segmenter ? give_segmenter(out, options->architecture, options->seed) : WHET_OK;
+    bool names_decoder = options->architecture && wh_find_decoder(options->architecture);
+    return names_decoder ? give_decoder(out, options->architecture, options->seed) : WHET_OK;
 }
 
 static whet_status parse_json(json_t **json, const char *text, size_t size)
@@ -266,8 +266,8 @@ static whet_status open_untrained(whet_model **out, const char *name,
     wh_architecture architecture;
     WH_TRY(wh_named_architecture(&architecture, name));
     WH_TRY(wh_model_untrained(out, &architecture, options->seed));
-    return options->architecture && wh_find_segmenter(options->architecture)
-               ? give_segmenter(out, options->architecture, options->seed)
+    return options->architecture && wh_find_decoder(options->architecture)
+               ? give_decoder(out, options->architecture, options->seed)
                : WHET_OK;
 }
 

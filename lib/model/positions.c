@@ -8,8 +8,9 @@
 /* They are [1, 1 + patches, features], with the class token's first. NULL if there are none. */
 static wh_named_blob *find_positions(const wh_blob_list *tensors)
 {
-    static const char *const names[] = {"pos_embed", "embeddings.position_embeddings",
-                                        "vit.embeddings.position_embeddings"};
+    static const char *const names[] = {
+        "pos_embed", "embeddings.position_embeddings", "vit.embeddings.position_embeddings",
+        WH_BACKBONE_PREFIX "pos_embed", WH_BACKBONE_PREFIX "vit.embeddings.position_embeddings"};
     for (size_t i = 0; i < WH_COUNT(names); i++) {
         wh_named_blob *tensor = wh_blob_list_find(tensors, names[i]);
         if (tensor && tensor->blob->shape.rank == 3)

@@ -1,6 +1,7 @@
-/* Reading a predictor's result: outputs by name, the likeliest classes, and masks. */
+/* Reading a predictor's result: outputs by name, the likeliest classes, masks and boxes. */
 #include "data/transform/preprocess.h"
 #include "model/predictor.h"
+#include "tasks/detect/select.h"
 #include "tasks/mask.h"
 
 #include <math.h>
@@ -34,10 +35,13 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
 {
     WH_NOT_NULL(predictions);
     WH_NOT_NULL(result);
+    WH_REQUIRE(!wh_finds_boxes(result->model->task),
+               "a detector gives boxes, and no ranking of classes; call whet_result_boxes");
     WH_REQUIRE(wh_is_task(result->model->task) || !result->graph ||
                    wh_find_output(result->graph, "scores"),
-               "the model has no head that gives class scores; fine-tune it first, or get its "
-               "features with --embed and its outputs with 'whet run'");
+               "the model has no head that gives class scores, nor one of YOLOX's or YOLOv8's kind "
+               "that gives boxes; fine-tune it first, or get its features with --embed and its "
+               "outputs with 'whet run'");
     whet_tensor scores;
     WH_TRY(whet_result_get(result, "scores", &scores));
     size_t classes = result->model->class_count;
@@ -63,6 +67,12 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
     return WHET_OK;
 }
 
+static whet_status check_size(int width, int height, const char *what)
+{
+    return wh_in_context(
+        wh_image_complete(&(whet_image){.width = width, .height = height, .dtype = WHET_U8}), what);
+}
+
 whet_status whet_result_mask(const whet_result *result, size_t sample, int width, int height,
                              int32_t *classes)
 {
@@ -71,12 +81,42 @@ whet_status whet_result_mask(const whet_result *result, size_t sample, int width
     wh_named_tensors outputs = wh_result_outputs(result);
     wh_predicted_mask mask;
     WH_TRY(wh_find_predicted_mask(&mask, &outputs, sample));
-    WH_TRY(wh_in_context(
-        wh_image_complete(&(whet_image){.width = width, .height = height, .dtype = WHET_U8}),
-        "the mask"));
+    WH_TRY(check_size(width, height, "the mask"));
     if (!wh_all_finite(mask.logits, (size_t)(mask.classes * mask.height * mask.width)))
         return wh_not_finite("the mask's logits are not all finite");
     wh_affine map = wh_fit(&result->preprocessing, width, height);
     wh_unwarp_mask(classes, &mask, &map);
+    return WHET_OK;
+}
+
+whet_status whet_result_boxes(const whet_result *result, size_t sample, int width, int height,
+                              double threshold, whet_detection *detections, size_t capacity,
+                              size_t *count)
+{
+    WH_NOT_NULL(count);
+    *count = 0;
+    WH_NOT_NULL(result);
+    WH_REQUIRE(detections || capacity == 0, "the detections are NULL, and their capacity is not 0");
+    WH_REQUIRE(threshold <= 1, "the threshold is %g; it must be at most 1", threshold);
+    const whet_model *model = result->model;
+    WH_REQUIRE(wh_finds_boxes(model->task), "boxes need a detector, and the model's task is '%s'",
+               wh_task_of(model->task)->name);
+    WH_TRY(check_size(width, height, "the image"));
+    wh_named_tensors outputs = wh_result_outputs(result);
+    wh_candidates from;
+    WH_TRY(wh_find_candidates(&from, &outputs, sample));
+    if (!wh_all_finite((const float *)from.rows, from.count * WH_DETECTION_COLUMNS))
+        return wh_not_finite("the boxes or their scores are not all finite");
+    wh_affine fit = wh_fit(&result->preprocessing, width, height);
+    wh_detection *found;
+    WH_TRY(wh_select_detections(&found, count, &from,
+                                threshold < 0 ? wh_model_threshold(model) : threshold, SIZE_MAX,
+                                &fit));
+    for (size_t i = 0; i < WH_MIN(*count, capacity); i++) {
+        size_t index = (size_t)found[i].class;
+        detections[i] = (whet_detection){index, model->classes[index], .score = found[i].score};
+        memcpy(detections[i].box, found[i].box, sizeof found[i].box);
+    }
+    free(found);
     return WHET_OK;
 }

@@ -7,6 +7,8 @@
 static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
     const whet_value *features = wh_head_input(model);
+    if (!features && wh_finds_boxes(model->task))
+        return NULL;
     whet_value *x = map[(features ? features : model->graph->outputs.items[0].value)->id];
     if (!x || !wh_is_float(x->dtype) || x->shape.rank < 2)
         return NULL;
@@ -30,7 +32,19 @@ static wh_task_values head_values(whet_graph *graph, const whet_model *model,
 {
     whet_value *logits =
         wh_class_logits(graph, model, map[model->graph->outputs.items[0].value->id]);
-    return (wh_task_values){.count = 1, .items = {{"logits", logits}}};
+    wh_task_values values = {.count = 1, .items = {{"logits", logits}}};
+    if (!wh_finds_boxes(model->task))
+        return values;
+    const whet_value *image = graph->inputs.count ? graph->inputs.items[0] : NULL;
+    values.height = whet_value_size(image, 2);
+    values.width = whet_value_size(image, 3);
+    for (size_t i = 1; i < WH_MIN(model->graph->outputs.count, WH_MAX_HEAD_OUTPUTS); i++) {
+        const wh_named_value *output = &model->graph->outputs.items[i];
+        size_t prefix = wh_is_hidden_output(model, output->name) ? strlen(WH_OWN_PREFIX) : 0;
+        values.items[values.count++] =
+            (wh_named_value){output->name + prefix, map[output->value->id]};
+    }
+    return values;
 }
 
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map)

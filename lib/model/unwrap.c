@@ -3,6 +3,7 @@
  * and whatever comes before that is the wrapper's. */
 #include "model/unwrap.h"
 
+#include "model/architecture.h"
 #include "models.h"
 
 #include <ctype.h>
@@ -197,15 +198,14 @@ static bool is_training_state(const void *user, const wh_named_blob *tensor)
     return tensor->blob->dtype != WHET_F32 || wh_part_matches(part, strlen(part), counters);
 }
 
-/* A segmenter's names start one module before its backbone's. */
-static void include_segmenter(char *prefix, const wh_blob_list *tensors)
+/* A decoder's names start before its backbone's. */
+static void include_decoder(char *prefix, const wh_blob_list *tensors)
 {
-    char name[2 * MAX_PREFIX];
-    char *last = last_module(prefix);
-    snprintf(name, sizeof name, "%.*sclassifier.4.weight", (int)(last - prefix), prefix);
-    const wh_named_blob *head = wh_blob_list_find(tensors, name);
-    if (strcmp(last, WH_BACKBONE_PREFIX) == 0 && head && head->blob->shape.rank == 4)
-        *last = '\0';
+    for (char *at = prefix; (at = strstr(at, WH_BACKBONE_PREFIX)); at++)
+        if (wh_decoder_in(tensors, WH_NAME("%.*s", (int)(at - prefix), prefix))) {
+            *at = '\0';
+            return;
+        }
 }
 
 /* The length of the whole modules that both start with. */
@@ -242,7 +242,7 @@ whet_status wh_unwrap(wh_blob_list *tensors, wh_blob_list *outside,
         return WHET_OK;
     char *prefix = found.items[0].prefix;
     if (!wh_drops_head(options))
-        include_segmenter(prefix, tensors);
+        include_decoder(prefix, tensors);
     WH_TRY(wh_blob_list_take(tensors, outside, is_outside, prefix));
     for (size_t i = 0; i < outside->count; i++)
         cut_start(outside->items[i].name, shared_modules(outside->items[i].name, prefix));

@@ -6,8 +6,9 @@
 
 static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
 {
-    if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
-        return wh_refuse_segmenter("a graph");
+    wh_task_head head = wh_task_of(task)->head;
+    if (head != WH_IMAGE_HEAD && head != wh_task_of(model->task)->head)
+        return wh_refuse_decoder("a graph", wh_finds_boxes(task));
     return wh_native_retask(out, model, task);
 }
 

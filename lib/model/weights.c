@@ -19,13 +19,13 @@ typedef struct source {
     const whet_model_options *options;
 } source;
 
-/* Whether the caller names a segmenter to put on what the file holds. "fcn" always does. A whole
- * name such as "fcn_resnet50" does unless the file holds a segmenter, which it then describes. */
-static bool wants_segmenter(const source *from)
+/* Whether the caller names a decoder to put on what the file holds. "fcn" always does. A whole
+ * name such as "fcn_resnet50" does unless the file holds a decoder, which it then describes. */
+static bool wants_decoder(const source *from)
 {
     const char *name = from->options->architecture;
-    return name && wh_find_segmenter(name) &&
-           (!strchr(name, '_') || !wh_holds_segmenter(from->tensors));
+    return name && wh_find_decoder(name) &&
+           (!strchr(name, '_') || !wh_decoder_in(from->tensors, ""));
 }
 
 static whet_status begin_user_built(whet_model **out, const source *from)
@@ -43,11 +43,11 @@ static whet_status begin_user_built(whet_model **out, const source *from)
 
 static const char *stated_architecture(const source *from)
 {
-    const char *name = from->options->architecture && !wants_segmenter(from)
+    const char *name = from->options->architecture && !wants_decoder(from)
                            ? from->options->architecture
                            : from->config->architecture;
-    /* Without its head, a segmenter is its backbone. */
-    bool has_prefix = name && wh_find_segmenter(name) && strchr(name, '_');
+    /* Without its decoder, a network is its backbone. */
+    bool has_prefix = name && wh_find_decoder(name) && strchr(name, '_');
     return has_prefix && wh_drops_head(from->options) ? strchr(name, '_') + 1 : name;
 }
 
@@ -77,7 +77,7 @@ static whet_status find_head(source *from, const wh_architecture *architecture, 
 {
     const wh_config *config = from->config;
     bool drops_head = wh_drops_head(from->options);
-    if (!architecture->segmenter)
+    if (!architecture->decoder)
         WH_TRY(wh_match_head(&(wh_saved_weights){from->tensors, &from->outside, drops_head,
                                                  config->from_transformers},
                              architecture, variant));
@@ -85,8 +85,8 @@ static whet_status find_head(source *from, const wh_architecture *architecture, 
         return refuse_tensor(from->outside.items[0].name);
     /* Linking then names a head that differs from the config's. Others' configs state classes for a
      * network that has no head, too. */
-    bool is_single_map =
-        architecture->segmenter && variant->classes == 1 && config->class_count == 2;
+    bool is_single_map = architecture->decoder && !wh_decoder_finds_boxes(architecture->decoder) &&
+                         variant->classes == 1 && config->class_count == 2;
     if (config->class_count && !is_single_map &&
         (variant->classes || (config->from_whet && !drops_head)))
         variant->classes = (int64_t)config->class_count;
@@ -122,7 +122,7 @@ static whet_status begin_built_in(whet_model **out, source *from)
     WH_TRY(wh_find_grid(&architecture, from->tensors, config->image_size));
     WH_TRY(find_head(from, &architecture, &variant));
     WH_TRY(wh_model_build(out, &architecture, &variant));
-    if (!architecture.segmenter && variant.classes)
+    if (!architecture.decoder && variant.classes)
         (*out)->task = classifier_task(config, variant.classes);
     if (!name && has_tf_variant(&architecture, &variant))
         (*out)->warning =
@@ -203,6 +203,7 @@ static whet_status fill_model(whet_model *model, const source *from)
                        "architecture), or export it as ONNX",
                        whet_last_error(), model->architecture->name);
     model->fine_tuned = config->fine_tuned && !wh_drops_head(from->options);
+    model->threshold = model->fine_tuned ? config->threshold : 0;
     model->source_config = config->from_transformers ? json_incref(from->json) : NULL;
     take_preprocessing(model, config);
     return take_classes(model, config);

@@ -50,6 +50,7 @@ whet_status wh_onnx_copy(wh_onnx **out, wh_onnx *document)
     copy->ir_version = document->ir_version;
     copy->opset = document->opset;
     copy->head = document->head;
+    copy->detector = document->detector;
     copy->size_is_free = document->size_is_free;
     is_ok(copy, json_object_update(copy->metadata, document->metadata) == 0 &&
                     json_object_update(copy->names, document->names) == 0);

@@ -6,6 +6,7 @@
 #include "core/json.h"
 #include "core/memory.h"
 #include "core/tensor.h"
+#include "dense_head.h"
 
 #include <string.h>
 
@@ -110,6 +111,21 @@ typedef struct wh_onnx_head {
     bool is_rectified; /* a ReLU follows the layer */
 } wh_onnx_head;
 
+/* The convolutions that end one level of a dense detector, as nodes. Only YOLOX has an objectness.
+ */
+typedef struct wh_onnx_level {
+    int boxes;
+    int objectness;
+    int classes;
+} wh_onnx_level;
+
+typedef struct wh_onnx_detector {
+    wh_dense_form form;
+    wh_onnx_level levels[WH_MAX_LEVELS];
+    int count; /* 0 for a model that is none */
+    int64_t classes;
+} wh_onnx_detector;
+
 /* A document. Threads share it without a lock, so it is edited only until a model has it. */
 typedef struct wh_onnx {
     atomic_int references;
@@ -125,6 +141,7 @@ typedef struct wh_onnx {
     wh_onnx_body main;
     WH_LIST(wh_onnx_body *) bodies; /* subgraphs, which it owns unless it is a copy */
     wh_onnx_head head;
+    wh_onnx_detector detector;
     bool size_is_free; /* the first input's declared height and width are not built into any node */
 } wh_onnx;
 

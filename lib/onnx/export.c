@@ -10,6 +10,9 @@
 /* The first opset with LayerNormalization, which every current runtime reads. */
 enum { OPSET = 17, IR_VERSION = 8 };
 
+/* Heads are added to others' documents from this opset on, which is the first with Range. */
+enum { OLDEST_OPSET = 11 };
+
 /* One node that is being written. */
 typedef struct step {
     wh_onnx *document;
@@ -119,12 +122,49 @@ static int broadcast(const step *at)
     return NODE("Expand", at->in[0], sizes);
 }
 
+static int reshape_like(const step *at)
+{
+    int sizes = NODE("Shape", at->in[1]);
+    return NODE("Reshape", at->in[0], sizes);
+}
+
+/* The sizes of some of a value's axes. */
+static int sizes_of(const step *at, int x, int first, int end)
+{
+    int sizes = NODE("Shape", x);
+    int starts = one_int(at, first);
+    return NODE("Slice", sizes, starts, one_int(at, end));
+}
+
+static int int_scalar(const step *at, int64_t value)
+{
+    wh_blob *blob = wh_blob_create(WHET_I64, &(wh_shape){0});
+    if (blob)
+        *(int64_t *)blob->data = value;
+    return wh_onnx_add_constant(at->document, "number", blob);
+}
+
+static int positions(const step *at)
+{
+    int axis = *(const int *)at->node->attributes;
+    wh_shape shape = at->node->out[0]->shape;
+    shape.dim[axis] = -1;
+    int sizes = NODE("Shape", at->in[0]);
+    int size = NODE("Gather", sizes, int_scalar(at, axis));
+    int start = int_scalar(at, 0);
+    int y = NODE("Range", start, size, int_scalar(at, 1));
+    y = with_int(at, NODE("Cast", y), "to", WH_ONNX_FLOAT);
+    return NODE("Reshape", y, wh_onnx_add_ints(at->document, shape.rank, shape.dim));
+}
+
 static int resized(const step *at, int x, int scales, int sizes)
 {
     static const char *const modes[] = {"linear", "nearest", "cubic"};
     const wh_resizing *how = at->node->attributes;
+    /* Before opset 13, an operand that is not used is an empty tensor. */
+    int unused = at->document->opset < 13 ? floats(at, WH_SHAPE(0), &(float){0}) : WH_ABSENT;
     x = wh_onnx_add_node(at->document, "Resize", sizes == WH_ABSENT ? 3 : 4,
-                         (int[]){x, WH_ABSENT, scales, sizes});
+                         (int[]){x, unused, scales == WH_ABSENT ? unused : scales, sizes});
     wh_onnx_put_text(at->document, "mode", modes[how->mode]);
     wh_onnx_put_text(at->document, "nearest_mode", "floor");
     wh_onnx_put_text(at->document, "coordinate_transformation_mode",
@@ -139,8 +179,8 @@ static int resize(const step *at)
     const wh_resizing *how = at->node->attributes;
     int x = at->in[0];
     if (at->node->in_count == 2) {
-        int front = with_int(at, NODE("Shape", x), "end", 2);
-        int back = with_int(at, NODE("Shape", at->in[1]), "start", 2);
+        int front = sizes_of(at, x, 0, 2);
+        int back = sizes_of(at, at->in[1], 2, 4);
         return resized(at, x, WH_ABSENT, with_int(at, NODE("Concat", front, back), "axis", 0));
     }
     float scales[] = {1, 1, how->size[0] ? 1 : (float)how->scale[0],
@@ -224,7 +264,7 @@ static int reduce(const step *at)
             axes[count++] = axis;
     if (count == 0)
         return at->in[0];
-    bool by_operand = strcmp(at->op, "ReduceSum") == 0;
+    bool by_operand = at->document->opset >= (strcmp(at->op, "ReduceSum") == 0 ? 13 : 18);
     int y = by_operand ? NODE(at->op, at->in[0], wh_onnx_add_ints(at->document, count, axes))
                        : same(at);
     if (!by_operand)
@@ -280,6 +320,9 @@ static const struct {
     {WH_POINTWISE_OP(exp), same, "Exp"},
     {WH_POINTWISE_OP(log), same, "Log"},
     {WH_POINTWISE_OP(sqrt), same, "Sqrt"},
+    {WH_POINTWISE_OP(sin), same, "Sin"},
+    {WH_POINTWISE_OP(cos), same, "Cos"},
+    {WH_POINTWISE_OP(detach), skip, ""},
     {WH_POINTWISE_OP(relu), same, "Relu"},
     {WH_POINTWISE_OP(sigmoid), same, "Sigmoid"},
     {WH_POINTWISE_OP(tanh), same, "Tanh"},
@@ -300,6 +343,8 @@ static const struct {
     {&wh_op_mean, reduce, "ReduceMean"},
     {&wh_op_softmax, softmax, "Softmax"},
     {&wh_op_reshape, reshape, ""},
+    {&wh_op_reshape_like, reshape_like, ""},
+    {&wh_op_positions, positions, ""},
     {&wh_op_concat, concat, "Concat"},
     {&wh_op_broadcast_like, broadcast, ""},
     {&wh_op_max_pool, windowed, "MaxPool"},
@@ -352,28 +397,35 @@ static whet_status write_leaf(wh_onnx *document, const whet_value *leaf, wh_blob
                        "the graph has an i32 constant, which whet does not export");
     *value = wh_onnx_add_constant(document, leaf->name ? leaf->name : "constant",
                                   wh_blob_retain(leaf->blob ? leaf->blob : weights[leaf->slot]));
+    if (*value != WH_ABSENT && !leaf->blob)
+        document->values.items[*value].role =
+            leaf->kind == WH_BUFFER ? WH_ROLE_BUFFER : WH_ROLE_PARAMETER;
     return document->status;
 }
 
-/* Outputs that serve only training are left out, unless they come first. */
-static bool is_exported(const whet_graph *graph, size_t output)
+/* A graph that is being written. Both lists go by the ids of its values. */
+typedef struct writer {
+    wh_onnx *document;
+    const whet_graph *graph;
+    wh_blob *const *weights;
+    int *values;
+    bool *needed;
+} writer;
+
+static whet_status start_writer(writer *to, wh_onnx *document, const whet_graph *graph,
+                                wh_blob *const *weights)
 {
-    const char *name = graph->outputs.items[output].name;
-    return output == 0 || (strcmp(name, "loss") != 0 && strcmp(name, "aux_logits") != 0);
+    *to = (writer){document, graph, weights,
+                   .values = wh_onnx_allocate(document, graph->values.count, sizeof(int))};
+    to->needed = wh_onnx_allocate(document, graph->values.count, sizeof(bool));
+    return to->values && to->needed ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-static whet_status write_graph(wh_onnx *document, const whet_graph *graph, wh_blob *const *weights,
-                               int *values, bool *needed)
+/* Writes all that the needed values come from. With `inputs`, those are in the document already. */
+static whet_status write_needed(const writer *to, const int *inputs)
 {
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        if (!is_exported(graph, i))
-            continue;
-        needed[graph->outputs.items[i].value->id] = true;
-        int output = wh_onnx_add_value(document, graph->outputs.items[i].name);
-        declare(document, output, graph->outputs.items[i].value);
-        if (!WH_PUSH(document->main.outputs, output))
-            return WHET_OUT_OF_MEMORY;
-    }
+    const whet_graph *graph = to->graph;
+    bool *needed = to->needed;
     for (size_t i = graph->nodes.count; i-- > 0;) {
         const wh_node *node = graph->nodes.items[i];
         needed[node->out[0]->id] |= needed[node->out[node->op->output_count - 1]->id];
@@ -382,32 +434,103 @@ static whet_status write_graph(wh_onnx *document, const whet_graph *graph, wh_bl
     }
     for (size_t i = 0; i < graph->values.count; i++) {
         const whet_value *value = graph->values.items[i];
-        if (!value->producer &&
-            (needed[i] || (value->kind == WH_INPUT && strcmp(value->name, "targets") != 0)))
-            WH_TRY(write_leaf(document, value, weights, &values[i]));
+        if (value->kind == WH_INPUT && inputs)
+            to->values[i] = inputs[value->slot];
+        else if (!value->producer &&
+                 (needed[i] || (value->kind == WH_INPUT && strcmp(value->name, "targets") != 0)))
+            WH_TRY(write_leaf(to->document, value, to->weights, &to->values[i]));
     }
     for (size_t i = 0; i < graph->nodes.count; i++)
         if (needed[graph->nodes.items[i]->out[0]->id])
-            WH_TRY(write_node(document, graph->nodes.items[i], values));
-    for (size_t i = 0, written = 0; i < graph->outputs.count; i++) {
-        const whet_value *value = graph->outputs.items[i].value;
-        if (!is_exported(graph, i))
+            WH_TRY(write_node(to->document, graph->nodes.items[i], to->values));
+    return WHET_OK;
+}
+
+static void write_output(const writer *to, const whet_value *value, int output)
+{
+    WH_ONNX_NODE(to->document, wh_is_float(value->dtype) ? "Identity" : "Cast",
+                 to->values[value->id]);
+    if (!wh_is_float(value->dtype))
+        wh_onnx_put_int(to->document, "to", WH_ONNX_INT32);
+    set_outputs(to->document, 1, &output);
+}
+
+/* Outputs that serve only training are left out, unless they come first. */
+static bool is_exported(const whet_graph *graph, size_t output, bool (*hides)(const char *name))
+{
+    const char *name = graph->outputs.items[output].name;
+    return !(hides && hides(name)) &&
+           (output == 0 || (strcmp(name, "loss") != 0 && strcmp(name, "aux_logits") != 0));
+}
+
+whet_status wh_onnx_from_graph(wh_onnx **out, const whet_graph *graph, wh_blob *const *weights,
+                               bool (*hides)(const char *name))
+{
+    WH_TRY(wh_onnx_create(out));
+    wh_onnx *document = *out;
+    document->opset = OPSET;
+    document->ir_version = IR_VERSION;
+    writer to;
+    WH_TRY(start_writer(&to, document, graph, weights));
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (!is_exported(graph, i, hides))
             continue;
-        WH_ONNX_NODE(document, wh_is_float(value->dtype) ? "Identity" : "Cast", values[value->id]);
-        if (!wh_is_float(value->dtype))
-            wh_onnx_put_int(document, "to", WH_ONNX_INT32);
-        set_outputs(document, 1, &document->main.outputs.items[written++]);
+        to.needed[graph->outputs.items[i].value->id] = true;
+        int output = wh_onnx_add_value(document, graph->outputs.items[i].name);
+        declare(document, output, graph->outputs.items[i].value);
+        if (!WH_PUSH(document->main.outputs, output))
+            return WHET_OUT_OF_MEMORY;
     }
+    WH_TRY(write_needed(&to, NULL));
+    for (size_t i = 0, written = 0; i < graph->outputs.count; i++)
+        if (is_exported(graph, i, hides))
+            write_output(&to, graph->outputs.items[i].value,
+                         document->main.outputs.items[written++]);
     return wh_onnx_tidy(document);
 }
 
-whet_status wh_onnx_from_graph(wh_onnx **out, const whet_graph *graph, wh_blob *const *weights)
+/* The node that gave an output gives a new value instead, which only its readers are told of. */
+static void take_name_from(wh_onnx *document, int output, int *inputs, size_t count)
 {
-    WH_TRY(wh_onnx_create(out));
-    (*out)->opset = OPSET;
-    (*out)->ir_version = IR_VERSION;
-    int *values = wh_onnx_allocate(*out, graph->values.count, sizeof *values);
-    bool *needed = wh_onnx_allocate(*out, graph->values.count, sizeof *needed);
-    return values && needed ? write_graph(*out, graph, weights, values, needed)
-                            : WHET_OUT_OF_MEMORY;
+    int other = wh_onnx_add_value(document, "replaced");
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = inputs[i] == output ? other : inputs[i];
+    for (size_t i = 0; other != WH_ABSENT && i < document->main.nodes.count; i++) {
+        wh_onnx_node *node = &document->main.nodes.items[i];
+        for (int j = 0; j < node->in_count; j++)
+            if (node->in[j] == output)
+                wh_onnx_set_input(document, (int)i, j, other);
+        for (int j = 0; j < node->out_count; j++) {
+            int *outputs = node->out[j] == output
+                               ? wh_onnx_allocate(document, (size_t)node->out_count, sizeof(int))
+                               : NULL;
+            if (!outputs)
+                continue;
+            node->out = memcpy(outputs, node->out, (size_t)node->out_count * sizeof(int));
+            outputs[j] = other;
+        }
+    }
+}
+
+whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_blob *const *weights,
+                                const int *inputs)
+{
+    if (document->opset < OLDEST_OPSET)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "the file has opset %d, and a detector's head needs %d or later; export it "
+                       "again, or convert it with onnx.version_converter",
+                       document->opset, OLDEST_OPSET);
+    writer to;
+    WH_TRY(start_writer(&to, document, graph, weights));
+    int *given = wh_onnx_allocate(document, graph->inputs.count, sizeof *given);
+    WH_TRY(document->status);
+    memcpy(given, inputs, graph->inputs.count * sizeof *given);
+    int output = document->main.outputs.items[0];
+    take_name_from(document, output, given, graph->inputs.count);
+    document->main.outputs.count = 1;
+    document->values.items[output].has_shape = false;
+    to.needed[graph->outputs.items[0].value->id] = true;
+    WH_TRY(write_needed(&to, given));
+    write_output(&to, graph->outputs.items[0].value, output);
+    return document->status;
 }

@@ -5,7 +5,14 @@
 #include "graph/graph.h"
 #include "onnx/document.h"
 
-/* The document of a source graph for inference. `weights` has a blob for each of the graph's. */
-whet_status wh_onnx_from_graph(wh_onnx **out, const whet_graph *graph, wh_blob *const *weights);
+/* The document of a source graph for inference. `weights` has a blob for each of the graph's.
+ * `hides` tells the outputs to leave out, and may be NULL. */
+whet_status wh_onnx_from_graph(wh_onnx **out, const whet_graph *graph, wh_blob *const *weights,
+                               bool (*hides)(const char *name));
+
+/* Adds a source graph to a document, whose `inputs` stand for the graph's own. The graph's one
+ * output replaces all of the document's, under the name of the first. The caller tidies. */
+whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_blob *const *weights,
+                                const int *inputs);
 
 #endif

@@ -27,7 +27,9 @@ extern const wh_op wh_op_average_pool;
 extern const wh_op wh_op_broadcast_like;
 extern const wh_op wh_op_concat;
 extern const wh_op wh_op_max_pool;
+extern const wh_op wh_op_positions;
 extern const wh_op wh_op_reshape;
+extern const wh_op wh_op_reshape_like;
 extern const wh_op wh_op_slice;
 extern const wh_op wh_op_top_k;
 extern const wh_op wh_op_transpose;
@@ -53,6 +55,11 @@ bool wh_read_window(whet_graph *graph, const whet_window *given, wh_window *wind
 
 /* Sets output 0 to [N, channels, H', W'] for a window of this size over input 0. */
 whet_status wh_infer_window(wh_node *node, int64_t channels, const int64_t *size);
+
+/* Adds a host node to a program's graph. Its operator has the precision class F32, the plain
+ * layout, and no gradient. */
+wh_node *wh_emit_on_host(whet_graph *graph, const wh_op *op, const void *attributes, int count,
+                         whet_value *const *inputs);
 
 /* Pointwise operators. */
 #define WH_MAP(graph, name, ...) WH_APPLY(graph, WH_POINTWISE_OP(name), NULL, __VA_ARGS__)

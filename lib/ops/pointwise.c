@@ -283,6 +283,9 @@ UNARY(hard_sigmoid)
 UNARY(hard_swish)
 UNARY(silu)
 UNARY(gelu)
+UNARY(sin)
+UNARY(cos)
+UNARY(detach)
 
 whet_value *whet_op_clamp(whet_graph *graph, whet_value *x, float low, float high)
 {

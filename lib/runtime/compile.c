@@ -1,5 +1,6 @@
 /* Turns a specialised graph into a program: runs the passes, prepares kernels and plans memory. */
 #include "layout/layout.h"
+#include "runtime/host_node.h"
 #include "runtime/program.h"
 
 #include <stdio.h>
@@ -59,11 +60,12 @@ whet_status wh_launch_prepare(wh_program *program, wh_launch *launch)
     bind_addresses(program, launch);
     wh_prepare_request request = {group, executor->precision, executor->tuning, executor->queue,
                                   launch->addresses};
+    const whet_device *device = executor->device;
+    const wh_op *op = group->nodes[0]->op;
     whet_status status =
-        group->nodes[0]->op->collective
-            ? executor->prepare_collective(executor->link, &request, &launch->kernel)
-            : executor->device->backend->prepare(executor->device->state, &request,
-                                                 &launch->kernel);
+        op->collective ? executor->prepare_collective(executor->link, &request, &launch->kernel)
+        : op->host.run ? wh_prepare_host_node(device, group, &launch->kernel)
+                       : device->backend->prepare(device->state, &request, &launch->kernel);
     return wh_in_context(status, group->nodes[0]->name);
 }
 
@@ -93,7 +95,7 @@ static whet_status precompile(const wh_program *program, wh_group_list groups)
         return WHET_OUT_OF_MEMORY;
     size_t count = 0;
     for (size_t i = 0; i < groups.count; i++)
-        if (!groups.items[i].nodes[0]->op->collective)
+        if (wh_has_device_kernel(groups.items[i].nodes[0]->op))
             requests[count++] = (wh_prepare_request){&groups.items[i], executor->precision,
                                                      executor->tuning, executor->queue, NULL};
     device->backend->precompile(device->state, requests, count);

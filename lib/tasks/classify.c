@@ -10,7 +10,7 @@ enum {
 };
 
 static void write_label(void *out, const wh_annotation *annotation, const wh_affine *map,
-                        size_t classes)
+                        const wh_batch_sizes *sizes)
 {
     *(int32_t *)out = annotation->model_classes[annotation->labels[0]];
 }
@@ -91,6 +91,7 @@ static json_t *words(const wh_tally *tally, size_t sample, bool predicted)
 const wh_task wh_task_classify = {
     .name = "classify",
     .batch_size = 32,
+    .epochs = 10,
     .head = WH_IMAGE_HEAD,
     .one_label = true,
     .targets = {{

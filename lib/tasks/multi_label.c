@@ -31,10 +31,10 @@ static size_t *places_of(const wh_tally *tally, size_t sample)
 }
 
 static void write_labels(void *out, const wh_annotation *annotation, const wh_affine *map,
-                         size_t classes)
+                         const wh_batch_sizes *sizes)
 {
     float *present = out;
-    memset(present, 0, classes * sizeof *present);
+    memset(present, 0, (size_t)sizes->classes * sizeof *present);
     for (size_t i = 0; i < annotation->label_count; i++)
         present[annotation->model_classes[annotation->labels[i]]] = 1;
 }
@@ -100,7 +100,7 @@ static double rank_of(float logit)
     return isnan(logit) ? -FLT_MAX : fminf(fmaxf(logit, -FLT_MAX), FLT_MAX);
 }
 
-static void note_positives(const wh_tally *tally, size_t sample, const float *logits)
+static whet_status note_positives(const wh_tally *tally, size_t sample, const float *logits)
 {
     const wh_annotation *annotation = &tally->annotations[sample];
     size_t found = 0;
@@ -125,6 +125,7 @@ static void note_positives(const wh_tally *tally, size_t sample, const float *lo
     for (size_t i = 0; i < WH_MIN(count, MOST_PREDICTIONS); i++)
         wh_tally_of(tally, PREDICTIONS)[sample * MOST_PREDICTIONS + i] = (double)best[i] + 1;
     wh_tally_of(tally, MISTAKEN)[sample] = found != count || found != annotation->label_count;
+    return WHET_OK;
 }
 
 static int highest_first(const void *left, const void *right)
@@ -230,6 +231,7 @@ static json_t *words(const wh_tally *tally, size_t sample, bool predicted)
 const wh_task wh_task_multi_label = {
     .name = "multi-label",
     .batch_size = 32,
+    .epochs = 10,
     .head = WH_IMAGE_HEAD,
     .independent_classes = true,
     .targets = {{

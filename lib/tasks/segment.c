@@ -4,7 +4,7 @@
 #include "tasks/mask.h"
 
 static void write_mask(void *out, const wh_annotation *annotation, const wh_affine *map,
-                       size_t classes)
+                       const wh_batch_sizes *sizes)
 {
     wh_warp_mask(out, annotation, map);
 }
@@ -103,6 +103,7 @@ static whet_status draw_prediction(const wh_canvas *canvas, const wh_named_tenso
 const wh_task wh_task_segment = {
     .name = "segment",
     .batch_size = 8,
+    .epochs = 10,
     .head = WH_PIXEL_HEAD,
     .masks = true,
     .spatial_targets = true,
@@ -121,6 +122,7 @@ const wh_task wh_task_segment = {
     .add_metrics = add_metrics,
     .score = {"miou", "mean IoU"},
     .baseline = baseline,
+    .least_gain = 0.01,
     .report.counted = "Pixels",
     .report.class_metric = {"iou", "IoU"},
     .report.most_mistakes = 6,

@@ -23,6 +23,7 @@ enum {
 typedef struct wh_tally {
     size_t samples;
     const wh_annotation *annotations; /* by sample, without masks */
+    const wh_affine *fits; /* by sample, from its image to the input; only for a task with boxes */
     size_t classes;
     const char *const *class_names;
     size_t sizes[WH_TALLY_PARTS]; /* 0 for a part that is not used */

@@ -8,10 +8,11 @@ wh_shape wh_target_shape(const wh_target *target, const wh_batch_sizes *sizes)
     wh_shape shape = WH_SHAPE(sizes->samples);
     for (int i = 0; i < WH_MAX_TARGET_AXES && target->axes[i]; i++) {
         int64_t axis = target->axes[i];
-        shape.dim[shape.rank++] = axis == WH_AXIS_CLASSES  ? sizes->classes
-                                  : axis == WH_AXIS_HEIGHT ? sizes->height
-                                  : axis == WH_AXIS_WIDTH  ? sizes->width
-                                                           : axis;
+        shape.dim[shape.rank++] = axis == WH_AXIS_CLASSES   ? sizes->classes
+                                  : axis == WH_AXIS_HEIGHT  ? sizes->height
+                                  : axis == WH_AXIS_WIDTH   ? sizes->width
+                                  : axis == WH_AXIS_OBJECTS ? sizes->objects
+                                                            : axis;
     }
     return shape;
 }
@@ -43,9 +44,9 @@ whet_status wh_check_classes(const whet_tensor *tensor, size_t classes, int64_t 
                        "; if it marks what to leave out, set the batch's ignore_label");
 }
 
-double wh_synthetic_class(double draw, size_t classes)
+double wh_synthetic_class(double draw, int64_t index, const wh_batch_sizes *sizes)
 {
-    return floor(draw * (double)classes);
+    return floor(draw * (double)sizes->classes);
 }
 
 whet_status wh_check_probabilities(const whet_tensor *tensor, size_t classes, int64_t ignore_label)
@@ -53,7 +54,7 @@ whet_status wh_check_probabilities(const whet_tensor *tensor, size_t classes, in
     return check_range(tensor, 1, NAN, "");
 }
 
-double wh_synthetic_probability(double draw, size_t classes)
+double wh_synthetic_probability(double draw, int64_t index, const wh_batch_sizes *sizes)
 {
     return floor(draw * 2);
 }

@@ -11,18 +11,21 @@
 enum { WH_MAX_TASKS = 16 };
 
 /* The most outputs that a task adds to a model's own, and that it reads from the model's head. */
-enum { WH_MAX_TASK_OUTPUTS = 6 };
+enum { WH_MAX_TASK_OUTPUTS = 6, WH_MAX_HEAD_OUTPUTS = 24 };
 
 typedef enum wh_task_head {
     WH_NO_HEAD,
     WH_IMAGE_HEAD, /* logits [N, C] */
-    WH_PIXEL_HEAD  /* logits [N, C, H, W] */
+    WH_PIXEL_HEAD, /* logits [N, C, H, W] */
+    WH_BOX_HEAD    /* logits [N, boxes, C], and the other outputs in tasks/detect/heads.h */
 } wh_task_head;
 
 /* What a task's nodes read: the head's outputs, such as "logits", and any targets. */
 typedef struct wh_task_values {
+    int64_t height; /* of the input */
+    int64_t width;
     size_t count;
-    wh_named_value items[WH_MAX_TASK_OUTPUTS + WH_MAX_TARGETS];
+    wh_named_value items[WH_MAX_HEAD_OUTPUTS + WH_MAX_TARGETS];
 } wh_task_values;
 
 /* NULL if there is none, as after a failure of the graph. */
@@ -54,9 +57,10 @@ typedef struct wh_canvas {
     int width;
     int height;
     wh_scratch *scratch;
+    double threshold; /* the evaluation's, for a task that has one */
 } wh_canvas;
 
-enum { WH_MOST_MISTAKES = 18 };
+enum { WH_MOST_MISTAKES = 18, WH_LARGEST_PICTURE = 320 };
 
 /* How the report shows a task. Each of the worst validation images comes with its true and its
  * predicted answer, in words or as pictures. */
@@ -66,10 +70,14 @@ typedef struct wh_task_report {
     size_t most_mistakes;   /* from 1 to WH_MOST_MISTAKES */
     /* NULL if any image may be shown. */
     bool (*is_mistake)(const wh_tally *tally, size_t sample);
+    /* How many things are wrong in an image. Where it is left out, the loss tells the worst. */
+    double (*errors)(const wh_tally *tally, size_t sample);
     /* An array of strings, or NULL if memory ran out. Left out where pictures say it all. */
     json_t *(*words)(const wh_tally *tally, size_t sample, bool predicted);
-    /* What the pictures show, such as "mask". Without it, the next two are left out too. */
+    /* What the pictures show, such as "mask". Without it, the rest are left out too. */
     const char *picture;
+    int side;            /* their longer one, if a thumbnail's is too small */
+    size_t first_colour; /* in whet_class_colour's palette, whose first is black */
     whet_status (*draw_truth)(const wh_canvas *canvas, const wh_annotation *annotation,
                               const wh_affine *image_to_canvas);
     whet_status (*draw_prediction)(const wh_canvas *canvas, const wh_named_tensors *outputs,
@@ -78,7 +86,8 @@ typedef struct wh_task_report {
 
 typedef struct wh_task {
     const char *name; /* in saved files and messages */
-    int batch_size;   /* the default */
+    int batch_size;   /* these two are the defaults */
+    int epochs;
 
     /* The model. */
     wh_task_head head;
@@ -87,6 +96,7 @@ typedef struct wh_task {
     /* The data. */
     bool one_label;       /* each image has exactly one */
     bool masks;           /* each image has a mask, and needs no label */
+    bool boxes;           /* each image has objects, perhaps none, and needs no label */
     bool spatial_targets; /* they depend on the affine map. Other tasks' `write` may get NULL for it
                            */
     wh_target targets[WH_MAX_TARGETS]; /* up to the first without a name */
@@ -105,11 +115,16 @@ typedef struct wh_task {
     void (*add_metrics)(json_t **metrics, const wh_tally *tally);
     wh_metric score;                           /* the best epoch has the highest */
     double (*baseline)(const wh_tally *tally); /* the score of the best constant answer */
+    /* These three may be left out. */
+    const char *constant_answer; /* that answer in words, if it is not the commonest class */
+    double least_gain; /* over the baseline for a model of any use, where images are no measure */
+    double guessing_loss; /* roughly, if it is not the logarithm of the number of classes */
     /* For a record that is too large to keep, such as every class's logit: its rows go to these
      * functions instead, on the host. All rows go to `first`; then, once `between` has seen the
-     * sums of all shards, all go to `second`. Left out where the records are kept. */
+     * sums of all shards, all go to `second`. Those two may be left out, and all three are where
+     * the records are kept. */
     struct {
-        void (*first)(const wh_tally *tally, size_t sample, const float *row);
+        whet_status (*first)(const wh_tally *tally, size_t sample, const float *row);
         void (*between)(const wh_tally *tally);
         void (*second)(const wh_tally *tally, size_t sample, const float *row);
     } passes;
@@ -120,6 +135,7 @@ typedef struct wh_task {
 extern const wh_task wh_task_classify;
 extern const wh_task wh_task_multi_label;
 extern const wh_task wh_task_segment;
+extern const wh_task wh_task_detect;
 
 /* NULL for a number past the table's end. WHET_TASK_NONE has a row with only a name. */
 const wh_task *wh_task_of(whet_task task);
@@ -130,6 +146,16 @@ bool wh_is_task(whet_task task);
 static inline bool wh_labels_pixels(whet_task task)
 {
     return wh_task_of(task)->head == WH_PIXEL_HEAD;
+}
+
+static inline bool wh_finds_boxes(whet_task task)
+{
+    return wh_task_of(task)->head == WH_BOX_HEAD;
+}
+
+static inline const char *wh_constant_answer(const wh_task *task)
+{
+    return task->constant_answer ? task->constant_answer : "always giving the commonest answer";
 }
 
 /* For a model that does not state its task: the first with such a head, or WHET_TASK_NONE. */

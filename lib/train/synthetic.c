@@ -4,20 +4,20 @@
 #include "core/random.h"
 
 /* Zero mean and unit variance. */
-static double noise(double draw, size_t classes)
+static double noise(double draw, int64_t index, const wh_batch_sizes *sizes)
 {
     return (2 * draw - 1) * sqrt(3);
 }
 
-static double zero_or_one(double draw, size_t classes)
+static double zero_or_one(double draw, int64_t index, const wh_batch_sizes *sizes)
 {
     return floor(draw * 2);
 }
 
 /* Adds a tensor whose elements `synthesise` makes from uniform draws. */
 static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const wh_shape *shape,
-                              double (*synthesise)(double draw, size_t classes), size_t classes,
-                              uint64_t seed)
+                              double (*synthesise)(double, int64_t, const wh_batch_sizes *),
+                              const wh_batch_sizes *sizes, uint64_t seed)
 {
     int64_t count = wh_shape_count(shape);
     WH_REQUIRE(count > 0,
@@ -29,7 +29,7 @@ static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const w
         return WHET_OUT_OF_MEMORY;
     uint64_t key = wh_mix(seed, synthetic->count);
     for (int64_t i = 0; i < count; i++) {
-        double value = synthesise(wh_uniform(key, (uint64_t)i), classes);
+        double value = synthesise(wh_uniform(key, (uint64_t)i), i, sizes);
         if (dtype == WHET_F32)
             ((float *)data)[i] = (float)value;
         else
@@ -42,16 +42,18 @@ static whet_status add_random(wh_synthetic *synthetic, whet_dtype dtype, const w
 static whet_status add_targets(wh_synthetic *synthetic, const whet_model *model,
                                const wh_shape *logits, uint64_t seed)
 {
+    enum { OBJECTS = 8 };
     const wh_task *task = wh_task_of(model->task);
-    wh_batch_sizes sizes = {.samples = logits->dim[0],
-                            .classes = logits->dim[1],
-                            .height = logits->dim[2],
-                            .width = logits->dim[3]};
+    wh_batch_sizes sizes = {
+        .samples = logits->dim[0],
+        .classes = (int64_t)model->class_count,
+        .height = logits->rank == 4 ? logits->dim[2] : model->preprocessing.height,
+        .width = logits->rank == 4 ? logits->dim[3] : model->preprocessing.width,
+        .objects = OBJECTS};
     for (size_t i = 0; i < wh_target_count(task); i++) {
         const wh_target *target = &task->targets[i];
         wh_shape shape = wh_target_shape(target, &sizes);
-        WH_TRY(add_random(synthetic, target->dtype, &shape, target->synthesise, model->class_count,
-                          seed));
+        WH_TRY(add_random(synthetic, target->dtype, &shape, target->synthesise, &sizes, seed));
     }
     return WHET_OK;
 }
@@ -63,7 +65,7 @@ static whet_status add_tensors(wh_synthetic *synthetic, const whet_model *model,
     for (size_t i = 0; i < sized->inputs.count; i++) {
         const whet_value *input = sized->inputs.items[i];
         WH_TRY(add_random(synthetic, input->dtype, &input->shape,
-                          input->dtype == WHET_F32 ? noise : zero_or_one, 0, seed));
+                          input->dtype == WHET_F32 ? noise : zero_or_one, NULL, seed));
     }
     synthetic->batch.inputs = synthetic->tensors;
     synthetic->batch.input_count = wh_model_input_count(model);

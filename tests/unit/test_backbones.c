@@ -268,7 +268,7 @@ static void a_segmenter_on_each_family_is_tuned_saved_and_reopened(void **state)
         whet_model *tuned;
         OK(whet_model_open(&classifier, names[i], NULL));
         set_size(classifier, SIDE, SIDE);
-        OK(wh_attach_segmenter(&segmenter, classifier, i % 2 ? WH_FCN : WH_DEEPLAB_V3, 1));
+        OK(wh_attach_decoder(&segmenter, classifier, i % 2 ? WH_FCN : WH_DEEPLAB_V3, 1));
         expect_same_backbone(segmenter, classifier);
         OK(whet_finetune(&tuned, segmenter, data, device, &options));
         expect_same_after_saving(tuned, device);

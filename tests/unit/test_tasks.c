@@ -25,31 +25,36 @@ static void every_row_is_complete_and_has_its_own_name(void **state)
     whet_task number = WHET_TASK_CLASSIFY;
     for (; wh_is_task(number); number++) {
         const wh_task *task = wh_task_of(number);
-        CHECK(task->name && task->batch_size > 0 && task->head != WH_NO_HEAD);
+        CHECK(task->name && task->batch_size > 0 && task->epochs > 0 && task->head != WH_NO_HEAD);
         CHECK(task->add_outputs && task->losses && task->size_tally && task->count &&
               task->add_metrics);
         CHECK(task->score.key && task->score.title);
-        CHECK(!task->masks || task->spatial_targets);
+        CHECK(!(task->masks || task->boxes) || task->spatial_targets);
         check_targets(task);
         check_report(&task->report);
         for (whet_task earlier = WHET_TASK_NONE; earlier < number; earlier++)
             assert_string_not_equal(wh_task_of(earlier)->name, task->name);
     }
-    CHECK(number > WHET_TASK_SEGMENT && !wh_is_task(WHET_TASK_NONE));
+    CHECK(number > WHET_TASK_DETECT && !wh_is_task(WHET_TASK_NONE));
 }
 
 static void a_synthetic_target_passes_its_own_check(void **state)
 {
-    enum { CLASSES = 3 };
+    static const wh_batch_sizes sizes = {
+        .samples = 2, .classes = 3, .height = 2, .width = 3, .objects = 2};
     for (whet_task number = WHET_TASK_CLASSIFY; wh_is_task(number); number++) {
         for (size_t i = 0; i < wh_target_count(wh_task_of(number)); i++) {
             const wh_target *target = &wh_task_of(number)->targets[i];
-            float ends[] = {(float)target->synthesise(0, CLASSES),
-                            (float)target->synthesise(0.999, CLASSES)};
+            wh_shape shape = wh_target_shape(target, &sizes);
+            int64_t count = wh_shape_count(&shape);
+            float ends[24];
             float stored[WH_COUNT(ends)];
-            wh_store_floats(stored, target->dtype, 0, 1, ends, WH_COUNT(ends));
-            whet_tensor tensor = wh_tensor_over(stored, target->dtype, &WH_SHAPE(WH_COUNT(ends)));
-            OK(target->check(&tensor, CLASSES, -1));
+            CHECK(count <= (int64_t)WH_COUNT(ends));
+            for (int64_t at = 0; at < count; at++)
+                ends[at] = (float)target->synthesise(2 * at < count ? 0 : 0.999, at, &sizes);
+            wh_store_floats(stored, target->dtype, 0, 1, ends, count);
+            whet_tensor tensor = wh_tensor_over(stored, target->dtype, &shape);
+            OK(target->check(&tensor, (size_t)sizes.classes, -1));
         }
     }
 }

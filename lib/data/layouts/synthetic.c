@@ -1,5 +1,5 @@
 /* Synthetic data sets, which need no files. An image is noisy stripes, each in the colour of one of
- * its classes. */
+ * its classes. For detection, each stripe shrinks to a box. */
 #include "core/random.h"
 #include "data/dataset.h"
 #include "data/decode/decode.h"
@@ -14,6 +14,30 @@ static int32_t class_of_stripe(const whet_dataset *dataset, uint64_t key, int st
                      dataset->classes.count);
 }
 
+/* It is 12 to 27 pixels wide and high. */
+static wh_object object_in_stripe(const whet_dataset *dataset, uint64_t key, int stripe)
+{
+    uint64_t draws = wh_mix(key, (uint64_t)(STRIPES + stripe));
+    uint64_t width = 12 + wh_mix(draws, 0) % 16;
+    uint64_t height = 12 + wh_mix(draws, 1) % 16;
+    uint64_t x = wh_mix(draws, 2) % (SIDE - width);
+    uint64_t y = (uint64_t)stripe * SIDE / STRIPES + wh_mix(draws, 3) % (SIDE / STRIPES - height);
+    return (wh_object){{(float)x, (float)y, (float)(x + width), (float)(y + height)},
+                       (float)(width * height),
+                       class_of_stripe(dataset, key, stripe),
+                       WHET_BOX_ORDINARY};
+}
+
+/* All but the stripe's object is white. */
+static void clear_around(uint8_t *pixels, int row, const wh_object *object)
+{
+    const float *box = object->box;
+    for (size_t column = 0; column < SIDE; column++)
+        if ((float)row < box[1] || (float)row >= box[3] || (float)column < box[0] ||
+            (float)column >= box[2])
+            memset(pixels + 3 * column, 255, 3);
+}
+
 static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
 {
     WH_TRY(wh_image_create(&example->image, SIDE, SIDE));
@@ -26,9 +50,23 @@ static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh
             wh_image_row(example->image, row)[i] =
                 (uint8_t)((colour >> (16 - i % 3 * 8)) ^
                           wh_mix(wh_mix(sample->place, (uint64_t)row), (uint64_t)i) % 16);
+        if (sample->object_count)
+            clear_around(
+                wh_image_row(example->image, row), row,
+                &dataset->objects.items[sample->first_object + (size_t)(row * STRIPES / SIDE)]);
         for (int column = 0; example->mask && column < SIDE; column++)
             wh_mask_row(example->mask, row)[column] = (uint16_t)label;
     }
+    return WHET_OK;
+}
+
+static whet_status add_boxes(whet_dataset *dataset, wh_sample *sample)
+{
+    sample->width = sample->height = SIDE;
+    sample->first_object = (uint32_t)dataset->objects.count;
+    for (int stripe = 0; stripe < STRIPES; stripe++, sample->object_count++)
+        if (!WH_PUSH(dataset->objects, object_in_stripe(dataset, sample->place, stripe)))
+            return WHET_OUT_OF_MEMORY;
     return WHET_OK;
 }
 
@@ -43,6 +81,8 @@ static whet_status fill(whet_dataset *dataset, size_t count, size_t classes, uin
         wh_sample sample = {.path = "synthetic", .place = wh_mix(seed, i)};
         for (int stripe = 0; stripe < STRIPES; stripe++)
             WH_TRY(wh_add_label(dataset, &sample, class_of_stripe(dataset, sample.place, stripe)));
+        if (wh_task_of(dataset->task)->boxes)
+            WH_TRY(add_boxes(dataset, &sample));
         if (!WH_PUSH(dataset->splits[i >= count], sample))
             return WHET_OUT_OF_MEMORY;
     }

@@ -4,7 +4,8 @@
 
 #include "core/os/thread.h"
 #include "core/random.h"
-#include "data/loader/prepare.h"
+#include "data/loader/mosaic.h"
+#include "data/transform/colour.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -151,11 +152,7 @@ static bool claim(wh_loader *loader, job *claimed)
 
 static wh_shape target_shape(const wh_loader *loader, size_t index, size_t samples)
 {
-    const wh_loader_plan *plan = &loader->plan;
-    wh_batch_sizes sizes = {.samples = (int64_t)samples,
-                            .classes = (int64_t)plan->class_count,
-                            .height = plan->preprocessing.height,
-                            .width = plan->preprocessing.width};
+    wh_batch_sizes sizes = wh_planned_sizes(&loader->plan, samples);
     return wh_target_shape(&loader->task->targets[index], &sizes);
 }
 
@@ -178,7 +175,13 @@ static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch 
                                  .pixels = into->pixels + work->place * loader->image_size};
     for (size_t i = 0; i < wh_target_count(loader->task); i++)
         request.targets[i] = into->targets[i] + work->place * loader->target_sizes[i];
-    return wh_prepare_sample(&loader->plan, &request, scratch);
+    const wh_loader_plan *plan = &loader->plan;
+    WH_TRY(wh_is_mosaic(plan, &request) ? wh_prepare_mosaic(plan, &request, scratch)
+                                        : wh_prepare_sample(plan, &request, scratch));
+    if (plan->augmentation.colour_jitter > 0)
+        wh_jitter_colours(request.pixels, &plan->preprocessing, plan->augmentation.colour_jitter,
+                          &(wh_sample_seed){plan->seed, work->epoch, work->sample});
+    return WHET_OK;
 }
 
 static void *run_worker(void *argument)

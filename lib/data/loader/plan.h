@@ -12,6 +12,7 @@ typedef struct wh_loader_plan {
     whet_split split;
     const int32_t *labels; /* the model's index for each of the data set's classes */
     size_t class_count;    /* the model's */
+    size_t most_objects;   /* in one of the split's images */
     whet_preprocessing preprocessing;
     size_t batch_size;
     whet_last_batch last_batch;
@@ -27,5 +28,15 @@ typedef struct wh_loader_plan {
     wh_image_cache *cache; /* may be NULL; only one plan for each split may use it */
     uint8_t *pixels; /* room for WH_LOADER_BATCHES of wh_batch_bytes; NULL: the loader's own */
 } wh_loader_plan;
+
+static inline wh_batch_sizes wh_planned_sizes(const wh_loader_plan *plan, size_t samples)
+{
+    size_t objects = plan->most_objects * (plan->augmentation.mosaic > 0 ? WH_MOSAIC_TILES : 1);
+    return (wh_batch_sizes){.samples = (int64_t)samples,
+                            .classes = (int64_t)plan->class_count,
+                            .height = plan->preprocessing.height,
+                            .width = plan->preprocessing.width,
+                            .objects = (int64_t)WH_MAX(objects, 1)};
+}
 
 #endif

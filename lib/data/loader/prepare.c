@@ -8,8 +8,9 @@ typedef struct framing {
     wh_view view; /* first, for `choose` to find the rest by */
     const wh_loader_plan *plan;
     const wh_sample_request *request;
-    wh_affine map; /* from the whole image, at its full size */
-    bool keep;     /* the decoded image is for the cache, so all of it is wanted */
+    const wh_tile *tile; /* NULL for the whole input */
+    wh_affine map;       /* from the whole image, at its full size */
+    bool keep;           /* the decoded image is for the cache, so all of it is wanted */
 } framing;
 
 /* Whether every epoch gives the same RGB or BGR pixels, and the targets need no map. The cache then
@@ -29,7 +30,8 @@ static bool can_halve(const wh_axis_map *axis, int halvings)
 static int count_halvings(const wh_loader_plan *plan, const wh_affine *map)
 {
     bool reduces = plan->decoding == WHET_DECODING_REDUCED ||
-                   (plan->decoding == WHET_DECODING_AUTO && plan->augmentation.random_crop);
+                   (plan->decoding == WHET_DECODING_AUTO &&
+                    (plan->augmentation.random_crop || plan->augmentation.random_zoom));
     int halvings = 0;
     while (reduces && halvings < WH_MAX_HALVINGS && can_halve(&map->x, halvings + 1) &&
            can_halve(&map->y, halvings + 1))
@@ -59,8 +61,11 @@ static void choose(wh_view *view)
     framing *frame = (framing *)view;
     const wh_loader_plan *plan = frame->plan;
     wh_sample_seed seed = {plan->seed, frame->request->epoch, frame->request->sample};
+    const whet_preprocessing *input = &plan->preprocessing;
     frame->map =
-        wh_augment(&plan->augmentation, &seed, &plan->preprocessing, view->width, view->height);
+        frame->tile
+            ? wh_augment_tile(&plan->augmentation, frame->tile, input, view->width, view->height)
+            : wh_augment(&plan->augmentation, &seed, input, view->width, view->height);
     view->halvings = view->reducible ? count_halvings(plan, &frame->map) : 0;
     view->box = wh_whole_view(view);
     frame->keep =
@@ -94,13 +99,20 @@ static const wh_sample *sample_of(const framing *frame)
     return &frame->plan->data->splits[frame->plan->split].items[frame->request->sample];
 }
 
+void wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
+                      const wh_annotation *annotation, const wh_affine *map)
+{
+    const wh_task *task = wh_task_of(plan->data->task);
+    wh_batch_sizes sizes = wh_planned_sizes(plan, 1);
+    for (size_t i = 0; i < wh_target_count(task); i++)
+        task->targets[i].write(request->targets[i], annotation, map, &sizes);
+}
+
 static void write_targets(const framing *frame, const whet_image *mask, const wh_affine *map)
 {
     const wh_loader_plan *plan = frame->plan;
-    const wh_task *task = wh_task_of(plan->data->task);
     wh_annotation annotation = wh_annotation_of(plan->data, sample_of(frame), mask, plan->labels);
-    for (size_t i = 0; i < wh_target_count(task); i++)
-        task->targets[i].write(frame->request->targets[i], &annotation, map, plan->class_count);
+    wh_write_targets(plan, frame->request, &annotation, map);
 }
 
 /* Writes the targets and the pixels. `image` is the part of the reduced image from `corner`. */
@@ -111,9 +123,12 @@ static whet_status place(const framing *frame, whet_image image, const whet_imag
     map.x.start -= corner.x;
     map.y.start -= corner.y;
     WH_TRY(wh_image_complete(&image));
-    write_targets(frame, mask, &frame->map);
-    return wh_resample(frame->request->pixels, WHET_U8, &image, &map, &frame->plan->preprocessing,
-                       scratch);
+    if (!frame->tile)
+        write_targets(frame, mask, &frame->map);
+    whet_preprocessing output = frame->plan->preprocessing;
+    output.width = map.x.size;
+    output.height = map.y.size;
+    return wh_resample(frame->request->pixels, WHET_U8, &image, &map, &output, scratch);
 }
 
 static whet_status read_and_place(framing *frame, wh_example *example, wh_scratch *scratch)
@@ -129,6 +144,10 @@ static whet_status read_and_place(framing *frame, wh_example *example, wh_scratc
         choose(view);
         view->box = wh_whole_view(view);
     }
+    const wh_sample *sample = sample_of(frame);
+    if (sample->width && (sample->width != view->width || sample->height != view->height))
+        return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and its boxes are for an image of %dx%d",
+                       sample->path, view->width, view->height, sample->width, sample->height);
     WH_TRY(place(frame, *example->image, example->mask, view->box, scratch));
     return frame->keep ? wh_image_cache_keep(plan->cache, plan->split, frame->request->sample,
                                              example, view)
@@ -151,24 +170,39 @@ static whet_status keep_result(const wh_loader_plan *plan, const wh_sample_reque
     return status;
 }
 
+static whet_status find_and_place(framing *frame, wh_scratch *scratch)
+{
+    const wh_cached *cached = is_fixed(frame->plan) ? NULL : find_cached(frame);
+    if (cached)
+        return place(frame, *cached->image, cached->mask, (wh_box){0}, scratch);
+    wh_example example = {0};
+    whet_status status = read_and_place(frame, &example, scratch);
+    wh_example_release(&example);
+    return status;
+}
+
+whet_status wh_prepare_tile(const wh_loader_plan *plan, const wh_sample_request *request,
+                            const wh_tile *tile, wh_affine *map, wh_scratch *scratch)
+{
+    framing frame = {.plan = plan, .request = request, .tile = tile};
+    WH_TRY(find_and_place(&frame, scratch));
+    *map = frame.map;
+    return WHET_OK;
+}
+
 whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_request *request,
                               wh_scratch *scratch)
 {
     framing frame = {.plan = plan, .request = request};
     const wh_cached *cached =
-        is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0)
-                       : find_cached(&frame);
-    if (cached && !is_fixed(plan))
-        return place(&frame, *cached->image, cached->mask, (wh_box){0}, scratch);
+        is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0) : NULL;
     if (cached) {
         memcpy(request->pixels, cached->image->data, 3 * pixel_count(plan));
         write_targets(&frame, NULL, NULL);
         return WHET_OK;
     }
-    wh_example example = {0};
-    whet_status status = read_and_place(&frame, &example, scratch);
-    wh_example_release(&example);
-    if (status == WHET_OK && is_fixed(plan) && wh_image_cache_wants(plan->cache, pixel_count(plan)))
-        return keep_result(plan, request);
-    return status;
+    WH_TRY(find_and_place(&frame, scratch));
+    return is_fixed(plan) && wh_image_cache_wants(plan->cache, pixel_count(plan))
+               ? keep_result(plan, request)
+               : WHET_OK;
 }

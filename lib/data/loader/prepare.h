@@ -14,4 +14,11 @@ typedef struct wh_sample_request {
 whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_request *request,
                               wh_scratch *scratch);
 
+/* Writes only pixels, at the tile's size, and gives the map that moved them. */
+whet_status wh_prepare_tile(const wh_loader_plan *plan, const wh_sample_request *request,
+                            const wh_tile *tile, wh_affine *map, wh_scratch *scratch);
+
+void wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
+                      const wh_annotation *annotation, const wh_affine *map);
+
 #endif

@@ -1,4 +1,5 @@
-/* Draws each sample's affine map: a random crop or the model's fit, then perhaps a flip. */
+/* Draws each sample's affine map: a random crop, a random zoom or the model's fit, then perhaps a
+ * flip. */
 #include "data/transform/augment.h"
 
 #include "data/transform/preprocess.h"
@@ -33,11 +34,35 @@ static wh_affine random_crop(const whet_preprocessing *preprocessing, int width,
     return wh_fit(preprocessing, width, height);
 }
 
+/* The output shows a random part of a larger image, and a smaller one lies anywhere in it. Either
+ * may then move by a tenth more, so that objects also meet the edge. */
+static wh_axis_map zoomed(const wh_axis_map *fitted, double zoom, int size, uint64_t key)
+{
+    double scaled = fmax(rint((double)fitted->scaled * zoom), 1);
+    double shift = wh_uniform(key, 0) * (scaled - size) +
+                   (2 * wh_uniform(key, 1) - 1) * 0.1 * fmin(scaled, size);
+    return (wh_axis_map){0, fitted->length, (int64_t)scaled, (int64_t)rint(shift), size};
+}
+
+wh_affine wh_augment_tile(const wh_augmentation *augmentation, const wh_tile *tile,
+                          const whet_preprocessing *preprocessing, int width, int height)
+{
+    static const double most_zoom = 1.5;
+    wh_affine fitted = wh_fit(preprocessing, width, height);
+    double zoom = augmentation->random_zoom ? pow(most_zoom, 2 * wh_uniform(tile->key, 0) - 1) : 1;
+    return (wh_affine){zoomed(&fitted.x, zoom, tile->width, wh_mix(tile->key, 1)),
+                       zoomed(&fitted.y, zoom, tile->height, wh_mix(tile->key, 2)),
+                       augmentation->random_flip && wh_uniform(tile->key, 3) < 0.5};
+}
+
 wh_affine wh_augment(const wh_augmentation *augmentation, const wh_sample_seed *seed,
                      const whet_preprocessing *preprocessing, int width, int height)
 {
-    uint64_t crop_key =
-        wh_mix(wh_stream_key(seed->seed, WH_STREAM_CROP, seed->epoch), seed->sample);
+    wh_tile whole = {preprocessing->width, preprocessing->height,
+                     wh_sample_stream(seed, WH_STREAM_ZOOM)};
+    if (augmentation->random_zoom)
+        return wh_augment_tile(augmentation, &whole, preprocessing, width, height);
+    uint64_t crop_key = wh_sample_stream(seed, WH_STREAM_CROP);
     uint64_t flip_key = wh_stream_key(seed->seed, WH_STREAM_FLIP, seed->epoch);
     wh_affine map = augmentation->random_crop ? random_crop(preprocessing, width, height,
                                                             augmentation->crop_area, crop_key)

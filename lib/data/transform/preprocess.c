@@ -27,7 +27,7 @@ static bool differ(const double *a, const double *b, int64_t count)
 }
 
 static const char *const setting_names[] = {
-    "size", "fit", "filter", "crop fraction", "order of channels", "mean", "std"};
+    "size", "fit", "filter", "crop fraction", "order of channels", "mean", "std", "padding"};
 
 unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b)
 {
@@ -38,7 +38,8 @@ unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_prepro
         differ(&a->crop_fraction, &b->crop_fraction, 1),
         a->channels != b->channels,
         differ(a->mean, b->mean, wh_channel_count(a->channels)),
-        differ(a->std, b->std, wh_channel_count(a->channels))};
+        differ(a->std, b->std, wh_channel_count(a->channels)),
+        differ(&a->padding, &b->padding, 1)};
     unsigned settings = 0;
     for (size_t i = 0; i < WH_COUNT(differs); i++)
         settings |= (unsigned)differs[i] << i;
@@ -64,6 +65,8 @@ whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing)
     WH_REQUIRE(p->channels == WHET_PIXEL_RGB || p->channels == WHET_PIXEL_BGR ||
                    p->channels == WHET_PIXEL_GREY,
                "a model's channels must be RGB, BGR or grey");
+    WH_REQUIRE(p->padding >= 0 && p->padding <= 255, "the padding is %g; it must be from 0 to 255",
+               p->padding);
     for (int i = 0; i < 3; i++)
         WH_REQUIRE(isfinite(p->mean[i]) && isfinite(p->std[i]) && p->std[i] > 0,
                    "channel %d has mean %g and deviation %g; both must be finite, and the "

@@ -37,11 +37,15 @@ static inline bool wh_crops(const whet_preprocessing *preprocessing)
     return preprocessing->fit == WHET_FIT_CROP || preprocessing->fit == WHET_FIT_STRETCH_CROP;
 }
 
+static inline double wh_padding_colour(const whet_preprocessing *preprocessing, int channel)
+{
+    return preprocessing->padding > 0 ? preprocessing->padding : preprocessing->mean[channel];
+}
+
 /* The map that prediction uses for an image of this size. */
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 
-/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. Padding
- * takes the mean colour. */
+/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. */
 whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
                         const whet_preprocessing *preprocessing, wh_scratch *scratch);
 

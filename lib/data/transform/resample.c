@@ -128,10 +128,12 @@ static void write_line(const resizer *work, void *out, whet_dtype dtype, int y, 
 {
     int width = preprocessing->width;
     int64_t channels = wh_channel_count(preprocessing->channels);
+    pixel padding = {0};
+    for (int channel = 0; channel < 3; channel++)
+        padding[channel] = (float)wh_padding_colour(preprocessing, channel);
     for (int x = 0; x < width; x++)
         if (work->down.count[y] == 0 || work->across.count[x] == 0)
-            work->line[x] = (pixel){(float)preprocessing->mean[0], (float)preprocessing->mean[1],
-                                    (float)preprocessing->mean[2], 0};
+            work->line[x] = padding;
     if (dtype == WHET_U8)
         round_to_bytes(work->line, width);
     /* Each copy runs over into the next pixel's place, which the next copy then takes. */

@@ -147,7 +147,8 @@ whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_af
         work.ring[(ptrdiff_t)row * work.vectors - 1] = (words){0};
     int32_t outside = 0;
     for (int channel = 0; channel < 3; channel++)
-        outside |= (int32_t)lround(fmin(fmax(preprocessing->mean[channel], 0), 255)) << 8 * channel;
+        outside |= (int32_t)lround(fmin(fmax(wh_padding_colour(preprocessing, channel), 0), 255))
+                   << 8 * channel;
     bool swap = wh_is_blue_first(image->format) != wh_is_blue_first(preprocessing->channels);
     int next_row = work.down.begin;
     for (int y = 0; y < preprocessing->height; y++) {

@@ -267,8 +267,7 @@ whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
     return document->status;
 }
 
-/* Gives a node's operand new contents. Any other node that reads it keeps the old ones. */
-static void replace_operand(wh_onnx *document, int node, int place, wh_blob *blob)
+void wh_onnx_replace_operand(wh_onnx *document, int node, int place, wh_blob *blob)
 {
     int value = document->main.nodes.items[node].in[place];
     int readers = 0;
@@ -304,10 +303,10 @@ static void resize_bias(wh_onnx *document, int node, int place, const wh_onnx_re
 {
     const wh_onnx_value *bias = value_at(document, document->head.bias);
     if (bias->blob->shape.rank > 0)
-        replace_operand(document, node, place,
-                        how->new_contents(how->user, bias,
-                                          axis_of_classes(&document->head, &bias->blob->shape),
-                                          true));
+        wh_onnx_replace_operand(
+            document, node, place,
+            how->new_contents(how->user, bias, axis_of_classes(&document->head, &bias->blob->shape),
+                              true));
 }
 
 /* A node after the head may have the number of classes in a list of sizes. */
@@ -360,8 +359,8 @@ whet_status wh_onnx_resize_head(wh_onnx *document, const wh_translation *sample,
     wh_blob *weight = how->new_contents(how->user, value_at(document, head->weight),
                                         class_axis(document, &layer), false);
     if (transposes_weight(document, &layer))
-        replace_operand(document, value_at(document, layer.in[1])->producer, 0, weight);
+        wh_onnx_replace_operand(document, value_at(document, layer.in[1])->producer, 0, weight);
     else
-        replace_operand(document, head->layer, 1, weight);
+        wh_onnx_replace_operand(document, head->layer, 1, weight);
     return document->status;
 }

@@ -20,6 +20,10 @@ typedef struct wh_onnx_head_form {
 whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
                                 wh_onnx_head_form form);
 
+/* Gives a node's operand new contents, and takes the blob. Any other node that reads it keeps the
+ * old ones. */
+void wh_onnx_replace_operand(wh_onnx *document, int node, int place, wh_blob *blob);
+
 typedef struct wh_onnx_resizing {
     int64_t classes;
     bool keeps_classes; /* the old ones stay among them */

@@ -128,6 +128,8 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
                "data, or say how to read it with --task (in C, task)",
                wh_task_of(model->task)->name, wh_task_of(data->task)->name);
     WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
+    for (size_t i = 0; i < data->splits[split].count; i++)
+        plan->most_objects = WH_MAX(plan->most_objects, data->splits[split].items[i].object_count);
     return match_classes(plan, model);
 }
 
@@ -157,12 +159,14 @@ static whet_status pass_rows(evaluator *job, const whet_tensor *rows, size_t fir
 {
     const wh_tally *tally = job->tally;
     size_t width = job->row_width = (size_t)rows->shape[1];
-    if (!job->kept_rows && tally->samples * width <= MOST_KEPT)
+    if (job->task->passes.second && !job->kept_rows && tally->samples * width <= MOST_KEPT)
         WH_NEW(job->kept_rows, tally->samples * width);
     for (size_t i = 0; i < (size_t)rows->shape[0]; i++) {
         const float *row = (const float *)rows->data + i * width;
-        (job->is_second_pass ? job->task->passes.second : job->task->passes.first)(tally, first + i,
-                                                                                   row);
+        if (job->is_second_pass)
+            job->task->passes.second(tally, first + i, row);
+        else
+            WH_TRY(job->task->passes.first(tally, first + i, row));
         if (!job->kept_rows)
             continue;
         memcpy(job->kept_rows + job->kept_samples.count * width, row, width * sizeof *row);
@@ -272,6 +276,13 @@ static whet_status start_tally(const evaluator *job, wh_tally *tally, const wh_l
                         .annotations = annotations,
                         .classes = job->model->class_count,
                         .class_names = job->model->classes};
+    if (!job->task->boxes)
+        return wh_start_tally(job->task, tally);
+    wh_affine *fits;
+    WH_NEW(fits, samples->count);
+    tally->fits = fits;
+    for (size_t i = 0; i < samples->count; i++)
+        fits[i] = wh_fit(&plan->preprocessing, samples->items[i].width, samples->items[i].height);
     return wh_start_tally(job->task, tally);
 }
 
@@ -323,6 +334,7 @@ void wh_evaluation_release(wh_evaluation *result)
     free((void *)result->plan.labels);
     whet_model_free(result->model);
     free((void *)result->tally.annotations);
+    free((void *)result->tally.fits);
     free(result->tally.values);
     free(result->tally.index);
     json_decref(result->metrics);

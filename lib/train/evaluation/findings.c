@@ -52,6 +52,17 @@ static whet_status tell_sizing(wh_findings *findings, const wh_loader_plan *plan
                  100 * input->crop_fraction);
     WH_TRY(wh_tell(findings, "the model takes %dx%d pixels, and %s (--size, --fit)", input->width,
                    input->height, fit));
+    if (augmentation->mosaic > 0)
+        WH_TRY(wh_tell(findings,
+                       "%.0f%% of the samples are mosaics of four images, until the last fifth of "
+                       "the epochs (--mosaic)",
+                       100 * augmentation->mosaic));
+    if (augmentation->colour_jitter > 0)
+        WH_TRY(wh_tell(findings, "training varies brightness and colours (--colour-jitter)"));
+    if (augmentation->random_zoom)
+        return wh_tell(findings, "training scales and shifts images%s",
+                       augmentation->random_flip ? ", and flips them (--no-crop, --no-flip)"
+                                                 : " (--no-crop)");
     if (augmentation->random_crop)
         return wh_tell(findings, "training takes random crops of %.0f%% to 100%% of the area%s",
                        100 * augmentation->crop_area,
@@ -93,16 +104,17 @@ void wh_findings_release(wh_findings *findings)
 }
 
 /* Guessing has a cross-entropy of the logarithm of the number of classes. */
-bool wh_has_exploded(double loss, size_t classes)
+bool wh_has_exploded(const wh_task *task, double loss, size_t classes)
 {
-    return !(loss < 4 * fmax(log((double)classes), 1));
+    return !(loss < 4 * fmax(fmax(log((double)classes), 1), task->guessing_loss));
 }
 
 /* On few images, guessing beats the baseline by luck. This is the margin that it passes one time in
- * twenty. Pixels are too many for luck. */
+ * twenty. */
 static double margin_of_luck(const wh_task *task, double baseline, double images)
 {
-    return task->masks ? 0.01 : 1.645 * sqrt(baseline * (1 - baseline) / images);
+    return task->least_gain > 0 ? task->least_gain
+                                : 1.645 * sqrt(baseline * (1 - baseline) / images);
 }
 
 whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const json_t *metrics,
@@ -126,12 +138,10 @@ whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const j
                            "are ignored; check the labels%s",
                            task->masks ? " and --ignore-label" : "");
     if (score < 1 && baseline < 1 && score <= baseline + margin_of_luck(task, baseline, images))
-        WH_TRY(wh_distrust(findings,
-                           "the %s of %.3f on %.0f images is %s than the %.3f of always giving the "
-                           "commonest answer; %s",
+        WH_TRY(wh_distrust(findings, "the %s of %.3f on %.0f images is %s than the %.3f of %s; %s",
                            task->score.title, score, images,
                            score <= baseline + 1e-6 ? "no better" : "not clearly better", baseline,
-                           remedy));
+                           wh_constant_answer(task), remedy));
     if (missed.count)
         WH_TRY(wh_distrust(findings,
                            "these classes are never predicted: %s; fine-tune with more images of "

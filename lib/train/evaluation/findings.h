@@ -20,7 +20,7 @@ whet_status wh_tell(wh_findings *findings, const char *format, ...) WH_PRINTF(2,
 whet_status wh_distrust(wh_findings *findings, const char *format, ...) WH_PRINTF(2, 3);
 
 /* Whether a loss is NaN, or far above that of guessing among so many classes. */
-bool wh_has_exploded(double loss, size_t classes);
+bool wh_has_exploded(const wh_task *task, double loss, size_t classes);
 
 /* Warns of what a model's metrics show. `remedy` is for a score no better than guessing. */
 whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const json_t *metrics,

@@ -10,7 +10,7 @@
 #include <png.h>
 #include <stdlib.h>
 
-enum { SIDE = 160, AREA = SIDE * SIDE };
+enum { SIDE = 160, AREA = WH_LARGEST_PICTURE * WH_LARGEST_PICTURE };
 
 typedef struct gallery {
     FILE *page;
@@ -43,8 +43,8 @@ static whet_status put_picture(gallery *show, const uint8_t *pixels, const char 
 static wh_canvas fresh_canvas(gallery *show)
 {
     memcpy(show->drawing, show->image, sizeof show->drawing);
-    return (wh_canvas){show->drawing, show->thumbnail.width, show->thumbnail.height,
-                       &show->scratch};
+    return (wh_canvas){show->drawing, show->thumbnail.width, show->thumbnail.height, &show->scratch,
+                       wh_json_get(show->evaluation->metrics, "threshold")};
 }
 
 static whet_status put_drawings(gallery *show, const whet_image *image,
@@ -70,8 +70,9 @@ static whet_status put_pictures(gallery *show, whet_image *image, const wh_annot
     bool draws = show->shown->picture != NULL;
     WH_TRY(wh_image_complete(image));
     int longest = WH_MAX(image->width, image->height);
-    size->width = draws ? WH_MAX(SIDE * image->width / longest, 1) : SIDE;
-    size->height = draws ? WH_MAX(SIDE * image->height / longest, 1) : SIDE;
+    int side = show->shown->side ? show->shown->side : SIDE;
+    size->width = draws ? WH_MAX(side * image->width / longest, 1) : side;
+    size->height = draws ? WH_MAX(side * image->height / longest, 1) : side;
     size->fit = draws ? WHET_FIT_STRETCH : WHET_FIT_LETTERBOX;
     wh_affine map = wh_fit(size, image->width, image->height);
     WH_TRY(wh_resample(show->image, WHET_U8, image, &map, size, &show->scratch));
@@ -109,6 +110,9 @@ static whet_status put_figure(gallery *show, size_t index)
     fputs("<figcaption>", show->page);
     for (int predicted = 0; show->shown->words && predicted < 2; predicted++)
         WH_TRY(put_words(show, index, predicted));
+    if (show->shown->errors)
+        fprintf(show->page, "%.0f missed or false<br>",
+                show->shown->errors(&show->evaluation->tally, index));
     fputs("<small>", show->page);
     wh_put_escaped(show->page, wh_short_path(plan->data, sample->path));
     fputs("</small></figcaption></figure>\n", show->page);
@@ -117,6 +121,7 @@ static whet_status put_figure(gallery *show, size_t index)
 
 typedef struct mistake {
     size_t sample;
+    double errors; /* 0 where the task does not count them */
     double loss;
 } mistake;
 
@@ -124,11 +129,13 @@ static int worst_first(const void *left, const void *right)
 {
     const mistake *a = left;
     const mistake *b = right;
+    if (a->errors != b->errors)
+        return (a->errors < b->errors) - (a->errors > b->errors);
     return a->loss != b->loss ? (a->loss < b->loss) - (a->loss > b->loss)
                               : (a->sample > b->sample) - (a->sample < b->sample);
 }
 
-/* Lists the mistakes, from the highest loss on, for the caller to free. Where any image may be
+/* Lists the mistakes, from the worst on, for the caller to free. Where any image may be
  * shown, only the worst few count. */
 static mistake *find_mistakes(const wh_task_report *shown, const wh_tally *tally, size_t *count)
 {
@@ -136,8 +143,8 @@ static mistake *find_mistakes(const wh_task_report *shown, const wh_tally *tally
     *count = 0;
     for (size_t i = 0; found && i < tally->samples; i++)
         if (!shown->is_mistake || shown->is_mistake(tally, i))
-            found[(*count)++] =
-                (mistake){i, fmin(wh_tally_of(tally, WH_SAMPLE_LOSSES)[i], INFINITY)};
+            found[(*count)++] = (mistake){i, shown->errors ? shown->errors(tally, i) : 0,
+                                          fmin(wh_tally_of(tally, WH_SAMPLE_LOSSES)[i], INFINITY)};
     if (found)
         qsort(found, *count, sizeof *found, worst_first);
     *count = shown->is_mistake ? *count : WH_MIN(*count, shown->most_mistakes);
@@ -156,6 +163,8 @@ json_t *wh_mistakes_json(const wh_evaluation *evaluation)
         const wh_sample *sample = &plan->data->splits[plan->split].items[found[i].sample];
         json_t *row = json_pack("{so so}", "file", wh_json_bytes(sample->path), "loss",
                                 wh_json_number(found[i].loss / (task->masks ? pixels : 1)));
+        if (task->report.errors)
+            wh_json_set(&row, "errors", json_integer((json_int_t)found[i].errors));
         if (wh_has_ending(sample->path, ".rec"))
             wh_json_set(&row, "offset", json_integer((json_int_t)sample->place));
         for (int predicted = 0; task->report.words && predicted < 2; predicted++)
@@ -167,12 +176,13 @@ json_t *wh_mistakes_json(const wh_evaluation *evaluation)
     return list;
 }
 
-static void put_legend(FILE *page, const whet_model *model, const char *picture)
+static void put_legend(FILE *page, const whet_model *model, const wh_task_report *shown)
 {
-    fprintf(page, "<p>The image, its true %s, and the predicted one.<br>\n", picture);
+    fprintf(page, "<p>The image, its true %s, and the predicted %s.<br>\n", shown->picture,
+            shown->picture);
     for (size_t i = 0; i < model->class_count; i++) {
         fprintf(page, "<span style=\"color:#%06x\">&#9632;</span>&nbsp;",
-                (unsigned)whet_class_colour(i));
+                (unsigned)whet_class_colour(i + shown->first_colour));
         wh_put_escaped(page, model->classes[i]);
         putc('\n', page);
     }
@@ -189,7 +199,7 @@ whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device
     mistake *worst = find_mistakes(shown, &evaluation->tally, &count);
     fprintf(page, "<h2>Worst mistakes</h2>\n%s", count ? "" : "<p>None.\n");
     if (shown->picture)
-        put_legend(page, model, shown->picture);
+        put_legend(page, model, shown);
     show->page = page;
     show->shown = shown;
     show->evaluation = evaluation;

@@ -9,7 +9,15 @@
 #include <locale.h>
 #include <math.h>
 
-enum { WIDTH = 340, HEIGHT = 200, LEFT = 66, MARGIN = 26, MAX_ROWS = 1000, MAX_CONFUSED = 60 };
+enum {
+    WIDTH = 340,
+    HEIGHT = 200,
+    LEFT = 66,
+    MARGIN = 26,
+    MAX_ROWS = 1000,
+    MAX_CONFUSED = 60,
+    MAX_CURVES = 100
+};
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>whet report</title>\n"
@@ -78,6 +86,42 @@ static void draw_chart(FILE *page, const json_t *history, const wh_metric *lines
     fputs("</svg>\n", page);
 }
 
+/* Recall runs across and precision up, both from 0 to 1. */
+static void draw_curve(FILE *page, const json_t *class)
+{
+    enum { SIDE = 160, EDGE = 36 };
+    const json_t *curve = json_object_get(class, "curve");
+    size_t count = json_array_size(curve);
+    if (count < 2)
+        return;
+    fprintf(page,
+            "<figure><svg width=\"%d\" height=\"%d\" role=\"img\" aria-label=\"precision against "
+            "recall\">"
+            "<g transform=\"translate(%d 6)\"><path fill=\"none\" stroke=\"#ddd\" d=\"M0 "
+            "0H160V160H0ZM80 0V160M0 80H160\"/>"
+            "<g text-anchor=\"middle\"><text x=\"-8\" y=\"6\">1</text><text x=\"-8\" "
+            "y=\"174\">0</text><text x=\"160\" y=\"174\">1</text>"
+            "<text x=\"80\" y=\"174\">recall</text><text transform=\"rotate(-90)\" x=\"-80\" "
+            "y=\"-8\">precision</text></g>"
+            "<path fill=\"none\" stroke=\"#1b6ca8\" stroke-width=\"2\" d=\"",
+            SIDE + EDGE, SIDE + EDGE - 10, EDGE - 12);
+    for (size_t i = 0; i < count; i++)
+        fprintf(page, "%c%.1f %.1f", i ? 'L' : 'M', SIDE * (double)i / (double)(count - 1),
+                SIDE * (1 - json_number_value(json_array_get(curve, i))));
+    fputs("\"/>", page);
+    if (!isnan(wh_json_get(class, "precision")))
+        fprintf(page, "<circle r=\"4\" fill=\"#d95f02\" cx=\"%.1f\" cy=\"%.1f\"/>",
+                SIDE * wh_json_get(class, "recall"), SIDE * (1 - wh_json_get(class, "precision")));
+    fputs("</g></svg><figcaption>", page);
+    wh_put_escaped(page, json_string_value(json_object_get(class, "label")));
+    fprintf(page, ": AP50 %.3f</figcaption></figure>\n", wh_json_get(class, "ap50"));
+}
+
+static void put_cell(FILE *page, double figure)
+{
+    fprintf(page, isnan(figure) ? "<td>&ndash;" : "<td>%.3f", figure);
+}
+
 static void put_label(FILE *page, const json_t *classes, size_t index)
 {
     wh_put_escaped(page,
@@ -97,13 +141,38 @@ static void write_classes(FILE *page, const json_t *classes, const wh_task_repor
         fputs("<tr><th>", page);
         put_label(page, classes, row);
         fprintf(page, "<td>%.0f", wh_json_get(json_array_get(classes, row), "count"));
-        for (int i = 0; i < count; i++) {
-            double figure = wh_json_get(json_array_get(classes, row), columns[i].key);
-            fprintf(page, isnan(figure) ? "<td>&ndash;" : "<td>%.3f", figure);
-        }
+        for (int i = 0; i < count; i++)
+            put_cell(page, wh_json_get(json_array_get(classes, row), columns[i].key));
         putc('\n', page);
     }
     fputs("</table>\n", page);
+}
+
+/* For a task that has a threshold, and a curve for each class. */
+static void write_curves(FILE *page, const json_t *metrics)
+{
+    static const wh_metric figures[] = {{"map", "AP"},
+                                        {"map50", "AP50"},
+                                        {"map75", "AP75"},
+                                        {"map_small", "AP small"},
+                                        {"map_medium", "AP medium"},
+                                        {"map_large", "AP large"},
+                                        {"threshold", "Best threshold"},
+                                        {"f1", "F1"},
+                                        {"precision", "Precision"},
+                                        {"recall", "Recall"}};
+    fputs("<h2>Precision against recall</h2>\n<table><tr>", page);
+    for (size_t i = 0; i < WH_COUNT(figures); i++)
+        fprintf(page, "<th>%s", figures[i].title);
+    fputs("<tr>", page);
+    for (size_t i = 0; i < WH_COUNT(figures); i++)
+        put_cell(page, wh_json_get(metrics, figures[i].key));
+    fputs("</table>\n<p>A box counts as right from an IoU of 0.5. The dot marks the best "
+          "threshold.</p>\n",
+          page);
+    const json_t *classes = json_object_get(metrics, "classes");
+    for (size_t i = 0; i < WH_MIN(json_array_size(classes), MAX_CURVES); i++)
+        draw_curve(page, json_array_get(classes, i));
 }
 
 static void write_confusion(FILE *page, const json_t *matrix, const json_t *classes)
@@ -164,7 +233,8 @@ static void write_heading(FILE *page, const wh_run_summary *run)
     fprintf(page, "On %.0f %s images its %s is <b>%.4f</b>, and its loss %.4f.\n",
             wh_json_get(metrics, "count"), wh_split_title(run->evaluation->plan.split), score.title,
             wh_json_get(metrics, score.key), wh_json_get(metrics, "loss"));
-    fprintf(page, "Always giving the commonest answer scores %.4f.\n",
+    const char *constant = wh_constant_answer(wh_task_of(model->task));
+    fprintf(page, "%c%s scores %.4f.\n", constant[0] - 'a' + 'A', constant + 1,
             wh_json_get(metrics, "baseline"));
 }
 
@@ -204,6 +274,8 @@ static whet_status write_report(FILE *page, const wh_run_summary *run)
     const json_t *classes = json_object_get(metrics, "classes");
     if (classes)
         write_classes(page, classes, &task->report);
+    if (json_object_get(metrics, "threshold"))
+        write_curves(page, metrics);
     if (json_object_get(metrics, "confusion"))
         write_confusion(page, json_object_get(metrics, "confusion"), classes);
     if (metrics)

@@ -69,7 +69,7 @@ static whet_status conclude(wh_findings *findings, wh_evaluation *result, const 
     double loss = wh_json_get(result->metrics, "loss");
     if (!isfinite(*wh_tally_of(&result->tally, WH_LOSS_SUM)))
         return wh_not_finite("the loss is not finite, so no metric can be trusted");
-    if (loss > 0 && wh_has_exploded(loss, result->tally.classes))
+    if (loss > 0 && wh_has_exploded(wh_task_of(result->model->task), loss, result->tally.classes))
         WH_TRY(wh_distrust(findings, "the loss of %.3g is far above that of guessing; %s", loss,
                            remedy));
     WH_TRY(wh_judge_metrics(findings, wh_task_of(result->model->task), result->metrics, remedy));

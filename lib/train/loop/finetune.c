@@ -177,11 +177,16 @@ static whet_status end_epoch(wh_run *run)
     if (run->data->splits[WHET_SPLIT_VALIDATION].count > 0)
         WH_TRY(validate(run, &ended, &score));
     run->is_reading = false;
-    wh_json_append(&run->history,
-                   json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
-                             wh_json_number(ended.loss), score_key(run), wh_json_number(score),
-                             "val_loss", wh_json_number(ended.validation_loss), "images_per_s",
-                             wh_json_number(ended.images_per_s), "lr", wh_json_number(ended.rate)));
+    json_t *row = json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
+                            wh_json_number(ended.loss), score_key(run), wh_json_number(score),
+                            "val_loss", wh_json_number(ended.validation_loss), "images_per_s",
+                            wh_json_number(ended.images_per_s), "lr", wh_json_number(ended.rate));
+    static const char *const also_kept[] = {"map50", "threshold"};
+    for (size_t i = 0; i < WH_COUNT(also_kept); i++)
+        if (json_object_get(run->last_metrics, also_kept[i]))
+            wh_json_set(&row, also_kept[i],
+                        json_incref(json_object_get(run->last_metrics, also_kept[i])));
+    wh_json_append(&run->history, row);
     if (!run->history)
         return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
     run->images = 0;
@@ -230,6 +235,8 @@ static whet_status take_result(const wh_run *run, whet_model **model)
 {
     WH_TRY(wh_keeps_best(run) ? wh_model_copy(model, run->best, NULL, 0)
                               : whet_trainer_snapshot(model, run->trainer));
+    int epoch = wh_keeps_best(run) ? run->best_epoch : wh_epochs_done(run);
+    (*model)->threshold = fmax(metric_of(run, epoch, "threshold"), 0);
     return wh_check_weights(run->trainer, *model);
 }
 

@@ -6,17 +6,37 @@
 
 #include <math.h>
 
-enum { DEFAULT_EPOCHS = 10 };
-
-/* A new segmenter takes its data's size, scaled down to at most this. */
+/* A new decoder takes its data's size, scaled down to at most this. */
 enum { LONGEST_SIDE = 512 };
+
+/* The first mask's, or the mean of the images that have boxes. */
+static void find_data_size(double *size, const whet_dataset *data)
+{
+    const wh_sample_list *samples = &data->splits[WHET_SPLIT_TRAIN];
+    size[0] = data->mask_size[0];
+    size[1] = data->mask_size[1];
+    if (!wh_task_of(data->task)->boxes)
+        return;
+    size[0] = size[1] = 0;
+    for (size_t i = 0; i < samples->count; i++) {
+        size[0] += samples->items[i].width;
+        size[1] += samples->items[i].height;
+    }
+    for (int axis = 0; axis < 2; axis++)
+        size[axis] = fmax(size[axis] / (double)samples->count, 1);
+}
 
 static whet_status take_size_from_data(whet_model *model, const whet_dataset *data)
 {
-    double scale = fmin(1, LONGEST_SIDE / (double)WH_MAX(data->mask_size[0], data->mask_size[1]));
+    double size[2];
+    find_data_size(size, data);
+    double scale = fmin(1, LONGEST_SIDE / fmax(size[0], size[1]));
+    /* A pyramid's coarsest stride divides the size. */
+    int patch = model->architecture ? model->architecture->plan.patch : 0;
+    int step = !wh_finds_boxes(model->task) ? 1 : patch ? 2 * patch : 32;
     whet_preprocessing preprocessing = model->preprocessing;
-    preprocessing.width = (int)ceil(scale * data->mask_size[0]);
-    preprocessing.height = (int)ceil(scale * data->mask_size[1]);
+    preprocessing.width = step * (int)ceil(scale * size[0] / step);
+    preprocessing.height = step * (int)ceil(scale * size[1] / step);
     return whet_model_set_preprocessing(model, &preprocessing);
 }
 
@@ -43,6 +63,24 @@ static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *
     return (*out)->size_is_open || left_size ? take_size_from_data(*out, data) : WHET_OK;
 }
 
+static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetune_options *options,
+                                     const wh_task *task)
+{
+    bool zooms = task->boxes && options->random_crop;
+    WH_REQUIRE(task->boxes || options->mosaic <= 0, "--mosaic is only for detection");
+    if (options->mosaic < 0)
+        options->mosaic = zooms ? 0.5 : 0;
+    if (options->colour_jitter < 0)
+        options->colour_jitter = zooms;
+    *augmentation = (wh_augmentation){.random_crop = options->random_crop && !zooms,
+                                      .crop_area = options->crop_area,
+                                      .random_flip = options->random_flip,
+                                      .random_zoom = zooms,
+                                      .mosaic = options->mosaic,
+                                      .colour_jitter = options->colour_jitter};
+    return WHET_OK;
+}
+
 static whet_status plan_training(wh_run *run)
 {
     whet_finetune_options *options = &run->recipe.run;
@@ -50,13 +88,11 @@ static whet_status plan_training(wh_run *run)
     WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
                          options->batch_size));
     options->batch_size = (int)plan->batch_size;
-    options->epochs = options->epochs ? options->epochs : DEFAULT_EPOCHS;
+    options->epochs = options->epochs ? options->epochs : wh_task_of(run->data->task)->epochs;
     plan->epochs = options->epochs;
     plan->last_batch = options->last_batch;
     plan->shuffle = true;
-    plan->augmentation = (wh_augmentation){.random_crop = options->random_crop,
-                                           .crop_area = options->crop_area,
-                                           .random_flip = options->random_flip};
+    WH_TRY(plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task)));
     plan->seed = options->seed;
     plan->decoding = options->decoding;
     for (int i = 0; wh_is_short(plan) && i < wh_local_replicas(run->trainer); i++)

@@ -4,8 +4,9 @@
 
 #include <math.h>
 
-/* BatchNorm's statistics are too noisy below this many images. A mask's many pixels steady them. */
-enum { LEAST_BATCH = 4, LEAST_MASK_BATCH = 2 };
+/* BatchNorm's statistics are too noisy below this many images. Masks and boxes come with large
+ * images, whose many pixels steady them. */
+enum { LEAST_BATCH = 4, LEAST_SPATIAL_BATCH = 2 };
 
 static bool trains_batch_norm(const whet_trainer *trainer)
 {
@@ -25,7 +26,7 @@ static whet_status judge_batch(wh_run *run)
         run->recipe.trainer.sync_batch_norm ? 1 : (size_t)wh_replica_count(run->device);
     size_t batch =
         WH_MIN(run->plan.batch_size, run->data->splits[WHET_SPLIT_TRAIN].count) / replicas;
-    size_t least = wh_task_of(run->data->task)->masks ? LEAST_MASK_BATCH : LEAST_BATCH;
+    size_t least = wh_task_of(run->data->task)->spatial_targets ? LEAST_SPATIAL_BATCH : LEAST_BATCH;
     if (batch >= least || !trains_batch_norm(run->trainer))
         return WHET_OK;
     return wh_distrust(
@@ -78,6 +79,7 @@ static whet_status check_something_counts(const wh_run *run)
     WH_REQUIRE(!labelled,
                "--class-weights gives 0 to every class that the training images have, so "
                "nothing would be learnt");
+    WH_REQUIRE(!task->boxes, "the training images have no boxes, so nothing would be learnt");
     WH_REQUIRE(!task->masks, "all pixels of the training masks are ignored, so nothing would be "
                              "learnt; check their values, and --ignore-label (in C, ignore_label)");
     return WHET_OK;
@@ -98,8 +100,9 @@ whet_status wh_judge_end(wh_run *run, const json_t *metrics)
     size_t classes = json_array_size(json_object_get(metrics, "classes"));
     double saved = wh_json_get(metrics, "loss");
     double last = wh_json_get(json_array_get(run->history, (size_t)epochs - 1), "val_loss");
-    bool saved_exploded = wh_has_exploded(saved, run->plan.class_count);
-    if (classes && (saved_exploded || wh_has_exploded(last, run->plan.class_count))) {
+    const wh_task *task = wh_task_of(run->data->task);
+    bool saved_exploded = wh_has_exploded(task, saved, run->plan.class_count);
+    if (classes && (saved_exploded || wh_has_exploded(task, last, run->plan.class_count))) {
         WH_TRY(wh_distrust(
             &run->findings,
             "the validation loss has exploded to %.3g%s; lower the rate from %g with "
@@ -107,7 +110,7 @@ whet_status wh_judge_end(wh_run *run, const json_t *metrics)
             saved_exploded ? saved : last, saved_exploded ? "" : " after the epoch that is kept",
             run->recipe.trainer.rate));
     }
-    return wh_judge_metrics(&run->findings, wh_task_of(run->data->task), metrics,
+    return wh_judge_metrics(&run->findings, task, metrics,
                             "check the labels with 'whet data', start from pretrained weights, or "
                             "try more --epochs or another --lr");
 }

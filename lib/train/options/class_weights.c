@@ -17,10 +17,11 @@ static void balance(float *weights, const double *counts, const int32_t *places,
         total += counts[i];
         present += counts[i] > 0;
     }
+    const wh_task *task = wh_task_of(data->task);
     double images = (double)data->splits[WHET_SPLIT_TRAIN].count;
     for (size_t i = 0; i < data->classes.count; i++)
         if (counts[i] > 0)
-            weights[places[i]] = (float)(wh_task_of(data->task)->independent_classes
+            weights[places[i]] = (float)(task->independent_classes && !task->boxes
                                              ? fmax(images - counts[i], 1) / counts[i]
                                              : total / present / counts[i]);
 }
@@ -36,9 +37,13 @@ static whet_status count_and_balance(float *weights, wh_pool *pool, const whet_m
     int32_t *places = wh_pool_allocate(pool, data->classes.count, sizeof *places);
     if (!counts || !places)
         return WHET_OUT_OF_MEMORY;
-    for (size_t i = 0; i < samples->count; i++)
-        for (uint32_t j = 0; j < samples->items[i].label_count; j++)
-            counts[wh_labels_of(data, &samples->items[i])[j]]++;
+    for (size_t i = 0; i < samples->count; i++) {
+        wh_annotation annotation = wh_annotation_of(data, &samples->items[i], NULL, NULL);
+        for (size_t j = 0; j < annotation.object_count; j++)
+            counts[annotation.objects[j].label]++;
+        for (size_t j = 0; !annotation.objects && j < annotation.label_count; j++)
+            counts[annotation.labels[j]]++;
+    }
     WH_TRY(wh_match_names(places, data->classes.items, data->classes.count, model->classes,
                           model->class_count));
     balance(weights, data->class_pixels ? data->class_pixels : counts, places, data);

@@ -52,8 +52,8 @@ static rates default_rates(const whet_trainer_options *options, const whet_model
         frozen |= wh_is_one_of(at, strcspn(at, ", "), "backbone") && wh_has_head(model);
     if (!frozen)
         return optimizer_defaults[options->optimizer].whole[kind_of(model)];
-    /* A segmenter's head is a small network with BatchNorm. */
-    if (wh_labels_pixels(model->task))
+    /* A decoder is a small network with BatchNorm. */
+    if (wh_task_of(model->task)->spatial_targets)
         return optimizer_defaults[options->optimizer].whole[WITH_BATCH_NORM];
     return (rates){optimizer_defaults[options->optimizer].frozen[kind_of(model)],
                    USUAL_HEAD_FACTOR};

@@ -42,6 +42,8 @@ static const field fields[] = {
     RUN(random_crop, BOOL, "no-crop"),
     RUN(crop_area, DOUBLE, "crop-area"),
     RUN(random_flip, BOOL, "no-flip"),
+    RUN(mosaic, DOUBLE, "mosaic"),
+    RUN(colour_jitter, DOUBLE, "colour-jitter"),
     RUN(seed, SEED, "seed"),
     RUN(milestones, INTS, "milestones"),
     RUN(gamma, DOUBLE, "gamma"),
@@ -119,7 +121,9 @@ void whet_finetune_options_init(whet_finetune_options *options, size_t size)
                                       .power = 0.9,
                                       .last_batch = WHET_LAST_BATCH_AUTO,
                                       .accumulate = 1,
-                                      .image_cache = 512 << 20};
+                                      .image_cache = 512 << 20,
+                                      .mosaic = -1,
+                                      .colour_jitter = -1};
     wh_sized_write(options, size, &defaults, sizeof defaults);
 }
 
@@ -147,6 +151,9 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
                "the warm-up is %g; it must be a share from 0 to 1", run->warmup);
     WH_REQUIRE(run->crop_area > 0 && run->crop_area <= 1,
                "the crop area is %g; it must be above 0 and at most 1", run->crop_area);
+    WH_REQUIRE(run->mosaic <= 1 && run->colour_jitter <= 2,
+               "the share of mosaics is %g and the colour jitter %g; they must be at most 1 and 2",
+               run->mosaic, run->colour_jitter);
     WH_REQUIRE(run->gamma >= 0 && run->gamma <= 1 && run->power >= 0 && isfinite(run->power),
                "gamma is %g and the power %g; they must be from 0 to 1, and from 0 up", run->gamma,
                run->power);

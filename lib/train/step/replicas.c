@@ -21,9 +21,9 @@ static uint64_t hash_model(const whet_model *model)
     for (size_t i = 0; i < model->class_count; i++)
         key = wh_hash_text(key, model->classes[i]);
     const whet_preprocessing *p = &model->preprocessing;
-    double settings[] = {p->width,         p->height,   p->fit,     p->filter,
-                         p->crop_fraction, p->channels, p->mean[0], p->mean[1],
-                         p->mean[2],       p->std[0],   p->std[1],  p->std[2]};
+    double settings[] = {p->width,    p->height,  p->fit,     p->filter,  p->crop_fraction,
+                         p->channels, p->mean[0], p->mean[1], p->mean[2], p->std[0],
+                         p->std[1],   p->std[2],  p->padding};
     return wh_hash(key, settings, sizeof settings);
 }
 

@@ -329,6 +329,13 @@ static whet_status run_batch(whet_trainer *trainer, const whet_batch *callers, w
     else
         WH_TRY(
             wh_feed_tensors(&trainer->feed, trainer->model, batch.inputs, batch.input_count, true));
+    const whet_model *model = trainer->model;
+    const wh_task *task = wh_task_of(model->task);
+    if (batch.images && task->targets[0].move && !wh_find_output(model->graph, "loss")) {
+        WH_TRY(wh_check_targets(task, &targets, model->class_count, batch.ignore_label));
+        WH_TRY(wh_feed_move_target(&trainer->feed, model, &trainer->executor, batch.images,
+                                   batch.image_count, &targets.tensors[0]));
+    }
     WH_TRY(wh_trainer_run_feed(trainer, &targets, batch.ignore_label, update));
     return report_step(trainer, step);
 }

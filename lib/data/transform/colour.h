@@ -1,0 +1,11 @@
+/* Colour jitter: a random linear map of a sample's finished pixels. */
+#ifndef WH_DATA_COLOUR_H
+#define WH_DATA_COLOUR_H
+
+#include "data/transform/augment.h"
+
+/* Changes u8 pixels of the preprocessing's size in place. */
+void wh_jitter_colours(uint8_t *pixels, const whet_preprocessing *preprocessing, double strength,
+                       const wh_sample_seed *seed);
+
+#endif
