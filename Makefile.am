@@ -217,6 +217,8 @@ libwhet_la_SOURCES = \
 	lib/runtime/replicas.c \
 	lib/runtime/run.c \
 	lib/runtime/self_test.c \
+	lib/formats/json_outline.c \
+	lib/formats/json_outline.h \
 	lib/formats/npy.c \
 	lib/formats/paths.c \
 	lib/formats/paths.h \
@@ -262,12 +264,14 @@ libwhet_la_SOURCES = \
 	lib/data/decode/decode_other.c \
 	lib/data/decode/decode_png.c \
 	lib/data/decode/decode_webp.c \
+	lib/data/decode/measure.c \
 	lib/data/decode/orientation.c \
-	lib/data/layouts/boxes.c \
 	lib/data/layouts/callbacks.c \
 	lib/data/layouts/classes.c \
 	lib/data/layouts/classes.h \
 	lib/data/layouts/detect.c \
+	lib/data/layouts/finder.c \
+	lib/data/layouts/finder.h \
 	lib/data/layouts/folder.c \
 	lib/data/layouts/layouts.h \
 	lib/data/layouts/names.c \
@@ -283,6 +287,22 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/tree.c \
 	lib/data/layouts/tree.h \
 	lib/data/layouts/unused.c \
+	lib/data/layouts/boxes/boxes.c \
+	lib/data/layouts/boxes/coco.c \
+	lib/data/layouts/boxes/collection.c \
+	lib/data/layouts/boxes/collection.h \
+	lib/data/layouts/boxes/samples.c \
+	lib/data/layouts/boxes/samples.h \
+	lib/data/layouts/boxes/splits.c \
+	lib/data/layouts/boxes/splits.h \
+	lib/data/layouts/boxes/voc.c \
+	lib/data/layouts/boxes/voc_file.c \
+	lib/data/layouts/boxes/voc_file.h \
+	lib/data/layouts/boxes/yolo.c \
+	lib/data/layouts/boxes/yolo_config.c \
+	lib/data/layouts/boxes/yolo_config.h \
+	lib/data/layouts/boxes/yolo_labels.c \
+	lib/data/layouts/boxes/yolo_labels.h \
 	lib/data/layouts/lists/columns.c \
 	lib/data/layouts/lists/columns.h \
 	lib/data/layouts/lists/contents.c \
@@ -291,8 +311,6 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/lists/csv.h \
 	lib/data/layouts/lists/fields.c \
 	lib/data/layouts/lists/fields.h \
-	lib/data/layouts/lists/finder.c \
-	lib/data/layouts/lists/finder.h \
 	lib/data/layouts/lists/lists.c \
 	lib/data/layouts/lists/repeats.c \
 	lib/data/layouts/lists/repeats.h \
@@ -583,12 +601,14 @@ bin_PROGRAMS = cli/whet
 cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
+	cli/boxes.c \
 	cli/cli.h \
 	cli/clock.h \
 	cli/csv.c \
 	cli/data.c \
 	cli/devices.c \
 	cli/doctor.c \
+	cli/draw.c \
 	cli/eval.c \
 	cli/finetune.c \
 	cli/hub/cache.c \
@@ -603,9 +623,9 @@ cli_whet_SOURCES = \
 	cli/hub/verify.c \
 	cli/images.c \
 	cli/main.c \
-	cli/mask_names.c \
 	cli/masks.c \
 	cli/options.c \
+	cli/picture_names.c \
 	cli/predict.c \
 	cli/predict.h \
 	cli/progress.c \

@@ -71,6 +71,7 @@ typedef struct arguments {
     int ignore_label;
     int size[2]; /* width, height */
     uint64_t seed;
+    double threshold;
     double seconds;
     double timeout;
     double mean[4]; /* three values, then 1 if they were given */
@@ -186,14 +187,18 @@ void print_ranking(const arguments *given, const char *path, json_t *top, const 
 /* In masks.c: writes one image's mask and overlay, and prints what it holds. */
 int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,
                const whet_image *image);
-/* In mask_names.c: names the masks of `images`, and refuses two of one name. */
-int check_mask_names(const arguments *given);
+/* In boxes.c: likewise for a detector. */
+int write_boxes(const job *work, const whet_result *result, size_t sample, const char *path,
+                const whet_image *image);
+/* In picture_names.c: names the pictures of `images`, and refuses two of one name. */
+int check_picture_names(const arguments *given);
 
 /* In tasks.c. */
 typedef struct task_traits {
     const char *score;        /* the key of the metric that each epoch prints */
     whet_task synthetic_task; /* of the synthetic data that such a model gets */
     bool multi_label;         /* such a model reads any labels as --multi-label does */
+    bool boxes;               /* it takes --threshold, and --csv gives a row to each box */
     size_t predict_batch;     /* the default */
     /* Prints one image's result, and writes its pictures for -o. NULL where classes are ranked. */
     int (*draw)(const job *work, const whet_result *result, size_t sample, const char *path,

@@ -1,4 +1,4 @@
-/* `whet predict --csv`: a header, and a row for each image, quoted as RFC 4180 says. */
+/* `whet predict --csv`: a header, and a row for each image or box, quoted as RFC 4180 says. */
 #include "predict.h"
 #include "terminal.h"
 
@@ -58,6 +58,10 @@ static bool has_class_columns(const job *work)
 static void print_class_headings(const job *work)
 {
     const char *measure = model_traits(work)->draw ? "share_" : "score_";
+    if (model_traits(work)->boxes) {
+        fputs(",label,score,x0,y0,x1,y1", stdout);
+        return;
+    }
     if (work->given.output)
         fputs(",mask,overlay", stdout);
     if (model_traits(work)->multi_label)
@@ -135,6 +139,17 @@ void print_csv_classes(const job *work, const char *path, const json_t *top, con
     else
         print_places(work, top);
     putchar('\n');
+}
+
+void print_csv_box(const char *path, const whet_detection *box)
+{
+    print_cell("", path);
+    if (box) {
+        print_next_cell("", box->label);
+        print_numbers(&box->score, 1);
+        print_numbers(box->box, COUNT(box->box));
+    }
+    puts(box ? "" : ",,,,,,");
 }
 
 void print_csv_embedding(const char *path, const float *values, size_t count)

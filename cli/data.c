@@ -78,7 +78,9 @@ int command_data(job *work)
             print_plain(json_string_value(line));
             putchar('\n');
         }
-        puts("finetune scales images to the model's size, and trains on random crops and flips");
+        printf(
+            "finetune scales images to the model's size, and trains on random crops%s and flips\n",
+            traits_of(whet_dataset_task(work->data))->boxes ? ", mosaics, colours" : "");
         fflush(stdout);
     }
     json_array_foreach (json_object_get(work->report, "warnings"), index, line)

@@ -11,7 +11,8 @@ static void print_figures(const json_t *object, const char *const *keys, size_t 
         if (!json_object_get(object, keys[i]))
             continue;
         if (named)
-            printf("  %s %.4f", keys[i], number_in(object, keys[i]));
+            printf(isnan(number_in(object, keys[i])) ? "  %s -" : "  %s %.4f", keys[i],
+                   number_in(object, keys[i]));
         else
             printf(isnan(number_in(object, keys[i])) ? "        -  " : "%9.4f  ",
                    number_in(object, keys[i]));
@@ -20,13 +21,23 @@ static void print_figures(const json_t *object, const char *const *keys, size_t 
 
 static void print_metrics(const json_t *report)
 {
-    static const char *const totals[] = {"loss", "top1", "top5", "miou", "pixel_accuracy", "map"};
-    static const char *const columns[] = {"precision", "recall", "iou", "average_precision"};
-    const char *headings = json_object_get(report, "miou")  ? "      iou     pixels"
-                           : json_object_get(report, "map") ? "       ap     images"
-                                                            : "   images";
+    static const char *const totals[] = {"loss",           "top1", "top5",  "miou",
+                                         "pixel_accuracy", "map",  "map50", "map75"};
+    static const char *const sizes[] = {"map_small", "map_medium", "map_large"};
+    static const char *const columns[] = {"precision", "recall", "iou", "average_precision",
+                                          "ap50"};
+    const char *headings = json_object_get(report, "miou")    ? "      iou     pixels"
+                           : json_object_get(report, "map50") ? "       ap       ap50    objects"
+                           : json_object_get(report, "map")   ? "       ap     images"
+                                                              : "   images";
     printf("%.0f images", number_in(report, "count"));
     print_figures(report, totals, COUNT(totals), true);
+    if (json_object_get(report, "map50")) {
+        fputs("\nby size:", stdout);
+        print_figures(report, sizes, COUNT(sizes), true);
+        printf("\nthe best F1 is %.4f, at the threshold %.4g", number_in(report, "f1"),
+               number_in(report, "threshold"));
+    }
     printf("\n\nprecision     recall  %s  class\n", headings);
     size_t index;
     const json_t *row;
@@ -89,6 +100,8 @@ static void print_mistakes(const json_t *report)
         print_plain(text_in(mistake, "file"));
         if (json_object_get(mistake, "offset"))
             printf(" at byte %.0f", number_in(mistake, "offset"));
+        if (json_object_get(mistake, "errors"))
+            printf(": %.0f missed or false", number_in(mistake, "errors"));
         if (json_object_get(mistake, "true")) {
             print_names(": ", json_object_get(mistake, "true"));
             print_names(", predicted as ", json_object_get(mistake, "predicted"));

@@ -166,5 +166,5 @@ void release_images(image_list *list)
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i].path);
     free(list->items);
-    json_decref(list->mask_names);
+    json_decref(list->picture_names);
 }

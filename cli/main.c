@@ -25,7 +25,7 @@ static const command commands[] = {
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n"
      "  whet finetune net.onnx labels.csv -o tuned --freeze backbone --skip-bad\n"
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned --resume\n"},
-    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL FILE-OR-FOLDER...", "classify, segment or embed images",
+    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL FILE-OR-FOLDER...", "classify, detect, segment or embed",
      "  whet predict tuned new.jpg --top 2\n"
      "  whet predict tuned photos --csv\n"
      "  whet predict tuned new.jpg --embed --json\n"},
@@ -55,8 +55,8 @@ static const command commands[] = {
 static const char operand_help[] =
     "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an architecture\n"
     "such as resnet50 (random weights).\n"
-    "DATA is a directory with a folder per class, with images and their masks, or with images and\n"
-    "a CSV list, in train, val and test splits or not. It may also be a .csv or .rec file, or\n"
+    "DATA is a directory with a folder per class, or with images and their masks, boxes (COCO, YOLO,\n"
+    "Pascal VOC) or CSV list, in splits or not. It may also be a .csv, .rec, .json or .yaml file, or\n"
     "synthetic[:IMAGES[,CLASSES]].\n";
 /* clang-format on */
 

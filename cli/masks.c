@@ -22,20 +22,6 @@ static uint8_t channel_of(size_t class, size_t channel)
     return (uint8_t)(whet_class_colour(class) >> (16 - 8 * channel));
 }
 
-static int write_png(const canvas *art, const char *path, png_uint_32 format,
-                     const uint8_t *palette)
-{
-    png_image png = {.version = PNG_IMAGE_VERSION,
-                     .width = (png_uint_32)art->image->width,
-                     .height = (png_uint_32)art->image->height,
-                     .format = format,
-                     .flags = PNG_IMAGE_FLAG_FAST,
-                     .colormap_entries = palette ? 256 : 0};
-    return png_image_write_to_file(&png, path, 0, art->pixels, 0, palette)
-               ? EXIT_DONE
-               : failure("cannot write %s: %s", path, png.message);
-}
-
 /* The mask holds class numbers: under a palette, or as 16-bit grey when there are too many. */
 static int write_files(const canvas *art)
 {
@@ -49,13 +35,14 @@ static int write_files(const canvas *art)
         else
             art->pixels[i] = (uint8_t)art->classes[i];
     }
-    TRY_EXIT(write_png(art, art->paths[0], deep ? PNG_FORMAT_LINEAR_Y : PNG_FORMAT_RGB_COLORMAP,
+    TRY_EXIT(write_png(art->paths[0], art->image, art->pixels,
+                       deep ? PNG_FORMAT_LINEAR_Y : PNG_FORMAT_RGB_COLORMAP,
                        deep ? NULL : palette));
     const uint8_t *photo = art->image->data;
     for (size_t i = 0; i < 3 * art->area; i++)
         art->pixels[i] =
             (uint8_t)((photo[i] + palette[(size_t)art->classes[i / 3] % 256 * 3 + i % 3]) / 2);
-    return write_png(art, art->paths[1], PNG_FORMAT_RGB, NULL);
+    return write_png(art->paths[1], art->image, art->pixels, PNG_FORMAT_RGB, NULL);
 }
 
 static void print_shares(const job *work, canvas *art, const char *path)
@@ -86,26 +73,13 @@ static void print_shares(const job *work, canvas *art, const char *path)
     json_decref(list);
 }
 
-/* Sets the pictures' paths, and makes their folder. */
-static int prepare_paths(const arguments *given, const char *path, canvas *art)
-{
-    for (size_t i = 0; i < COUNT(art->paths); i++)
-        if (snprintf(art->paths[i], PATH_MAX, "%s/%s%s", given->output,
-                     mask_name(given->images, path), picture_endings[i]) >= PATH_MAX)
-            return failure("the path for the mask of %s is too long", path);
-    char *slash = strrchr(art->paths[0], '/');
-    *slash = '\0';
-    int status = make_directories(art->paths[0]);
-    *slash = '/';
-    return status;
-}
-
 static int paint(const job *work, const whet_result *result, size_t sample, const char *path,
                  canvas *art)
 {
     TRY(whet_result_mask(result, sample, art->image->width, art->image->height, art->classes));
     if (work->given.output) {
-        TRY_EXIT(prepare_paths(&work->given, path, art));
+        TRY_EXIT(prepare_picture_path(art->paths[0], &work->given, path, MASK_PICTURE));
+        TRY_EXIT(prepare_picture_path(art->paths[1], &work->given, path, OVERLAY_PICTURE));
         TRY_EXIT(write_files(art));
     }
     print_shares(work, art, path);

@@ -221,7 +221,7 @@ static const option_row rows[] = {
     {"colour-jitter", 0, FINETUNE, as_number, FIELD(finetune.colour_jitter), "X", "how much brightness and colours vary, to 2 (0; boxes 1)"},
     {"split", 0, EVAL, as_choice, FIELD(split), "train|val|test", "what to score (val, else test, else all)"},
     {"task", 0, DATA | FINETUNE | EVAL, as_choice, FIELD(task), "auto|classify|multi-label|segment|detect", "where the data leaves doubt"},
-    {"labels", 0, DATA | FINETUNE | EVAL, as_text, FIELD(labels), "NAME", "a list's columns of labels, or the masks' folder or suffix"},
+    {"labels", 0, DATA | FINETUNE | EVAL, as_text, FIELD(labels), "NAME", "a list's columns, the masks' folder or suffix, or part of the boxes' path"},
     {"encoding", 0, DATA | FINETUNE | EVAL, as_text, FIELD(encoding), "NAME", "of lists, such as CP1252 or UTF-16 (UTF-8)"},
     {"ignore-label", 0, DATA | FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
     {"multi-label", 0, DATA | FINETUNE, as_flag, FIELD(multi_label), NULL, "the same as --task multi-label"},
@@ -229,8 +229,9 @@ static const option_row rows[] = {
     {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
     {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
     {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
-    {"csv", 0, PREDICT, as_flag, FIELD(csv), NULL, "print a CSV table, a row per image"},
-    {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes to show (5)"},
+    {"csv", 0, PREDICT, as_flag, FIELD(csv), NULL, "print a CSV table, a row per image or box"},
+    {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes (5) or boxes (all) to show"},
+    {"threshold", 0, PREDICT, as_number, FIELD(threshold), "X", "the least score of a box (the model's own, or 0.3)"},
     {"train", 0, CHECK | BENCH, as_flag, FIELD(train), NULL, "a training step, not inference"},
     {"against", 0, CHECK, as_text, FIELD(against), "DEVICE", "what to compare with (ref)"},
     {"seconds", 0, BENCH, as_number, FIELD(seconds), "S", "how long to measure (3)"},
@@ -312,6 +313,7 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
     given->gamma = -1;
     given->power = -1;
     given->ignore_label = -1;
+    given->threshold = -1;
     given->seconds = -1;
     whet_finetune_options_init(&given->finetune, sizeof given->finetune);
     whet_trainer_options_init(&given->trainer, sizeof given->trainer);

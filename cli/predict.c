@@ -168,7 +168,7 @@ static int predict_operands(const job *work)
     const arguments *given = &work->given;
     TRY_EXIT(list_images(given->images, given, model_traits(work)->draw != NULL));
     if (given->output) {
-        TRY_EXIT(check_mask_names(given));
+        TRY_EXIT(check_picture_names(given));
         TRY_EXIT(make_directories(given->output));
     }
     size_t k = ranking_length(work);
@@ -184,9 +184,14 @@ int command_predict(job *work)
         return usage_error("--csv and --json do not go together; choose one");
     if (work->given.output && !*work->given.output)
         return usage_error("-o needs the name of a directory");
+    if (work->given.threshold > 1)
+        return usage_error("--threshold must be from 0 to 1");
     TRY_EXIT(open_predictor(work));
+    if (work->given.threshold >= 0 && !model_traits(work)->boxes)
+        return usage_error("--threshold is for a detector's boxes");
     if (work->given.output && (!model_traits(work)->draw || work->given.embed))
-        return usage_error("-o is for a segmenter's masks; other results go to standard output%s",
+        return usage_error("-o is for a segmenter's masks or a detector's boxes; other results go "
+                           "to standard output%s",
                            work->given.csv ? ", so use --csv > FILE" : "");
     image_list images = {0};
     work->given.images = &images;

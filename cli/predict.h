@@ -17,7 +17,8 @@ typedef struct image_list {
     size_t count;
     size_t capacity;
     bool is_incomplete; /* a folder was empty or unreadable, which has been reported */
-    json_t *mask_names; /* by path: what check_mask_names chose, below -o and without an ending */
+    json_t *
+        picture_names; /* by path: what check_picture_names chose, below -o and without an ending */
 } image_list;
 
 /* In images.c. Lists the images that the operands name, with each folder's in sorted order. A model
@@ -25,16 +26,22 @@ typedef struct image_list {
 int list_images(image_list *list, const arguments *given, bool draws);
 void release_images(image_list *list);
 
-/* In mask_names.c. The endings are a mask's and an overlay's. */
-extern const char *const picture_endings[2];
+/* In picture_names.c. The second gives the path of an image's picture, and makes its folder. */
+enum { MASK_PICTURE, OVERLAY_PICTURE, BOXES_PICTURE, PICTURES };
 bool is_picture_name(const char *name);
-const char *mask_name(const image_list *list, const char *path);
+int prepare_picture_path(char *out, const arguments *given, const char *path, int picture);
+
+/* In draw.c. The pixels are packed, and of the image's size. `format` is libpng's. */
+int write_png(const char *path, const whet_image *image, const void *pixels, unsigned format,
+              const uint8_t *palette);
+void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count);
 
 /* In csv.c. `top` is a ranking, as print_ranking takes it, and `scores` has one for each class. The
  * files may be NULL. */
 int print_csv_header(const job *work, const whet_result *result);
 void print_csv_classes(const job *work, const char *path, const json_t *top, const float *scores,
                        const char *mask, const char *overlay);
+void print_csv_box(const char *path, const whet_detection *box); /* NULL for an image with none */
 void print_csv_embedding(const char *path, const float *values, size_t count);
 
 static inline const task_traits *model_traits(const job *work)

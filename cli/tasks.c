@@ -14,7 +14,11 @@ static const task_traits traits[] = {
                            .synthetic_task = WHET_TASK_SEGMENT,
                            .predict_batch = 4,
                            .draw = write_mask},
-    [WHET_TASK_DETECT] = {.score = "map", .synthetic_task = WHET_TASK_DETECT, .predict_batch = 8},
+    [WHET_TASK_DETECT] = {.score = "map",
+                          .synthetic_task = WHET_TASK_DETECT,
+                          .boxes = true,
+                          .predict_batch = 8,
+                          .draw = write_boxes},
 };
 
 /* A newer library may have tasks that this command does not know. */

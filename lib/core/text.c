@@ -6,6 +6,8 @@
 #include "core/os/file.h"
 
 #include <iconv.h>
+#include <locale.h>
+#include <math.h>
 #include <string.h>
 #include <strings.h>
 #include <utf8proc.h>
@@ -137,6 +139,30 @@ bool wh_is_one_of(const char *text, size_t length, const char *words)
         if (strcspn(words, " ") == length && strncasecmp(text, words, length) == 0)
             return true;
     return false;
+}
+
+const char *wh_read_number(double *number, const char *text)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return NULL;
+    char *end;
+    *number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end > text && isfinite(*number) ? end + strspn(end, " \t\r\n") : NULL;
+}
+
+char *wh_next_line(char **text)
+{
+    if (!**text)
+        return NULL;
+    char *line = *text + strspn(*text, " \t");
+    char *end = line + strcspn(line, "\r\n");
+    *text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+    while (end > line && (end[-1] == ' ' || end[-1] == '\t'))
+        end--;
+    *end = '\0';
+    return line;
 }
 
 void wh_list_name(wh_name_list *list, const char *name)

@@ -24,6 +24,14 @@ whet_status wh_match_names(int32_t *places, const char *const *wanted, size_t wa
 /* Whether `length` bytes of text are one of the space-separated words, in any case. */
 bool wh_is_one_of(const char *text, size_t length, const char *words);
 
+/* Reads a finite number with a decimal point, whatever the host's locale has. Returns what follows
+ * it and any spaces, or NULL if there is no such number. */
+const char *wh_read_number(double *number, const char *text);
+
+/* Cuts the next line, of any line ending, out of the text, and trims its spaces. NULL at the end.
+ */
+char *wh_next_line(char **text);
+
 /* A few names for a message: "a, b, c and 7 more". Zero it to start. */
 typedef struct wh_name_list {
     size_t count;

@@ -4,6 +4,7 @@
 #include "core/os/file.h"
 #include "core/random.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -15,6 +16,25 @@ whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label
     if (sample->label_count++ == 0)
         sample->first_label = (uint32_t)dataset->labels.count;
     return WH_PUSH(dataset->labels, label) ? WHET_OK : WHET_OUT_OF_MEMORY;
+}
+
+whet_status wh_add_object(whet_dataset *dataset, wh_sample *sample, wh_object object)
+{
+    float *box = object.box;
+    for (int i = 0; i < 4; i++)
+        box[i] = fminf(fmaxf(box[i], 0), (float)(i % 2 ? sample->height : sample->width));
+    if (box[2] <= box[0] || box[3] <= box[1])
+        return WHET_OK;
+    if (sample->object_count == WH_MAX_OBJECTS)
+        return WH_FAIL(WHET_UNSUPPORTED,
+                       "%s has over %d boxes, which is the limit; cut it into tiles", sample->path,
+                       WH_MAX_OBJECTS);
+    if (object.area <= 0)
+        object.area = (box[2] - box[0]) * (box[3] - box[1]);
+    if (sample->object_count++ == 0)
+        sample->first_object = (uint32_t)dataset->objects.count;
+    return WH_PUSH(dataset->objects, object) ? wh_add_label(dataset, sample, object.label)
+                                             : WHET_OUT_OF_MEMORY;
 }
 
 whet_status wh_add_class(whet_dataset *dataset, const char *name)

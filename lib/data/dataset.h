@@ -125,6 +125,10 @@ uint64_t wh_dataset_fingerprint(const whet_dataset *dataset);
 /* Adds a label to a sample, which must be the last that was given any. */
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label);
 
+/* Likewise adds an object and its label, with the box cut to the sample's image. A box that is left
+ * without an area is not added. */
+whet_status wh_add_object(whet_dataset *dataset, wh_sample *sample, wh_object object);
+
 /* Adds a class with a copy of the name. */
 whet_status wh_add_class(whet_dataset *dataset, const char *name);
 

@@ -44,7 +44,7 @@ static bool has_mark(const uint8_t *bytes, size_t size, size_t offset, const cha
     return size >= offset + length && memcmp(bytes + offset, mark, length) == 0;
 }
 
-static whet_status decode(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+whet_status wh_decode(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
     static const struct {
         size_t offset;
@@ -76,7 +76,7 @@ whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh
     WH_REQUIRE(size <= MAX_FILE_SIZE, "an image file of %zu bytes is over the limit of %d", size,
                MAX_FILE_SIZE);
     wh_decoded decoded = {.view = view};
-    whet_status status = decode(&decoded, bytes, size);
+    whet_status status = wh_decode(&decoded, bytes, size);
     if (status == WHET_OK)
         status = wh_turn_upright(&decoded);
     if (status == WHET_OK)
@@ -90,16 +90,21 @@ whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh
 static whet_status check_start(const void *start, size_t size)
 {
     wh_decoded decoded = {0};
-    whet_status status = decode(&decoded, start, WH_FILE_START / 16);
+    whet_status status = wh_decode(&decoded, start, WH_FILE_START / 16);
     whet_image_free(decoded.image);
     return status == WHET_UNSUPPORTED ? status : WHET_OK;
+}
+
+whet_status wh_read_image_file(char **bytes, size_t *size, const char *path)
+{
+    return wh_file_read_checked(path, MAX_FILE_SIZE, check_start, bytes, size);
 }
 
 whet_status wh_image_load(whet_image **out, const char *path, wh_view *view)
 {
     char *bytes;
     size_t size;
-    WH_TRY(wh_file_read_checked(path, MAX_FILE_SIZE, check_start, &bytes, &size));
+    WH_TRY(wh_read_image_file(&bytes, &size, path));
     whet_status status = wh_in_context(wh_image_decode(out, bytes, size, view), path);
     free(bytes);
     return status;
@@ -122,14 +127,14 @@ whet_status whet_image_load(whet_image **out, const char *path)
 whet_status wh_decode_mask(wh_decoded *decoded, const uint8_t *bytes, size_t size)
 {
     return has_mark(bytes, size, 0, "\x89PNG", 4) ? wh_decode_png_mask(decoded, bytes, size)
-                                                  : decode(decoded, bytes, size);
+                                                  : wh_decode(decoded, bytes, size);
 }
 
 whet_status wh_mask_load(wh_decoded *decoded, const char *path)
 {
     char *bytes;
     size_t size;
-    WH_TRY(wh_file_read_checked(path, MAX_FILE_SIZE, check_start, &bytes, &size));
+    WH_TRY(wh_read_image_file(&bytes, &size, path));
     whet_status status = wh_in_context(wh_decode_mask(decoded, (uint8_t *)bytes, size), path);
     free(bytes);
     return status;

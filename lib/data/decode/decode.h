@@ -59,6 +59,9 @@ typedef struct wh_decoded {
 whet_status wh_image_decode(whet_image **out, const void *bytes, size_t size, wh_view *view);
 whet_status wh_image_load(whet_image **out, const char *path, wh_view *view);
 
+/* An image file's bytes, for the caller to free. */
+whet_status wh_read_image_file(char **bytes, size_t *size, const char *path);
+
 whet_status wh_check_image_size(int64_t width, int64_t height);
 
 /* Allocates a u8 RGB image with its pixels, unless the size is past the limits. */
@@ -69,6 +72,8 @@ static inline uint8_t *wh_image_row(const whet_image *image, int64_t row)
     return (uint8_t *)image->data + (size_t)row * image->row_stride;
 }
 
+/* Any format, as it is stored. */
+whet_status wh_decode(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size);
 whet_status wh_decode_webp(wh_decoded *decoded, const uint8_t *bytes, size_t size);
@@ -94,9 +99,25 @@ int wh_png_orientation(const uint8_t *bytes, size_t size);
 /* The orientation that the start of an image file shows, or 0. */
 whet_status wh_peek_orientation(int *orientation, const char *path);
 
+typedef struct wh_image_size {
+    int width; /* of the image as it is stored */
+    int height;
+    int orientation;
+} wh_image_size;
+
+/* Decodes no JPEG or PNG, and so does not find all damage. */
+whet_status wh_measure_image(wh_image_size *size, const char *path);
+/* The bytes may end after the header. */
+whet_status wh_measure_jpeg(wh_image_size *size, const uint8_t *bytes, size_t count);
+
+/* From this orientation on, an image lies on its side. */
+enum { WH_FIRST_QUARTER_TURN = 5 };
+
 /* Where a box of the upright image lies in the stored one, of `width` by `height`; and back. */
 wh_box wh_box_as_stored(wh_box upright, int orientation, int width, int height);
 wh_box wh_box_upright(wh_box stored, int orientation, int width, int height);
+/* The latter for x0, y0, x1, y1, in place. */
+void wh_turn_corners_upright(float *corners, const wh_image_size *stored);
 
 /* Replaces the image with an upright one. */
 whet_status wh_turn_upright(wh_decoded *decoded);

@@ -27,6 +27,7 @@ typedef struct jpeg_reader {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
+    wh_image_size *measured; /* if it is set, only the header is read */
 } jpeg_reader;
 
 static void give_up(j_common_ptr jpeg)
@@ -116,9 +117,6 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, const whet_image *ima
 static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *decoded,
                                const uint8_t *bytes, size_t size)
 {
-    jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
-    jpeg_read_header(jpeg, TRUE);
-    WH_TRY(wh_check_image_size(jpeg->image_width, jpeg->image_height));
     if ((size_t)jpeg->image_width * jpeg->image_height >
         WH_MAX(size * PIXELS_PER_BYTE, HARMLESS_PIXELS))
         return WH_FAIL(WHET_BAD_FILE, "the JPEG is damaged: %zu bytes cannot hold %ux%u pixels",
@@ -145,6 +143,13 @@ static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *
     return WHET_OK;
 }
 
+static whet_status read_size(struct jpeg_decompress_struct *jpeg, wh_image_size *size)
+{
+    *size =
+        (wh_image_size){(int)jpeg->image_width, (int)jpeg->image_height, find_orientation(jpeg)};
+    return WHET_OK;
+}
+
 static whet_status read_guarded(jpeg_reader *reader, wh_decoded *decoded, const uint8_t *bytes,
                                 size_t size)
 {
@@ -153,16 +158,31 @@ static whet_status read_guarded(jpeg_reader *reader, wh_decoded *decoded, const 
     jpeg_create_decompress(&reader->jpeg);
     reader->jpeg.progress = &reader->progress;
     jpeg_mem_src(&reader->jpeg, bytes, size);
-    return read_pixels(&reader->jpeg, decoded, bytes, size);
+    jpeg_save_markers(&reader->jpeg, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&reader->jpeg, TRUE);
+    WH_TRY(wh_check_image_size(reader->jpeg.image_width, reader->jpeg.image_height));
+    return reader->measured ? read_size(&reader->jpeg, reader->measured)
+                            : read_pixels(&reader->jpeg, decoded, bytes, size);
 }
 
-whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+static whet_status read_jpeg(wh_decoded *decoded, wh_image_size *measured, const uint8_t *bytes,
+                             size_t size)
 {
-    jpeg_reader reader = {.progress.progress_monitor = limit_scans};
+    jpeg_reader reader = {.progress.progress_monitor = limit_scans, .measured = measured};
     reader.jpeg.err = jpeg_std_error(&reader.errors);
     reader.errors.error_exit = give_up;
     reader.errors.emit_message = on_warning;
     whet_status status = read_guarded(&reader, decoded, bytes, size);
     jpeg_destroy_decompress(&reader.jpeg);
     return status;
+}
+
+whet_status wh_decode_jpeg(wh_decoded *decoded, const uint8_t *bytes, size_t size)
+{
+    return read_jpeg(decoded, NULL, bytes, size);
+}
+
+whet_status wh_measure_jpeg(wh_image_size *size, const uint8_t *bytes, size_t count)
+{
+    return read_jpeg(&(wh_decoded){0}, size, bytes, count);
 }

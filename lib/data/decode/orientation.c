@@ -80,6 +80,18 @@ wh_box wh_box_upright(wh_box stored, int orientation, int width, int height)
     return transpose(reverse(stored, orientation, width, height), orientation);
 }
 
+void wh_turn_corners_upright(float *corners, const wh_image_size *stored)
+{
+    float moved[4];
+    for (int i = 0; i < 4; i++) {
+        bool reversed = (i % 2 ? reverses_rows : reverses_columns)(stored->orientation);
+        float side = (float)(i % 2 ? stored->height : stored->width);
+        moved[i ^ (stored->orientation >= WH_FIRST_QUARTER_TURN)] =
+            reversed ? side - corners[i ^ 2] : corners[i];
+    }
+    memcpy(corners, moved, sizeof moved);
+}
+
 whet_status wh_turn_upright(wh_decoded *decoded)
 {
     int orientation = decoded->orientation;

@@ -1,5 +1,6 @@
 /* Data sets whose images come from the caller's functions. */
 #include "core/json.h"
+#include "core/text.h"
 #include "data/layouts/masks/code.h"
 #include "data/layouts/opening.h"
 #include "data/layouts/skip_bad.h"
@@ -86,7 +87,7 @@ static whet_status add_sample(whet_dataset *dataset, size_t index, int32_t *labe
     char name[32];
     snprintf(name, sizeof name, "image %zu", index);
     wh_sample sample = {.path = wh_pool_text(&dataset->pool, name), .place = index};
-    size_t count = task->masks ? 0 : source->labels(source->user, index, labels);
+    size_t count = task->masks || task->boxes ? 0 : source->labels(source->user, index, labels);
     WH_REQUIRE(task->one_label ? count == 1 : count <= source->class_count,
                "image %zu has %zu labels; this task takes %s", index, count,
                task->one_label ? "one" : "each class at most once");
@@ -99,6 +100,53 @@ static whet_status add_sample(whet_dataset *dataset, size_t index, int32_t *labe
     return sample.path && WH_PUSH(dataset->splits[index >= source->count], sample)
                ? WHET_OK
                : WHET_OUT_OF_MEMORY;
+}
+
+static whet_status take_boxes(whet_dataset *dataset, wh_sample *sample, const wh_example *example,
+                              wh_name_list *no_area)
+{
+    const whet_sample *lent = &example->lent;
+    WH_REQUIRE(lent->boxes || lent->box_count == 0, "its boxes are NULL, and box_count is not 0");
+    sample->width = example->view->reducible ? example->view->width : example->image->width;
+    sample->height = example->view->reducible ? example->view->height : example->image->height;
+    for (size_t i = 0; i < lent->box_count; i++) {
+        const whet_box *given = &lent->boxes[i];
+        WH_REQUIRE(given->label >= 0 && (size_t)given->label < dataset->classes.count,
+                   "box %zu has the label %" PRId32 ", and the classes are 0 to %zu", i,
+                   given->label, dataset->classes.count - 1);
+        WH_REQUIRE(wh_all_finite(given->box, 4) && (unsigned)given->kind <= WHET_BOX_CROWD,
+                   "box %zu has a corner that is not finite, or an unknown kind", i);
+        wh_object object = {.label = given->label, .kind = given->kind};
+        memcpy(object.box, given->box, sizeof object.box);
+        WH_TRY(wh_add_object(dataset, sample, object));
+    }
+    if (sample->object_count < lent->box_count)
+        wh_list_name(no_area, sample->path);
+    return WHET_OK;
+}
+
+/* An image that cannot be read is left for skip_bad to find. */
+static whet_status read_boxes(whet_dataset *dataset)
+{
+    wh_name_list no_area = {0};
+    for (int split = 0; split < 2; split++) {
+        for (size_t i = 0; i < dataset->splits[split].count; i++) {
+            wh_sample *sample = &dataset->splits[split].items[i];
+            wh_example example = {.view = &(wh_view){.choose = wh_choose_smallest}};
+            whet_status status = read_lent(dataset, sample, &example);
+            if (status == WHET_OK)
+                status =
+                    wh_in_context(take_boxes(dataset, sample, &example, &no_area), sample->path);
+            else if (wh_may_skip(dataset, status))
+                status = WHET_OK;
+            wh_example_release(&example);
+            WH_TRY(status);
+        }
+    }
+    return no_area.count
+               ? wh_warn(dataset, "boxes with no area inside their images are left out of %s",
+                         no_area.text)
+               : WHET_OK;
 }
 
 /* A new segmenter takes its size from the first mask that can be read. */
@@ -133,7 +181,9 @@ static whet_status fill(whet_dataset *dataset, int ignore_label)
         status = add_sample(dataset, i, labels);
     free(labels);
     dataset->ignore_label = wh_ignore_label(dataset, ignore_label);
-    return status == WHET_OK && wh_task_of(dataset->task)->masks ? find_mask_size(dataset) : status;
+    WH_TRY(status);
+    const wh_task *task = wh_task_of(dataset->task);
+    return task->masks ? find_mask_size(dataset) : task->boxes ? read_boxes(dataset) : WHET_OK;
 }
 
 static whet_status check_source(const whet_dataset_source *source)
@@ -142,8 +192,8 @@ static whet_status check_source(const whet_dataset_source *source)
                (int)source->task);
     bool masks = wh_task_of(source->task)->masks;
     size_t most_classes = masks ? (size_t)WH_MAX_MASK_CLASSES : (size_t)MAX_CLASSES;
-    WH_REQUIRE(source->read && (source->labels || masks), "the source's %s callback is NULL",
-               source->read ? "labels" : "read");
+    WH_REQUIRE(source->read && (source->labels || masks || wh_task_of(source->task)->boxes),
+               "the source's %s callback is NULL", source->read ? "labels" : "read");
     WH_REQUIRE(source->classes && source->class_count >= 1 && source->class_count <= most_classes,
                "the source must name from 1 to %zu classes", most_classes);
     WH_REQUIRE(source->count <= MAX_IMAGES && source->validation_count <= MAX_IMAGES &&
@@ -164,7 +214,7 @@ whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *s
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     /* The option `multi_label` may have turned one label for each image into several. */
-    if (!wh_task_of(given.task)->one_label || wh_task_of(dataset->task)->masks)
+    if (!wh_task_of(given.task)->one_label || wh_task_of(dataset->task)->spatial_targets)
         dataset->task = given.task;
     dataset->layout = "callbacks";
     dataset->classes_are_listed = true;

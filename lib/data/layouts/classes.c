@@ -5,8 +5,7 @@
 
 enum { DROPPED = -1, ALL_SPLITS = (1 << WH_SPLITS) - 1, TEST_SPLIT = 1 << WHET_SPLIT_TEST };
 
-whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *sample,
-                               const char *name)
+whet_status wh_class_named(int32_t *class, whet_dataset *dataset, json_t *known, const char *name)
 {
     if (!json_object_get(known, name)) {
         if (!wh_json_can_hold(name))
@@ -16,7 +15,16 @@ whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *
             return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
         WH_TRY(wh_add_class(dataset, name));
     }
-    return wh_add_label(dataset, sample, (int32_t)json_integer_value(json_object_get(known, name)));
+    *class = (int32_t)json_integer_value(json_object_get(known, name));
+    return WHET_OK;
+}
+
+whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *sample,
+                               const char *name)
+{
+    int32_t class;
+    WH_TRY(wh_class_named(&class, dataset, known, name));
+    return wh_add_label(dataset, sample, class);
 }
 
 /* For each class, a bit for each split that has it. */
@@ -32,7 +40,19 @@ static uint8_t *find_splits(whet_dataset *dataset)
     return splits;
 }
 
-/* Returns false if the sample has lost its last label. */
+static void relabel_objects(whet_dataset *dataset, wh_sample *sample, const int32_t *becomes)
+{
+    uint32_t count = sample->object_count;
+    sample->object_count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        wh_object object = dataset->objects.items[sample->first_object + i];
+        object.label = becomes[object.label];
+        if (object.label != DROPPED)
+            dataset->objects.items[sample->first_object + sample->object_count++] = object;
+    }
+}
+
+/* Returns false if the sample has lost its last label, and needs one. */
 static bool relabel_sample(whet_dataset *dataset, wh_sample *sample, const int32_t *becomes)
 {
     uint32_t count = sample->label_count;
@@ -46,7 +66,8 @@ static bool relabel_sample(whet_dataset *dataset, wh_sample *sample, const int32
         if (wanted)
             labels[sample->label_count++] = label;
     }
-    return count == 0 || sample->label_count > 0;
+    relabel_objects(dataset, sample, becomes);
+    return count == 0 || sample->label_count > 0 || wh_task_of(dataset->task)->boxes;
 }
 
 static void relabel(whet_dataset *dataset, const int32_t *becomes)

@@ -4,8 +4,10 @@
 
 #include "data/dataset.h"
 
-/* Adds a label to the last sample that was given any. `known` maps names to classes, and a new name
- * becomes a new class. */
+/* `known` maps names to classes, and a new name becomes a new class. */
+whet_status wh_class_named(int32_t *class, whet_dataset *dataset, json_t *known, const char *name);
+
+/* Adds that class as a label, to the last sample that was given any. */
 whet_status wh_add_named_label(whet_dataset *dataset, json_t *known, wh_sample *sample,
                                const char *name);
 

@@ -3,14 +3,24 @@
 #include "data/layouts/layouts.h"
 #include "data/layouts/opening.h"
 
+typedef enum annotation { LABELS, MASKS, BOXES } annotation;
+
 static const struct {
     const char *name;
     wh_layout_reader read;
-    bool gives_masks;
-} layouts[] = {{"masks", wh_read_masks, true},
-               {"RecordIO", wh_read_records, false},
-               {"list", wh_read_lists, false},
-               {"boxes", wh_refuse_boxes, true}};
+    annotation gives;
+} layouts[] = {{"masks", wh_read_masks, MASKS},
+               {"boxes", wh_read_boxes, BOXES},
+               {"RecordIO", wh_read_records, LABELS},
+               {"list", wh_read_lists, LABELS}};
+
+static bool is_wanted(const wh_reading *reading, annotation given)
+{
+    const wh_task *task = wh_task_of(reading->options->task);
+    return !wh_is_task(reading->options->task) || given == (task->masks   ? MASKS
+                                                            : task->boxes ? BOXES
+                                                                          : LABELS);
+}
 
 static whet_status read_file(const whet_dataset *dataset, const wh_sample *sample,
                              wh_example *example)
@@ -28,7 +38,7 @@ static whet_status try_layouts(wh_reading *reading, wh_folder *level)
     whet_dataset *dataset = reading->dataset;
     for (size_t i = 0; i < WH_COUNT(layouts) && !is_read(reading); i++) {
         dataset->layout = layouts[i].name;
-        if (layouts[i].gives_masks ? !reading->file : !wh_task_of(dataset->task)->masks)
+        if (is_wanted(reading, layouts[i].gives))
             WH_TRY(layouts[i].read(reading, level));
     }
     return WHET_OK;
@@ -67,6 +77,12 @@ static whet_status read_directory(wh_reading *reading)
                        "%s has no masks; put them in masks/ beside images/, under their images' "
                        "names",
                        root->path);
+    if (wh_task_of(dataset->task)->boxes)
+        return WH_FAIL(
+            WHET_BAD_FILE,
+            "%s has no boxes: no COCO .json file, no data.yaml or labels/ of YOLO's, and "
+            "no Pascal VOC .xml files",
+            root->path);
     /* A folder that holds the images themselves is the one class. */
     bool has_folders = false;
     for (size_t i = 0; i < level->folders.count; i++)
@@ -94,11 +110,10 @@ static whet_status read_path(wh_reading *reading, const char *path)
     WH_TRY(reading->file ? try_layouts(reading, reading->tree.root) : read_directory(reading));
     if (!is_read(reading))
         return WH_FAIL(WHET_UNSUPPORTED,
-                       "%s is not a directory, or a .csv, .tsv or .rec file with labels%s", path,
-                       wh_has_ending(path, ".json") || wh_has_ending(path, ".yaml") ||
-                               wh_has_ending(path, ".xml")
-                           ? "; whet cannot learn from boxes or polygons yet"
-                           : "");
+                       "%s is not a directory, a .csv, .tsv or .rec file with labels, or COCO's "
+                       ".json or YOLO's .yaml with boxes%s",
+                       path,
+                       wh_is_task(reading->options->task) ? "; or --task does not suit it" : "");
     if (!dataset->classes_are_listed)
         WH_TRY(wh_settle_classes(dataset));
     return reading->file ? WHET_OK : wh_find_unused(reading);

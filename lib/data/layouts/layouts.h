@@ -39,7 +39,15 @@ static inline whet_status wh_end_split(wh_reading *reading, int split, const cha
 /* Whether the caller has said that images have labels, whatever else the files may show. */
 static inline bool wh_wants_labels(const wh_reading *reading)
 {
-    return wh_is_task(reading->options->task) && !wh_task_of(reading->options->task)->masks;
+    const wh_task *task = wh_task_of(reading->options->task);
+    return wh_is_task(reading->options->task) && !task->masks && !task->boxes;
+}
+
+/* Whether an annotation file's path holds what --labels gives, if that is set. */
+static inline bool wh_is_asked_for(const wh_reading *reading, const char *path)
+{
+    const char *asked = reading->options->labels;
+    return !asked || strstr(wh_short_path(reading->dataset, path), asked);
 }
 
 /* `level` is the root, or a folder in which all the images lie. */
@@ -48,7 +56,7 @@ typedef whet_status (*wh_layout_reader)(wh_reading *reading, wh_folder *level);
 whet_status wh_read_masks(wh_reading *reading, wh_folder *level);
 whet_status wh_read_records(wh_reading *reading, wh_folder *level);
 whet_status wh_read_lists(wh_reading *reading, wh_folder *level);
-whet_status wh_refuse_boxes(wh_reading *reading, wh_folder *level);
+whet_status wh_read_boxes(wh_reading *reading, wh_folder *level);
 whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level);
 
 /* Whether the folders in `level` would make two or more classes, with names fit for them. */

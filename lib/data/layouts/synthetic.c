@@ -63,10 +63,8 @@ static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh
 static whet_status add_boxes(whet_dataset *dataset, wh_sample *sample)
 {
     sample->width = sample->height = SIDE;
-    sample->first_object = (uint32_t)dataset->objects.count;
-    for (int stripe = 0; stripe < STRIPES; stripe++, sample->object_count++)
-        if (!WH_PUSH(dataset->objects, object_in_stripe(dataset, sample->place, stripe)))
-            return WHET_OUT_OF_MEMORY;
+    for (int stripe = 0; stripe < STRIPES; stripe++)
+        WH_TRY(wh_add_object(dataset, sample, object_in_stripe(dataset, sample->place, stripe)));
     return WHET_OK;
 }
 

@@ -179,6 +179,17 @@ int wh_split_of(const wh_folder *folder)
     return WH_NO_SPLIT;
 }
 
+int wh_split_in_path(const whet_dataset *dataset, const char *path)
+{
+    const char *inside = wh_short_path(dataset, path);
+    for (const char *slash; inside != path && (slash = strchr(inside, '/')); inside = slash + 1) {
+        wh_name name = wh_read_name(inside, (size_t)(slash - inside));
+        if (name.split != WH_NO_SPLIT && !name.rest)
+            return name.split;
+    }
+    return WH_NO_SPLIT;
+}
+
 wh_folder *wh_only_folder(const wh_folder *level)
 {
     wh_folder *only = NULL;

@@ -52,6 +52,9 @@ const char *wh_find_file(const wh_folder *folder, const char *names);
 /* The split that the nearest of a folder and those above it is named for, or WH_NO_SPLIT. */
 int wh_split_of(const wh_folder *folder);
 
+/* The split of the first folder in a file's path that is named for one, or WH_NO_SPLIT. */
+int wh_split_in_path(const whet_dataset *dataset, const char *path);
+
 /* An unpacked archive is often one folder around all the images. Returns that folder, or NULL. */
 wh_folder *wh_only_folder(const wh_folder *level);
 

@@ -30,6 +30,11 @@ static entry entry_of(const whet_dataset *data, const wh_sample *sample)
     uint64_t labels = sample->mask_checksum;
     for (uint32_t i = 0; i < sample->label_count; i++)
         labels += wh_hash_text(0, data->classes.items[wh_labels_of(data, sample)[i]]);
+    for (uint32_t i = 0; i < sample->object_count; i++) {
+        const wh_object *object = &data->objects.items[sample->first_object + i];
+        labels += wh_hash(wh_hash_text(object->kind, data->classes.items[object->label]),
+                          object->box, sizeof object->box);
+    }
     return (entry){wh_mix(wh_hash_text(0, name), sample->place), labels};
 }
 
@@ -105,7 +110,10 @@ static whet_status find(const wh_sample **sample, const matching *job, entry wan
         relabelled = own;
     }
     WH_REQUIRE(!relabelled, OTHER_DATA "the %s of %s has changed" REMEDY,
-               relabelled->sample->mask ? "mask" : "label", relabelled->sample->path);
+               relabelled->sample->mask    ? "mask"
+               : relabelled->sample->width ? "annotation"
+                                           : "label",
+               relabelled->sample->path);
     return WHET_OK;
 }
 

@@ -158,8 +158,9 @@ static whet_status refuse_shapes(const chooser *job)
                                                                          : NULL;
         if (what)
             return WH_FAIL(WHET_UNSUPPORTED,
-                           "%s holds %s, in column %zu, which whet cannot learn from yet; to learn "
-                           "its labels alone, name their column with --labels (in C, labels)",
+                           "%s holds %s, in column %zu, which whet reads only as COCO, YOLO or "
+                           "Pascal VOC; to learn its labels alone, name their column with --labels "
+                           "(in C, labels)",
                            job->table->path, what, i + 1);
     }
     return WHET_OK;

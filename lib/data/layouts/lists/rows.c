@@ -73,18 +73,6 @@ static whet_status find_image(const row_reader *job, const wh_list *list, const 
     return sample->path ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-/* The split of the first folder in a path that is named for one, or WH_NO_SPLIT. */
-static int split_in_path(const whet_dataset *dataset, const char *path)
-{
-    const char *inside = wh_short_path(dataset, path);
-    for (const char *slash; inside != path && (slash = strchr(inside, '/')); inside = slash + 1) {
-        wh_name name = wh_read_name(inside, (size_t)(slash - inside));
-        if (name.split != WH_NO_SPLIT && !name.rest)
-            return name.split;
-    }
-    return WH_NO_SPLIT;
-}
-
 static whet_status add_row(row_reader *job, const wh_list *list, const wh_row *row)
 {
     whet_dataset *dataset = job->reading->dataset;
@@ -100,7 +88,7 @@ static whet_status add_row(row_reader *job, const wh_list *list, const wh_row *r
     }
     int split = wh_row_split(&list->table, &list->columns, row);
     if (job->by_folder)
-        split = split_in_path(dataset, sample.path);
+        split = wh_split_in_path(dataset, sample.path);
     dataset->has_training_split |= split == WHET_SPLIT_TRAIN;
     split = WH_MAX(split, WHET_SPLIT_TRAIN);
     /* Ticks that are all "no" are an answer, and an empty cell may be an oversight. */
@@ -124,7 +112,7 @@ static whet_status has_split_folders(bool *result, const row_reader *job, const 
         wh_found found;
         WH_TRY(wh_table_find(&list->table, job->finder, &found, WH_NO_SPLIT,
                              wh_cell(row, list->table.path_column)));
-        int split = found.path ? split_in_path(job->reading->dataset, found.path) : 0;
+        int split = found.path ? wh_split_in_path(job->reading->dataset, found.path) : 0;
         if (split == WH_NO_SPLIT)
             return WHET_OK;
         splits |= (unsigned)(found.path != NULL) << split;

@@ -2,9 +2,9 @@
 #ifndef WH_DATA_TABLE_H
 #define WH_DATA_TABLE_H
 
+#include "data/layouts/finder.h"
 #include "data/layouts/layouts.h"
 #include "data/layouts/lists/csv.h"
-#include "data/layouts/lists/finder.h"
 
 /* Set the first four fields and zero the rest. Release it even after a failure. */
 typedef struct wh_table {

@@ -2,8 +2,6 @@
 #include "data/layouts/masks/levels.h"
 #include "data/layouts/masks/pairs.h"
 
-enum { FIRST_QUARTER_TURN = 5 };
-
 /* A mask is turned by its own EXIF tag, unless its size shows that it has been already. */
 static whet_status fit_mask(wh_example *example, const whet_dataset *dataset, const char *name,
                             const wh_decoded *mask)
@@ -13,7 +11,7 @@ static whet_status fit_mask(wh_example *example, const whet_dataset *dataset, co
     int height = mask->image->height;
     bool fits = width == image->width && height == image->height;
     bool fits_across = width == image->height && height == image->width;
-    bool quarter = mask->orientation >= FIRST_QUARTER_TURN;
+    bool quarter = mask->orientation >= WH_FIRST_QUARTER_TURN;
     if (!fits && !(fits_across && quarter))
         return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and its image, turned upright, is %dx%d", name,
                        width, height, image->width, image->height);
@@ -44,7 +42,7 @@ static whet_status check_turn(const whet_dataset *dataset, const wh_mask_summary
     int own = WH_MAX(mask->orientation, 1);
     if (mask->count == 0 || turn == own)
         return WHET_OK;
-    if (WH_MAX(turn, own) < FIRST_QUARTER_TURN || mask->width == mask->height) {
+    if (WH_MAX(turn, own) < WH_FIRST_QUARTER_TURN || mask->width == mask->height) {
         wh_list_name(doubtful, wh_short_path(dataset, mask->sample->mask));
         return WHET_OK;
     }
@@ -99,7 +97,7 @@ static whet_status label_samples(whet_dataset *dataset, const wh_survey *survey)
             WH_TRY(wh_add_label(dataset, mask->sample, class));
         }
         if (mask->count) {
-            bool across = mask->orientation >= FIRST_QUARTER_TURN &&
+            bool across = mask->orientation >= WH_FIRST_QUARTER_TURN &&
                           mask->orientation == mask->image_orientation;
             dataset->mask_size[across] = mask->width;
             dataset->mask_size[!across] = mask->height;
@@ -196,7 +194,7 @@ whet_status wh_read_masks(wh_reading *reading, wh_folder *level)
                     wh_find_folder(wh_find_folder(level, "train training"), "masks");
     bool has_list = wh_find_file(level, "train.csv train.tsv train.rec");
     /* The pairs are sought from the root, so once is enough. */
-    if (level->parent || wh_wants_labels(reading) ||
+    if (level->parent || reading->file ||
         (has_list && !is_usual && !wh_task_of(dataset->task)->masks))
         return WHET_OK;
     const wh_folder *home;
@@ -206,6 +204,8 @@ whet_status wh_read_masks(wh_reading *reading, wh_folder *level)
     dataset->task = WHET_TASK_SEGMENT;
     dataset->classes_are_listed = true;
     dataset->read = read_pair;
+    if (wh_find_folder(home->parent, "Annotations") && wh_find_folder(home->parent, "JPEGImages"))
+        WH_TRY(wh_note(dataset, "to learn the boxes in Annotations/, pass --task detect"));
     wh_legend legend = {0};
     wh_survey survey = {0};
     whet_status status = understand(reading, home, &legend, &survey);

@@ -1,4 +1,4 @@
-/* Finding the image that a list names: by its path, or else by its name alone. */
+/* Finding the image that a list or an annotation names: by its path, or else by its name alone. */
 #ifndef WH_DATA_FINDER_H
 #define WH_DATA_FINDER_H
 
@@ -11,6 +11,7 @@ typedef struct wh_finder {
     bool indexed;
     bool test_shares_names; /* with another split, as when each numbers its images from 0 */
     WH_LIST(struct wh_indexed_image) images;
+    const char *near; /* may be NULL; of images that fit alike, the nearest to this file is taken */
 } wh_finder;
 
 typedef struct wh_found {

@@ -1,5 +1,5 @@
-/* Finding the image that a list names: by its path, or else by its name alone. */
-#include "data/layouts/lists/finder.h"
+/* Finding the image that a list or an annotation names: by its path, or else by its name alone. */
+#include "data/layouts/finder.h"
 
 #include "core/random.h"
 #include "core/search.h"
@@ -111,6 +111,17 @@ static int shared_folders(const char *a, const char *a_end, const char *b, const
     return shared;
 }
 
+enum { MOST_NEARNESS = 63 };
+
+/* How many folders a path shares with `near`, from the root on. */
+static int nearness(const wh_finder *finder, const char *path)
+{
+    int shared = 0;
+    for (const char *near = finder->near; near && *near && *near == *path; near++, path++)
+        shared += *near == '/';
+    return WH_MIN(shared, MOST_NEARNESS);
+}
+
 /* How well an image fits a name whose last part is `last`; 0 if it is another. */
 static int fit(const wh_finder *finder, const indexed_image *image, int split, const char *name,
                const char *last)
@@ -122,8 +133,9 @@ static int fit(const wh_finder *finder, const indexed_image *image, int split, c
     if (finder->test_shares_names && !shared && image->split != WH_NO_SPLIT &&
         (image->split == WHET_SPLIT_TEST) != (split == WHET_SPLIT_TEST))
         return 0;
-    return 1 + 8 * shared + 4 * (image->split == WH_MAX(split, WHET_SPLIT_TRAIN)) +
-           2 * !image->in_masks + (strcmp(own, last) == 0);
+    int likeness = 1 + 8 * shared + 4 * (image->split == WH_MAX(split, WHET_SPLIT_TRAIN)) +
+                   2 * !image->in_masks + (strcmp(own, last) == 0);
+    return likeness * (MOST_NEARNESS + 1) + nearness(finder, image->path);
 }
 
 whet_status wh_find_by_name(wh_finder *finder, wh_found *found, int split, const char *name)

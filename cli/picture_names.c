@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <string.h>
 
-const char *const picture_endings[2] = {".mask.png", ".overlay.png"};
+static const char *const picture_endings[PICTURES] = {".mask.png", ".overlay.png", ".boxes.png"};
 
 bool is_picture_name(const char *name)
 {
@@ -75,15 +75,15 @@ static int set_name(const image_list *list, const char *path, const char *start,
 {
     char name[PATH_MAX];
     if (snprintf(name, sizeof name, "%s%.*s", start, (int)length, rest) >= PATH_MAX)
-        return failure("the path for the mask of %s is too long", path);
-    return json_object_set_new_nocheck(list->mask_names, path, json_string_nocheck(name)) == 0
+        return failure("the path for the picture of %s is too long", path);
+    return json_object_set_new_nocheck(list->picture_names, path, json_string_nocheck(name)) == 0
                ? EXIT_DONE
-               : failure("out of memory for the masks' names");
+               : failure("out of memory for the pictures' names");
 }
 
-const char *mask_name(const image_list *list, const char *path)
+static const char *picture_name(const image_list *list, const char *path)
 {
-    return text_in(list->mask_names, path);
+    return text_in(list->picture_names, path);
 }
 
 static int name_by_stems(const arguments *given)
@@ -103,27 +103,27 @@ static int name_by_stems(const arguments *given)
     return EXIT_DONE;
 }
 
-/* Fills `rivals`, by path, with another image that has the same name for its mask. */
+/* Fills `rivals`, by path, with another image that has the same name for its picture. */
 static int find_rivals(const image_list *list, json_t *rivals)
 {
     json_t *owners = json_object();
     int error = 0;
     for (size_t i = 0; !error && i < list->count; i++) {
         const char *path = list->items[i].path;
-        const json_t *owner = json_object_get(owners, mask_name(list, path));
+        const json_t *owner = json_object_get(owners, picture_name(list, path));
         const char *other = list->items[json_integer_value(owner)].path;
         if (!owner)
-            error = json_object_set_new_nocheck(owners, mask_name(list, path),
+            error = json_object_set_new_nocheck(owners, picture_name(list, path),
                                                 json_integer((json_int_t)i));
         else if (strcmp(path, other) != 0 && !is_same_file(path, other))
             error = json_object_set_new_nocheck(rivals, other, json_string_nocheck(path)) ||
                     json_object_set_new_nocheck(rivals, path, json_string_nocheck(other));
     }
     json_decref(owners);
-    return error ? failure("out of memory for the masks' names") : EXIT_DONE;
+    return error ? failure("out of memory for the pictures' names") : EXIT_DONE;
 }
 
-/* x.jpg and x.png keep their endings, to tell their masks apart. */
+/* x.jpg and x.png keep their endings, to tell their pictures apart. */
 static int settle_rivalries(const image_list *list, json_t *rivals)
 {
     const char *path;
@@ -133,20 +133,32 @@ static int settle_rivalries(const image_list *list, json_t *rivals)
         return EXIT_DONE;
     json_object_foreach (rivals, path, other)
         if (strcmp(ending_of(path), ending_of(json_string_value(other))) != 0)
-            TRY_EXIT(set_name(list, path, mask_name(list, path), ending_of(path),
+            TRY_EXIT(set_name(list, path, picture_name(list, path), ending_of(path),
                               strlen(ending_of(path))));
     json_object_clear(rivals);
     TRY_EXIT(find_rivals(list, rivals));
     path = json_object_iter_key(json_object_iter(rivals));
-    return path ? failure("%s and %s would both write %s%s; give a folder that holds both, or "
+    return path ? failure("%s and %s would both write %s.*.png; give a folder that holds both, or "
                           "predict them into different directories",
-                          path, text_in(rivals, path), mask_name(list, path), picture_endings[0])
+                          path, text_in(rivals, path), picture_name(list, path))
                 : EXIT_DONE;
 }
 
-int check_mask_names(const arguments *given)
+int prepare_picture_path(char *out, const arguments *given, const char *path, int picture)
 {
-    given->images->mask_names = json_object();
+    if (snprintf(out, PATH_MAX, "%s/%s%s", given->output, picture_name(given->images, path),
+                 picture_endings[picture]) >= PATH_MAX)
+        return failure("the path for the picture of %s is too long", path);
+    char *slash = strrchr(out, '/');
+    *slash = '\0';
+    int status = make_directories(out);
+    *slash = '/';
+    return status;
+}
+
+int check_picture_names(const arguments *given)
+{
+    given->images->picture_names = json_object();
     TRY_EXIT(name_by_stems(given));
     json_t *rivals = json_object();
     int status = settle_rivalries(given->images, rivals);
