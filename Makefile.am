@@ -94,16 +94,22 @@ libwhet_la_SOURCES = \
 	lib/onnx/format/wire.h \
 	lib/onnx/format/write.c \
 	lib/onnx/operators/arithmetic.c \
+	lib/onnx/operators/einsum.c \
+	lib/onnx/operators/indexing.c \
 	lib/onnx/operators/layers.c \
 	lib/onnx/operators/movements.c \
 	lib/onnx/operators/operators.c \
 	lib/onnx/operators/operators.h \
+	lib/onnx/operators/recurrent.c \
 	lib/onnx/operators/reductions.c \
+	lib/onnx/operators/regions.c \
 	lib/onnx/operators/resize.c \
 	lib/onnx/operators/term.c \
 	lib/onnx/operators/term.h \
 	lib/onnx/operators/term_move.c \
 	lib/onnx/operators/windows.c \
+	lib/onnx/translation/counts.c \
+	lib/onnx/translation/counts.h \
 	lib/onnx/translation/sizes.c \
 	lib/onnx/translation/sizes.h \
 	lib/onnx/translation/translate.c \
@@ -117,6 +123,9 @@ libwhet_la_SOURCES = \
 	lib/ops/conv.c \
 	lib/ops/dropout.c \
 	lib/ops/formulas.h \
+	lib/ops/gather.c \
+	lib/ops/gather.h \
+	lib/ops/grid_sample.c \
 	lib/ops/host.c \
 	lib/ops/layer_norm.c \
 	lib/ops/like.c \
@@ -131,6 +140,7 @@ libwhet_la_SOURCES = \
 	lib/ops/resample.h \
 	lib/ops/resize.c \
 	lib/ops/settings.h \
+	lib/ops/suppress.c \
 	lib/ops/top_k.c \
 	lib/ops/view.c \
 	lib/ops/window_shape.c \
@@ -154,6 +164,7 @@ libwhet_la_SOURCES = \
 	lib/layout/layout.h \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
+	lib/backend_cpu/gather.c \
 	lib/backend_cpu/kernels.h \
 	lib/backend_cpu/libraries.c \
 	lib/backend_cpu/move.c \
@@ -574,7 +585,7 @@ whet_cuda_la_SOURCES = \
 BUILT_SOURCES += generated/jit_kernels.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
-generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/window.h lib/core/random.h
+generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/gather.h lib/ops/window.h lib/core/random.h
 	$(AM_V_GEN)$(MKDIR_P) generated && \
 		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
 

@@ -57,6 +57,11 @@ WHET_API whet_value *whet_op_concat(whet_graph *graph, int count, whet_value *co
 WHET_API whet_value *whet_op_slice(whet_graph *graph, whet_value *x, int axis, int64_t start,
                                    int64_t count);
 
+/* Picks elements along an axis, as NumPy's take_along_axis does. The indices are whole numbers, as
+ * i32 or f32, with the sizes of x or 1 on the other axes. One outside the axis gives 0. */
+WHET_API whet_value *whet_op_gather(whet_graph *graph, whet_value *x, int axis,
+                                    whet_value *indices);
+
 /* Repeats x along its axes of size 1, to the shape of `like`, which has the same rank. */
 WHET_API whet_value *whet_op_broadcast(whet_graph *graph, whet_value *x, whet_value *like);
 
@@ -81,6 +86,10 @@ WHET_API void whet_resizing_init(whet_resizing *how, size_t size);
 
 /* As PyTorch's interpolate, without antialiasing. */
 WHET_API whet_value *whet_op_resize(whet_graph *graph, whet_value *x, const whet_resizing *how);
+
+/* Samples x [N, C, H, W] bilinearly at the points of a grid [N, height, width, 2], with zeros
+ * around it. A point is across, then down, and the edges are -1 and 1: PyTorch's grid_sample. */
+WHET_API whet_value *whet_op_grid_sample(whet_graph *graph, whet_value *x, whet_value *grid);
 
 /* A sliding window over N, C, H, W. Each pair is height, then width. */
 typedef struct whet_window {

@@ -30,6 +30,8 @@ static const kernel_row *find_row(const wh_op *op)
         [WH_OP_AVERAGE_POOL_GRADIENT] = {.prepare = wh_gpu_prepare_window},
         [WH_OP_PAD] = {.prepare = wh_gpu_prepare_window},
         [WH_OP_TOP_K] = {.prepare = wh_gpu_prepare_top_k},
+        [WH_OP_GATHER] = {.prepare = wh_gpu_prepare_gather},
+        [WH_OP_SCATTER] = {.prepare = wh_gpu_prepare_scatter},
         [WH_OP_CONCAT] = {.prepare = wh_gpu_prepare_concat},
         [WH_OP_RESAMPLE] = {.prepare = wh_gpu_prepare_resample},
         [WH_OP_RANDOM_MASK] = {.prepare = wh_gpu_prepare_random_mask},

@@ -127,7 +127,11 @@ whet_status whet_tensor_save(const whet_tensor *tensor, const char *path)
     WH_NOT_NULL(tensor);
     WH_NOT_NULL(tensor->data);
     WH_NOT_NULL(path);
-    WH_TRY(wh_tensor_validate(tensor, "the tensor"));
+    /* A suppression that keeps nothing gives an empty tensor. */
+    whet_tensor filled = *tensor;
+    for (int axis = 0; axis < WHET_MAX_RANK; axis++)
+        filled.shape[axis] += filled.shape[axis] == 0;
+    WH_TRY(wh_tensor_validate(&filled, "the tensor"));
     WH_REQUIRE(tensor->memory == WHET_MEMORY_HOST &&
                    wh_tensor_layout(tensor) == WHET_LAYOUT_PLAIN && type_codes[tensor->dtype],
                "a .npy file takes a plain host tensor of any type but bf16");

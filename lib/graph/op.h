@@ -22,6 +22,8 @@ typedef enum wh_opcode {
     WH_OP_AVERAGE_POOL_GRADIENT,
     WH_OP_PAD,
     WH_OP_TOP_K,
+    WH_OP_GATHER,
+    WH_OP_SCATTER,
     WH_OP_CONCAT,
     WH_OP_RESAMPLE,
     WH_OP_RANDOM_MASK,

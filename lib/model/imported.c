@@ -236,12 +236,10 @@ static whet_status check_inputs(const wh_onnx *document)
     for (size_t i = 0; i < document->inputs.count; i++) {
         const wh_onnx_value *input = wh_onnx_input_at(document, i);
         size_t size = wh_onnx_type_size(input->type);
-        if (input->type != WH_ONNX_FLOAT && (size == 0 || size > 2))
-            return WH_FAIL(WHET_UNSUPPORTED,
-                           "the input '%s' is %s; whet takes tensors of floats, and of integers of "
-                           "up to 16 bits",
-                           input->name,
-                           input->type ? wh_onnx_type_name(input->type) : "not a tensor");
+        if (input->type != WH_ONNX_FLOAT && size == 0)
+            return WH_FAIL(
+                WHET_UNSUPPORTED, "the input '%s' is %s; whet takes tensors of floats and integers",
+                input->name, input->type ? wh_onnx_type_name(input->type) : "not a tensor");
         if (!input->has_shape)
             return WH_FAIL(WHET_UNSUPPORTED, "the input '%s' does not say how many axes it has",
                            input->name);

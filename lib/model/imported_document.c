@@ -90,6 +90,28 @@ static void add_detector_outputs(wh_translation *translation)
                translation->terms[document->main.nodes.items[last].in[0]]->value);
 }
 
+/* An integer that has passed 2^24 is a NaN by now. */
+static whet_value *as_integers(whet_graph *graph, whet_value *x)
+{
+    graph->keep_f32 = true;
+    x = WH_MAP(graph, select, WH_MAP(graph, is_finite, x), x, wh_number(graph, INT32_MIN));
+    graph->keep_f32 = false;
+    return wh_to_integers(graph, x);
+}
+
+/* A count has as many axes as its output has up to the counted one. */
+static void add_count(whet_graph *graph, const char *output, const wh_term *term)
+{
+    char name[320];
+    snprintf(name, sizeof name, "%s" WH_COUNT_SUFFIX, output);
+    wh_shape ones =
+        wh_shape_make(term->counted_axis + 1, (int64_t[WHET_MAX_RANK]){1, 1, 1, 1, 1, 1, 1, 1});
+    whet_value *capacity = wh_number(graph, (double)term->shape.dim[term->counted_axis]);
+    add_output(graph, name,
+               wh_to_integers(
+                   graph, wh_reshape(graph, WH_MAP(graph, minimum, term->count, capacity), ones)));
+}
+
 /* Adds the outputs to the translation's graph, and takes the graph from it. */
 static whet_status finish(whet_graph **out, wh_translation *translation, whet_task task)
 {
@@ -112,7 +134,13 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
         snprintf(renamed, sizeof renamed, "onnx/%s", document->values.items[output].name);
         add_output(graph,
                    misleads(document, output, task) ? renamed : document->values.items[output].name,
-                   term->type == WH_ONNX_FLOAT ? term->value : wh_to_integers(graph, term->value));
+                   term->type == WH_ONNX_FLOAT ? term->value : as_integers(graph, term->value));
+    }
+    size_t first = graph->outputs.count - document->main.outputs.count;
+    for (size_t i = 0; wh_graph_ok(graph) && i < document->main.outputs.count; i++) {
+        const wh_term *term = translation->terms[document->main.outputs.items[i]];
+        if (term->count)
+            add_count(graph, graph->outputs.items[first + i].name, term);
     }
     graph->origin = NULL;
     wh_prune(graph);

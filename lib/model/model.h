@@ -170,4 +170,7 @@ static inline bool wh_is_hidden_output(const whet_model *model, const char *name
     return model->kind->hides_output && model->kind->hides_output(name);
 }
 
+/* After an output's name, it names how many of that output's rows a suppression filled. */
+#define WH_COUNT_SUFFIX "/whet.count"
+
 #endif

@@ -109,6 +109,36 @@ static whet_status warn_of_overflow(whet_predictor *predictor, wh_program *progr
     return wh_program_run(program, NULL);
 }
 
+/* Cuts an output in host memory to the positions that a suppression filled. */
+static void cut_to_count(whet_tensor *tensor, const whet_tensor *count)
+{
+    wh_shape shape = wh_tensor_shape(tensor);
+    int axis = count->rank - 1;
+    if (tensor->memory != WHET_MEMORY_HOST || count->dtype != WHET_I32 || axis < 0 ||
+        axis >= shape.rank)
+        return;
+    size_t row = (size_t)wh_shape_span(&shape, axis + 1, shape.rank) * wh_dtype_size(tensor->dtype);
+    tensor->shape[axis] = WH_MIN(WH_MAX(*(const int32_t *)count->data, 0), shape.dim[axis]);
+    size_t kept = (size_t)tensor->shape[axis] * row;
+    for (size_t i = 1; i < (size_t)wh_shape_span(&shape, 0, axis); i++)
+        memmove((char *)tensor->data + i * kept,
+                (const char *)tensor->data + i * (size_t)shape.dim[axis] * row, kept);
+}
+
+static void cut_to_counts(const whet_graph *graph, whet_tensor *tensors)
+{
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const char *name = graph->outputs.items[i].name;
+        const char *suffix = strstr(name, WH_COUNT_SUFFIX);
+        for (size_t j = 0; suffix && j < i; j++) {
+            const char *other = graph->outputs.items[j].name;
+            if (strlen(other) == (size_t)(suffix - name) &&
+                strncmp(other, name, strlen(other)) == 0)
+                cut_to_count(&tensors[j], &tensors[i]);
+        }
+    }
+}
+
 whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result)
 {
     wh_executor *executor = &predictor->executor;
@@ -126,6 +156,7 @@ whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result *
         WH_TRY(wh_executor_wait(executor));
     if (result) {
         WH_TRY(warn_of_overflow(predictor, program));
+        cut_to_counts(program->graph, predictor->result.tensors);
         predictor->result.graph = program->graph;
         predictor->result.preprocessing = predictor->model->preprocessing;
         *result = &predictor->result;

@@ -304,6 +304,30 @@ static int top_k(const step *at)
     return y;
 }
 
+static int gather(const step *at)
+{
+    int axis = ((const wh_axis *)at->node->attributes)->axis;
+    int rank = at->node->in[0]->shape.rank;
+    int64_t keep[WHET_MAX_RANK];
+    int64_t others[WHET_MAX_RANK];
+    for (int i = 0; i < rank; i++) {
+        keep[i] = i != axis;
+        others[i] = i == axis;
+    }
+    int sizes = NODE("Shape", at->in[0]);
+    int given = with_int(at, NODE("Cast", at->in[1]), "to", WH_ONNX_FLOAT);
+    int size = NODE("Gather", sizes, int_scalar(at, axis));
+    int last = with_int(at, NODE("Cast", size), "to", WH_ONNX_FLOAT);
+    last = NODE("Sub", last, number(at, 1));
+    int inside = NODE("Min", given, last);
+    inside = NODE("Max", inside, number(at, 0));
+    int indices = with_int(at, NODE("Cast", inside), "to", WH_ONNX_INT64);
+    indices = NODE("Expand", indices, wh_onnx_mix_sizes(at->document, sizes, rank, keep, others));
+    int y = with_int(at, NODE("GatherElements", at->in[0], indices), "axis", axis);
+    int is_inside = NODE("Equal", given, inside);
+    return NODE("Where", is_inside, y, number(at, 0));
+}
+
 static const struct {
     const wh_op *source;
     int (*write)(const step *at);
@@ -354,6 +378,8 @@ static const struct {
     {&wh_op_max, reduce, "ReduceMax"},
     {&wh_op_argmax, argmax, "ArgMax"},
     {&wh_op_top_k, top_k, ""},
+    {&wh_op_gather, gather, ""},
+    {&wh_op_grid_sample, same, "GridSample"},
 };
 
 /* `values` has the document's value for each of the graph's. */

@@ -26,6 +26,8 @@ extern const wh_op wh_op_argmax;
 extern const wh_op wh_op_average_pool;
 extern const wh_op wh_op_broadcast_like;
 extern const wh_op wh_op_concat;
+extern const wh_op wh_op_gather;
+extern const wh_op wh_op_grid_sample;
 extern const wh_op wh_op_max_pool;
 extern const wh_op wh_op_positions;
 extern const wh_op wh_op_reshape;
@@ -105,6 +107,32 @@ whet_value *wh_standardise(whet_graph *graph, whet_value *x, unsigned axes, floa
 /* The transpose of a convolution whose input has the window's `input` size. */
 whet_value *wh_conv_transpose(whet_graph *graph, whet_value *x, whet_value *weight,
                               const wh_window *window);
+
+/* The inverse of whet_op_gather: the updates have the shape that it would give. */
+typedef struct wh_scatter_operands {
+    wh_shape shape;
+    whet_value *x; /* of that shape, or NULL for zeros */
+    whet_value *indices;
+    whet_value *updates;
+} wh_scatter_operands;
+
+whet_value *wh_scatter_along(whet_graph *graph, const wh_scatter_operands *operands, int axis,
+                             int reduction);
+
+whet_value *wh_grid_sample(whet_graph *graph, whet_value *x, whet_value *grid,
+                           const wh_sampling *how);
+
+/* Greedy non-maximum suppression of boxes [N, count, 4] by scores [N, C, count], as ONNX has it. */
+typedef struct wh_suppression {
+    int most;    /* for each image and class */
+    int centred; /* a box is its centre and size, and not two opposite corners */
+    float iou;
+    float least_score;
+} wh_suppression;
+
+/* Gives rows of an image, a class and a box, with zeros after the last; and how many there are. */
+wh_node *wh_suppress(whet_graph *graph, whet_value *boxes, whet_value *scores,
+                     const wh_suppression *how);
 
 /* Reductions, which keep their axes with size 1. */
 whet_value *wh_sum(whet_graph *graph, whet_value *x, unsigned axes);

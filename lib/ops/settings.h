@@ -28,4 +28,16 @@ typedef struct wh_resizing {
     int align_corners;
 } wh_resizing;
 
+enum { WH_PAD_ZEROS, WH_PAD_BORDER, WH_PAD_REFLECTION };
+
+/* What the grid's coordinates mean: -1 and 1 are the image's edges, or the centres of its corner
+ * pixels; or they count pixels from the first one's centre. */
+enum { WH_GRID_EDGES, WH_GRID_CORNERS, WH_GRID_PIXELS };
+
+typedef struct wh_sampling {
+    int mode; /* a whet_resize_mode */
+    int padding;
+    int units;
+} wh_sampling;
+
 #endif

@@ -17,18 +17,11 @@ static whet_status infer_top_k(wh_node *node)
     return wh_require_floats(node);
 }
 
-/* Scatters by comparing every position with every chosen index, over [outer, k, size, inner]. */
 static void top_k_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {
-    const wh_top_k *top = node->attributes;
-    const wh_shape *in = &node->in[0]->shape;
-    wh_shape spread = WH_SHAPE(wh_shape_span(in, 0, top->axis), top->k, 1,
-                               wh_shape_span(in, top->axis + 1, in->rank));
-    whet_value *positions = wh_positions(graph, in->dim[top->axis], 2, 4);
-    whet_value *chosen = WH_MAP(graph, equal, wh_reshape(graph, node->out[1], spread), positions);
-    whet_value *terms =
-        WH_MAP(graph, select, chosen, wh_reshape(graph, dy, spread), wh_number(graph, 0));
-    dx[0] = wh_reshape(graph, wh_sum(graph, terms, 1U << 1), *in);
+    wh_scatter_operands operands = {node->in[0]->shape, NULL, node->out[1], dy};
+    dx[0] = wh_scatter_along(graph, &operands, ((const wh_top_k *)node->attributes)->axis,
+                             WH_SCATTER_ADD);
 }
 
 const wh_op wh_op_top_k = {

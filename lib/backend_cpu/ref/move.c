@@ -38,6 +38,32 @@ void wh_ref_resample(const wh_ref_call *call)
     }
 }
 
+void wh_ref_gather(const wh_ref_call *call)
+{
+    const wh_indexing *how = call->node->attributes;
+    for (int i = 0; i < how->outer * how->count * how->inner; i++) {
+        int row = i / how->inner;
+        int at = wh_index_at(how, call->in[1], row, i % how->inner);
+        call->out[0][i] =
+            at < 0 ? 0
+                   : call->in[0][(row / how->count * how->size + at) * how->inner + i % how->inner];
+    }
+}
+
+void wh_ref_scatter(const wh_ref_call *call)
+{
+    const wh_indexing *how = call->node->attributes;
+    for (int i = 0; i < how->outer * how->size * how->inner; i++)
+        call->out[0][i] = call->node->in_count == 3 ? call->in[2][i] : 0;
+    for (int i = 0; i < how->outer * how->count * how->inner; i++) {
+        int row = i / how->inner;
+        int at = wh_index_at(how, call->in[0], row, i % how->inner);
+        int place = (row / how->count * how->size + at) * how->inner + i % how->inner;
+        if (at >= 0)
+            call->out[0][place] = wh_scattered(how->reduction, call->out[0][place], call->in[1][i]);
+    }
+}
+
 void wh_ref_random_mask(const wh_ref_call *call)
 {
     const wh_random_mask *draw = call->node->attributes;

@@ -44,6 +44,8 @@ static const ref_entry *find_entry(const wh_op *op)
         [WH_OP_AVERAGE_POOL_GRADIENT] = {wh_ref_average_pool_gradient, NULL},
         [WH_OP_PAD] = {wh_ref_pad, NULL},
         [WH_OP_TOP_K] = {wh_ref_top_k, NULL},
+        [WH_OP_GATHER] = {wh_ref_gather, NULL},
+        [WH_OP_SCATTER] = {wh_ref_scatter, NULL},
         [WH_OP_CONCAT] = {wh_ref_concat, NULL},
         [WH_OP_RESAMPLE] = {wh_ref_resample, NULL},
         [WH_OP_RANDOM_MASK] = {wh_ref_random_mask, NULL},

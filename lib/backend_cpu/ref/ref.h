@@ -18,6 +18,8 @@ void wh_ref_top_k(const wh_ref_call *call);
 void wh_ref_pad(const wh_ref_call *call);
 void wh_ref_concat(const wh_ref_call *call);
 void wh_ref_resample(const wh_ref_call *call);
+void wh_ref_gather(const wh_ref_call *call);
+void wh_ref_scatter(const wh_ref_call *call);
 void wh_ref_random_mask(const wh_ref_call *call);
 void wh_ref_histogram(const wh_ref_call *call);
 void wh_ref_max_pool(const wh_ref_call *call);

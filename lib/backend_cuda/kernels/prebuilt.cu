@@ -1,6 +1,6 @@
-// The kernels that are built ahead of time: pools, padding, resampling, concatenation, top-k, masks
-// and histograms. A thread's tile is one pack of 1 or 8 channels. It gathers all that it needs, so
-// results are the same on every run.
+// The kernels that are built ahead of time: pools, padding, resampling, concatenation, gathering,
+// scattering, top-k, masks and histograms. A thread's tile is one pack of 1 or 8 channels. It
+// gathers all that it needs, so results are the same on every run.
 #include "backend_cuda/kernels/elements.cuh"
 #include "backend_cuda/kernels/prebuilt_arguments.h"
 #include "core/random.h"
@@ -343,6 +343,74 @@ __device__ void top_k(const wh_top_k_arguments &top, const T *x, float *values, 
     }
 }
 
+// A thread per element, which counts those that rank above it, and gives up once there are k. The
+// order is top_k's, with ties by position, so each rank is taken once.
+template <typename T>
+__device__ void top_k_by_rank(const wh_top_k_arguments &top, const T *x, float *values,
+                              int *indices)
+{
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= top.lines * top.size)
+        return;
+    const int column = index % top.inner;
+    const int own = index / top.inner % top.size;
+    const int plane = index / top.inner / top.size;
+    const float value = widen(x[index]);
+    x += plane * top.size * top.inner + column;
+    int rank = 0;
+    for (int first = 0; first < top.size && rank < top.k; first += 16) {
+#pragma unroll
+        for (int i = first; i < first + 16; i++) {
+            const float other = widen(x[min(i, top.size - 1) * top.inner]);
+            const bool ties = other == value || (other != other && value != value);
+            rank += i < top.size && (ties ? i < own : other > value || other != other);
+        }
+    }
+    if (rank < top.k) {
+        values[(plane * top.k + rank) * top.inner + column] = value;
+        indices[(plane * top.k + rank) * top.inner + column] = own;
+    }
+}
+
+// `inner` counts packs.
+template <typename P>
+__device__ void gather(const wh_indexing &how, const P *x, const float *indices, P *y)
+{
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= (unsigned)(how.outer * how.count * how.inner))
+        return;
+    const int row = index / how.inner;
+    const int column = index % how.inner;
+    const int at = wh_index_at(&how, indices, row, column);
+    y[index] = at < 0 ? P{} : x[(row / how.count * how.size + at) * how.inner + column];
+}
+
+// A thread owns one column of a band of the axis, and goes through all updates in order. So it
+// needs no atomics, and its sums are the same on every run.
+extern "C" __global__ void scatter_f32_1(const __grid_constant__ wh_scatter_arguments arguments,
+                                         const float *__restrict__ indices,
+                                         const float *__restrict__ updates,
+                                         const float *__restrict__ x, float *__restrict__ y)
+{
+    const wh_indexing &how = arguments.how;
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    const int column = index % how.inner;
+    const int first = index / how.inner % arguments.bands * arguments.rows;
+    const int end = min(first + arguments.rows, how.size);
+    const int plane = index / how.inner / arguments.bands;
+    if (plane >= how.outer)
+        return;
+    const int start = plane * how.size * how.inner + column;
+    for (int at = first; at < end; at++)
+        y[start + at * how.inner] = x ? x[start + at * how.inner] : 0;
+    for (int row = plane * how.count; row < (plane + 1) * how.count; row++) {
+        const int at = wh_index_at(&how, indices, row, column);
+        if (at >= first && at < end)
+            y[start + at * how.inner] = wh_scattered(how.reduction, y[start + at * how.inner],
+                                                     updates[row * how.inner + column]);
+    }
+}
+
 // Zeros draw less power than real data, and so would flatter a kernel that is being timed.
 template <typename T> __device__ void noise(T *x, unsigned count)
 {
@@ -374,6 +442,12 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         const wh_concat_arguments parts, const Pack<T, N> *a, const Pack<T, N> *b, Pack<T, N> *y) \
     { \
         concat(parts, a, b, y); \
+    } \
+    extern "C" __global__ void gather_##T##_##N(const __grid_constant__ wh_indexing how, \
+                                                const Pack<T, N> *x, const float *indices, \
+                                                Pack<T, N> *y) \
+    { \
+        gather(how, x, indices, y); \
     }
 
 #define KERNELS(T) \
@@ -389,6 +463,11 @@ template <typename T> __device__ void noise(T *x, unsigned count)
                                              float *values, int *indices) \
     { \
         top_k(top, x, values, indices); \
+    } \
+    extern "C" __global__ void top_k_by_rank_##T##_1(const wh_top_k_arguments top, const T *x, \
+                                                     float *values, int *indices) \
+    { \
+        top_k_by_rank(top, x, values, indices); \
     } \
     extern "C" __global__ void noise_##T##_1(T *x, unsigned count) \
     { \

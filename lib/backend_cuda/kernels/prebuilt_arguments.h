@@ -2,6 +2,7 @@
 #ifndef WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
 #define WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
 
+#include "ops/gather.h"
 #include "ops/window.h"
 
 /* For resampling a row at a time. The line is the input's, in elements. */
@@ -25,6 +26,13 @@ typedef struct wh_top_k_arguments {
     int inner;
     int k;
 } wh_top_k_arguments;
+
+/* The axis is cut into bands of `rows` positions. */
+typedef struct wh_scatter_arguments {
+    wh_indexing how;
+    int bands;
+    int rows;
+} wh_scatter_arguments;
 
 /* In packs: `first` of one input, then the rest of a `row` from the other, in turn. */
 typedef struct wh_concat_arguments {

@@ -16,6 +16,8 @@ typedef struct flat_kernel {
     union {
         wh_window_arguments window;
         wh_top_k_arguments top_k;
+        wh_indexing gather;
+        wh_scatter_arguments scatter;
         wh_concat_arguments concat;
         wh_mask_arguments mask;
         wh_histogram_arguments histogram;
@@ -137,12 +139,44 @@ whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request,
 {
     const whet_value *x = request->group->in[0];
     const wh_top_k *top = request->group->nodes[0]->attributes;
-    WH_TRY(create(gpu, request->group, "top_k", x->dtype, 1, out));
+    int64_t size = x->shape.dim[top->axis];
+    int64_t lines = wh_shape_count(&x->shape) / size;
+    /* A thread for each line is enough where the lines are short, or many and give few. */
+    bool by_line = size * top->k <= 256 || (top->k <= 8 && lines >= 4096);
+    WH_TRY(create(gpu, request->group, by_line ? "top_k" : "top_k_by_rank", x->dtype, 1, out));
     flat_kernel *kernel = (flat_kernel *)*out;
-    kernel->threads /= top->k;
+    kernel->threads = by_line ? lines : lines * size;
     kernel->arguments.top_k =
-        (wh_top_k_arguments){(unsigned)kernel->threads, (int)x->shape.dim[top->axis],
+        (wh_top_k_arguments){(unsigned)lines, (int)size,
                              (int)wh_shape_span(&x->shape, top->axis + 1, x->shape.rank), top->k};
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_gather(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    wh_indexing how = *(const wh_indexing *)request->group->nodes[0]->attributes;
+    int width = !how.index_step && how.inner % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    WH_TRY(create(gpu, request->group, "gather", request->group->out[0]->dtype, width, out));
+    how.inner /= width;
+    ((flat_kernel *)*out)->arguments.gather = how;
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_scatter(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    enum { ENOUGH_THREADS = 1 << 16 };
+    const wh_indexing *how = request->group->nodes[0]->attributes;
+    int64_t columns = (int64_t)how->outer * how->inner;
+    int64_t rows = wh_divide_up(how->size, wh_divide_up(ENOUGH_THREADS, columns));
+    int64_t bands = wh_divide_up(how->size, rows);
+    WH_TRY(create(gpu, request->group, "scatter", WHET_F32, 1, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    kernel->threads = columns * bands;
+    kernel->arguments.scatter = (wh_scatter_arguments){*how, (int)bands, (int)rows};
+    if (request->group->in_count == 2) {
+        kernel->places[2] = -1;
+        kernel->places[3] = 2;
+    }
     return WHET_OK;
 }
 

@@ -131,7 +131,7 @@ static bool gathers_in_order(const follower *at)
 {
     const wh_term *indices = at->sample->terms[at->node.in[1]];
     for (int64_t i = 0; i < wh_term_count(indices); i++)
-        if (indices->numbers[i] != (double)i)
+        if (!indices->numbers || indices->numbers[i] != (double)i)
             return false;
     return wh_shape_count(result_shape(at)) == wh_shape_count(shape_of(at, at->node.in[0]));
 }
@@ -218,6 +218,16 @@ static bool follow_along(const follower *at, place *result)
            strcmp(wh_onnx_text(node, "keep_aspect_ratio_policy", ""), "stretch") == 0;
 }
 
+static bool follow_indexed(const follower *at, place *result)
+{
+    *result = at->places[at->node.in[0]];
+    bool agree = !(at->sample->touched[at->index] >> result->axis & 1);
+    for (int i = 0; i < at->node.in_count; i++)
+        agree &= is_data(at, i) && at->places[at->node.in[i]].axis == result->axis &&
+                 at->places[at->node.in[i]].outer == result->outer;
+    return agree;
+}
+
 /* Turns a Shape node's result into a constant, so that sizes which are worked out from it stay
  * those of one sample. */
 static bool fix_shape(const follower *at)
@@ -244,6 +254,8 @@ static bool follow_node(const follower *at, place *result)
         return line_up(at, 0, at->node.in_count, result);
     case WH_FAMILY_ALONG:
         return follow_along(at, result);
+    case WH_FAMILY_INDEXED:
+        return follow_indexed(at, result);
     case WH_FAMILY_PRODUCT:
         return follow_product(at, result);
     case WH_FAMILY_RESHAPE:

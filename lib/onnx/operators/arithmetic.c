@@ -69,9 +69,43 @@ static wh_term *power(wh_call *call)
     return x->type == WH_ONNX_FLOAT ? result : wh_term_as(call, truncated(call, result), x->type);
 }
 
-/* Only on constants: a quotient that f32 rounds would give a remainder that is far off. */
+/* Rounded towards 0. A quotient in f32 may be one off, which its product shows. */
+static wh_term *whole_quotient(wh_call *call, wh_term *a, wh_term *b)
+{
+    wh_term *top = WH_TERM(call, abs, a);
+    wh_term *bottom = WH_TERM(call, abs, b);
+    wh_term *size = WH_TERM(call, floor, WH_TERM(call, divide, top, bottom));
+    wh_term *rest = WH_TERM(call, subtract, top, WH_TERM(call, multiply, size, bottom));
+    wh_term *zero = like(call, a, 0);
+    size = WH_TERM(
+        call, subtract, WH_TERM(call, add, size, like(call, a, 1)),
+        WH_TERM(call, add, WH_TERM(call, less, rest, zero), WH_TERM(call, less, rest, bottom)));
+    return WH_TERM(call, select, WH_TERM(call, less, WH_TERM(call, multiply, a, b), zero),
+                   WH_TERM(call, subtract, zero, size), size);
+}
+
+static wh_term *divide(wh_call *call)
+{
+    wh_term *a = call->in[0];
+    wh_term *b = call->in[1];
+    return a->type == WH_ONNX_FLOAT || (a->numbers && b->numbers) ? WH_TERM(call, divide, a, b)
+                                                                  : whole_quotient(call, a, b);
+}
+
+static wh_term *running_modulo(wh_call *call, wh_term *a, wh_term *b)
+{
+    wh_term *rest =
+        WH_TERM(call, subtract, a, WH_TERM(call, multiply, whole_quotient(call, a, b), b));
+    if (wh_onnx_int(call->node, "fmod", 0))
+        return rest;
+    wh_term *differs = WH_TERM(call, less, WH_TERM(call, multiply, rest, b), like(call, a, 0));
+    return WH_TERM(call, select, differs, WH_TERM(call, add, rest, b), rest);
+}
+
 static wh_term *modulo(wh_call *call)
 {
+    if (!call->in[0]->numbers || !call->in[1]->numbers)
+        return running_modulo(call, call->in[0], call->in[1]);
     wh_shape shape = WH_TERM(call, add, call->in[0], call->in[1])->shape;
     wh_term *a = wh_term_expand(call, call->in[0], shape);
     wh_term *b = wh_term_expand(call, call->in[1], shape);
@@ -252,7 +286,8 @@ static wh_term *cast(wh_call *call)
     if (type == WH_ONNX_FLOAT || type == x->type || x->type == WH_ONNX_BOOL)
         return wh_term_as(call, x, type);
     if (x->type == WH_ONNX_FLOAT)
-        return wh_term_as(call, truncated(call, x), type);
+        return x->numbers ? wh_term_as(call, truncated(call, x), type)
+                          : wh_term_exact(call, wh_term_as(call, truncated(call, x), type));
     if (type != WH_ONNX_INT32 && type != WH_ONNX_INT64)
         return WH_REFUSE(call, "a cast from %s to %s may wrap around, which whet does not do",
                          wh_onnx_type_name(x->type), wh_onnx_type_name(type));
@@ -265,8 +300,9 @@ static wh_term *cast(wh_call *call)
     }
 #define BINARY(name, function) \
     { \
-        name, plain, 2, 2, "", .variant = WH_FUNCTION_##function \
+        name, plain, 2, 2, "", GROWS, .variant = WH_FUNCTION_##function \
     }
+#define GROWS .traits = WH_GROWS_INTEGERS
 #define EXACT .traits = WH_INTEGERS
 #define SAME .traits = (WH_INTEGERS | WH_MOVES)
 
@@ -275,10 +311,10 @@ const wh_onnx_operator wh_onnx_arithmetic[] = {
     BINARY("Add", add),
     BINARY("Sub", subtract),
     BINARY("Mul", multiply),
-    BINARY("Div", divide),
+    {"Div", divide, 2, 2, "", GROWS},
     UNARY("Relu", relu),
-    UNARY("Abs", abs),
-    UNARY("Neg", negate),
+    {"Abs", plain, 1, 1, "", GROWS, .variant = WH_FUNCTION_abs},
+    {"Neg", plain, 1, 1, "", GROWS, .variant = WH_FUNCTION_negate},
     UNARY("Exp", exp),
     UNARY("Log", log),
     UNARY("Sqrt", sqrt),
@@ -291,7 +327,7 @@ const wh_onnx_operator wh_onnx_arithmetic[] = {
     UNARY("Tanh", tanh),
     UNARY("Softplus", softplus),
     UNARY("HardSwish", hard_swish),
-    {"Sum", variadic, 1, WH_MANY, "", .variant = WH_FUNCTION_add},
+    {"Sum", variadic, 1, WH_MANY, "", GROWS, .variant = WH_FUNCTION_add},
     {"Mean", variadic, 1, WH_MANY, "", .variant = WH_FUNCTION_add},
     {"Max", variadic, 1, WH_MANY, "", EXACT, .variant = WH_FUNCTION_maximum},
     {"Min", variadic, 1, WH_MANY, "", EXACT, .variant = WH_FUNCTION_minimum},
@@ -299,7 +335,7 @@ const wh_onnx_operator wh_onnx_arithmetic[] = {
     {"Reciprocal", reciprocal, 1, 1, "", .traits = 0},
     {"Sign", sign, 1, 1, "", EXACT},
     {"Pow", power, 2, 2, "", .traits = 0},
-    {"Mod", modulo, 2, 2, "fmod:i", .settings = 3},
+    {"Mod", modulo, 2, 2, "fmod:i", GROWS},
     {"Clip", clip, 1, 3, "min:f max:f", EXACT},
     {"LeakyRelu", leaky_relu, 1, 1, "alpha:f", .traits = 0},
     {"PRelu", leaky_relu, 2, 2, "", .traits = WH_HAS_WEIGHTS},

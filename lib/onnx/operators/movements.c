@@ -60,48 +60,6 @@ static wh_term *range(wh_call *call)
     return result;
 }
 
-/* An index along an axis, counted from its end if negative. -1, with the error recorded, outside
- * it. */
-static int64_t position_in(wh_call *call, int64_t index, int64_t size)
-{
-    if (index >= -size && index < size)
-        return index < 0 ? index + size : index;
-    wh_graph_record(call->graph, WH_FAIL(WHET_BAD_FILE, "the index %lld is outside an axis of %lld",
-                                         (long long)index, (long long)size));
-    return -1;
-}
-
-/* Only on constants, which is how exporters build attention masks. */
-static wh_term *scatter(wh_call *call)
-{
-    const wh_term *x = call->in[0];
-    const wh_term *indices = call->in[1];
-    const char *how = wh_onnx_text(call->node, "reduction", "none");
-    int64_t depth = indices->shape.rank ? indices->shape.dim[indices->shape.rank - 1] : 0;
-    WH_NEED(call, depth >= 1 && depth <= x->shape.rank, "indices %s do not fit %s",
-            wh_show(&indices->shape).text, wh_show(&x->shape).text);
-    int64_t run = wh_shape_span(&x->shape, (int)depth, x->shape.rank);
-    int64_t count = wh_term_count(indices) / depth;
-    wh_term *result = wh_term_known(call, x->type, x->shape);
-    WH_NEED(call, wh_term_count(call->in[2]) == count * run, "updates %s do not fit the indices",
-            wh_show(&call->in[2]->shape).text);
-    memcpy(result->numbers, x->numbers, (size_t)wh_term_count(x) * sizeof(double));
-    for (int64_t i = 0; wh_graph_ok(call->graph) && i < count; i++) {
-        int64_t row = 0;
-        for (int axis = 0; axis < depth; axis++)
-            row = row * x->shape.dim[axis] +
-                  position_in(call, wh_term_int(indices, i * depth + axis), x->shape.dim[axis]);
-        for (int64_t j = 0; wh_graph_ok(call->graph) && j < run; j++) {
-            double *number = &result->numbers[row * run + j];
-            double update = call->in[2]->numbers[i * run + j];
-            *number = strcmp(how, "add") == 0   ? *number + update
-                      : strcmp(how, "mul") == 0 ? *number * update
-                                                : update;
-        }
-    }
-    return result;
-}
-
 /* ---- Views ---- */
 
 static wh_term *reshape(wh_call *call)
@@ -315,25 +273,6 @@ static wh_term *slice(wh_call *call)
     return x;
 }
 
-static wh_term *gather(wh_call *call)
-{
-    wh_term *x = call->in[0];
-    const wh_term *indices = call->in[1];
-    int axis = touch(call, wh_onnx_int(call->node, "axis", 0));
-    if (x->shape.rank + indices->shape.rank - 1 > WHET_MAX_RANK)
-        return WH_REFUSE(call, "it gives more than %d axes", WHET_MAX_RANK);
-    wh_term *positions = wh_term_known(call, WH_ONNX_INT64, indices->shape);
-    for (int64_t i = 0; wh_graph_ok(call->graph) && i < wh_term_count(indices); i++)
-        positions->numbers[i] =
-            (double)position_in(call, wh_term_int(indices, i), x->shape.dim[axis]);
-    wh_shape shape = wh_shape_make(axis, x->shape.dim);
-    for (int i = 0; i < indices->shape.rank; i++)
-        shape.dim[shape.rank++] = indices->shape.dim[i];
-    for (int i = axis + 1; i < x->shape.rank; i++)
-        shape.dim[shape.rank++] = x->shape.dim[i];
-    return wh_term_reshape(call, wh_term_take(call, x, axis, positions), shape);
-}
-
 /* Where a position outside an axis reads from, or -1 for the constant. */
 static int64_t padded_position(const char *mode, int64_t position, int64_t length)
 {
@@ -387,7 +326,6 @@ const wh_onnx_operator wh_onnx_movements[] = {
     {"Size", size_of, 1, 1, "", WH_FAMILY_SHAPE, .settings = 0},
     {"ConstantOfShape", constant_of_shape, 1, 1, "value:t", WH_FAMILY_OTHER, .settings = 1},
     {"Range", range, 3, 3, "stash_type:i=1", WH_FAMILY_OTHER, .settings = 7},
-    {"ScatterND", scatter, 3, 3, "reduction:s=none|add|mul", WH_FAMILY_OTHER, .settings = 7},
     {"Reshape", reshape, 2, 2, "allowzero:i", MOVES(RESHAPE), .settings = 2},
     {"Flatten", flatten, 1, 1, "axis:i", MOVES(RESHAPE), .settings = 0},
     {"Squeeze", squeeze, 1, 2, "axes:I", MOVES(RESHAPE), .settings = 2},
@@ -400,7 +338,6 @@ const wh_onnx_operator wh_onnx_movements[] = {
     {"Concat", concat, 1, WH_MANY, "axis:i", MOVES(ALONG), .settings = 0},
     {"Split", split, 1, 2, "axis:i split:I num_outputs:i", MOVES(ALONG), .settings = 2},
     {"Slice", slice, 1, 5, "starts:I ends:I axes:I", MOVES(ALONG), .settings = 30},
-    {"Gather", gather, 2, 2, "axis:i", MOVES(ALONG), .settings = 2},
     {"Pad", pad, 1, 4, "pads:I value:f mode:s=constant|reflect|edge|wrap", MOVES(ALONG), .settings = 10},
     {.name = NULL},
 };

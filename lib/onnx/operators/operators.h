@@ -8,6 +8,7 @@
 typedef enum wh_onnx_family {
     WH_FAMILY_POINTWISE, /* its operands broadcast */
     WH_FAMILY_ALONG,     /* it leaves alone the axes that its call does not mark as touched */
+    WH_FAMILY_INDEXED,   /* likewise, and those are the first axes of every operand */
     WH_FAMILY_PRODUCT,
     WH_FAMILY_RESHAPE,
     WH_FAMILY_TRANSPOSE,
@@ -18,7 +19,8 @@ typedef enum wh_onnx_family {
 enum {
     WH_HAS_WEIGHTS = 1, /* its constant operands are learnt */
     WH_MOVES = 2,       /* it only rearranges elements, so a weight stays a weight through it */
-    WH_INTEGERS = 4 /* it may give integers while the model runs, since f32 holds them exactly */
+    WH_INTEGERS = 4, /* it may give integers while the model runs, since f32 holds them exactly */
+    WH_GROWS_INTEGERS = 8 /* likewise for signed ones of 32 bits or more, until they pass 2^24 */
 };
 
 enum { WH_MANY = 4096, WH_MOST_OPERANDS = 8 };
@@ -44,7 +46,8 @@ static inline bool wh_is_setting(const wh_onnx_operator *op, int place)
 
 /* Each ends with a row that has no name. */
 extern const wh_onnx_operator wh_onnx_arithmetic[], wh_onnx_reductions[], wh_onnx_movements[],
-    wh_onnx_windows[], wh_onnx_layers[], wh_onnx_resizings[], wh_onnx_branches[];
+    wh_onnx_windows[], wh_onnx_layers[], wh_onnx_resizings[], wh_onnx_indexings[],
+    wh_onnx_regions[], wh_onnx_einsums[], wh_onnx_recurrent[], wh_onnx_branches[];
 
 /* NULL for one that is not supported. */
 const wh_onnx_operator *wh_onnx_find_operator(const char *name);

@@ -239,11 +239,11 @@ static wh_term *rms_norm(wh_call *call)
 
 /* clang-format off */
 const wh_onnx_operator wh_onnx_reductions[] = {
-    REDUCE("ReduceSum", SUM, 0),
+    REDUCE("ReduceSum", SUM, WH_GROWS_INTEGERS),
     REDUCE("ReduceMean", MEAN, 0),
     REDUCE("ReduceMax", MAX, WH_INTEGERS),
     REDUCE("ReduceMin", MIN, WH_INTEGERS),
-    REDUCE("ReduceProd", PRODUCT, 0),
+    REDUCE("ReduceProd", PRODUCT, WH_GROWS_INTEGERS),
     REDUCE("ReduceL1", L1, 0),
     REDUCE("ReduceL2", L2, 0),
     REDUCE("ReduceSumSquare", SUM_SQUARE, 0),
@@ -256,7 +256,7 @@ const wh_onnx_operator wh_onnx_reductions[] = {
     {"TopK", top_k, 1, 2, "axis:i k:i largest:i sorted:i", WH_FAMILY_ALONG, WH_INTEGERS, .settings = 2},
     {"Softmax", softmax, 1, 1, "axis:i", WH_FAMILY_ALONG, .variant = SUM},
     {"LogSoftmax", softmax, 1, 1, "axis:i", WH_FAMILY_ALONG, .variant = LOG_SUM_EXP},
-    {"CumSum", running_sum, 2, 2, "exclusive:i reverse:i", WH_FAMILY_ALONG, .settings = 2},
+    {"CumSum", running_sum, 2, 2, "exclusive:i reverse:i", WH_FAMILY_ALONG, WH_GROWS_INTEGERS, .settings = 2},
     {"LpNormalization", lp_normalise, 1, 1, "axis:i p:i=1|2", WH_FAMILY_ALONG, .traits = 0},
     {"RMSNormalization", rms_norm, 2, 2, "axis:i epsilon:f stash_type:i=1", WH_FAMILY_ALONG, .traits = WH_HAS_WEIGHTS},
     {.name = NULL},

@@ -163,14 +163,6 @@ static wh_term *read_axes(wh_call *call, resized_axis *all)
             sized ? list->numbers[i] : (float)(along->scale * (double)along->inputs);
         along->outputs = (int64_t)along->exact_outputs;
         WH_NEED(call, along->outputs > 0, "it leaves nothing of axis %d", axis);
-        /* ONNX's reference then aligned with the length before rounding, and the runtimes with that
-         * after. */
-        if (call->opset <= 13 && transforms(call, "align_corners") &&
-            along->exact_outputs != (double)along->outputs)
-            return WH_REFUSE(call,
-                             "aligning corners to a length of %g has two meanings up to opset 13; "
-                             "export with sizes, or a newer opset",
-                             along->exact_outputs);
     }
     if (sized && !is_set(call, "keep_aspect_ratio_policy", "stretch", "stretch"))
         fit_aspect_ratio(call, all, listed);

@@ -26,7 +26,7 @@ static wh_term *allocate(wh_call *call, int type, wh_shape shape)
                           ? wh_pool_allocate(&call->translation->pool,
                                              (size_t)wh_shape_count(&shape), sizeof(double))
                           : NULL;
-    return keep(call, (wh_term){type, shape, numbers, NULL});
+    return keep(call, (wh_term){type, shape, .numbers = numbers});
 }
 
 wh_term *wh_term_known(wh_call *call, int type, wh_shape shape)
@@ -67,7 +67,7 @@ wh_term *wh_term_of(wh_call *call, int type, whet_value *value)
 {
     if (value && !wh_is_float(value->dtype))
         value = WH_MAP(call->graph, copy, value);
-    return keep(call, (wh_term){type, value ? value->shape : (wh_shape){0}, NULL, value});
+    return keep(call, (wh_term){type, value ? value->shape : (wh_shape){0}, .value = value});
 }
 
 whet_value *wh_term_value(wh_call *call, wh_term *term)
@@ -124,7 +124,7 @@ void wh_term_give(wh_call *call, int place, wh_term *term)
 
 wh_term *wh_term_as(wh_call *call, const wh_term *x, int type)
 {
-    return keep(call, (wh_term){type, x->shape, x->numbers, x->numbers ? NULL : x->value});
+    return keep(call, (wh_term){type, x->shape, x->numbers, .value = x->numbers ? NULL : x->value});
 }
 
 /* ---- Arithmetic ---- */
@@ -191,7 +191,17 @@ wh_term *wh_term_map(wh_call *call, int function, int count, wh_term *const *ope
     whet_value *values[WH_MAX_ARITY];
     for (int i = 0; i < count; i++)
         values[i] = wh_term_value(call, operands[i]);
-    return wh_term_of(
-        call, type,
-        wh_first_output(wh_emit(call->graph, &wh_pointwise_ops[function], NULL, count, values)));
+    /* 16 bits hold few integers. */
+    bool keep_f32 = call->graph->keep_f32;
+    call->graph->keep_f32 |= type != WH_ONNX_FLOAT && type != WH_ONNX_BOOL;
+    wh_node *node = wh_emit(call->graph, &wh_pointwise_ops[function], NULL, count, values);
+    call->graph->keep_f32 = keep_f32;
+    return wh_term_of(call, type, wh_first_output(node));
+}
+
+wh_term *wh_term_exact(wh_call *call, wh_term *x)
+{
+    wh_term *limit = wh_term_scalar(call, x->type, LARGEST_EXACT_INTEGER);
+    return WH_TERM(call, select, WH_TERM(call, less, WH_TERM(call, abs, x), limit), x,
+                   wh_term_scalar(call, x->type, NAN));
 }

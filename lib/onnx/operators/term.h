@@ -14,6 +14,11 @@ typedef struct wh_term {
     wh_shape shape;
     double *numbers; /* NULL unless they are known. Only a known term can be empty */
     whet_value *value;
+    /* After a suppression, only the first `count` positions of an axis are real; else it is NULL.
+     */
+    whet_value *count;
+    int counted_axis;
+    bool has_capacity; /* it depends on the size of such an axis, where ONNX means the count */
 } wh_term;
 
 typedef struct wh_translation {
@@ -82,6 +87,9 @@ wh_term *wh_term_map(wh_call *call, int function, int count, wh_term *const *ope
                 (wh_term *[]){__VA_ARGS__})
 #define WH_FLOAT(call, number) wh_term_scalar(call, WH_ONNX_FLOAT, (float)(number))
 
+/* An integer past 2^24 may have been rounded, and becomes a NaN. */
+wh_term *wh_term_exact(wh_call *call, wh_term *x);
+
 /* The same numbers under another type, which must be able to hold them. */
 wh_term *wh_term_as(wh_call *call, const wh_term *x, int type);
 wh_term *wh_term_reshape(wh_call *call, wh_term *x, wh_shape shape);
@@ -93,6 +101,9 @@ wh_term *wh_term_concat(wh_call *call, int count, wh_term *const *parts, int axi
 wh_term *wh_term_take(wh_call *call, wh_term *x, int axis, const wh_term *positions);
 wh_term *wh_term_slice(wh_call *call, wh_term *x, int axis, int64_t start, int64_t count,
                        int64_t step);
+
+/* [..., rows, inner] times [..., inner, columns]. */
+wh_term *wh_term_matmul(wh_call *call, wh_term *a, wh_term *b);
 
 /* Keeps x where a list along the axis is at least 0, and puts `fill` elsewhere. */
 wh_term *wh_term_fill(wh_call *call, wh_term *x, int axis, wh_term *positions, wh_term *fill);

@@ -175,6 +175,12 @@ wh_term *wh_term_slice(wh_call *call, wh_term *x, int axis, int64_t start, int64
 }
 /* NOLINTEND(misc-no-recursion) */
 
+wh_term *wh_term_matmul(wh_call *call, wh_term *a, wh_term *b)
+{
+    whet_value *left = wh_term_value(call, a);
+    return wh_term_of(call, a->type, whet_op_matmul(call->graph, left, wh_term_value(call, b)));
+}
+
 wh_term *wh_term_fill(wh_call *call, wh_term *x, int axis, wh_term *positions, wh_term *fill)
 {
     wh_shape along = {.rank = x->shape.rank};

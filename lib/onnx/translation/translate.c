@@ -1,7 +1,7 @@
 /* Translates a document's nodes, one after another, into a source graph with known shapes. */
 #include "onnx/translation/translate.h"
 
-#include "onnx/operators/operators.h"
+#include "onnx/translation/counts.h"
 
 #include <stdio.h>
 
@@ -37,10 +37,18 @@ static wh_term *convert(wh_call *call, const wh_onnx_operator *op)
     if (!wh_graph_ok(call->graph))
         return &call->translation->failed;
     wh_term *result = op->convert(call);
-    if (!result->numbers && result->type != WH_ONNX_FLOAT && !(op->traits & WH_INTEGERS))
-        return WH_REFUSE(call, "whet does arithmetic on %s only for shapes and constants",
-                         wh_onnx_type_name(result->type));
-    return result;
+    if (!result->numbers && result->type != WH_ONNX_FLOAT && !(op->traits & WH_INTEGERS)) {
+        if (!(op->traits & WH_GROWS_INTEGERS) ||
+            (result->type != WH_ONNX_INT32 && result->type != WH_ONNX_INT64))
+            return WH_REFUSE(call, "whet does this arithmetic on %s only for shapes and constants",
+                             wh_onnx_type_name(result->type));
+        result = wh_term_exact(call, result);
+    }
+    for (int i = 1; i < node->out_count; i++)
+        if (node->out[i] != WH_ABSENT && call->translation->terms[node->out[i]])
+            wh_term_give(call, i,
+                         wh_follow_count(call, op, call->translation->terms[node->out[i]]));
+    return wh_follow_count(call, op, result);
 }
 
 static void translate_body(wh_translation *translation, const wh_onnx_body *body)
@@ -98,6 +106,9 @@ static void declare_leaves(wh_call *call, const wh_shape *inputs)
         const wh_onnx_value *input = &document->values.items[document->inputs.items[i]];
         terms[document->inputs.items[i]] = wh_term_of(
             call, input->type, wh_leaf(call->graph, WH_INPUT, input->name, WHET_F32, &inputs[i]));
+        if (input->type != WH_ONNX_FLOAT && wh_onnx_type_size(input->type) > 2)
+            terms[document->inputs.items[i]] =
+                wh_term_exact(call, terms[document->inputs.items[i]]);
     }
     for (size_t i = 0; i < document->values.count; i++) {
         const wh_onnx_value *weight = &document->values.items[i];
@@ -124,8 +135,16 @@ whet_status wh_onnx_translate(wh_translation *translation, const wh_onnx *docume
     wh_call call = wh_translation_call(translation);
     declare_leaves(&call, inputs);
     translate_body(translation, &document->main);
-    for (size_t i = 0; wh_graph_ok(call.graph) && i < document->main.outputs.count; i++)
-        wh_term_value(&call, find_term(&call, document->main.outputs.items[i]));
+    for (size_t i = 0; wh_graph_ok(call.graph) && i < document->main.outputs.count; i++) {
+        int output = document->main.outputs.items[i];
+        wh_term *term = find_term(&call, output);
+        wh_term_value(&call, term);
+        if (term->has_capacity)
+            return WH_FAIL(WHET_UNSUPPORTED,
+                           "the output '%s' is worked out from how many boxes a suppression kept, "
+                           "which depends on the data; end the model before it with --head",
+                           document->values.items[output].name);
+    }
     return whet_graph_status(translation->graph);
 }
 
