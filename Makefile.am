@@ -247,12 +247,17 @@ libwhet_la_SOURCES = \
 	lib/tasks/detect/dense_head.c \
 	lib/tasks/detect/detect.c \
 	lib/tasks/detect/heads.h \
+	lib/tasks/detect/hungarian.c \
+	lib/tasks/detect/hungarian.h \
 	lib/tasks/detect/matching.c \
 	lib/tasks/detect/matching.h \
 	lib/tasks/detect/metrics.c \
 	lib/tasks/detect/metrics.h \
+	lib/tasks/detect/nodes.c \
+	lib/tasks/detect/nodes.h \
 	lib/tasks/detect/select.c \
 	lib/tasks/detect/select.h \
+	lib/tasks/detect/set_head.c \
 	lib/tasks/mask.c \
 	lib/tasks/mask.h \
 	lib/tasks/multi_label.c \
@@ -414,6 +419,10 @@ libwhet_la_SOURCES = \
 	lib/model/weights.h \
 	lib/model/yolo.c \
 	lib/model/yolo.h \
+	lib/model/set_predictor/kind.c \
+	lib/model/set_predictor/kind.h \
+	lib/model/set_predictor/plan.c \
+	lib/model/set_predictor/plan.h \
 	lib/parallel/communicator.c \
 	lib/parallel/communicator.h \
 	lib/parallel/link.c \
@@ -472,8 +481,12 @@ libwhet_la_SOURCES = \
 	models/dense_head.c \
 	models/dense_head.h \
 	models/densenet.c \
+	models/detr.c \
+	models/dfine.c \
+	models/dfine_encoder.c \
 	models/families.h \
 	models/heads.h \
+	models/hgnet.c \
 	models/layers.c \
 	models/layers.h \
 	models/mobile.c \
@@ -482,6 +495,9 @@ libwhet_la_SOURCES = \
 	models/pyramid.c \
 	models/resnet.c \
 	models/segmenters.c \
+	models/set_prediction.h \
+	models/transformer.c \
+	models/transformer.h \
 	models/vit.c
 
 if HAVE_DNNL

@@ -20,7 +20,8 @@ typedef struct wh_variant {
     bool auxiliary; /* a segmenter has a second head, for training */
     /* The head lacks the norm or hidden layer that its family has before the last one. */
     bool plain_head;
-    float epsilon; /* of a transformer's norms; 0 for the usual one */
+    bool frozen_norms; /* in a ResNet: its BatchNorms never change */
+    float epsilon;     /* of a transformer's norms; 0 for the usual one */
 } wh_variant;
 
 /* The settings that follow from an architecture's name. Each family reads its own fields. */

@@ -46,19 +46,25 @@ whet_value *wh_norm_layer(whet_graph *graph, const char *name, whet_value *x)
     return wh_tuned_norm_layer(graph, name, x, 1e-5F, 0.1F);
 }
 
+/* Without momentum, it is frozen. */
 whet_value *wh_tuned_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon,
                                 float momentum)
 {
     int64_t channels = whet_value_size(x, 1);
-    whet_value *scale =
-        whet_graph_parameter(graph, WH_NAME("%s.weight", name), WHET_INIT_ONES, 1, &channels);
-    whet_value *bias =
-        whet_graph_parameter(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, &channels);
+    whet_value *(*declare)(whet_graph *, const char *, whet_init, int, const int64_t *) =
+        momentum > 0 ? whet_graph_parameter : whet_graph_buffer;
+    whet_value *scale = declare(graph, WH_NAME("%s.weight", name), WHET_INIT_ONES, 1, &channels);
+    whet_value *bias = declare(graph, WH_NAME("%s.bias", name), WHET_INIT_ZEROS, 1, &channels);
     whet_value *mean =
         whet_graph_buffer(graph, WH_NAME("%s.running_mean", name), WHET_INIT_ZEROS, 1, &channels);
     whet_value *variance =
         whet_graph_buffer(graph, WH_NAME("%s.running_var", name), WHET_INIT_ONES, 1, &channels);
     return whet_op_batch_norm(graph, x, scale, bias, mean, variance, epsilon, momentum);
+}
+
+whet_value *wh_freezable_norm_layer(whet_graph *graph, const char *name, whet_value *x, bool frozen)
+{
+    return frozen ? wh_tuned_norm_layer(graph, name, x, 1e-5F, 0) : wh_norm_layer(graph, name, x);
 }
 
 whet_value *wh_layer_norm_layer(whet_graph *graph, const char *name, whet_value *x, float epsilon)
@@ -91,4 +97,46 @@ whet_value *wh_stem_pool(whet_graph *graph, whet_value *x)
     whet_window pool;
     whet_window_init(&pool, sizeof pool, 3, 2, 1);
     return whet_op_max_pool(graph, x, &pool);
+}
+
+whet_value *wh_as_rows(whet_graph *graph, whet_value *map)
+{
+    map = whet_op_reshape(graph, map, 3, (int64_t[]){0, 0, -1});
+    return whet_op_transpose(graph, map, 3, (int[]){0, 2, 1});
+}
+
+whet_value *wh_times(whet_graph *graph, whet_value *x, double factor)
+{
+    return whet_op_multiply(graph, x, whet_graph_scalar(graph, (float)factor));
+}
+
+whet_value *wh_plus(whet_graph *graph, whet_value *x, double term)
+{
+    return whet_op_add(graph, x, whet_graph_scalar(graph, (float)term));
+}
+
+whet_value *wh_joined(whet_graph *graph, whet_value *a, whet_value *b)
+{
+    return whet_op_concat(graph, 2, (whet_value *[]){a, b}, -1);
+}
+
+whet_value *wh_pair(whet_graph *graph, whet_value *x, int64_t which)
+{
+    return whet_op_slice(graph, x, -1, 2 * which, 2);
+}
+
+whet_value *wh_length_of(whet_graph *graph, whet_value *like, int axis)
+{
+    return wh_plus(graph, whet_op_max(graph, whet_op_positions(graph, like, axis), 1, &axis, true),
+                   1);
+}
+
+whet_value *wh_numbers_along(whet_graph *graph, const float *numbers, int64_t count, int axis,
+                             int rank)
+{
+    whet_tensor tensor = {
+        .data = (void *)numbers, .dtype = WHET_F32, .layout = WHET_LAYOUT_PLAIN, .rank = rank};
+    for (int i = 0; i < rank; i++)
+        tensor.shape[i] = i == axis ? count : 1;
+    return whet_graph_constant(graph, &tensor);
 }

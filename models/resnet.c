@@ -13,6 +13,7 @@ typedef struct place {
     int stage;
     int block;
     int dilation;
+    bool frozen_norms;
 } place;
 
 static wh_name transformers_name(const place *at, int unit, bool norm)
@@ -41,7 +42,7 @@ static wh_name layer_name(const place *at, int unit, bool norm)
 static whet_value *conv_norm(const place *at, int unit, whet_value *x, wh_conv conv)
 {
     x = wh_conv_layer(at->graph, layer_name(at, unit, false).text, x, conv);
-    return wh_norm_layer(at->graph, layer_name(at, unit, true).text, x);
+    return wh_freezable_norm_layer(at->graph, layer_name(at, unit, true).text, x, at->frozen_norms);
 }
 
 static int64_t widened(const place *at, int channels)
@@ -55,8 +56,9 @@ static whet_value *stem(const place *at, whet_value *x)
     for (int i = 0; deep && i < 2; i++) {
         x = wh_conv_layer(at->graph, WH_NAME("%sconv1.%d", at->prefix, 3 * i), x,
                           (wh_conv){widened(at, deep), 3, .stride = 2 - i});
-        x = whet_op_relu(at->graph,
-                         wh_norm_layer(at->graph, WH_NAME("%sconv1.%d", at->prefix, 3 * i + 1), x));
+        x = whet_op_relu(at->graph, wh_freezable_norm_layer(
+                                        at->graph, WH_NAME("%sconv1.%d", at->prefix, 3 * i + 1), x,
+                                        at->frozen_norms));
     }
     x = conv_norm(
         at, STEM, x,
@@ -105,7 +107,8 @@ static whet_value *residual_block(const place *at, whet_value *x, int stride, in
 void wh_build_resnet(wh_backbone *out, whet_graph *graph, whet_value *image,
                      const wh_backbone_request *request)
 {
-    place at = {graph, request->plan, request->variant->naming, request->prefix, .dilation = 1};
+    place at = {graph,           request->plan, request->variant->naming,
+                request->prefix, .dilation = 1, .frozen_norms = request->variant->frozen_norms};
     if (at.naming == WH_NAMING_TRANSFORMERS && request->variant->classes)
         at.prefix = "resnet.";
     whet_value *x = stem(&at, image);

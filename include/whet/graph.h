@@ -46,6 +46,10 @@ WHET_API whet_value *whet_graph_buffer(whet_graph *graph, const char *name, whet
 WHET_API whet_value *whet_graph_constant(whet_graph *graph, const whet_tensor *tensor);
 WHET_API whet_value *whet_graph_scalar(whet_graph *graph, float number);
 
+/* While this is on, the arithmetic that is added gives f32 under any precision, as coordinates
+ * need. Convolutions and matrix products still run in 16 bits. Returns whether it was on. */
+WHET_API bool whet_graph_keep_f32(whet_graph *graph, bool on);
+
 /* Names an output. The first holds a task's logits. A scalar output named "loss" replaces the
  * task's loss in training; it should be a mean over the batch. If the graph's last input is named
  * "targets", a batch's targets go there, and prediction leaves out all that reads it. An output

@@ -112,6 +112,14 @@ static whet_status add_output(whet_graph *graph, const char *name, whet_value *v
     return output.name && WH_PUSH(graph->outputs, output) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
+bool whet_graph_keep_f32(whet_graph *graph, bool on)
+{
+    bool was_on = graph && graph->keep_f32;
+    if (graph)
+        graph->keep_f32 = on;
+    return was_on;
+}
+
 void whet_graph_output(whet_graph *graph, const char *name, whet_value *value)
 {
     if (wh_graph_ok(graph))

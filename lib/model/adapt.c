@@ -50,11 +50,12 @@ static bool should_extend(const whet_model *model, const int32_t *places, size_t
 }
 
 /* Nearly all of a detector's positions are background, so a new class starts at a score of 0.01, as
- * in RetinaNet. An objectness already sees to that. */
+ * in RetinaNet. An objectness, or a class for no object, already sees to that. */
 static float starting_bias(const whet_model *model)
 {
     bool has_objectness = wh_find_output(model->graph, "objectness") ||
-                          wh_find_output(model->graph, WH_OWN_PREFIX "objectness");
+                          wh_find_output(model->graph, WH_OWN_PREFIX "objectness") ||
+                          wh_find_output(model->graph, WH_OWN_PREFIX "no_object");
     return wh_finds_boxes(model->task) && !has_objectness ? -4.6F : 0;
 }
 

@@ -17,7 +17,7 @@ static void list_architectures(const char *problem, const char *name)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
     wh_set_error(
         "%s '%s'; the architectures are %sother sizes of them such as efficientnet_b2, any "
-        "after fpn_, and any convolutional one after fcn_ or deeplabv3_",
+        "after fpn_, any convolutional one after fcn_ or deeplabv3_; detr_resnet50 and dfine_nano",
         problem, name, known);
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))

@@ -90,7 +90,7 @@ whet_status wh_attach_decoder(whet_model **out, const whet_model *model, wh_deco
     if (!model->architecture)
         return wh_refuse_decoder("a graph", wh_decoder_finds_boxes(decoder));
     wh_architecture architecture = *model->architecture;
-    if (!wh_set_decoder(&architecture, decoder))
+    if (!architecture.backbone || !wh_set_decoder(&architecture, decoder))
         return wh_refuse_decoder(architecture.name, wh_decoder_finds_boxes(decoder));
     bool keeps_naming = architecture.namings >> model->variant.naming & 1;
     wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], DECODER_CLASSES,

@@ -2,6 +2,8 @@
  * A setting that would change the network, and that whet does not follow, is an error. */
 #include "model/config.h"
 
+#include "model/set_predictor/kind.h"
+
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
 const char *const wh_fit_names[] = {"crop", "stretch", "letterbox", "stretch-crop", NULL};
@@ -297,6 +299,25 @@ static void read_transformers(reader top, json_t *processor, wh_config *config)
         read_processor((reader){processor, top.status}, is_resnet, &config->preprocessing);
 }
 
+/* A processor that keeps each image's shape gives no one size, so the family's own then stands. */
+static void read_set_predictor(reader top, json_t *processor, wh_config *config)
+{
+    whet_preprocessing *preprocessing = &config->preprocessing;
+    reader own = {processor, top.status};
+    read_classes(top, "id2label", config);
+    config->has_preprocessing = true;
+    wh_usual_set_preprocessing(preprocessing, wh_set_family_of(top.object));
+    whet_preprocessing usual = *preprocessing;
+    if (processor && json_is_true(field(own, "do_normalize")))
+        whet_preprocessing_init(preprocessing, sizeof *preprocessing);
+    if (processor && (field(own, "do_normalize") || wh_set_family_of(top.object)->normalises))
+        read_processor(own, false, preprocessing);
+    reader size = {json_object_get(processor, "size"), top.status};
+    preprocessing->width = read_count(size, "width", usual.width);
+    preprocessing->height = read_count(size, "height", usual.height);
+    preprocessing->fit = field(size, "width") ? WHET_FIT_STRETCH : usual.fit;
+}
+
 static void read_whet(reader top, wh_config *config)
 {
     reader own = section(top, "whet");
@@ -348,6 +369,8 @@ whet_status wh_config_read(wh_config *config, json_t *json, json_t *processor)
         read_size(top, "image_size", config->image_size);
     if (field(top, "whet"))
         read_whet(top, config);
+    else if (wh_set_family_of(json))
+        read_set_predictor(top, processor, config);
     else if (config->from_transformers)
         read_transformers(top, processor, config);
     else

@@ -93,7 +93,7 @@ static json_t *transformers_json(const whet_model *model)
     /* A regression keeps the labels and the problem type that it came with. */
     if (model->class_count || !wh_has_head(model))
         set_labels(&json, model);
-    if (!model->class_count)
+    if (!model->class_count || wh_finds_boxes(model->task))
         return json;
     wh_json_set(&json, "problem_type",
                 json_string(wh_task_of(model->task)->independent_classes
@@ -162,10 +162,20 @@ static json_t *sizing_json(const whet_preprocessing *p)
                      "do_center_crop", true, "crop_size", sides_json(p->height, p->width));
 }
 
+/* A letterbox keeps an image's shape, as these processors do with a largest size. */
+static json_t *detector_sizing_json(const whet_preprocessing *p)
+{
+    bool fits_inside = p->fit == WHET_FIT_LETTERBOX;
+    return json_pack("{ss sb sb s{si si}}", "image_processor_type", "DetrImageProcessor",
+                     "do_normalize", true, "do_pad", fits_inside, "size",
+                     fits_inside ? "max_height" : "height", p->height,
+                     fits_inside ? "max_width" : "width", p->width);
+}
+
 json_t *wh_processor_json(const whet_model *model)
 {
     const whet_preprocessing *p = &model->preprocessing;
-    json_t *json = sizing_json(p);
+    json_t *json = wh_finds_boxes(model->task) ? detector_sizing_json(p) : sizing_json(p);
     wh_json_set(
         &json, "resample",
         json_integer(p->filter == WHET_FILTER_BICUBIC ? WH_PILLOW_BICUBIC : WH_PILLOW_BILINEAR));

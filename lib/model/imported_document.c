@@ -75,15 +75,12 @@ static bool misleads(const wh_onnx *document, int output, whet_task task)
            (reserves_names && (strcmp(name, "scores") == 0 || strcmp(name, "mask") == 0));
 }
 
-/* 16 bits are too few for a position in pixels. */
 static void add_detector_outputs(wh_translation *translation)
 {
     whet_graph *graph = translation->graph;
     wh_graph_set_origin(graph, WH_OWN_PREFIX "boxes");
-    graph->keep_f32 = true;
     wh_dense_layers layers = wh_onnx_dense_layers(translation);
     wh_offer_dense_outputs(graph, &layers);
-    graph->keep_f32 = false;
     const wh_onnx *document = translation->document;
     int last = document->detector.levels[layers.count - 1].classes;
     add_output(graph, WH_OWN_FEATURES,

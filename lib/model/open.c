@@ -8,6 +8,7 @@
 #include "model/built_in.h"
 #include "model/config.h"
 #include "model/imported.h"
+#include "model/set_predictor/kind.h"
 #include "model/shards.h"
 #include "model/unwrap.h"
 #include "model/weights.h"
@@ -263,6 +264,13 @@ static whet_status open_untrained(whet_model **out, const char *name,
         return WH_FAIL(WHET_IO_ERROR, "there is no file %s", name);
     WH_TRY(refuse_head(options));
     WH_TRY(refuse_prefix(options));
+    json_t *config;
+    WH_TRY(wh_named_set_config(&config, name));
+    if (config) {
+        whet_status status = wh_untrained_set_predictor(out, config, options->seed);
+        json_decref(config);
+        return status;
+    }
     wh_architecture architecture;
     WH_TRY(wh_named_architecture(&architecture, name));
     WH_TRY(wh_model_untrained(out, &architecture, options->seed));

@@ -11,20 +11,13 @@
 
 enum { MAX_NETWORKS = 16, MAX_PREFIX = 256 };
 
-/* In each name with this start, the first `part` is replaced. A list ends with a row of NULLs. */
-typedef struct renaming {
-    const char *start;
-    const char *part;
-    const char *replacement;
-} renaming;
-
 /* nn.Sequential(*resnet.children()) numbers the modules that had names. */
-static const renaming resnet_children[] = {
+static const wh_renaming resnet_children[] = {
     {"0.", "0", "conv1"},  {"1.", "1", "bn1"},    {"4.", "4", "layer1"}, {"5.", "5", "layer2"},
     {"6.", "6", "layer3"}, {"7.", "7", "layer4"}, {NULL, NULL, NULL}};
 
 /* transformers 5 has other names in a state_dict than in the files of save_pretrained. */
-static const renaming transformers_modules[] = {
+static const wh_renaming transformers_modules[] = {
     {"layers.", ".mlp.fc1.", ".intermediate.dense."}, {"layers.", ".mlp.fc2.", ".output.dense."},
     {"layers.", "layers.", "encoder.layer."},         {"encoder.", ".q_proj.", ".attention.query."},
     {"encoder.", ".k_proj.", ".attention.key."},      {"encoder.", ".v_proj.", ".attention.value."},
@@ -33,7 +26,7 @@ static const renaming transformers_modules[] = {
 /* Each name occurs once in a network, and in no other part of it under a longer name. */
 static const struct landmark {
     const char *name;
-    const renaming *renames;
+    const wh_renaming *renames;
 } landmarks[] = {
     {"layer4.0.conv1.weight", NULL},                /* ResNets */
     {"7.0.conv1.weight", resnet_children},          /* the same, in a Sequential */
@@ -217,7 +210,7 @@ static size_t shared_modules(const char *name, const char *prefix)
     return shared;
 }
 
-static whet_status restore_name(wh_named_blob *tensor, const renaming *row)
+whet_status wh_restore_name(wh_named_blob *tensor, const wh_renaming *row)
 {
     for (; row && row->start; row++) {
         const char *name = tensor->name;
@@ -248,7 +241,7 @@ whet_status wh_unwrap(wh_blob_list *tensors, wh_blob_list *outside,
         cut_start(outside->items[i].name, shared_modules(outside->items[i].name, prefix));
     for (size_t i = 0; i < tensors->count; i++) {
         cut_start(tensors->items[i].name, strlen(prefix));
-        WH_TRY(restore_name(&tensors->items[i], found.items[0].landmark->renames));
+        WH_TRY(wh_restore_name(&tensors->items[i], found.items[0].landmark->renames));
     }
     wh_blob_list_take(tensors, NULL, is_training_state, NULL);
     return wh_blob_list_take(outside, NULL, is_training_state, NULL);

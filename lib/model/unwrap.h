@@ -16,6 +16,15 @@ bool wh_drops_head(const whet_model_options *options);
 whet_status wh_unwrap(wh_blob_list *tensors, wh_blob_list *outside,
                       const whet_model_options *options);
 
+/* In each name with this start, the first `part` is replaced. A list ends with a row of NULLs. */
+typedef struct wh_renaming {
+    const char *start;
+    const char *part;
+    const char *replacement;
+} wh_renaming;
+
+whet_status wh_restore_name(wh_named_blob *tensor, const wh_renaming *row);
+
 /* Whether the first `length` characters of a name match one of the shell patterns, which end with
  * NULL. */
 bool wh_part_matches(const char *part, size_t length, const char *const *patterns);

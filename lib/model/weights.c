@@ -7,6 +7,7 @@
 #include "model/head.h"
 #include "model/positions.h"
 #include "model/saved_head.h"
+#include "model/set_predictor/kind.h"
 #include "model/unwrap.h"
 #include "model/user_built.h"
 
@@ -204,7 +205,8 @@ static whet_status fill_model(whet_model *model, const source *from)
                        whet_last_error(), model->architecture->name);
     model->fine_tuned = config->fine_tuned && !wh_drops_head(from->options);
     model->threshold = model->fine_tuned ? config->threshold : 0;
-    model->source_config = config->from_transformers ? json_incref(from->json) : NULL;
+    if (config->from_transformers && !model->source_config)
+        model->source_config = json_incref(from->json);
     take_preprocessing(model, config);
     return take_classes(model, config);
 }
@@ -226,14 +228,30 @@ static void restore_order(wh_blob_list *tensors, const wh_blob_list *order)
     }
 }
 
+/* A config says that the weights are DETR's or D-FINE's, or else the architecture's name does. */
+static whet_status begin_set_predictor(whet_model **out, const source *from)
+{
+    json_t *named;
+    *out = NULL;
+    WH_TRY(wh_named_set_config(&named, from->options->architecture));
+    json_t *config = wh_set_family_of(from->json) ? from->json : named;
+    whet_status status = config ? wh_begin_set_predictor(out, config, from->tensors) : WHET_OK;
+    json_decref(named);
+    return status;
+}
+
 static whet_status make_model(whet_model **out, source *from)
 {
     const whet_model_options *options = from->options;
+    whet_model *model = NULL;
+    if (!options->graph)
+        WH_TRY(begin_set_predictor(&model, from));
+    if (model)
+        return wh_model_finish(out, model, fill_model(model, from));
     for (size_t i = 0; i < from->tensors->count; i++)
         WH_TRY(wh_blob_list_add(&from->order, "", from->tensors->items[i].blob));
     if (!options->graph)
         WH_TRY(wh_unwrap(from->tensors, &from->outside, options));
-    whet_model *model;
     WH_TRY(options->graph ? begin_user_built(&model, from) : begin_built_in(&model, from));
     restore_order(from->tensors, &from->order);
     return wh_model_finish(out, model, fill_model(model, from));

@@ -17,7 +17,7 @@ library = c.CDLL(str(BUILD / ".libs/libwhet.so"))
 library.whet_last_error.restype = c.c_char_p
 library.whet_result_name.restype = c.c_char_p
 
-NONE, CLASSIFY, MULTI_LABEL, SEGMENT = range(4)
+NONE, CLASSIFY, MULTI_LABEL, SEGMENT, DETECT = range(5)
 DTYPES = {np.dtype("float32"): 0, np.dtype("int32"): 3, np.dtype("int64"): 4, np.dtype("uint8"): 5}
 TYPES = {
     "size": c.c_size_t,

@@ -121,12 +121,9 @@ VOC = "<annotation><object><name>cat</name><bndbox></bndbox></object></annotatio
 @pytest.mark.parametrize(
     ("images", "annotation", "text", "named"),
     [
-        (("train2017", "val2017"), "annotations/instances_train2017.json", COCO, "COCO's boxes"),
-        (("train", "valid"), "train/_annotations.coco.json", COCO, "COCO's boxes"),
-        (("JPEGImages",), "Annotations/0.xml", VOC, "Pascal VOC's boxes"),
-        (("train/images", "val/images"), "train/labels/0.txt", "0 0.5 0.5 0.2 0.1\n", "YOLO's"),
-        (("day", "night"), "day/0.txt", "3 0.5 0.5 0.2 0.1\n", "YOLO's"),
-        ((".",), "0.json", '{"shapes": [{"points": []}]}', "LabelMe's polygons"),
+        (("train2017", "val2017"), "annotations/instances_train2017.json", COCO, "'categories'"),
+        (("images",), "annotations.xml", '<annotations><image><box xtl="1"/>', "CVAT's own"),
+        ((".",), "0.json", '{"shapes": [{"points": []}]}', "LabelMe's shapes"),
         (("images",), "labels.csv", "file,xmin,ymin,xmax,ymax,class\n0.png,3,4,9,9,a\n", "boxes"),
         (
             ("train",),
@@ -138,7 +135,7 @@ VOC = "<annotation><object><name>cat</name><bndbox></bndbox></object></annotatio
         (("train",), "train.csv", "id,age\n0,25\n1,75\n", "regression"),
     ],
 )
-def test_boxes_polygons_and_numbers_are_refused_by_name(images, annotation, text, named):
+def test_annotations_of_other_forms_are_refused_by_name(images, annotation, text, named):
     for folder in images:
         for i in range(3):
             photo(f"d/{folder}/{i}.png")

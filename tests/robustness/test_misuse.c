@@ -248,6 +248,18 @@ static void predictors(void **state)
     OK(whet_predictor_create(&good.predictor, good.model, good.device, NULL));
     OK(whet_predictor_run_images(good.predictor, &image, 1, &result));
     MISUSE(whet_result_mask, NEEDED(result), OR(0, 1), OR(2, 0), OR(2, -2), NEEDED(mask));
+    whet_detection found[1];
+    size_t count;
+    CHECK(whet_result_boxes(result, 0, 2, 2, 0, found, 1, &count) != WHET_OK);
+    release(&good);
+
+    good.device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    OK(whet_model_open(&good.model, "fpn_resnet18:width=12%", NULL));
+    OK(whet_predictor_create(&good.predictor, good.model, good.device, NULL));
+    OK(whet_predictor_run_images(good.predictor, &image, 1, &result));
+    MISUSE(whet_result_boxes, NEEDED(result), OR(0, 1), OR(2, 0), OR(2, -2), OR(OR(0.0, 1.5), NAN),
+           NEEDED(found), 1, NEEDED(&count));
+    CHECK(whet_result_top(result, 0, best, 1) != WHET_OK);
     release(&good);
 }
 
@@ -365,6 +377,9 @@ static void pointwise_operators(void)
     BUILD(whet_op_exp, VALUE(x));
     BUILD(whet_op_log, VALUE(x));
     BUILD(whet_op_sqrt, VALUE(x));
+    BUILD(whet_op_sin, VALUE(x));
+    BUILD(whet_op_cos, VALUE(x));
+    BUILD(whet_op_detach, VALUE(x));
     BUILD(whet_op_relu, VALUE(x));
     BUILD(whet_op_sigmoid, VALUE(x));
     BUILD(whet_op_tanh, VALUE(x));
@@ -388,6 +403,10 @@ static void movements_and_reductions(void)
     BUILD(whet_op_concat, OR(2, -1), NEEDED(((whet_value *[]){operands.x, VALUE(x)})), OR(1, 4));
     BUILD(whet_op_slice, VALUE(x), OR(1, -5), OR(1, INT64_MAX), OR(1, INT64_MAX));
     BUILD(whet_op_broadcast, VALUE(x), VALUE(x));
+    BUILD(whet_op_reshape_like, VALUE(x), VALUE(x));
+    BUILD(whet_op_positions, VALUE(x), OR(1, 4));
+    BUILD(whet_op_gather, VALUE(x), OR(1, -5), VALUE(x));
+    BUILD(whet_op_grid_sample, VALUE(x), VALUE(grid));
     BUILD(whet_op_sum, VALUE(x), OR(1, -1), NEEDED(OR(order, repeated)), false);
     BUILD(whet_op_mean, VALUE(x), OR(1, 99), NEEDED(order), false);
     BUILD(whet_op_max, VALUE(x), OR(1, -1), NEEDED(order), true);
@@ -437,6 +456,8 @@ static void graphs(void **state)
           NEEDED(shape));
     BUILD(whet_graph_constant, NEEDED(&batch.input));
     BUILD(whet_graph_scalar, 1);
+    CHECK(!whet_graph_keep_f32(NULL, true));
+    json_object_set_new(trial.called, "whet_graph_keep_f32", json_true());
     do
         CALL(whet_graph_output, graph_or_null(), NEEDED("y"), VALUE(x));
     while (judge_builder("whet_graph_output", trial.turn < trial.seen ? NULL : operands.x));

@@ -66,6 +66,84 @@ static whet_value *top_k(probe *test)
     return values;
 }
 
+/* Enough for a GPU to give each element a thread. */
+static whet_value *long_top_k(probe *test)
+{
+    whet_value *indices;
+    whet_value *x = operand(test, WH_SHAPE(2, draw(test, 300, 700), draw(test, 1, 2)));
+    whet_value *values = whet_op_top_k(test->graph, x, 1, draw(test, 2, 40), &indices);
+    whet_graph_output(test->graph, "indices", indices);
+    return values;
+}
+
+/* Indices repeat, fall outside the axis, and span some of the other axes. */
+static whet_value *drawn_indices(probe *test, wh_shape *picked, int axis)
+{
+    wh_shape shape = *picked;
+    shape.dim[axis] = draw(test, 1, 6);
+    for (int i = 0; i < shape.rank; i++)
+        shape.dim[i] = i != axis && draw(test, 0, 1) ? 1 : shape.dim[i];
+    int32_t *indices =
+        wh_graph_allocate(test->graph, (size_t)wh_shape_count(&shape), sizeof *indices);
+    for (int64_t i = 0; i < wh_shape_count(&shape); i++)
+        indices[i] = i ? draw(test, -1, (int)picked->dim[axis]) : 0;
+    picked->dim[axis] = shape.dim[axis];
+    whet_tensor tensor = wh_tensor_over(indices, WHET_I32, &shape);
+    return whet_graph_constant(test->graph, &tensor);
+}
+
+static whet_value *gather(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    int axis = draw(test, 0, shape.rank - 1);
+    whet_value *x = operand(test, shape);
+    return whet_op_gather(test->graph, x, axis, drawn_indices(test, &shape, axis));
+}
+
+static whet_value *scatter(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    int axis = draw(test, 0, shape.rank - 1);
+    wh_scatter_operands operands = {shape, .x = operand(test, shape)};
+    operands.indices = drawn_indices(test, &shape, axis);
+    operands.updates = operand(test, shape);
+    return wh_scatter_along(test->graph, &operands, axis, WH_SCATTER_ADD);
+}
+
+/* Cubic weights are smooth, so there the points have a gradient that differences can check. */
+static whet_value *grid_sample(probe *test)
+{
+    int64_t samples = draw(test, 1, 2);
+    int64_t channels = draw(test, 0, 1) ? 8 : 3;
+    whet_value *x = operand(test, WH_SHAPE(samples, channels, 4, 5));
+    wh_sampling how = {test->row->variant, draw(test, WH_PAD_ZEROS, WH_PAD_REFLECTION),
+                       WH_GRID_EDGES};
+    if (how.mode == WHET_RESIZE_BICUBIC) {
+        whet_value *points = operand(test, WH_SHAPE(samples, 3, 2, 2));
+        return wh_grid_sample(test->graph, x,
+                              whet_op_multiply(test->graph, points, wh_number(test->graph, 0.4)),
+                              &how);
+    }
+    float points[2 * 3 * 2 * 2];
+    for (size_t i = 0; i < WH_COUNT(points); i++)
+        points[i] = (float)draw(test, -130, 130) / 101;
+    whet_tensor grid = wh_tensor_over(points, WHET_F32, &WH_SHAPE(samples, 3, 2, 2));
+    return wh_grid_sample(test->graph, x, whet_graph_constant(test->graph, &grid), &how);
+}
+
+static whet_value *positions_and_reshape_like(probe *test)
+{
+    wh_shape shape = draw_shape(test);
+    whet_value *like = operand(test, shape);
+    whet_value *x =
+        whet_op_reshape_like(test->graph, operand(test, WH_SHAPE(wh_shape_count(&shape))), like);
+    x = whet_op_multiply(
+        test->graph, x,
+        whet_op_cos(test->graph,
+                    whet_op_positions(test->graph, like, draw(test, 0, shape.rank - 1))));
+    return whet_op_add(test->graph, x, like);
+}
+
 static whet_value *softmax(probe *test)
 {
     wh_shape shape = draw_shape(test);
@@ -430,8 +508,8 @@ const operator_case operator_cases[] = {
     {"gelu", wide_unary, .unary = whet_op_gelu},
     {"erf", unary, .unary = imported_erf},
     {"expm1", unary, .unary = imported_expm1},
-    {"sin", unary, .unary = imported_sin},
-    {"cos", unary, .unary = imported_cos},
+    {"sin", unary, .unary = whet_op_sin},
+    {"cos", unary, .unary = whet_op_cos},
     {"power", binary, .binary = power, .variant = POSITIVE},
     {"layer norm", layer_norm, .variant = PLAIN},
     {"batched product", batched_product, .variant = PLAIN},
@@ -446,6 +524,12 @@ const operator_case operator_cases[] = {
     {"a long mean", long_reduction, .reduce = whet_op_mean},
     {"a long max", long_reduction, .reduce = whet_op_max},
     {"top-k and argmax", top_k, .variant = PLAIN},
+    {"a long top-k", long_top_k, .variant = PLAIN},
+    {"gather", gather, .variant = PLAIN},
+    {"scatter", scatter, .variant = PLAIN},
+    {"bilinear grid sample", grid_sample, .variant = WHET_RESIZE_BILINEAR},
+    {"bicubic grid sample", grid_sample, .variant = WHET_RESIZE_BICUBIC},
+    {"positions and reshape like", positions_and_reshape_like, .variant = PLAIN},
     {"softmax", softmax, .variant = PLAIN},
     {"cross-entropy", cross_entropy, .variant = 2},
     {"cross-entropy per pixel", cross_entropy, .variant = 4},

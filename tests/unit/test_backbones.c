@@ -206,7 +206,7 @@ static void tokens_are_laid_out_as_their_patches(void **state)
     for (size_t i = 0; i < WH_COUNT(tokens); i++)
         tokens[i] = (float)i;
     OK(whet_graph_create(&graph));
-    wh_feature_map map = {.channels = CHANNELS};
+    wh_feature_map map = {.channels = CHANNELS, .extra_tokens = 1};
     map.value = whet_graph_input(graph, "tokens", WHET_F32, shape.rank, shape.dim);
     map.patches = whet_graph_constant(graph, &patches);
     whet_graph_output(graph, "logits",

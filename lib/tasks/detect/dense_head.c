@@ -3,6 +3,7 @@
  * al., 2020). The last two count each position by its quality. */
 #include "tasks/detect/assigner.h"
 #include "tasks/detect/heads.h"
+#include "tasks/detect/nodes.h"
 
 static const double iou_weight = 5;
 static const double distribution_weight = 1;
@@ -10,21 +11,6 @@ static const double distribution_weight = 1;
 /* The loss is divided by the qualities' sum. This is added for each image, so that a batch without
  * objects has something to divide by. */
 static const double least_weight = 0.1;
-
-static whet_value *columns(whet_graph *graph, whet_value *x, int64_t first, int64_t count)
-{
-    return whet_op_slice(graph, x, -1, first, count);
-}
-
-static whet_value *times(whet_graph *graph, whet_value *x, double factor)
-{
-    return WH_MAP(graph, multiply, x, wh_number(graph, factor));
-}
-
-static bool has_shape(const whet_value *value, wh_shape shape)
-{
-    return value && wh_is_float(value->dtype) && wh_shape_equal(&value->shape, &shape);
-}
 
 static whet_status check_outputs(const wh_task_values *values)
 {
@@ -34,10 +20,10 @@ static whet_status check_outputs(const wh_task_values *values)
     int64_t samples = whet_value_size(logits, 0);
     int64_t positions = whet_value_size(logits, 1);
     int64_t bins = WH_MAX(whet_value_size(distances, 3), 2);
-    WH_REQUIRE(has_shape(wh_task_value(values, "boxes"), WH_SHAPE(samples, positions, 4)) &&
-                   has_shape(wh_task_value(values, "anchors"), WH_SHAPE(1, positions, 4)) &&
-                   (!objectness || has_shape(objectness, WH_SHAPE(samples, positions, 1))) &&
-                   (!distances || has_shape(distances, WH_SHAPE(samples, positions, 4, bins))),
+    WH_REQUIRE(wh_has_shape(wh_task_value(values, "boxes"), WH_SHAPE(samples, positions, 4)) &&
+                   wh_has_shape(wh_task_value(values, "anchors"), WH_SHAPE(1, positions, 4)) &&
+                   (!objectness || wh_has_shape(objectness, WH_SHAPE(samples, positions, 1))) &&
+                   (!distances || wh_has_shape(distances, WH_SHAPE(samples, positions, 4, bins))),
                "beside logits [N, A, C], a dense head needs the outputs \"boxes\" [N, A, 4] and "
                "\"anchors\" [1, A, 4]; it may have \"objectness\" [N, A, 1] and \"distances\" [N, "
                "A, 4, bins]");
@@ -75,38 +61,15 @@ static whet_value *joint_logits(whet_graph *graph, whet_value *c, whet_value *o)
     return WH_MAP(graph, subtract, WH_MAP(graph, add, c, o), WH_MAP(graph, softplus, either));
 }
 
-/* Of a box whose corners are [..., 2] each. One that is inside out has none. */
-static whet_value *area_between(whet_graph *graph, whet_value *low, whet_value *high)
-{
-    whet_value *sides = WH_MAP(graph, relu, WH_MAP(graph, subtract, high, low));
-    return WH_MAP(graph, multiply, columns(graph, sides, 0, 1), columns(graph, sides, 1, 1));
-}
-
-whet_value *wh_generalised_iou(whet_graph *graph, whet_value *a, whet_value *b)
-{
-    whet_value *low[] = {columns(graph, a, 0, 2), columns(graph, b, 0, 2)};
-    whet_value *high[] = {columns(graph, a, 2, 2), columns(graph, b, 2, 2)};
-    whet_value *shared = area_between(graph, WH_MAP(graph, maximum, low[0], low[1]),
-                                      WH_MAP(graph, minimum, high[0], high[1]));
-    whet_value *hull = area_between(graph, WH_MAP(graph, minimum, low[0], low[1]),
-                                    WH_MAP(graph, maximum, high[0], high[1]));
-    whet_value *both = WH_MAP(graph, add, area_between(graph, low[0], high[0]),
-                              area_between(graph, low[1], high[1]));
-    whet_value *either = WH_MAP(graph, subtract, both, shared);
-    whet_value *empty = WH_MAP(graph, divide, WH_MAP(graph, subtract, hull, either), hull);
-    return WH_MAP(graph, subtract, WH_MAP(graph, divide, shared, either), empty);
-}
-
 /* Cross-entropy against the two bins that each true distance lies between, as [N, A, 1]. */
 static whet_value *distribution_loss(whet_graph *graph, whet_value *logits, whet_value *anchors,
                                      whet_value *truth)
 {
-    enum { BINS = 1U << 3 };
     wh_shape shape = logits->shape;
     int64_t bins = shape.dim[3];
     /* An edge's distance is its offset from the centre, with the sign of its side. */
     whet_value *sides = wh_positions(graph, 2, 2, 4);
-    whet_value *signs = WH_MAP(graph, subtract, times(graph, sides, 2), wh_number(graph, 1));
+    whet_value *signs = WH_MAP(graph, subtract, wh_scaled(graph, sides, 2), wh_number(graph, 1));
     whet_value *grid = wh_reshape(graph, anchors, WH_SHAPE(1, shape.dim[1], 2, 2));
     whet_value *offsets = WH_MAP(
         graph, subtract, wh_reshape(graph, truth, WH_SHAPE(shape.dim[0], shape.dim[1], 2, 2)),
@@ -118,24 +81,20 @@ static whet_value *distribution_loss(whet_graph *graph, whet_value *logits, whet
     whet_value *apart =
         WH_MAP(graph, abs, WH_MAP(graph, subtract, distances, wh_positions(graph, bins, 3, 4)));
     whet_value *shares = WH_MAP(graph, relu, WH_MAP(graph, subtract, wh_number(graph, 1), apart));
-    whet_value *shifted =
-        WH_MAP(graph, subtract, logits, WH_MAP(graph, detach, wh_max(graph, logits, BINS)));
-    whet_value *partition = WH_MAP(graph, log, wh_sum(graph, WH_MAP(graph, exp, shifted), BINS));
-    whet_value *each = WH_MAP(graph, subtract, partition,
-                              wh_sum(graph, WH_MAP(graph, multiply, shifted, shares), BINS));
-    return whet_op_mean(graph, each, 1, (int[]){2}, false);
+    return whet_op_mean(graph, wh_entropy_against(graph, logits, shares), 1, (int[]){2}, false);
 }
 
 static whet_value *box_loss(whet_graph *graph, const wh_task_values *values, whet_value *assigned)
 {
-    whet_value *truth = columns(graph, assigned, 0, 4);
+    whet_value *truth = wh_columns(graph, assigned, 0, 4);
     whet_value *iou = wh_generalised_iou(graph, wh_task_value(values, "boxes"), truth);
-    whet_value *loss = times(graph, WH_MAP(graph, subtract, wh_number(graph, 1), iou), iou_weight);
+    whet_value *loss =
+        wh_scaled(graph, WH_MAP(graph, subtract, wh_number(graph, 1), iou), iou_weight);
     whet_value *distances = wh_task_value(values, "distances");
     if (!distances)
         return loss;
     whet_value *more = distribution_loss(graph, distances, wh_task_value(values, "anchors"), truth);
-    return WH_MAP(graph, add, loss, times(graph, more, distribution_weight));
+    return WH_MAP(graph, add, loss, wh_scaled(graph, more, distribution_weight));
 }
 
 static whet_value *sum_by_sample(whet_graph *graph, whet_value *x)
@@ -155,10 +114,10 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
     whet_value *assigned =
         wh_assign_objects(graph, logits, wh_task_value(values, "boxes"),
                           wh_task_value(values, "anchors"), wh_task_value(values, "objects"));
-    whet_value *signed_quality = columns(graph, assigned, WH_ASSIGNED_QUALITY, 1);
+    whet_value *signed_quality = wh_columns(graph, assigned, WH_ASSIGNED_QUALITY, 1);
     whet_value *quality = WH_MAP(graph, relu, signed_quality);
     whet_value *is_class =
-        WH_MAP(graph, equal, columns(graph, assigned, WH_ASSIGNED_CLASS, 1), positions);
+        WH_MAP(graph, equal, wh_columns(graph, assigned, WH_ASSIGNED_CLASS, 1), positions);
 
     /* A class's weight holds for the positions that are to find it. */
     whet_value *one = wh_number(graph, 1);
@@ -168,7 +127,7 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
             graph, multiply, weight,
             wh_sum(graph, WH_MAP(graph, multiply, is_class, options->class_weights), 1U << 2));
     whet_value *aims =
-        WH_MAP(graph, multiply, is_class, times(graph, quality, 1 - options->smoothing));
+        WH_MAP(graph, multiply, is_class, wh_scaled(graph, quality, 1 - options->smoothing));
     whet_value *entropies = WH_MAP(graph, subtract, WH_MAP(graph, softplus, logits),
                                    WH_MAP(graph, multiply, logits, aims));
     entropies = WH_MAP(graph, multiply, entropies, WH_MAP(graph, select, is_class, weight, one));

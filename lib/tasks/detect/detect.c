@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-static const wh_detection_head *const heads[] = {&wh_dense_head};
+static const wh_detection_head *const heads[] = {&wh_dense_head, &wh_set_head};
 
 /* One without any evidence is taken for the first, which then says what is missing. */
 static const wh_detection_head *head_of(const wh_task_values *values)

@@ -22,7 +22,16 @@ typedef struct wh_detection_head {
  *   "distances"  [N, A, 4, bins]  optional: logits of how many strides away each edge is */
 extern const wh_detection_head wh_dense_head;
 
-/* The generalised IoU (Rezatofighi et al., 2019) of two [..., 4], as [..., 1]. */
-whet_value *wh_generalised_iou(whet_graph *graph, whet_value *a, whet_value *b);
+/* A box for each query, as in DETR. Its boxes are a centre and a size, as shares of the input.
+ *   "logits"     [N, Q, C]
+ *   "pred_boxes" [N, Q, 4]
+ *   "no_object"  [N, Q, 1]        optional: a further logit, for a softmax in place of sigmoids
+ *   "set_logits" [N, S, Q, C]     the sets that have a loss; with "no_object", C + 1
+ *   "set_boxes"  [N, S, Q, 4]
+ *   "corners"    [N, L, Q, 4 * B] optional: logits of where each edge lies, for the first L - 1
+ *                                 sets, and last for their teacher
+ *   "references" [N, Q, 4]        with "corners": the boxes that those refine
+ *   "bins"       [B]              likewise: an edge's distance from the centre, over the size */
+extern const wh_detection_head wh_set_head;
 
 #endif

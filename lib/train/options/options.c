@@ -8,7 +8,14 @@
 #include <math.h>
 
 /* What decides how large a step a pretrained network can take. */
-enum { WITH_BATCH_NORM, WITHOUT_BATCH_NORM, WITH_ATTENTION, WITH_ADAPTERS, KIND_COUNT };
+enum {
+    WITH_BATCH_NORM,
+    WITHOUT_BATCH_NORM,
+    WITH_ATTENTION,
+    WITH_ADAPTERS,
+    WITH_QUERIES,
+    KIND_COUNT
+};
 
 enum { USUAL_HEAD_FACTOR = 10 };
 
@@ -25,9 +32,12 @@ static const struct {
     rates whole[KIND_COUNT];
     double frozen[KIND_COUNT];
     double weight_decay;
-} optimizer_defaults[] = {
-    {{{5e-4, 10}, {1e-4, 10}, {2e-5, 100}, {5e-4, 10}}, {1e-3, 1e-3, 5e-4, 5e-4}, 0.05},
-    {{{0.02, 10}, {0.001, 10}, {0.001, 10}, {0.01, 10}}, {0.01, 0.01, 0.001, 0.01}, 1e-4}};
+} optimizer_defaults[] = {{{{5e-4, 10}, {1e-4, 10}, {2e-5, 100}, {5e-4, 10}, {5e-5, 10}},
+                           {1e-3, 1e-3, 5e-4, 5e-4, 5e-4},
+                           0.05},
+                          {{{0.02, 10}, {0.001, 10}, {0.001, 10}, {0.01, 10}, {0.001, 10}},
+                           {0.01, 0.01, 0.001, 0.01, 0.001},
+                           1e-4}};
 
 static int kind_of(const whet_model *model)
 {
@@ -39,6 +49,8 @@ static int kind_of(const whet_model *model)
     }
     if (model->adapter_rank)
         return WITH_ADAPTERS;
+    if (wh_find_output(model->graph, WH_OWN_PREFIX "set_boxes"))
+        return WITH_QUERIES;
     /* Random weights have nothing to lose. */
     if (model->untrained || model->kind->is_user_built)
         return WITH_BATCH_NORM;
@@ -53,7 +65,7 @@ static rates default_rates(const whet_trainer_options *options, const whet_model
     if (!frozen)
         return optimizer_defaults[options->optimizer].whole[kind_of(model)];
     /* A decoder is a small network with BatchNorm. */
-    if (wh_task_of(model->task)->spatial_targets)
+    if (wh_task_of(model->task)->spatial_targets && kind_of(model) != WITH_QUERIES)
         return optimizer_defaults[options->optimizer].whole[WITH_BATCH_NORM];
     return (rates){optimizer_defaults[options->optimizer].frozen[kind_of(model)],
                    USUAL_HEAD_FACTOR};

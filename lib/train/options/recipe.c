@@ -42,8 +42,6 @@ static const field fields[] = {
     RUN(random_crop, BOOL, "no-crop"),
     RUN(crop_area, DOUBLE, "crop-area"),
     RUN(random_flip, BOOL, "no-flip"),
-    RUN(mosaic, DOUBLE, "mosaic"),
-    RUN(colour_jitter, DOUBLE, "colour-jitter"),
     RUN(seed, SEED, "seed"),
     RUN(milestones, INTS, "milestones"),
     RUN(gamma, DOUBLE, "gamma"),
@@ -67,6 +65,8 @@ static const field fields[] = {
     TRAINER(class_weights, FLOATS, "class-weights"),
     TRAINER(aux_weight, DOUBLE, "aux-weight"),
     TRAINER(ema_decay, DOUBLE, "ema"),
+    RUN(mosaic, DOUBLE, "mosaic"),
+    RUN(colour_jitter, DOUBLE, "colour-jitter"),
     {"class_weights_by_name", offsetof(wh_recipe, run.class_weights), TEXT, false, "class-weights"},
     {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true, "sync-bn"},
     {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false, NULL}};

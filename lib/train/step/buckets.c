@@ -34,18 +34,20 @@ static whet_status freeze_named(whet_trainer *trainer, const char *list)
     return WHET_OK;
 }
 
-/* Statistics that moved under a frozen scale would change the layer all the same. */
+/* Statistics that moved under a frozen scale would change the layer all the same. A built-in
+ * network freezes a layer for good by giving it a buffer as its scale. */
 static void freeze_statistics(whet_trainer *trainer)
 {
     const wh_node_list *nodes = &trainer->model->graph->nodes;
     for (size_t i = 0; i < nodes->count; i++) {
         const wh_node *node = nodes->items[i];
-        if (node->op == &wh_op_batch_norm && node->in[1]->kind == WH_PARAMETER &&
-            trainer->places[node->in[1]->slot].bucket == WH_FROZEN) {
-            for (int j = 3; j < 5; j++)
-                if (node->in[j]->kind == WH_BUFFER)
-                    trainer->places[node->in[j]->slot].bucket = WH_FROZEN;
-        }
+        const whet_value *scale = node->op == &wh_op_batch_norm ? node->in[1] : NULL;
+        bool is_frozen =
+            scale && (scale->kind == WH_PARAMETER ? trainer->places[scale->slot].bucket == WH_FROZEN
+                                                  : trainer->model->architecture != NULL);
+        for (int j = 1; is_frozen && j < node->in_count; j++)
+            if (node->in[j]->kind == WH_BUFFER)
+                trainer->places[node->in[j]->slot].bucket = WH_FROZEN;
     }
 }
 
