@@ -690,7 +690,7 @@ clean-local:
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
-	$(fuzz_sources) examples/finetune.c examples/graph.c
+	$(fuzz_sources) examples/count.c examples/finetune.c examples/graph.c
 
 # The steps that the analyser spends on a function. Its own default, 225000, takes five times as
 # long, so .ci/release uses that.

@@ -2,6 +2,8 @@
 
     make bench/cpu_worker && python bench/cpu.py [infer:resnet18:1 train:resnet50:16 ...]
 
+A model is a name that torchvision knows or, for inference, an ONNX file.
+
 Every engine is a process of its own, with the same number of threads. It reads a number of
 seconds, runs steps for that long, and answers with the milliseconds of each. The engines take
 turns, so that a machine whose speed drifts slows them alike.
@@ -58,9 +60,10 @@ def commands(case: str, arguments: argparse.Namespace) -> dict[str, list[str]]:
     mode, model, batch = case.split(":")
     threads, precision = str(arguments.threads), arguments.precision
     peer = [sys.executable, "-W", "ignore", str(HERE / "cpu_peer.py")]
-    onnx = arguments.models / f"{model}.onnx"
+    onnx = Path(model) if model.endswith(".onnx") else arguments.models / f"{model}.onnx"
+    side = str(arguments.side)
     found = {
-        f"whet {i + 1}" if i else "whet": [worker, model, mode, batch, precision, threads]
+        f"whet {i + 1}" if i else "whet": [worker, model, mode, batch, precision, threads, side]
         for i, worker in enumerate(arguments.worker or ["bench/cpu_worker"])
     }
     for name in PEERS[mode]:
@@ -69,7 +72,7 @@ def commands(case: str, arguments: argparse.Namespace) -> dict[str, list[str]]:
             continue
         if mode == "infer" and not onnx.exists():
             subprocess.run([*peer, "export", model, str(onnx)], check=True)
-        options = ["--batch", batch, "--precision", precision, "--threads", threads]
+        options = ["--batch", batch, "--precision", precision, "--threads", threads, "--side", side]
         found[name] = [*peer, name, model, str(onnx), *options]
     return found
 
@@ -103,6 +106,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODE:MODEL:BATCH")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--side", type=int, default=224, help="of the images")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.5, help="of one engine's turn")
     parser.add_argument("--worker", action="append", help="a cpu_worker; repeat to compare builds")

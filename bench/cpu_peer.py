@@ -14,8 +14,8 @@ import numpy as np
 Step = Callable[[], object]
 
 
-def images(batch: int) -> np.ndarray:
-    return np.random.default_rng(0).uniform(-2, 2, (batch, 3, 224, 224)).astype(np.float32)
+def images(batch: int, side: int = 224) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-2, 2, (batch, 3, side, side)).astype(np.float32)
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -43,7 +43,7 @@ def onnx_runtime(arguments: argparse.Namespace) -> Step:
     options.intra_op_num_threads = arguments.threads
     options.add_free_dimension_override_by_name("batch", arguments.batch)
     session = onnxruntime.InferenceSession(arguments.onnx, options, ["CPUExecutionProvider"])
-    feed = {"x": images(arguments.batch)}
+    feed = {session.get_inputs()[0].name: images(arguments.batch, arguments.side)}
     return lambda: session.run(None, feed)
 
 
@@ -53,7 +53,7 @@ def open_vino(arguments: argparse.Namespace) -> Step:
     import openvino
 
     core = openvino.Core()
-    x = images(arguments.batch)
+    x = images(arguments.batch, arguments.side)
     model = core.read_model(arguments.onnx)
     model.reshape(list(x.shape))
     settings = {
@@ -71,7 +71,9 @@ def pytorch(arguments: argparse.Namespace) -> Step:
 
     torch.set_num_threads(arguments.threads)
     network = torchvision.models.get_model(arguments.model).to(memory_format=torch.channels_last)
-    x = torch.from_numpy(images(arguments.batch)).contiguous(memory_format=torch.channels_last)
+    x = torch.from_numpy(images(arguments.batch, arguments.side)).contiguous(
+        memory_format=torch.channels_last
+    )
     labels = torch.randint(1000, (arguments.batch,))
     optimizer = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(network) if arguments.engine == "compile" else network
@@ -108,6 +110,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--precision", default="f32")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--side", type=int, default=224)
     arguments = parser.parse_args()
     if arguments.engine == "export":
         export(arguments)

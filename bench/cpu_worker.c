@@ -1,6 +1,6 @@
 /* whet's side of bench/cpu.py, which says how the two talk.
  *
- *     cpu_worker MODEL infer|train BATCH f32|bf16 THREADS
+ *     cpu_worker MODEL infer|train BATCH f32|bf16 THREADS SIDE
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <whet/whet.h>
 
-enum { SIDE = 224, CLASSES = 1000, MOST_IMAGES = 256 };
+enum { CLASSES = 1000, MOST_IMAGES = 256, MOST_PIXELS = MOST_IMAGES * 224 * 224 };
 
 typedef struct job {
     whet_model *model;
@@ -43,11 +43,11 @@ static uint32_t draw(void)
 }
 
 /* The peers' inference takes NCHW, and their training channels-last. */
-static void make_batch(job *work, int count)
+static void make_batch(job *work, int count, int side)
 {
-    static float pixels[MOST_IMAGES * 3 * SIDE * SIDE];
+    static float pixels[3 * MOST_PIXELS];
     static int32_t labels[MOST_IMAGES];
-    for (int i = 0; i < count * 3 * SIDE * SIDE; i++)
+    for (int i = 0; i < count * 3 * side * side; i++)
         pixels[i] = (float)draw() * 0x1p-22F - 2;
     for (int i = 0; i < count; i++)
         labels[i] = (int32_t)(draw() % CLASSES);
@@ -55,7 +55,7 @@ static void make_batch(job *work, int count)
         (whet_tensor){.data = pixels,
                       .layout = work->trainer ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN,
                       .rank = 4,
-                      .shape = {count, 3, SIDE, SIDE}};
+                      .shape = {count, 3, side, side}};
     work->targets = (whet_tensor){.data = labels, .dtype = WHET_I32, .rank = 1, .shape = {count}};
     whet_batch_init(&work->batch, sizeof work->batch);
     work->batch.inputs = &work->input;
@@ -101,9 +101,10 @@ static void serve(job *work)
 
 int main(int count, char **arguments)
 {
-    int images = count == 6 ? (int)strtol(arguments[3], NULL, 10) : 0;
-    if (images < 1 || images > MOST_IMAGES) {
-        fputs("usage: cpu_worker MODEL infer|train BATCH f32|bf16 THREADS\n", stderr);
+    int images = count == 7 ? (int)strtol(arguments[3], NULL, 10) : 0;
+    int side = count == 7 ? (int)strtol(arguments[6], NULL, 10) : 0;
+    if (images < 1 || images > MOST_IMAGES || side < 1 || side > MOST_PIXELS / images / side) {
+        fputs("usage: cpu_worker MODEL infer|train BATCH f32|bf16 THREADS SIDE\n", stderr);
         return 2;
     }
     job work = {0};
@@ -117,7 +118,7 @@ int main(int count, char **arguments)
         create_trainer(&work);
     else
         check(whet_predictor_create(&work.predictor, work.model, work.device, NULL));
-    make_batch(&work, images);
+    make_batch(&work, images, side);
     serve(&work);
     whet_trainer_free(work.trainer);
     whet_predictor_free(work.predictor);

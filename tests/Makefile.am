@@ -44,6 +44,7 @@ c_tests += \
 	tests/robustness/test_misuse \
 	tests/unit/test_backbones \
 	tests/unit/test_data \
+	tests/unit/test_detection \
 	tests/unit/test_finetune \
 	tests/unit/test_formats \
 	tests/unit/test_graph \

@@ -36,6 +36,10 @@ expect 0 'images/s' step mobilenet_v2 --batch 32
 expect 0 'images/s' step mobilenetv3_large_100 --batch 96 --size 160x288 --precision bf16
 expect 0 'images/s' step efficientnet_b0 --batch 64
 
+# Detectors have gathers, scatters, a long top-k and nodes that run on the host.
+expect 0 'images/s' step fpn_resnet18 --batch 4 --size 256
+expect 0 'images/s' step dfine_nano --batch 4 --size 320
+
 WHET_MOCK_SHARED_BYTES=49152 expect 0 'the next algorithm is used' step resnet50 --batch 64
 
 WHET_MOCK_CUDNN=91001 expect 0 'cuDNN 9.10.1.*attention' step vit_tiny_patch16_224:depth=10% --batch 2

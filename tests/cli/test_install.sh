@@ -13,6 +13,7 @@ library=$(find "$scratch/root" -name libwhet.so)
 LD_LIBRARY_PATH=$(dirname "$library")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export LD_LIBRARY_PATH
 
+$CC -std=c11 -Wall -Werror "$examples/count.c" "${flags[@]}" -o count
 $CC -std=c11 -Wall -Werror "$examples/finetune.c" "${flags[@]}" -o finetune
 $CC -std=c11 -Wall -Werror "$examples/graph.c" "${flags[@]}" -o graph
 $CXX -std=c++17 -Wall -Werror "$examples/steps.cpp" "${flags[@]}" -o steps
@@ -23,6 +24,10 @@ expect 0 'light/1.pgm: light' ./finetune start data tuned data/light/1.pgm
 expect 0 'step 300: mean squared error 0.000' ./graph
 expect 0 'a scratched frame looks scratched' ./steps
 grep -q 'a good frame looks good' output || fail "every frame looks scratched"
+
+if [ -n "${CI:-}" ] || [ -d "$WHET_TEST_DATA" ]; then
+    expect 0 '^ +1 dog$' ./count "$WHET_TEST_DATA"/{onnx/yolox-nano.onnx,voc/images/2008_002536.jpg}
+fi
 
 # The README's example is a list of calls, each of which must succeed.
 # shellcheck disable=SC2016

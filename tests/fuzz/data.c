@@ -1,4 +1,4 @@
-/* Fuzzes what holds data: RecordIO, npy, lists and EXIF blocks. */
+/* Fuzzes what holds data: RecordIO, npy, lists, boxes and EXIF blocks. */
 #include "fuzz.h"
 
 #include "core/tensor.h"
@@ -94,6 +94,54 @@ static void run_list(const uint8_t *bytes, size_t size)
 }
 
 const fuzz_target fuzz_list = {"list", start_list, run_list};
+
+/* ---- Boxes ---- */
+
+/* The first byte chooses which file the rest is. */
+static const char *const box_files[][2] = {{"coco", "coco/boxes.json"},
+                                           {"voc", "voc/a.xml"},
+                                           {"yolo", "yolo/a.txt"},
+                                           {"yaml", "yaml/data.yaml"}};
+
+static void start_boxes(void)
+{
+    static const char image[] = "P5 4 4 255\n0123456789abcdef";
+    static const char line[] = "0 0.5 0.5 0.5 0.5\n";
+    for (size_t i = 0; i < WH_COUNT(box_files); i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%s/a.pgm", box_files[i][0]);
+        MUST(wh_make_directories(box_files[i][0]));
+        put_file(name, image, sizeof image - 1);
+    }
+    put_file("yaml/a.txt", line, sizeof line - 1);
+    TEXT_SEED("0{\"images\": [{\"id\": 1, \"file_name\": \"a.pgm\", \"width\": 4, \"height\": 4}], "
+              "\"annotations\": [{\"image_id\": 1, \"category_id\": 3, \"bbox\": [0, 1, 2, 2], "
+              "\"iscrowd\": 0, \"area\": 4}], \"categories\": [{\"id\": 3, \"name\": \"x\"}]}");
+    TEXT_SEED("1<annotation><filename>a.pgm</filename><size><width>4</width><height>4</height>"
+              "</size><object><name>x</name><difficult>0</difficult><bndbox><xmin>1</xmin><ymin>1"
+              "</ymin><xmax>3</xmax><ymax>4</ymax></bndbox></object></annotation>");
+    TEXT_SEED("21 0.5 0.5 0.5 0.25\r\n0 0.1 0.1 0.9 0.1 0.5 0.9\n");
+    TEXT_SEED("3path: .\ntrain: [.]\nnc: 2\nnames:\n  0: &a x\n  1: 'y'\n");
+}
+
+static void run_boxes(const uint8_t *bytes, size_t size)
+{
+    whet_dataset *data;
+    if (size == 0)
+        return;
+    const char *const *place = box_files[bytes[0] % WH_COUNT(box_files)];
+    put_file(place[1], bytes + 1, size - 1);
+    if (!worked(whet_dataset_open(&data, place[0], NULL)))
+        return;
+    for (size_t i = 0; i < data->splits[0].count; i++) {
+        wh_example example = {0};
+        worked(data->read(data, &data->splits[0].items[i], &example));
+        wh_example_release(&example);
+    }
+    whet_dataset_free(data);
+}
+
+const fuzz_target fuzz_boxes = {"boxes", start_boxes, run_boxes};
 
 /* ---- EXIF ---- */
 

@@ -155,7 +155,8 @@ def command(*arguments):
 def architectures():
     """The built-in ones, as the refusal of an unknown name lists them."""
     library.whet_model_open(c.byref(c.c_void_p()), b"no such architecture", None)
-    return re.findall(r"(\w+), ", library.whet_last_error().decode().split(";")[1])
+    listed = library.whet_last_error().decode().split(";")[1]
+    return re.findall(r"(\w+), ", listed.split("other sizes")[0])
 
 
 class Graph:

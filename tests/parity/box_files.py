@@ -36,13 +36,19 @@ def coco(images, name=lambda stem: f"{stem}.jpg", ids=(3, 7), first=(), size=SIZ
 
 
 def yolo(objects):
-    lines = [(c, (x0 + x1) / 128, (y0 + y1) / 96, (x1 - x0) / 64, (y1 - y0) / 48) for c, x0, y0, x1, y1 in objects]
+    lines = [
+        (c, (x0 + x1) / 128, (y0 + y1) / 96, (x1 - x0) / 64, (y1 - y0) / 48)
+        for c, x0, y0, x1, y1 in objects
+    ]
     return "".join(" ".join(map(str, line)) + "\n" for line in lines)
 
 
 def voc(objects, filename="old name.jpg", more="", size=SIZE):
     box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
-    each = [f"<object><name>{NAMES[c]}</name>{more}<bndbox>{box.format(*b)}</bndbox></object>\n" for c, *b in objects]
+    each = [
+        f"<object><name>{NAMES[c]}</name>{more}<bndbox>{box.format(*b)}</bndbox></object>\n"
+        for c, *b in objects
+    ]
     sides = "<size><width>{}</width><height>{}</height></size>".format(*size)
     return f"<annotation>\n<filename>{filename}</filename>{sides}\n{''.join(each)}</annotation>\n"
 
@@ -60,7 +66,10 @@ def coco_itself():
     list(images("d/{split}2017/{stem}.jpg"))
     for split, stems in OBJECTS.items():
         write(f"d/annotations/instances_{split}2017.json", json.dumps(coco(stems)))
-        write(f"d/annotations/captions_{split}2017.json", json.dumps(coco(stems) | {"annotations": []}))
+        write(
+            f"d/annotations/captions_{split}2017.json",
+            json.dumps(coco(stems) | {"annotations": []}),
+        )
 
 
 def roboflow_coco():
@@ -104,7 +113,9 @@ def cvat_ultralytics():
             write(f"d/labels/{split}/{stem}.txt", yolo(objects))
     for split, stems in OBJECTS.items():
         write(f"d/{split}.txt", "".join(f"data/images/{split}/{stem}.jpg\n" for stem in stems))
-    write("d/data.yaml", "names:\n  0: bolt\n  1: hex nut\npath: .\ntrain: train.txt\nval: val.txt\n")
+    write(
+        "d/data.yaml", "names:\n  0: bolt\n  1: hex nut\npath: .\ntrain: train.txt\nval: val.txt\n"
+    )
 
 
 def cvat_voc():
@@ -120,8 +131,15 @@ def cvat_voc():
 def from_windows():
     """Moved from another machine, with polygons, a byte order mark and CRLF."""
     for split, stem, objects in images("d/set/images/{split}/{stem}.JPG"):
-        points = [(c, x0 / 64, y0 / 48, x1 / 64, y0 / 48, x0 / 64, y1 / 48) for c, x0, y0, x1, y1 in objects]
-        write(f"d/set/labels/{split}/{stem}.txt", "\r\n".join("\t".join(map(str, p)) for p in points), "utf-8-sig")
+        points = [
+            (c, x0 / 64, y0 / 48, x1 / 64, y0 / 48, x0 / 64, y1 / 48)
+            for c, x0, y0, x1, y1 in objects
+        ]
+        write(
+            f"d/set/labels/{split}/{stem}.txt",
+            "\r\n".join("\t".join(map(str, p)) for p in points),
+            "utf-8-sig",
+        )
     places = "train: C:\\work\\set\\images\\train\r\nval: [/home/set/images/val]\r\n"
     write("d/set/parts.yaml", places + "names:\r\n- bolt\r\n- 'hex nut'\r\n", "utf-8-sig")
 
@@ -146,8 +164,20 @@ def label_studio_yolo():
 
 def label_studio_voc():
     for _, stem, objects in images("d/images/{stem}.jpg"):
-        write(f"d/Annotations/{stem}.xml", '<?xml version="1.0" encoding="utf-8"?>\n' + voc(objects))
+        write(
+            f"d/Annotations/{stem}.xml", '<?xml version="1.0" encoding="utf-8"?>\n' + voc(objects)
+        )
 
 
-WITH_SPLITS = [coco_itself, roboflow_coco, roboflow_yolo, roboflow_voc, cvat_coco, cvat_darknet, cvat_ultralytics, cvat_voc, from_windows]
+WITH_SPLITS = [
+    coco_itself,
+    roboflow_coco,
+    roboflow_yolo,
+    roboflow_voc,
+    cvat_coco,
+    cvat_darknet,
+    cvat_ultralytics,
+    cvat_voc,
+    from_windows,
+]
 WITHOUT_SPLITS = [label_studio_coco, label_studio_yolo, label_studio_voc]

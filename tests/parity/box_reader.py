@@ -18,7 +18,9 @@ class Reader(nn.Module):
         super().__init__()
         self.stem = nn.Conv2d(3, 8, 8, 8)
         self.down = nn.Conv2d(8, 8, 2, 2)
-        self.heads = nn.ModuleList(nn.Conv2d(8, width, 1) for _ in STRIDES for width in (4, 1, classes))
+        self.heads = nn.ModuleList(
+            nn.Conv2d(8, width, 1) for _ in STRIDES for width in (4, 1, classes)
+        )
         with torch.no_grad():
             for tensor in self.parameters():
                 tensor.zero_()
@@ -41,7 +43,9 @@ class Reader(nn.Module):
 
 
 def save_reader(names, path="reader.onnx"):
-    export(Reader(len(names)).eval(), torch.zeros(1, 3, SIDE, SIDE), path, do_constant_folding=False)
+    export(
+        Reader(len(names)).eval(), torch.zeros(1, 3, SIDE, SIDE), path, do_constant_folding=False
+    )
     proto = onnx.load(path)
     proto.metadata_props.add(key="names", value=str(dict(enumerate(names))))
     onnx.save(proto, path)
@@ -49,14 +53,16 @@ def save_reader(names, path="reader.onnx"):
 
 
 def pixels_showing(detections):
-    """RGB pixels that make the reader give each (class, logit, x0, y0, x1, y1), as nearly as it can."""
+    """RGB pixels that make the reader give nearly each (class, logit, x0, y0, x1, y1)."""
     pixels = np.zeros((SIDE, SIDE, 3), np.uint8)
     free = [(row, column) for row in range(SIDE // 8) for column in range(SIDE // 8)]
     for label, logit, x0, y0, x1, y1 in detections:
         x, y = (x0 + x1) / 16, (y0 + y1) / 16
         row, column = min(free, key=lambda cell: abs(cell[0] - y) + abs(cell[1] - x))
         free.remove((row, column))
-        numbers = np.array([x - column, y - row, np.log((x1 - x0) / 8), np.log((y1 - y0) / 8), -8, -8, -8, -8])
+        numbers = np.array(
+            [x - column, y - row, np.log((x1 - x0) / 8), np.log((y1 - y0) / 8), -8, -8, -8, -8]
+        )
         numbers[4 + label] = logit
         steps = np.round((numbers + 8) * 4096).astype(int)
         # The reader takes blue first.

@@ -11,7 +11,18 @@ import pytest
 from box_files import NAMES, OBJECTS, SIZE, WITH_SPLITS, WITHOUT_SPLITS, coco, voc, yolo
 from box_reader import pixels_showing, save_reader
 from PIL import Image, ImageOps
-from user_files import counts, evaluate, finetune, photo, refusal, run, save, totals, understood, write
+from user_files import (
+    counts,
+    evaluate,
+    finetune,
+    photo,
+    refusal,
+    run,
+    save,
+    totals,
+    understood,
+    write,
+)
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
@@ -23,11 +34,22 @@ def reader(tmp_path_factory):
 
 def show(path, objects, orientation=1):
     """Saves a 128x96 picture that shows the objects, at twice their size, once it is upright."""
-    upright = Image.fromarray(pixels_showing([(c, 4, *(2 * x for x in box)) for c, *box in objects])[:96])
+    upright = Image.fromarray(
+        pixels_showing([(c, 4, *(2 * x for x in box)) for c, *box in objects])[:96]
+    )
     exif = Image.Exif()
     exif[0x112] = orientation
-    undo = {3: Image.Transpose.ROTATE_180, 6: Image.Transpose.ROTATE_90, 7: Image.Transpose.TRANSVERSE}
-    save(path, upright.transpose(undo[orientation]) if orientation > 1 else upright, format="PNG", exif=exif)
+    undo = {
+        3: Image.Transpose.ROTATE_180,
+        6: Image.Transpose.ROTATE_90,
+        7: Image.Transpose.TRANSVERSE,
+    }
+    save(
+        path,
+        upright.transpose(undo[orientation]) if orientation > 1 else upright,
+        format="PNG",
+        exif=exif,
+    )
     assert np.array_equal(ImageOps.exif_transpose(Image.open(path)), upright)
 
 
@@ -42,7 +64,9 @@ def test_each_tools_export_gives_the_same_boxes(layout, reader):
     assert report["task"] == "detect" and "7 boxes" in report["summary"]
     assert totals(report) == {"bolt": 3, "hex nut": 3} and report["train"] + report["val"] == 6
     if layout in WITH_SPLITS:
-        assert counts(report) == {"bolt": (2, 1, 0), "hex nut": (2, 1, 0)} and not report["warnings"]
+        assert (
+            counts(report) == {"bolt": (2, 1, 0), "hex nut": (2, 1, 0)} and not report["warnings"]
+        )
     for path in [p for p in Path("d").rglob("*") if p.suffix.lower() == ".jpg"]:
         show(path, box_files.EVERY_IMAGE[path.stem.split("_")[0]])
     assert score(reader) == 1 and score(reader, "--split", "train") == 1
@@ -72,21 +96,36 @@ def test_boxes_follow_an_exif_turn(as_stored, reader):
         size = SIZE[::-1] if as_stored and turn > 4 else SIZE
         write(f"d/{turn}.xml", voc(stored[turn] if as_stored else objects, size=size))
     assert score(reader) == 1
-    assert any("EXIF" in line and ("stored" in line) == as_stored for line in understood("d")["summary"])
+    assert any(
+        "EXIF" in line and ("stored" in line) == as_stored for line in understood("d")["summary"]
+    )
 
 
 def test_crowds_edges_and_boxes_of_no_area(reader):
     found = [(0, 40, 30, 64, 48), (1, 2, 2, 12, 12), (1, 14, 2, 22, 12)]
-    file = coco({"a": [(0, 40, 30, 90, 70), (1, 0, 0, 30, 20), (0, 5, 5, 5, 9), (1, 40, 2, 60, 20)]}, "{}.png".format)
+    file = coco(
+        {"a": [(0, 40, 30, 90, 70), (1, 0, 0, 30, 20), (0, 5, 5, 5, 9), (1, 40, 2, 60, 20)]},
+        "{}.png".format,
+    )
     file["annotations"][1]["iscrowd"] = 1
     file["annotations"][3] |= {"bbox": [], "segmentation": [[40, 2, 60, 2, 50, 20]]}
     show("d/a.png", [*found, (1, 40, 2, 60, 20)])
     write("d/boxes.json", json.dumps(file, indent=1))
     assert score(reader) == 1
-    assert "no area" in understood("d")["warnings"][0] and "boxes.json, line" in understood("d")["warnings"][0]
-    write("e/a.xml", voc(found[:1]).replace("</annotation>", voc(found[1:], more="<difficult>1</difficult>").split("\n", 2)[2]))
+    assert (
+        "no area" in understood("d")["warnings"][0]
+        and "boxes.json, line" in understood("d")["warnings"][0]
+    )
+    write(
+        "e/a.xml",
+        voc(found[:1]).replace(
+            "</annotation>", voc(found[1:], more="<difficult>1</difficult>").split("\n", 2)[2]
+        ),
+    )
     show("e/a.png", found[:2])
-    assert score(reader, data="e") == 1 and any("2 difficult" in line for line in understood("e")["summary"])
+    assert score(reader, data="e") == 1 and any(
+        "2 difficult" in line for line in understood("e")["summary"]
+    )
 
 
 def replace(path, old, new):
@@ -102,7 +141,13 @@ BOMB = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>'
 @pytest.mark.parametrize(
     ("layout", "path", "old", "new", "named"),
     [
-        ("cvat_coco", TRAIN_JSON, '"category_id": 1', '"category_id": 9', "line 3 (byte 22): an annotation has the category_id 9"),
+        (
+            "cvat_coco",
+            TRAIN_JSON,
+            '"category_id": 1',
+            '"category_id": 9',
+            "line 3 (byte 22): an annotation has the category_id 9",
+        ),
         ("cvat_coco", TRAIN_JSON, '"image_id": 0', '"image_id": "x"', "image_id x"),
         ("cvat_coco", TRAIN_JSON, "    4,", "    NaN,", "line 8"),
         ("cvat_coco", TRAIN_JSON, "    4,", "", "four numbers"),
@@ -110,12 +155,24 @@ BOMB = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>'
         ("cvat_coco", TRAIN_JSON, "\n}", "", "cut short"),
         ("cvat_coco", TRAIN_JSON, "b.jpg", "z.jpg", "no image 'z.jpg'"),
         ("cvat_coco", TRAIN_JSON, '"width": 64', '"width": 90', "for an image of 90x48"),
-        ("roboflow_voc", "d/train/a.xml", "<xmin>30", "<xmin>3,5", "a.xml, line 4: <xmin> holds '3,5'"),
+        (
+            "roboflow_voc",
+            "d/train/a.xml",
+            "<xmin>30",
+            "<xmin>3,5",
+            "a.xml, line 4: <xmin> holds '3,5'",
+        ),
         ("roboflow_voc", "d/train/a.xml", "</name>", "", "a.xml, line 3"),
         ("roboflow_voc", "d/train/b.xml", "<ymax>36</ymax>", "", "no <ymax>"),
         ("roboflow_voc", "d/train/b.xml", "<annotation>", BOMB, "entity"),
         ("roboflow_voc", "d/train/b.xml", "<size>", "<a>" * 99, "deep"),
-        ("roboflow_yolo", "d/train/labels/a.txt", "\n1", "\n2", "a.txt, line 2: d/data.yaml names no class 2"),
+        (
+            "roboflow_yolo",
+            "d/train/labels/a.txt",
+            "\n1",
+            "\n2",
+            "a.txt, line 2: d/data.yaml names no class 2",
+        ),
         ("roboflow_yolo", "d/train/labels/b.txt", "0.5", "24", "pixels"),
         ("roboflow_yolo", "d/train/labels/b.txt", " 0.5", "", "4 numbers"),
         ("roboflow_yolo", "d/train/labels/b.txt", "0.5", "0,5", "'0,5' is not a number"),
@@ -170,7 +227,9 @@ def test_the_task_settles_what_the_files_leave_open():
         for i in range(3):
             photo(f"d/{name}/{i}.jpg", size=SIZE)
             write(f"d/{name}/{i}.xml", voc([(label, 1, 1, 20, 20)]))
-    assert understood("d")["task"] == "classify" and "--task detect" in understood("d")["warnings"][0]
+    assert (
+        understood("d")["task"] == "classify" and "--task detect" in understood("d")["warnings"][0]
+    )
     assert totals(understood("d", "--task", "detect")) == {"bolt": 3, "hex nut": 3}
     photo("e/a/0.jpg")
     assert "has no boxes" in refusal("e", "--task", "detect")

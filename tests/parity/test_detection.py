@@ -33,18 +33,43 @@ def drawn_box(random):
 def draw_case(seed):
     """Scores are few, so that they tie between images, and some objects are twins."""
     random = np.random.default_rng(seed)
-    file = {"images": [], "annotations": [], "categories": [{"id": 2 * i + 1, "name": n} for i, n in enumerate(NAMES)]}
+    file = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": 2 * i + 1, "name": n} for i, n in enumerate(NAMES)],
+    }
     for image in range(24):
-        objects = [(random.integers(3), drawn_box(random)) for _ in range(random.integers(7) * (image % 5 > 0))]
+        objects = [
+            (random.integers(3), drawn_box(random))
+            for _ in range(random.integers(7) * (image % 5 > 0))
+        ]
         objects += objects[: random.integers(2)]
-        found = [(c, np.clip(box + random.normal(0, 0.06 * (box[2] - box[0]), 4), 0, SIDE)) for c, box in objects * 2 if random.random() < 0.6]
-        found += [(random.integers(4), drawn_box(random)) for _ in range(random.integers(5) * (image % 4 > 0))]
+        found = [
+            (c, np.clip(box + random.normal(0, 0.06 * (box[2] - box[0]), 4), 0, SIDE))
+            for c, box in objects * 2
+            if random.random() < 0.6
+        ]
+        found += [
+            (random.integers(4), drawn_box(random))
+            for _ in range(random.integers(5) * (image % 4 > 0))
+        ]
         logits = random.permutation(np.arange(-12, 12) / 4)
-        save(f"d/{image:02}.png", pixels_showing([(c, logit, *box) for (c, box), logit in zip(found, logits, strict=False)]))
-        file["images"].append({"id": image, "file_name": f"{image:02}.png", "width": SIDE, "height": SIDE})
+        save(
+            f"d/{image:02}.png",
+            pixels_showing(
+                [(c, logit, *box) for (c, box), logit in zip(found, logits, strict=False)]
+            ),
+        )
+        file["images"].append(
+            {"id": image, "file_name": f"{image:02}.png", "width": SIDE, "height": SIDE}
+        )
         for c, (x0, y0, x1, y1) in objects:
             file["annotations"].append(
-                {"id": len(file["annotations"]) + 1, "image_id": image, "category_id": 2 * int(c) + 1}
+                {
+                    "id": len(file["annotations"]) + 1,
+                    "image_id": image,
+                    "category_id": 2 * int(c) + 1,
+                }
                 | {"bbox": [x0, y0, x1 - x0, y1 - y0], "iscrowd": int(random.random() < 0.15)}
                 | {"area": (x1 - x0) * (y1 - y0) * random.uniform(0.7, 1)}
             )
@@ -70,10 +95,14 @@ def test_average_precision_is_pycocotools(seed):
         judge.summarize()
     [ours] = command("eval", *model)
     keys = ["map", "map50", "map75", "map_small", "map_medium", "map_large"]
-    assert all(0.02 < figure < 0.9 for figure in judge.stats[:6])
-    np.testing.assert_allclose([ours[key] for key in keys], judge.stats[:6], atol=1e-6)
+    # pycocotools gives -1 for a size that no object has.
+    assert sum(0 < figure < 1 for figure in judge.stats[:6]) >= 5
+    figures = [-1 if ours.get(key) is None else ours[key] for key in keys]
+    np.testing.assert_allclose(figures, judge.stats[:6], atol=1e-6)
     by_class = judge.eval["precision"][:, :, :3, 0, -1].mean((0, 1))
-    np.testing.assert_allclose([row["average_precision"] for row in ours["classes"][:3]], by_class, atol=1e-6)
+    np.testing.assert_allclose(
+        [row["average_precision"] for row in ours["classes"][:3]], by_class, atol=1e-6
+    )
 
 
 def unit(inputs, outputs, stride=1):
@@ -83,11 +112,17 @@ def unit(inputs, outputs, stride=1):
 class DistributionHead(nn.Module):
     """A small network with the head that Ultralytics exports for YOLOv8 and 11."""
 
-    def __init__(self, classes=3, bins=8):
+    def __init__(self, classes=3, bins=4):
         super().__init__()
-        self.stages = nn.ModuleList([nn.Sequential(unit(3, 8, 2), unit(8, 8, 2), unit(8, 16, 2)), unit(16, 16, 2)])
-        self.boxes = nn.ModuleList(nn.Sequential(unit(16, 16), nn.Conv2d(16, 4 * bins, 1)) for _ in range(2))
-        self.classes = nn.ModuleList(nn.Sequential(unit(16, 16), nn.Conv2d(16, classes, 1)) for _ in range(2))
+        self.stages = nn.ModuleList(
+            [nn.Sequential(unit(3, 8, 2), unit(8, 8, 2), unit(8, 16, 2)), unit(16, 16, 2)]
+        )
+        self.boxes = nn.ModuleList(
+            nn.Sequential(unit(16, 16), nn.Conv2d(16, 4 * bins, 1)) for _ in range(2)
+        )
+        self.classes = nn.ModuleList(
+            nn.Sequential(unit(16, 16), nn.Conv2d(16, classes, 1)) for _ in range(2)
+        )
         self.expectation = nn.Conv2d(bins, 1, 1, bias=False).requires_grad_(False)
         self.expectation.weight[:] = torch.arange(bins).view(1, -1, 1, 1)
         self.bins = bins
@@ -95,23 +130,35 @@ class DistributionHead(nn.Module):
     def parts(self, x):
         """Logits of the distances and classes, and each position's centre and stride."""
         rows, anchors = [], []
-        for stage, boxes, classes, stride in zip(self.stages, self.boxes, self.classes, (8, 16), strict=True):
+        for stage, boxes, classes, stride in zip(
+            self.stages, self.boxes, self.classes, (8, 16), strict=True
+        ):
             x = stage(x)
             rows.append(torch.cat([boxes(x), classes(x)], 1).flatten(2))
-            places = [(column + 0.5, row + 0.5, stride) for row in range(x.shape[2]) for column in range(x.shape[3])]
+            places = [
+                (column + 0.5, row + 0.5, stride)
+                for row in range(x.shape[2])
+                for column in range(x.shape[3])
+            ]
             anchors.append(torch.tensor(places).T)
         rows, anchors = torch.cat(rows, 2), torch.cat(anchors, 1)[None]
         distances, logits = rows.split([4 * self.bins, rows.shape[1] - 4 * self.bins], 1)
         return distances.view(len(rows), 4, self.bins, -1), logits, anchors[:, :2], anchors[:, 2:]
 
     def corners(self, distances, centres):
-        before, after = self.expectation(distances.transpose(1, 2).softmax(1)).view(len(distances), 4, -1).chunk(2, 1)
+        before, after = (
+            self.expectation(distances.transpose(1, 2).softmax(1))
+            .view(len(distances), 4, -1)
+            .chunk(2, 1)
+        )
         return centres - before, centres + after
 
     def forward(self, x):
         distances, logits, centres, strides = self.parts(x)
         low, high = self.corners(distances, centres)
-        return torch.cat([torch.cat([(low + high) / 2, high - low], 1) * strides, logits.sigmoid()], 1)
+        return torch.cat(
+            [torch.cat([(low + high) / 2, high - low], 1) * strides, logits.sigmoid()], 1
+        )
 
 
 def task_aligned(logits, boxes, points, objects):
@@ -132,13 +179,19 @@ def dense_loss(network, x, targets):
     boxes = (torch.cat(network.corners(distances, centres), 1) * strides).transpose(1, 2)
     centres, strides, total, weight = centres[0].T, strides[0].T, 0, 0
     for i, objects in enumerate(targets):
-        truth, aims = task_aligned(logits[i].T.detach(), boxes[i].detach(), centres * strides, objects[objects[:, 4] >= 0])
+        truth, aims = task_aligned(
+            logits[i].T.detach(), boxes[i].detach(), centres * strides, objects[objects[:, 4] >= 0]
+        )
         scores = F.one_hot(truth[:, 4].long(), 3) * aims[:, None]
         total += F.binary_cross_entropy_with_logits(logits[i].T, scores, reduction="sum")
         reach = torch.cat([centres - truth[:, :2] / strides, truth[:, 2:4] / strides - centres], 1)
-        shares = (1 - (reach.clamp(0, network.bins - 1)[..., None] - torch.arange(network.bins)).abs()).relu()
+        shares = (
+            1 - (reach.clamp(0, network.bins - 1)[..., None] - torch.arange(network.bins)).abs()
+        ).relu()
         focal = -(distances[i].permute(2, 0, 1).log_softmax(-1) * shares).sum(-1).mean(-1)
-        total += ((5 * torchvision.ops.generalized_box_iou_loss(boxes[i], truth[:, :4]) + focal) * aims).sum()
+        total += (
+            (5 * torchvision.ops.generalized_box_iou_loss(boxes[i], truth[:, :4]) + focal) * aims
+        ).sum()
         weight += aims.sum() + 0.1
     return total / weight
 
@@ -151,7 +204,10 @@ def test_a_head_of_yolov8s_kind_is_recognised_and_has_pytorchs_loss(exporter):
     assert model.describe()["task"] == "detect"
     assert relative_error(model.outputs(x.numpy())[0], network(x)) < LIMIT
     targets = torch.tensor(
-        [[[5, 3, 51, 41, 2], [30, 18, 90, 61, 0], [1, 1, 9, 9, -1]], [[41, 9, 75, 55, 1], [2, 22, 35, 63, 1], [9, 3, 94, 30, 0]]],
+        [
+            [[5, 3, 51, 41, 2], [30, 18, 90, 61, 0], [1, 1, 9, 9, -1]],
+            [[41, 9, 75, 55, 1], [2, 22, 35, 63, 1], [9, 3, 94, 30, 0]],
+        ],
         dtype=torch.float32,
     )
     loss = dense_loss(network, x, targets)
@@ -160,7 +216,9 @@ def test_a_head_of_yolov8s_kind_is_recognised_and_has_pytorchs_loss(exporter):
     assert trainer.accumulate(x, targets) == pytest.approx(loss.item(), rel=LIMIT)
     for name, tensor in network.named_parameters():
         if tensor.requires_grad:
-            assert relative_error(trainer.read(name, tensor, gradient=True), tensor.grad) < 1e-3, name
+            assert relative_error(trainer.read(name, tensor, gradient=True), tensor.grad) < 1e-3, (
+                name
+            )
     assert model.adapt(list("vwxyz"), DETECT).outputs(x.numpy())[0].shape == (2, 9, 120)
 
 
@@ -172,8 +230,13 @@ def boxes_by_onnx_runtime(path, pixels, threshold):
         centres, sizes, scores = rows.T[:, :2], rows.T[:, 2:4], rows.T[:, 4:]
     else:
         side = len(pixels)
-        cells = torch.tensor([(x, y, s) for s in (8, 16, 32) for y in range(side // s) for x in range(side // s)])
-        centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], rows[:, 2:4].exp() * cells[:, 2:]
+        cells = torch.tensor(
+            [(x, y, s) for s in (8, 16, 32) for y in range(side // s) for x in range(side // s)]
+        )
+        centres, sizes = (
+            (rows[:, :2] + cells[:, :2]) * cells[:, 2:],
+            rows[:, 2:4].exp() * cells[:, 2:],
+        )
         scores = rows[:, 4:5] * rows[:, 5:]
     boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, len(pixels))
     scores, labels = scores.max(1)
@@ -189,6 +252,7 @@ def assert_same_boxes(line, wanted):
 
 def test_yolox_finds_onnx_runtimes_boxes_in_a_photos_own_pixels(data):
     model, photo = data / "onnx/yolox-nano.onnx", Image.open(data / "voc/images/2008_002536.jpg")
+    photo = photo.resize((650, 400))
     photo.save("photo.png")
     small = photo.resize((416, round(416 * photo.height / photo.width)), Image.Resampling.BILINEAR)
     pixels, top = np.full((416, 416, 3), 114, np.uint8), (416 - small.height) // 2
@@ -200,15 +264,23 @@ def test_yolox_finds_onnx_runtimes_boxes_in_a_photos_own_pixels(data):
     assert sorted(each["label"] for each in line["boxes"]) == ["dog", "sheep", "sheep"]
     changed = (np.array(Image.open(line["picture"])) != np.array(photo)).any(-1)
     for x0, y0, x1, y1 in boxes.astype(int):
-        assert changed[y1 - 1, x0 + 2 : x1 - 2].all() and not changed[(y0 + y1) // 2, (x0 + x1) // 2]
+        assert (
+            changed[y1 - 1, x0 + 2 : x1 - 2].all() and not changed[(y0 + y1) // 2, (x0 + x1) // 2]
+        )
     save("blank.png", np.zeros((9, 9, 3), np.uint8))
-    rows = list(csv.DictReader(io.StringIO(run("predict", model, "photo.png", "blank.png", "--csv", "--top", 2).stdout)))
+    rows = list(
+        csv.DictReader(
+            io.StringIO(run("predict", model, "photo.png", "blank.png", "--csv", "--top", 2).stdout)
+        )
+    )
     assert [row["label"] for row in rows] == ["sheep", "sheep", ""] and float(rows[0]["x1"]) > 0
 
 
 @pytest.mark.parametrize("start", ["yolox", "built in", "imported", "transformer"])
 def test_a_tuned_detector_exports_its_boxes(start, data):
-    network = nn.Sequential(*(unit(*sizes, 2) for sizes in [(3, 8), (8, 8), (8, 16), (16, 16), (16, 24)]))
+    network = nn.Sequential(
+        *(unit(*sizes, 2) for sizes in [(3, 8), (8, 8), (8, 16), (16, 16), (16, 24)])
+    )
     network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, 5)])
     model = {
         "yolox": data / "onnx/yolox-nano.onnx",
@@ -216,17 +288,43 @@ def test_a_tuned_detector_exports_its_boxes(start, data):
         "imported": export(network.eval(), noise(1, 3, 64, 64), "classifier.onnx"),
         "transformer": "vit_tiny_patch16_224:depth=17%,width=34%",
     }[start]
-    options = ["--size", 64, "--mean", 0, "--std", 1 if start == "yolox" else 255, "--precision", "f32"]
-    epochs = command("finetune", model, "synthetic:32,3", "--task", "detect", "-o", "tuned", "--epochs", 3, *options)
+    options = [
+        "--size",
+        64,
+        "--mean",
+        0,
+        "--std",
+        1 if start == "yolox" else 255,
+        "--precision",
+        "f32",
+    ]
+    epochs = command(
+        "finetune",
+        model,
+        "synthetic:32,3",
+        "--task",
+        "detect",
+        "-o",
+        "tuned",
+        "--epochs",
+        3,
+        *options,
+    )
     assert epochs[-1]["loss"] < epochs[0]["loss"]
     command("export", "tuned", "-o", "tuned.onnx")
     pixels = np.full((64, 64, 3), 255, np.uint8)
     pixels[8:30, 20:44] = np.random.default_rng(0).integers(0, 64, (22, 24, 3))
     save("photo.png", pixels)
-    [line] = command("predict", "tuned", "photo.png", "--threshold", 0, "--top", 3, "--precision", "f32")
-    labels, boxes = boxes_by_onnx_runtime("tuned.onnx", pixels[..., ::-1] if start == "yolox" else pixels / 255, 0)
+    [line] = command(
+        "predict", "tuned", "photo.png", "--threshold", 0, "--top", 3, "--precision", "f32"
+    )
+    labels, boxes = boxes_by_onnx_runtime(
+        "tuned.onnx", pixels[..., ::-1] if start == "yolox" else pixels / 255, 0
+    )
     assert_same_boxes(line, (labels[:3], boxes[:3]))
-    [again] = command("predict", "tuned.onnx", "photo.png", "--threshold", 0, "--top", 3, "--precision", "f32")
+    [again] = command(
+        "predict", "tuned.onnx", "photo.png", "--threshold", 0, "--top", 3, "--precision", "f32"
+    )
     assert_same_boxes(again, (labels[:3], boxes[:3]))
 
 

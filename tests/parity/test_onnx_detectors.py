@@ -1,4 +1,4 @@
-"""The operators that detectors and text readers use, against ONNX Runtime and PyTorch's gradients."""
+"""The operators of detectors and text readers, against ONNX Runtime and PyTorch's gradients."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from binding import Model, Trainer, Unsupported, command, relative_error
+from binding import DEVICE, Model, Trainer, Unsupported, relative_error
 from onnx_support import EXPORTERS, LIMIT, export, noise, runtime, worst_error
 from test_set_prediction import detr, randomised
 from torch import nn
+from user_files import run
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
@@ -30,7 +31,9 @@ class Net(nn.Module):
 
 
 def sampled(mode, padding, corners):
-    return lambda _, y: F.grid_sample(y, 2 * y[:, :2, :5].permute(0, 2, 3, 1), mode, padding, corners)
+    return lambda _, y: F.grid_sample(
+        y, 2 * y[:, :2, :5].permute(0, 2, 3, 1), mode, padding, corners
+    )
 
 
 def picked(_, y):
@@ -47,12 +50,16 @@ def scattered(_, y):
 
 def indexed(_, y):
     rows = y.flatten(2)
-    return rows[torch.arange(len(y))[:, None], rows.sum(2).topk(3)[1] - 8]
+    return rows[torch.arange(len(y))[:, None], rows.sum(2).topk(3)[1]]
 
 
 def pooled(ratio, aligned):
-    regions = torch.tensor([[0, 1.5, 2, 20, 14], [1, -6, 3, 9.3, 30], [1, 4, 4, 5, 5], [0, 0, 0, 31, 23]])
-    return lambda _, y: torchvision.ops.roi_align(y, regions, (3, 2), 0.5, ratio, aligned).reshape(2, -1)
+    regions = torch.tensor(
+        [[0, 1.5, 2, 20, 14], [1, -6, 3, 9.3, 30], [1, 4, 4, 5, 5], [0, 0, 0, 31, 23]]
+    )
+    return lambda _, y: torchvision.ops.roi_align(y, regions, (3, 2), 0.5, ratio, aligned).reshape(
+        2, -1
+    )
 
 
 ENDINGS = {
@@ -86,17 +93,20 @@ def test_results_and_gradients(name):
 def counted(_, y):
     place = y.flatten(2).argmax(2) * 40_009 - 3_000_000
     quotient = torch.div(place, 3, rounding_mode="trunc")
-    return torch.stack([place % 7, place % -1013, quotient, place // 16 + 1, place.abs().cumsum(1) * 0 - place], -1)
+    return torch.stack(
+        [place % 7, place % -1013, quotient, place // 16 + 1, place.abs().cumsum(1) * 0 - place], -1
+    )
 
 
-@pytest.mark.parametrize("precision", ["f32", "bf16"])
-def test_integers_are_exact_until_they_pass_two_to_the_24(precision):
+@pytest.mark.parametrize(("device", "precision"), [(DEVICE, "f32"), ("ref", "bf16")])
+def test_integers_are_exact_until_they_pass_two_to_the_24(device, precision):
     np.save("x.npy", x := noise(1, 3, 12, 12).round())
     network = Net(lambda net, y: counted(net, y[:, :2])).eval()
     with torch.no_grad():
         network.conv.weight.mul_(6).round_()
         network.conv.bias.zero_()
-    command("run", export(network, x, "net.onnx"), "-i", "x.npy", "-o", "out", "--precision", precision)
+    path = export(network, x, "net.onnx")
+    run("run", path, "-i", "x.npy", "-o", "out", "--precision", precision, "--device", device)
     assert np.array_equal(np.load("out/0.npy"), runtime("net.onnx")(x)[0])
     network.ending = lambda _, y: (y.flatten(1).argmax(1) + 5000) * 5001
     assert Model.open(export(network, x, "net.onnx")).outputs(x)[0] == -(2**31)
@@ -121,7 +131,9 @@ def test_outputs_end_with_the_last_box_that_a_suppression_kept(most):
     assert worst_error(Model.open(path).outputs(x)[:3], expected) < LIMIT
 
 
-@pytest.mark.parametrize("ending", [lambda kept: kept.float().mean(), lambda kept: kept * kept.shape[0]])
+@pytest.mark.parametrize(
+    "ending", [lambda kept: kept.float().mean(), lambda kept: kept * kept.shape[0]]
+)
 def test_what_needs_the_number_of_kept_boxes_is_refused(ending):
     network = Net(lambda net, y: ending(suppressed(0.3)(net, y)[2])).eval()
     with pytest.raises(Unsupported, match="suppression kept"):
@@ -129,9 +141,23 @@ def test_what_needs_the_number_of_kept_boxes_is_refused(ending):
 
 
 def rt_detr():
-    backbone = transformers.RTDetrResNetConfig(embedding_size=8, hidden_sizes=[16, 24, 32, 48], depths=[1] * 4, out_indices=[2, 3, 4])
-    sizes = {"d_model": 32, "encoder_hidden_dim": 32, "encoder_ffn_dim": 48, "decoder_ffn_dim": 40, "num_queries": 20}
-    config = transformers.RTDetrConfig(backbone_config=backbone, encoder_in_channels=[24, 32, 48], decoder_in_channels=[32] * 3, decoder_layers=2, **sizes)
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[16, 24, 32, 48], depths=[1] * 4, out_indices=[2, 3, 4]
+    )
+    sizes = {
+        "d_model": 32,
+        "encoder_hidden_dim": 32,
+        "encoder_ffn_dim": 48,
+        "decoder_ffn_dim": 40,
+        "num_queries": 20,
+    }
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone,
+        encoder_in_channels=[24, 32, 48],
+        decoder_in_channels=[32] * 3,
+        decoder_layers=2,
+        **sizes,
+    )
     return transformers.RTDetrForObjectDetection(config)
 
 

@@ -406,7 +406,7 @@ static void movements_and_reductions(void)
     BUILD(whet_op_reshape_like, VALUE(x), VALUE(x));
     BUILD(whet_op_positions, VALUE(x), OR(1, 4));
     BUILD(whet_op_gather, VALUE(x), OR(1, -5), VALUE(x));
-    BUILD(whet_op_grid_sample, VALUE(x), VALUE(grid));
+    BUILD(whet_op_grid_sample, VALUE(x), VALUE(x));
     BUILD(whet_op_sum, VALUE(x), OR(1, -1), NEEDED(OR(order, repeated)), false);
     BUILD(whet_op_mean, VALUE(x), OR(1, 99), NEEDED(order), false);
     BUILD(whet_op_max, VALUE(x), OR(1, -1), NEEDED(order), true);

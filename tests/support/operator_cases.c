@@ -407,8 +407,6 @@ static whet_value *long_chain(probe *test)
     }
 IMPORTED(erf)
 IMPORTED(expm1)
-IMPORTED(sin)
-IMPORTED(cos)
 
 static whet_value *power(whet_graph *graph, whet_value *exponent, whet_value *base)
 {

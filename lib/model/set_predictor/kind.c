@@ -200,9 +200,40 @@ static whet_status retask(whet_model **out, const whet_model *model, whet_task t
     return wh_native_retask(out, model, task);
 }
 
+/* D-FINE picks its queries among the positions of its maps, whose strides halve from 32. */
+static whet_status check_size(const whet_model *model, const wh_shape *images)
+{
+    wh_set_plan plan = {0};
+    WH_TRY(wh_set_family_of(model->source_config)->read(&plan, model->source_config));
+    int64_t positions = 0;
+    for (int level = 0, stride = 32; level < plan.levels; level++, stride /= 2)
+        positions +=
+            ((images->dim[2] + stride - 1) / stride) * ((images->dim[3] + stride - 1) / stride);
+    WH_REQUIRE(
+        plan.levels == 0 || positions >= plan.queries,
+        "an input of %lldx%lld gives %lld positions, fewer than the model's %d queries; pass "
+        "a larger --size",
+        (long long)images->dim[3], (long long)images->dim[2], (long long)positions, plan.queries);
+    return WHET_OK;
+}
+
+static whet_status sized_graph(whet_graph **out, const whet_model *model, const wh_shape *images)
+{
+    WH_TRY(check_size(model, images));
+    return wh_native_sized_graph(out, model, images);
+}
+
+static whet_value **specialise(whet_graph *graph, const whet_model *model,
+                               const wh_specialisation *how)
+{
+    if (wh_graph_ok(graph) && how->inputs[0] && how->inputs[0]->shape.rank == 4)
+        wh_graph_record(graph, check_size(model, &how->inputs[0]->shape));
+    return wh_graph_ok(graph) ? wh_native_specialise(graph, model, how) : NULL;
+}
+
 static const wh_model_kind set_predictor_kind = {
-    .sized_graph = wh_native_sized_graph,
-    .specialise = wh_native_specialise,
+    .sized_graph = sized_graph,
+    .specialise = specialise,
     .backbone = wh_find_backbone,
     .has_head = has_head,
     .is_in_head = is_in_head,

@@ -220,6 +220,9 @@ static whet_status read_node(reader *from, wh_message message, wh_onnx_body *bod
     for (node.read_count = node.in_count; captures > 0; captures--)
         in[node.read_count++] = from->captured.items[--from->captured.count];
     WH_TRY(read_operands(from, message, NODE_OUTPUT, 0, &out, &node.out_count));
+    /* An LSTM may leave out its first output, by which whet knows a node. */
+    if (node.out_count > 1 && out[0] == WH_ABSENT)
+        out[0] = wh_onnx_add_value(from->document, "unused");
     node.in = in;
     node.out = out;
     return take_constant(from, &node) || WH_PUSH(body->nodes, node) ? from->document->status
