@@ -162,6 +162,8 @@ libwhet_la_SOURCES = \
 	lib/passes/verify.c \
 	lib/layout/layout.c \
 	lib/layout/layout.h \
+	lib/backend_cpu/argmax.c \
+	lib/backend_cpu/copy.h \
 	lib/backend_cpu/backends.c \
 	lib/backend_cpu/backends.h \
 	lib/backend_cpu/gather.c \
@@ -190,6 +192,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/ref/pool.c \
 	lib/backend_cpu/ref/ref.c \
 	lib/backend_cpu/ref/ref.h \
+	lib/backend_cpu/vector/activations.h \
 	lib/backend_cpu/vector/avx2.c \
 	lib/backend_cpu/vector/avx512.c \
 	lib/backend_cpu/vector/depthwise.h \

@@ -23,6 +23,7 @@ static const wh_cpu_prepare other_kernels[WH_OP_COUNT] = {
     [WH_OP_CONV_WEIGHT_GRADIENT] = wh_ref_prepare,
     [WH_OP_MATMUL] = wh_ref_prepare,
 #endif
+    [WH_OP_TOP_K] = wh_cpu_prepare_top_k,
     [WH_OP_GATHER] = wh_cpu_prepare_indexing,
     [WH_OP_SCATTER] = wh_cpu_prepare_indexing,
     [WH_OP_CONCAT] = wh_cpu_prepare_concat,

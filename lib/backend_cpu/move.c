@@ -1,4 +1,5 @@
 /* Concatenation and resampling on the CPU. */
+#include "backend_cpu/copy.h"
 #include "backend_cpu/kernels.h"
 
 typedef struct move_kernel {
@@ -17,8 +18,8 @@ static whet_status run_concat(wh_kernel *base, const wh_launch_context *context)
 #pragma omp parallel for if (size > 1 << 17)
     for (size_t row = 0; row < size / (first + second); row++) {
         char *out = (char *)context->addresses[2] + row * (first + second);
-        memcpy(out, (const char *)context->addresses[0] + row * first, first);
-        memcpy(out + first, (const char *)context->addresses[1] + row * second, second);
+        wh_copy_run(out, (const char *)context->addresses[0] + row * first, first);
+        wh_copy_run(out + first, (const char *)context->addresses[1] + row * second, second);
     }
     return WHET_OK;
 }

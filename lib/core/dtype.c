@@ -46,6 +46,8 @@ static inline uint16_t to_f16(float number)
     X(WHET_U16, uint16_t, (float), (uint16_t)) \
     X(WHET_F64, double, (float), (double))
 
+#define UNROLLED_FOR _Pragma("GCC unroll 8") for
+
 /* Each has a loop of its own for a stride of 1, which the compiler turns into vector code. */
 #define LOAD(dtype, type, widen, narrow) \
     case dtype: \
@@ -53,7 +55,7 @@ static inline uint16_t to_f16(float number)
             for (int64_t i = 0; i < count; i++) \
                 to[i] = widen(((const type *)base)[offset + i]); \
         else \
-            for (int64_t i = 0; i < count; i++) \
+            UNROLLED_FOR (int64_t i = 0; i < count; i++) \
                 to[i] = widen(((const type *)base)[offset + i * stride]); \
         break;
 

@@ -66,6 +66,17 @@ static whet_value *top_k(probe *test)
     return values;
 }
 
+/* The clamp makes ties, of which the first wins. */
+static whet_value *best_class(probe *test)
+{
+    whet_value *indices;
+    whet_value *x = operand(test, WH_SHAPE(2, draw(test, 1, 9), draw(test, 1, 40)));
+    whet_value *best =
+        whet_op_top_k(test->graph, whet_op_clamp(test->graph, x, -9, 0.75F), 2, 1, &indices);
+    whet_graph_output(test->graph, "indices", indices);
+    return best;
+}
+
 /* Enough for a GPU to give each element a thread. */
 static whet_value *long_top_k(probe *test)
 {
@@ -522,6 +533,7 @@ const operator_case operator_cases[] = {
     {"a long mean", long_reduction, .reduce = whet_op_mean},
     {"a long max", long_reduction, .reduce = whet_op_max},
     {"top-k and argmax", top_k, .variant = PLAIN},
+    {"the best class", best_class, .variant = PLAIN},
     {"a long top-k", long_top_k, .variant = PLAIN},
     {"gather", gather, .variant = PLAIN},
     {"scatter", scatter, .variant = PLAIN},

@@ -63,7 +63,8 @@ void wh_plan_register_epilogue(wh_vector_program *program)
         plan->bias = step++->in[1];
     if (step->code == WH_CODE_ADD_LOADED)
         plan->added = step++->named;
-    if (step->code == WH_CODE_RELU || step->code == WH_CODE_HARD_SWISH ||
+    if (step->code == WH_CODE_RELU || step->code == WH_CODE_SILU ||
+        step->code == WH_CODE_HARD_SWISH ||
         (step->code == WH_CODE_CLAMP && is_scalar(program, step->in[1]) &&
          is_scalar(program, step->in[2])))
         plan->activation = *step++;

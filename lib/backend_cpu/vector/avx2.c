@@ -1,4 +1,5 @@
 /* The inner loops for AVX2 with FMA. */
+#include "backend_cpu/copy.h"
 #include "backend_cpu/vector/loops.h"
 
 #ifdef __x86_64__
@@ -67,7 +68,7 @@ INLINE void store_some(void *to, vec a, int count, bool half)
 
 INLINE void copy_bytes(char *to, const char *from, int64_t size)
 {
-    memcpy(to, from, (size_t)size);
+    wh_copy_run(to, from, (size_t)size);
 }
 
 INLINE void stream(void *to, vec a)

@@ -175,6 +175,12 @@ INLINE void run_step(const wh_interpreter_job *job, const wh_instruction *step, 
         EACH(held[i] = if_at_most(UNIFORM(1), held[i], at_most(held[i], UNIFORM(2)),
                                   at_least(held[i], UNIFORM(1))));
         break;
+    case WH_CODE_SIGMOID:
+        EACH(held[i] = sigmoid(held[i]));
+        break;
+    case WH_CODE_SILU:
+        EACH(held[i] = silu(held[i]));
+        break;
     case WH_CODE_HARD_SWISH:
         EACH(held[i] = hard_swish(held[i]));
         break;

@@ -43,7 +43,7 @@ typedef struct wh_register_epilogue {
     _Alignas(WH_LINE) float bias[WH_PANEL];
     wh_rows added; /* at NULL for none */
     wh_rows to;
-    int activation; /* the instruction code for ReLU, clamp or hard swish; any other for none */
+    int activation; /* the code for ReLU, clamp, SiLU or hard swish; any other for none */
     float low;
     float high;
     bool rounds; /* the sums to bf16 first, to give the interpreter's very bits */
@@ -148,6 +148,8 @@ typedef enum wh_instruction_code {
     WH_CODE_DIVIDE,
     WH_CODE_RELU,
     WH_CODE_CLAMP,
+    WH_CODE_SIGMOID,
+    WH_CODE_SILU,
     WH_CODE_HARD_SWISH,
     WH_CODE_HARD_SWISH_BACKWARD,
     WH_CODE_SELECT,

@@ -103,8 +103,6 @@ TARGET static void multiply(const wh_gemm *job)
 
 /* ---- Packing ---- */
 
-typedef uint32_t words __attribute__((vector_size(sizeof(vec))));
-
 TARGET static void pack(float *panel, wh_rows from, int depth, int columns, bool pairs)
 {
     int pitch = (int)wh_padded(columns);

@@ -1,12 +1,6 @@
 /* Adds a bias and a residual to sums that are still in registers, activates them, and stores them.
  */
 
-INLINE vec hard_swish(vec a)
-{
-    vec gate = multiply_add(a, splat(1.0F / 6), splat(0.5F));
-    return at_least(a, splat(-3)) * at_most(at_least(gate, splat(0)), splat(1));
-}
-
 /* Sums in rows of `vectors`, and their place. Both counts are constants once this is inlined. */
 typedef struct patch {
     int rows;
@@ -56,6 +50,8 @@ INLINE void run_epilogue(const wh_register_epilogue *epilogue, vec *sums, patch 
         add_rows(sums, at, epilogue->added, false);
     if (epilogue->activation == WH_CODE_HARD_SWISH)
         EACH_SUM(at, sums[i] = hard_swish(sums[i]));
+    else if (epilogue->activation == WH_CODE_SILU)
+        EACH_SUM(at, sums[i] = silu(sums[i]));
     else if (epilogue->activation == WH_CODE_RELU || epilogue->activation == WH_CODE_CLAMP)
         EACH_SUM(at, sums[i] = at_least(sums[i], splat(epilogue->low)));
     if (epilogue->activation == WH_CODE_CLAMP)

@@ -65,6 +65,7 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
     return from->pixels.at + ((image * size[0] + row) * size[1] + column) * from->pixels.stride;
 }
 
+#include "backend_cpu/vector/activations.h"
 #include "backend_cpu/vector/register_epilogue.h"
 
 #include "backend_cpu/vector/depthwise.h"

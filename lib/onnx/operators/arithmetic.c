@@ -19,6 +19,18 @@ static wh_term *plain(wh_call *call)
     return wh_term_map(call, call->variant, call->node->in_count, call->in);
 }
 
+/* Exporters spell SiLU as x * sigmoid(x). */
+static wh_term *product(wh_call *call)
+{
+    for (int i = 0; i < 2; i++) {
+        const whet_value *gate = call->in[i]->value;
+        const wh_node *node = gate ? gate->producer : NULL;
+        if (node && node->op == WH_POINTWISE_OP(sigmoid) && node->in[0] == call->in[!i]->value)
+            return WH_TERM(call, silu, call->in[!i]);
+    }
+    return WH_TERM(call, multiply, call->in[0], call->in[1]);
+}
+
 static wh_term *identity(wh_call *call)
 {
     return call->in[0];
@@ -310,7 +322,7 @@ static wh_term *cast(wh_call *call)
 const wh_onnx_operator wh_onnx_arithmetic[] = {
     BINARY("Add", add),
     BINARY("Sub", subtract),
-    BINARY("Mul", multiply),
+    {"Mul", product, 2, 2, "", GROWS},
     {"Div", divide, 2, 2, "", GROWS},
     UNARY("Relu", relu),
     {"Abs", plain, 1, 1, "", GROWS, .variant = WH_FUNCTION_abs},
