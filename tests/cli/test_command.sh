@@ -33,7 +33,7 @@ grep -q '&#60;b&#62;&#38;&#34;dark&#34;.*&#60;i&#62;.pgm' named/report.html || f
 
 expect 0 '"miou": [01]' whet finetune 'resnet18:width=12%' synthetic:4,2 --arch deeplabv3 --epochs 1 -o masks --json
 expect 0 '"overlay": "out/1.overlay.png"' whet predict masks data/dark/1.pgm -o out --json
-expect 1 'would both write 1.mask.png' whet predict masks data/dark/1.pgm data/light/1.pgm -o out
+expect 1 'would both write 1\.\*\.png' whet predict masks data/dark/1.pgm data/light/1.pgm -o out
 
 # A run resumes with the same preprocessing, and for as many epochs as it is asked.
 small=(finetune 'resnet18:depths=1-1-1-1,width=6%' data -o resumed --device cpu)

@@ -74,7 +74,7 @@ same "the folder's images" flat/x.jpg "$(files masks flat -o flat)"
 same "the wildcard's images" flat/x.jpg "$(files masks flat/* -o flat)"
 same "the folder" "x.jpg x.mask.png x.overlay.png" "$(cd flat && echo *)"
 expect 1 'no images but masks' predict masks tree/a/out
-expect 1 'would both write x.mask.png' predict masks flat tree/c/x.jpg -o clash
+expect 1 'would both write x\.\*\.png' predict masks flat tree/c/x.jpg -o clash
 [ ! -e clash ] || fail "a refused run wrote something"
 
 # The table's numbers are those of --json.
