@@ -124,7 +124,7 @@ libwhet_la_SOURCES = \
 	lib/ops/dropout.c \
 	lib/ops/formulas.h \
 	lib/ops/gather.c \
-	lib/ops/gather.h \
+	lib/ops/indexing.h \
 	lib/ops/grid_sample.c \
 	lib/ops/host.c \
 	lib/ops/layer_norm.c \
@@ -604,7 +604,7 @@ whet_cuda_la_SOURCES = \
 BUILT_SOURCES += generated/jit_kernels.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
-generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/gather.h lib/ops/window.h lib/core/random.h
+generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/indexing.h lib/ops/window.h lib/core/random.h
 	$(AM_V_GEN)$(MKDIR_P) generated && \
 		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
 

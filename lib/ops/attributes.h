@@ -3,7 +3,7 @@
 #ifndef WH_OPS_ATTRIBUTES_H
 #define WH_OPS_ATTRIBUTES_H
 
-#include "ops/gather.h"
+#include "ops/indexing.h"
 #include "ops/window.h"
 
 #include "core/shape.h"

@@ -2,7 +2,7 @@
 #ifndef WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
 #define WH_BACKEND_CUDA_KERNELS_PREBUILT_ARGUMENTS_H
 
-#include "ops/gather.h"
+#include "ops/indexing.h"
 #include "ops/window.h"
 
 /* For resampling a row at a time. The line is the input's, in elements. */

@@ -17,7 +17,7 @@ static int32_t class_of_stripe(const whet_dataset *dataset, uint64_t key, int st
 /* It is 12 to 27 pixels wide and high. */
 static wh_object object_in_stripe(const whet_dataset *dataset, uint64_t key, int stripe)
 {
-    uint64_t draws = wh_mix(key, (uint64_t)(STRIPES + stripe));
+    uint64_t draws = wh_mix(key, STRIPES + (uint64_t)stripe);
     uint64_t width = 12 + wh_mix(draws, 0) % 16;
     uint64_t height = 12 + wh_mix(draws, 1) % 16;
     uint64_t x = wh_mix(draws, 2) % (SIDE - width);

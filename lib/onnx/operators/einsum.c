@@ -148,8 +148,8 @@ typedef struct equation {
 static bool read_result(equation *all, const char *text, int spare, const int *uses)
 {
     char implied[LABELS + 4] = "...";
-    for (char label = 'A'; label <= 'z'; label++)
-        append_if(implied, label, uses[(int)label] == 1);
+    for (int label = 'A'; label <= 'z'; label++)
+        append_if(implied, (char)label, uses[label] == 1);
     text = strncmp(text, "->", 2) == 0 ? text + 2 : *text ? "?" : implied;
     bool is_valid = read_labels(all->result, text, strlen(text), spare);
     for (const char *label = all->result; is_valid && *label; label++)

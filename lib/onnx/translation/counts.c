@@ -101,7 +101,7 @@ wh_term *wh_follow_count(wh_call *call, const wh_onnx_operator *op, wh_term *res
     /* Operators that pick by counted indices have set the count themselves. */
     bool has_own = result->count &&
                    wh_onnx_is(call->node, "Gather GatherElements GatherND RoiAlign") &&
-                   !call->in[0]->count;
+                   call->in[0] && !call->in[0]->count;
     wh_term found = {.count = has_own ? result->count : NULL, .counted_axis = result->counted_axis};
     for (int i = 0; !has_own && op->family != WH_FAMILY_SHAPE && i < call->node->in_count; i++) {
         const wh_term *x = call->in[i];

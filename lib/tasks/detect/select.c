@@ -30,8 +30,10 @@ static int best_first(const void *left, const void *right)
 {
     const wh_detection *a = left;
     const wh_detection *b = right;
-    return a->score != b->score ? (a->score < b->score) - (a->score > b->score)
-                                : memcmp(a, b, sizeof *a);
+    float apart = a->score != b->score ? b->score - a->score : a->class - b->class;
+    for (int i = 0; apart == 0 && i < 4; i++)
+        apart = a->box[i] - b->box[i];
+    return (apart > 0) - (apart < 0);
 }
 
 static bool is_suppressed(const wh_detection *candidate, const wh_detection *kept, size_t count)

@@ -163,7 +163,7 @@ static whet_status pass_rows(evaluator *job, const whet_tensor *rows, size_t fir
         WH_NEW(job->kept_rows, tally->samples * width);
     for (size_t i = 0; i < (size_t)rows->shape[0]; i++) {
         const float *row = (const float *)rows->data + i * width;
-        if (job->is_second_pass)
+        if (job->is_second_pass && job->task->passes.second)
             job->task->passes.second(tally, first + i, row);
         else
             WH_TRY(job->task->passes.first(tally, first + i, row));

@@ -39,7 +39,7 @@ static whet_status count_and_balance(float *weights, wh_pool *pool, const whet_m
         return WHET_OUT_OF_MEMORY;
     for (size_t i = 0; i < samples->count; i++) {
         wh_annotation annotation = wh_annotation_of(data, &samples->items[i], NULL, NULL);
-        for (size_t j = 0; j < annotation.object_count; j++)
+        for (size_t j = 0; annotation.objects && j < annotation.object_count; j++)
             counts[annotation.objects[j].label]++;
         for (size_t j = 0; !annotation.objects && j < annotation.label_count; j++)
             counts[annotation.labels[j]]++;

@@ -4,8 +4,8 @@
  * [outer, count, inner]. "scatter" takes such indices, f32 updates of that shape and perhaps an f32
  * x, without which it starts from zeros, and applies the updates in order. Both pass over an index
  * outside the axis, for which "gather" gives 0. */
-#ifndef WH_OPS_GATHER_H
-#define WH_OPS_GATHER_H
+#ifndef WH_OPS_INDEXING_H
+#define WH_OPS_INDEXING_H
 
 #include "core/portable.h"
 
