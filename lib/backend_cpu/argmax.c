@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-enum { LEAST_SHARED = 1 << 14 }; /* elements that repay waking the threads */
-
 typedef struct argmax_kernel {
     wh_kernel base;
     int lines;
@@ -35,7 +33,7 @@ WH_VECTORISED static int first_largest(const float *x, int size)
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     const argmax_kernel *kernel = (argmax_kernel *)base;
-#pragma omp parallel for if (kernel->lines * kernel->size > LEAST_SHARED)
+#pragma omp parallel for if (kernel->lines * kernel->size > WH_LEAST_SHARED)
     for (int line = 0; line < kernel->lines; line++) {
         const float *x = (const float *)context->addresses[0] + (ptrdiff_t)line * kernel->size;
         int first = first_largest(x, kernel->size);

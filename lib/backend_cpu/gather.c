@@ -1,8 +1,6 @@
 /* Gathering and scattering on the CPU, a row at a time where an index picks one. */
 #include "backend_cpu/kernels.h"
 
-enum { LEAST_SHARED = 1 << 14 }; /* elements that repay waking the threads */
-
 typedef struct index_kernel {
     wh_kernel base;
     wh_indexing how;
@@ -16,7 +14,7 @@ static whet_status run_gather(wh_kernel *base, const wh_launch_context *context)
     const wh_indexing *how = &kernel->how;
     size_t run = how->index_step ? 1 : (size_t)how->inner;
     size_t inner = (size_t)how->inner;
-#pragma omp parallel for if (how->outer * how->count * how->inner > LEAST_SHARED)
+#pragma omp parallel for if (how->outer * how->count * how->inner > WH_LEAST_SHARED)
     for (int row = 0; row < how->outer * how->count; row++) {
         for (size_t column = 0; column < inner; column += run) {
             int at = wh_index_at(how, context->addresses[1], row, (int)column);
@@ -57,7 +55,7 @@ static whet_status run_scatter(wh_kernel *base, const wh_launch_context *context
     const index_kernel *kernel = (index_kernel *)base;
     const wh_indexing *how = &kernel->how;
     size_t size = (size_t)how->size * (size_t)how->inner;
-#pragma omp parallel for if ((size_t)how->outer * size > LEAST_SHARED)
+#pragma omp parallel for if ((size_t)how->outer * size > WH_LEAST_SHARED)
     for (int plane = 0; plane < how->outer; plane++) {
         float *out = (float *)context->addresses[2 + kernel->has_start] + (size_t)plane * size;
         if (kernel->has_start)

@@ -52,6 +52,7 @@ whet_status wh_ref_prepare(wh_cpu *cpu, const wh_prepare_request *request, wh_ke
 whet_status wh_cpu_prepare_region(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_cpu_prepare_pool(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 
+enum { WH_LEAST_SHARED = 1 << 14 }; /* elements for which the next two wake the threads */
 whet_status wh_cpu_prepare_top_k(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_cpu_prepare_indexing(wh_cpu *cpu, const wh_prepare_request *request,
                                     wh_kernel **out);

@@ -2,14 +2,11 @@
  * gradient. */
 #include "ops/ops.h"
 
-enum { LARGEST_EXACT_INTEGER = 1 << 24 };
-
 static whet_value *plain_f32(whet_graph *graph, whet_value *x)
 {
-    bool keep_f32 = graph->keep_f32;
-    graph->keep_f32 = true;
+    bool keep_f32 = whet_graph_keep_f32(graph, true);
     x = wh_convert(graph, x, WHET_F32, WHET_LAYOUT_PLAIN);
-    graph->keep_f32 = keep_f32;
+    whet_graph_keep_f32(graph, keep_f32);
     return x;
 }
 
@@ -90,7 +87,7 @@ static whet_status infer_picked(wh_node *node, int axis)
     WH_REQUIRE(wh_is_float(node->in[0]->dtype),
                "operand 1 is %s, and %s takes floating-point values",
                wh_dtype_name(node->in[0]->dtype), node->op->name);
-    if (x->dim[axis] > LARGEST_EXACT_INTEGER)
+    if (x->dim[axis] > WH_LARGEST_EXACT_INTEGER)
         return WH_FAIL(WHET_UNSUPPORTED, "axis %d of %s is over the limit of 2^24 positions", axis,
                        wh_show(x).text);
     node->out[0]->shape = *x;
@@ -164,7 +161,7 @@ whet_value *wh_scatter_along(whet_graph *graph, const wh_scatter_operands *opera
                                   .output_count = 1,
                                   .infer = infer_scatter,
                                   .lower = lower_scatter};
-    if (operands->shape.dim[axis] > LARGEST_EXACT_INTEGER)
+    if (operands->shape.dim[axis] > WH_LARGEST_EXACT_INTEGER)
         return WH_GRAPH_FAIL(graph, WHET_UNSUPPORTED,
                              "scattering into %s is over the limit of 2^24 positions",
                              wh_show(&operands->shape).text);

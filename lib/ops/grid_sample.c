@@ -74,8 +74,7 @@ static bool lower_grid_sample(whet_graph *graph, const wh_node *node, whet_value
     const int64_t *in = node->in[0]->shape.dim;
     const int64_t *made = node->out[0]->shape.dim;
     int64_t points = made[2] * made[3];
-    bool keep_f32 = graph->keep_f32;
-    graph->keep_f32 = true;
+    bool keep_f32 = whet_graph_keep_f32(graph, true);
     whet_value *grid = wh_reshape(graph, node->in[1], WH_SHAPE(in[0], points, 1, 2));
     taps across =
         taps_along(graph, wh_slice(graph, grid, 3, 0, 1), in[3], ACROSS, node->attributes);
@@ -83,7 +82,7 @@ static bool lower_grid_sample(whet_graph *graph, const wh_node *node, whet_value
     whet_value *places =
         WH_MAP(graph, add, line(graph, down.places, (double)in[3], 0), across.places);
     whet_value *weights = WH_MAP(graph, multiply, down.weights, across.weights);
-    graph->keep_f32 = keep_f32;
+    whet_graph_keep_f32(graph, keep_f32);
     if (!wh_graph_ok(graph))
         return true;
     int64_t count = places->shape.dim[DOWN] * places->shape.dim[ACROSS];

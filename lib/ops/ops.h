@@ -8,6 +8,9 @@
 
 #include <whet/ops.h>
 
+/* Indices and integers pass through f32, which holds all of them up to this. */
+enum { WH_LARGEST_EXACT_INTEGER = 1 << 24 };
+
 /* Operators that a pass or the model looks for. */
 extern const wh_op wh_op_conv;         /* composite: x, weight and an optional bias */
 extern const wh_op wh_op_conv_forward; /* x, weight */

@@ -7,7 +7,7 @@ static whet_status infer_top_k(wh_node *node)
     wh_shape shape = node->in[0]->shape;
     WH_REQUIRE(shape.dim[top->axis] == WHET_UNKNOWN || top->k <= shape.dim[top->axis],
                "k is %d, more than axis %d of %s holds", top->k, top->axis, wh_show(&shape).text);
-    if (shape.dim[top->axis] > 1 << 24)
+    if (shape.dim[top->axis] > WH_LARGEST_EXACT_INTEGER)
         return WH_FAIL(WHET_UNSUPPORTED, "axis %d of %s is over the limit of 2^24 positions",
                        top->axis, wh_show(&shape).text);
     shape.dim[top->axis] = top->k;

@@ -125,7 +125,7 @@ whet_value *wh_per_channel(whet_graph *graph, whet_value *vector, int rank)
 
 whet_value *wh_positions(whet_graph *graph, int64_t count, int axis, int rank)
 {
-    if (count > 1 << 24)
+    if (count > WH_LARGEST_EXACT_INTEGER)
         return WH_GRAPH_FAIL(graph, WHET_UNSUPPORTED,
                              "an axis of %lld positions is over the limit of 2^24",
                              (long long)count);

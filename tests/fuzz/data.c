@@ -5,6 +5,19 @@
 #include "data/dataset.h"
 #include "data/decode/decode.h"
 
+static void open_and_read(const char *path)
+{
+    whet_dataset *data;
+    if (!worked(whet_dataset_open(&data, path, NULL)))
+        return;
+    for (size_t i = 0; i < data->splits[0].count; i++) {
+        wh_example example = {0};
+        worked(data->read(data, &data->splits[0].items[i], &example));
+        wh_example_release(&example);
+    }
+    whet_dataset_free(data);
+}
+
 /* ---- RecordIO ---- */
 
 static void start_recordio(void)
@@ -22,16 +35,8 @@ static void start_recordio(void)
 
 static void run_recordio(const uint8_t *bytes, size_t size)
 {
-    whet_dataset *data;
     put_file("data.rec", bytes, size);
-    if (!worked(whet_dataset_open(&data, "data.rec", NULL)))
-        return;
-    for (size_t i = 0; i < data->splits[0].count; i++) {
-        wh_example example = {0};
-        worked(data->read(data, &data->splits[0].items[i], &example));
-        wh_example_release(&example);
-    }
-    whet_dataset_free(data);
+    open_and_read("data.rec");
 }
 
 const fuzz_target fuzz_recordio = {"recordio", start_recordio, run_recordio};
@@ -126,19 +131,11 @@ static void start_boxes(void)
 
 static void run_boxes(const uint8_t *bytes, size_t size)
 {
-    whet_dataset *data;
     if (size == 0)
         return;
     const char *const *place = box_files[bytes[0] % WH_COUNT(box_files)];
     put_file(place[1], bytes + 1, size - 1);
-    if (!worked(whet_dataset_open(&data, place[0], NULL)))
-        return;
-    for (size_t i = 0; i < data->splits[0].count; i++) {
-        wh_example example = {0};
-        worked(data->read(data, &data->splits[0].items[i], &example));
-        wh_example_release(&example);
-    }
-    whet_dataset_free(data);
+    open_and_read(place[0]);
 }
 
 const fuzz_target fuzz_boxes = {"boxes", start_boxes, run_boxes};

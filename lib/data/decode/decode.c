@@ -144,12 +144,8 @@ whet_status wh_peek_orientation(int *orientation, const char *path)
 {
     /* A JPEG's EXIF block comes first or second, and its first directory opens it. */
     uint8_t start[16384];
-    size_t size = 0;
-    wh_input input;
-    whet_status status = wh_input_open(&input, path, SIZE_MAX);
-    if (status == WHET_OK)
-        status = wh_input_read_up_to(&input, 0, start, sizeof start, &size);
-    wh_input_close(&input);
+    size_t size;
+    whet_status status = wh_file_read_start(path, start, sizeof start, &size);
     const uint8_t *exif = memmem(start, size, "Exif\0", 6);
     *orientation = has_mark(start, size, 0, "\x89PNG", 4) ? wh_png_orientation(start, size)
                    : exif ? wh_exif_orientation(exif, size - (size_t)(exif - start))

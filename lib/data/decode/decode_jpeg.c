@@ -83,8 +83,10 @@ static int find_orientation(const struct jpeg_decompress_struct *jpeg)
 
 static void choose_scale(struct jpeg_decompress_struct *jpeg, wh_view *view, int orientation)
 {
-    view->width = (int)(orientation >= 5 ? jpeg->image_height : jpeg->image_width);
-    view->height = (int)(orientation >= 5 ? jpeg->image_width : jpeg->image_height);
+    view->width =
+        (int)(orientation >= WH_FIRST_QUARTER_TURN ? jpeg->image_height : jpeg->image_width);
+    view->height =
+        (int)(orientation >= WH_FIRST_QUARTER_TURN ? jpeg->image_width : jpeg->image_height);
     view->reducible = true;
     view->choose(view);
     jpeg->scale_num = 1;

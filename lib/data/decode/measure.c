@@ -34,12 +34,8 @@ static whet_status measure_bytes(wh_image_size *size, const uint8_t *bytes, size
 whet_status wh_measure_image(wh_image_size *size, const char *path)
 {
     uint8_t start[USUAL_JPEG_HEADER];
-    size_t count = 0;
-    wh_input input;
-    whet_status status = wh_input_open(&input, path, SIZE_MAX);
-    if (status == WHET_OK)
-        status = wh_input_read_up_to(&input, 0, start, sizeof start, &count);
-    wh_input_close(&input);
+    size_t count;
+    whet_status status = wh_file_read_start(path, start, sizeof start, &count);
     if (status != WHET_OK ||
         (is_jpeg(start, count) && wh_measure_jpeg(size, start, count) == WHET_OK))
         return status;

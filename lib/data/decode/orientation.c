@@ -58,7 +58,8 @@ static bool reverses_rows(int orientation)
 
 static wh_box transpose(wh_box box, int orientation)
 {
-    return orientation >= 5 ? (wh_box){box.y, box.x, box.height, box.width} : box;
+    return orientation >= WH_FIRST_QUARTER_TURN ? (wh_box){box.y, box.x, box.height, box.width}
+                                                : box;
 }
 
 static wh_box reverse(wh_box box, int orientation, int width, int height)
@@ -101,7 +102,7 @@ whet_status wh_turn_upright(wh_decoded *decoded)
     wh_box whole = transpose((wh_box){0, 0, stored->width, stored->height}, orientation);
     whet_image *upright;
     WH_TRY(wh_image_create(&upright, whole.width, whole.height));
-    ptrdiff_t step = orientation >= 5
+    ptrdiff_t step = orientation >= WH_FIRST_QUARTER_TURN
                          ? (reverses_rows(orientation) ? -1 : 1) * (ptrdiff_t)stored->row_stride
                          : (reverses_columns(orientation) ? -3 : 3);
     for (int y = 0; y < whole.height; y++) {

@@ -251,12 +251,13 @@ whet_status wh_named_set_config(json_t **config, const char *name)
 {
     *config = NULL;
     for (size_t i = 0; name && i < WH_COUNT(sizes); i++) {
+        if (strcmp(name, sizes[i].name) != 0)
+            continue;
         char text[1024];
         snprintf(text, sizeof text, "%s", sizes[i].config);
         for (char *quote = text; (quote = strchr(quote, '\''));)
             *quote = '"';
-        if (strcmp(name, sizes[i].name) == 0)
-            return wh_json_parse(config, text, strlen(text), name);
+        return wh_json_parse(config, text, strlen(text), name);
     }
     return WHET_OK;
 }

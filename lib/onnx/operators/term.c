@@ -5,7 +5,7 @@
 
 /* Enough for any mask or table of positions, and a bound on the memory that a small file can ask
  * for. */
-enum { MAX_FOLDED = 20000000, LARGEST_EXACT_INTEGER = 1 << 24 };
+enum { MAX_FOLDED = 20000000 };
 
 int64_t wh_term_int(const wh_term *term, int64_t index)
 {
@@ -81,7 +81,7 @@ whet_value *wh_term_value(wh_call *call, wh_term *term)
                              wh_show(&term->shape).text);
     float *narrow = wh_pool_allocate(&call->translation->pool, (size_t)count, sizeof(float));
     for (int64_t i = 0; narrow && i < count; i++) {
-        if (term->type != WH_ONNX_FLOAT && fabs(term->numbers[i]) > LARGEST_EXACT_INTEGER)
+        if (term->type != WH_ONNX_FLOAT && fabs(term->numbers[i]) > WH_LARGEST_EXACT_INTEGER)
             return WH_GRAPH_FAIL(
                 call->graph, WHET_UNSUPPORTED,
                 "the integer %g is over the limit of 2^24 for one that a running model holds",
@@ -201,7 +201,7 @@ wh_term *wh_term_map(wh_call *call, int function, int count, wh_term *const *ope
 
 wh_term *wh_term_exact(wh_call *call, wh_term *x)
 {
-    wh_term *limit = wh_term_scalar(call, x->type, LARGEST_EXACT_INTEGER);
+    wh_term *limit = wh_term_scalar(call, x->type, WH_LARGEST_EXACT_INTEGER);
     return WH_TERM(call, select, WH_TERM(call, less, WH_TERM(call, abs, x), limit), x,
                    wh_term_scalar(call, x->type, NAN));
 }

@@ -30,18 +30,9 @@ static whet_status check_outputs(const wh_task_values *values)
     return WHET_OK;
 }
 
-static bool is_sound(whet_graph *graph, const wh_task_values *values)
-{
-    if (wh_graph_ok(graph))
-        wh_graph_record(graph, check_outputs(values));
-    return wh_graph_ok(graph);
-}
-
 /* Each position offers its best class. */
 static whet_value *candidates(whet_graph *graph, const wh_task_values *values)
 {
-    if (!is_sound(graph, values))
-        return NULL;
     whet_value *objectness = wh_task_value(values, "objectness");
     whet_value *class;
     whet_value *score =
@@ -97,16 +88,9 @@ static whet_value *box_loss(whet_graph *graph, const wh_task_values *values, whe
     return WH_MAP(graph, add, loss, wh_scaled(graph, more, distribution_weight));
 }
 
-static whet_value *sum_by_sample(whet_graph *graph, whet_value *x)
-{
-    return wh_sum(graph, x, 1U << 1 | 1U << 2);
-}
-
 static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options)
 {
-    if (!is_sound(graph, values))
-        return (wh_losses){NULL, NULL};
     whet_value *logits = wh_task_value(values, "logits");
     whet_value *positions = wh_positions(graph, logits->shape.dim[2], 2, 3);
     if (wh_task_value(values, "objectness"))
@@ -128,19 +112,19 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
             wh_sum(graph, WH_MAP(graph, multiply, is_class, options->class_weights), 1U << 2));
     whet_value *aims =
         WH_MAP(graph, multiply, is_class, wh_scaled(graph, quality, 1 - options->smoothing));
-    whet_value *entropies = WH_MAP(graph, subtract, WH_MAP(graph, softplus, logits),
-                                   WH_MAP(graph, multiply, logits, aims));
+    whet_value *entropies = wh_binary_entropies(graph, logits, aims);
     entropies = WH_MAP(graph, multiply, entropies, WH_MAP(graph, select, is_class, weight, one));
     quality = WH_MAP(graph, multiply, quality, weight);
     whet_value *misfits = WH_MAP(graph, multiply, box_loss(graph, values, assigned), quality);
     return (wh_losses){
-        WH_MAP(graph, add, sum_by_sample(graph, entropies), sum_by_sample(graph, misfits)),
-        WH_MAP(graph, add, sum_by_sample(graph, quality), wh_number(graph, least_weight))};
+        WH_MAP(graph, add, wh_sum_by_sample(graph, entropies), wh_sum_by_sample(graph, misfits)),
+        WH_MAP(graph, add, wh_sum_by_sample(graph, quality), wh_number(graph, least_weight))};
 }
 
 const wh_detection_head wh_dense_head = {
     .evidence = "anchors",
     .overlap = true,
+    .check = check_outputs,
     .candidates = candidates,
     .losses = losses,
 };

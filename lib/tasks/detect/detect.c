@@ -17,22 +17,33 @@ static const wh_detection_head *head_of(const wh_task_values *values)
     return heads[0];
 }
 
+static bool is_sound(whet_graph *graph, const wh_task_values *values)
+{
+    if (wh_graph_ok(graph))
+        wh_graph_record(graph, head_of(values)->check(values));
+    return wh_graph_ok(graph);
+}
+
+static whet_value *candidates(whet_graph *graph, const wh_task_values *values)
+{
+    return is_sound(graph, values) ? head_of(values)->candidates(graph, values) : NULL;
+}
+
 static void add_outputs(whet_graph *graph, const wh_task_values *values)
 {
-    const wh_detection_head *head = head_of(values);
-    wh_offer_output(graph, wh_candidates_name(head->overlap), head->candidates(graph, values));
+    wh_offer_output(graph, wh_candidates_name(head_of(values)->overlap), candidates(graph, values));
 }
 
 static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options)
 {
-    return head_of(values)->losses(graph, values, options);
+    return is_sound(graph, values) ? head_of(values)->losses(graph, values, options)
+                                   : (wh_losses){NULL, NULL};
 }
 
 static void count(const wh_counter *counter, const wh_task_values *values)
 {
-    const wh_detection_head *head = head_of(values);
-    wh_count_candidates(counter, head->candidates(counter->graph, values), head->overlap);
+    wh_count_candidates(counter, candidates(counter->graph, values), head_of(values)->overlap);
 }
 
 static double baseline(const wh_tally *tally)

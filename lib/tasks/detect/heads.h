@@ -8,6 +8,8 @@
 typedef struct wh_detection_head {
     const char *evidence; /* the name of that output */
     bool overlap;         /* as in wh_candidates */
+    /* Of the outputs' shapes. The next two are called only once it has passed. */
+    whet_status (*check)(const wh_task_values *values);
     /* [N, K, 6], as rows of wh_detection. */
     whet_value *(*candidates)(whet_graph *graph, const wh_task_values *values);
     wh_losses (*losses)(whet_graph *graph, const wh_task_values *values,

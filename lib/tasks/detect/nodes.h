@@ -14,6 +14,19 @@ static inline whet_value *wh_scaled(whet_graph *graph, whet_value *x, double fac
     return WH_MAP(graph, multiply, x, wh_number(graph, factor));
 }
 
+static inline whet_value *wh_sum_by_sample(whet_graph *graph, whet_value *x)
+{
+    return x ? wh_sum(graph, x, wh_all_axes(x) & ~1U) : NULL;
+}
+
+/* The cross-entropy of each logit's sigmoid against an aim from 0 to 1. */
+static inline whet_value *wh_binary_entropies(whet_graph *graph, whet_value *logits,
+                                              whet_value *aims)
+{
+    return WH_MAP(graph, subtract, WH_MAP(graph, softplus, logits),
+                  WH_MAP(graph, multiply, logits, aims));
+}
+
 static inline bool wh_has_shape(const whet_value *value, wh_shape shape)
 {
     return value && wh_is_float(value->dtype) && wh_shape_equal(&value->shape, &shape);

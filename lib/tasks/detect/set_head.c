@@ -41,13 +41,6 @@ static whet_status check_outputs(const wh_task_values *values)
     return WHET_OK;
 }
 
-static bool is_sound(whet_graph *graph, const wh_task_values *values)
-{
-    if (wh_graph_ok(graph))
-        wh_graph_record(graph, check_outputs(values));
-    return wh_graph_ok(graph);
-}
-
 static whet_value *joined(whet_graph *graph, whet_value *a, whet_value *b)
 {
     return whet_op_concat(graph, 2, (whet_value *[]){a, b}, -1);
@@ -71,8 +64,6 @@ static whet_value *constant(whet_graph *graph, const float *numbers, wh_shape sh
  * class are taken, as many as there are queries. */
 static whet_value *detections(whet_graph *graph, const wh_task_values *values)
 {
-    if (!is_sound(graph, values))
-        return NULL;
     whet_value *logits = wh_task_value(values, "logits");
     const int64_t *dim = logits->shape.dim;
     float sides[] = {(float)values->width, (float)values->height, (float)values->width,
@@ -112,11 +103,6 @@ typedef struct matches {
     whet_value *count; /* the same, but at least 1 */
 } matches;
 
-static whet_value *sum_by_sample(whet_graph *graph, whet_value *x)
-{
-    return x ? wh_sum(graph, x, wh_all_axes(x) & ~1U) : NULL;
-}
-
 /* The mean over queries, by their classes' weights, whose sum is the same in every set. */
 static whet_value *cross_entropy(const matches *all)
 {
@@ -137,7 +123,7 @@ static whet_value *cross_entropy(const matches *all)
                           labels, all->options->smoothing, weights);
     whet_value *per_set =
         wh_scaled(graph, whet_op_sum(graph, parts.weights, 0, NULL, true), 1 / (double)dim[1]);
-    return WH_MAP(graph, multiply, sum_by_sample(graph, parts.losses),
+    return WH_MAP(graph, multiply, wh_sum_by_sample(graph, parts.losses),
                   WH_MAP(graph, divide, all->count, per_set));
 }
 
@@ -155,9 +141,8 @@ static whet_value *varifocal_loss(const matches *all)
                     wh_scaled(graph, WH_MAP(graph, multiply, score, score), background_weight));
     whet_value *aims =
         WH_MAP(graph, multiply, is_class, wh_scaled(graph, all->iou, 1 - all->options->smoothing));
-    whet_value *entropies = WH_MAP(graph, subtract, WH_MAP(graph, softplus, all->logits),
-                                   WH_MAP(graph, multiply, all->logits, aims));
-    return sum_by_sample(graph, WH_MAP(graph, multiply, entropies, weight));
+    whet_value *entropies = wh_binary_entropies(graph, all->logits, aims);
+    return wh_sum_by_sample(graph, WH_MAP(graph, multiply, entropies, weight));
 }
 
 /* Shares each true edge between the two bins around it. Gives [N, sets, Q, 4, B]. */
@@ -229,14 +214,12 @@ static whet_value *distribution_losses(const matches *all, whet_value *corners)
     whet_value *shares = wh_scaled(graph, distillation_shares(all, sets),
                                    distillation_weight * temperature * temperature);
     divergences = WH_MAP(graph, multiply, wh_reshape(graph, divergences, by_edge), shares);
-    return sum_by_sample(graph, WH_MAP(graph, add, misses, divergences));
+    return wh_sum_by_sample(graph, WH_MAP(graph, add, misses, divergences));
 }
 
 static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options)
 {
-    if (!is_sound(graph, values))
-        return (wh_losses){NULL, NULL};
     matches all = {graph, values, options, .logits = wh_task_value(values, "set_logits")};
     whet_value *boxes = wh_task_value(values, "set_boxes");
     wh_matching how = {wh_task_value(values, "no_object") != NULL, (int)values->width,
@@ -260,7 +243,7 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
         WH_MAP(graph, subtract, wh_number(graph, 1), wh_generalised_iou(graph, corners, all.truth));
     whet_value *misfits = WH_MAP(graph, add, wh_scaled(graph, distances, l1_weight),
                                  wh_scaled(graph, apart, iou_weight));
-    whet_value *sum = sum_by_sample(graph, WH_MAP(graph, multiply, misfits, all.is_matched));
+    whet_value *sum = wh_sum_by_sample(graph, WH_MAP(graph, multiply, misfits, all.is_matched));
     sum = WH_MAP(graph, add, sum, how.softmax ? cross_entropy(&all) : varifocal_loss(&all));
     if (wh_task_value(values, "corners"))
         sum = WH_MAP(graph, add, sum, distribution_losses(&all, wh_task_value(values, "corners")));
@@ -272,6 +255,7 @@ static wh_losses losses(whet_graph *graph, const wh_task_values *values,
 const wh_detection_head wh_set_head = {
     .evidence = "set_boxes",
     .overlap = false,
+    .check = check_outputs,
     .candidates = detections,
     .losses = losses,
 };
