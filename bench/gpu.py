@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 Report = dict[str, Any]
+LOWER_BOUND = "no loss"  # a time among the peers' that leaves out part of the step
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ CASES = [
     Case("mobilenet_v3_large", 1, False),
     Case("mobilenet_v3_large", 256, False),
     Case("vit_base_patch16_224", 128, False),
+    Case("dfine_nano", 16, True, 640),
+    Case("dfine_small", 16, True, 640),
+    Case("dfine_nano", 1, False, 640),
+    Case("dfine_small", 1, False, 640),
 ]
 
 
@@ -85,7 +90,7 @@ def print_start(shop: Workshop) -> None:
 
 def print_row(case: Case, report: Report) -> None:
     own, peers = report["whet"], report["peers"]
-    best = min(peers, key=peers.get)
+    best = min((name for name in peers if name != LOWER_BOUND), key=peers.get)
     others = ", ".join(f"{name} {ms:.3f}" for name, ms in peers.items() if name != best)
     for name in "whet", "onnx":
         if name in report:
@@ -99,7 +104,8 @@ def print_row(case: Case, report: Report) -> None:
 
 
 def measure(shop: Workshop, cases: list[Case]) -> bool:
-    print_start(shop)
+    if CASES[0] in cases:
+        print_start(shop)
     peer = [sys.executable, str(Path(__file__).with_name("gpu_peer.py")), shop.whet]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "8")
     workers = {c: subprocess.Popen([*peer, str(shop.directory), c.name]) for c in cases}
@@ -108,7 +114,7 @@ def measure(shop: Workshop, cases: list[Case]) -> bool:
         lock = shop.take_gpu()
         shop.bench(case, "--seconds", 0)
         os.close(lock)
-    print("| Case | whet, ms | Peer, ms | Speed-up | Floor, ms | Slower peers | On |")
+    print("| Case | whet, ms | Peer, ms | Speed-up | Floor, ms | Other peers | On |")
     print("|---|---|---|---|---|---|---|")
     for case, worker in workers.items():
         if worker.wait() == 0:

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import dfine_peer
 import torch
 import torch.nn.functional as F
 import torchvision
-from gpu import CASES, Case, Workshop
+from gpu import CASES, LOWER_BOUND, Case, Workshop
 from torch._functorch import config as autograd_config
 from torch._inductor import config as inductor_config
 from torch._inductor.compile_fx import compile_fx
@@ -40,10 +41,10 @@ def milliseconds(step: Step) -> float:
     return 1e3 * statistics.median(time_round(count) for _ in range(ROUNDS))
 
 
-def captured(step: Step) -> Step:
+def captured(step: Step, pool: Any = None) -> Step:
     """The step must have run before, on the current stream."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+    with torch.cuda.graph(graph, pool, stream=torch.cuda.current_stream()):
         step()
     return graph.replay
 
@@ -64,6 +65,8 @@ def compiled(function: Callable[[], Any], take_gpu: Step) -> Callable[[], Any]:
 
 
 def build(case: Case) -> Any:
+    if case.architecture in dfine_peer.SIZES:
+        return dfine_peer.build(case.architecture)
     if case.architecture.startswith("vit"):
         import timm
 
@@ -95,6 +98,49 @@ def time_training(case: Case, network: Any, images: Any, take_gpu: Step) -> dict
     fast = functools.partial(step, compiled(loss, take_gpu))
     times = {"compile": milliseconds(fast), "eager": milliseconds(functools.partial(step, loss))}
     return times | {"compile + graph": milliseconds(captured(fast))}
+
+
+def time_set_prediction(case: Case, network: Any, images: Any, take_gpu: Step) -> dict[str, float]:
+    """The loss matches on the host, so it runs eagerly between two CUDA graphs."""
+    labels = dfine_peer.draw_labels(images)
+    optimizer = torch.optim.SGD(network.parameters(), 1e-9, 0.9, weight_decay=1e-4, fused=True)
+    # If the first step overflows, fused SGD would go on from momenta that it never set.
+    for weight in network.parameters():
+        optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    scaler = torch.amp.GradScaler()
+    sets: list[Any] = []
+    gradients: list[Any] = []
+
+    def forward(predict: Callable[[], Any]) -> None:
+        optimizer.zero_grad()
+        sets[:] = predict()
+
+    def loss() -> None:
+        leaves = [x.detach().requires_grad_(x.requires_grad) for x in sets]
+        scaler.scale(dfine_peer.match_and_score(network, leaves, labels)).backward()
+        found = [leaf.grad for leaf in leaves if leaf.requires_grad]
+        gradients[:] = gradients or found
+        torch._foreach_copy_(gradients, found)
+
+    def backward() -> None:
+        torch.autograd.backward([x for x in sets if x.requires_grad], gradients)
+        scaler.step(optimizer)
+        scaler.update()
+
+    def in_turn(*parts: Step) -> float:
+        return milliseconds(lambda: [part() for part in parts])
+
+    eager = functools.partial(dfine_peer.predict_sets, network, images)
+    fast = functools.partial(forward, compiled(eager, take_gpu))
+    times = {"compile": in_turn(fast, loss, backward)}
+    times["eager"] = in_turn(functools.partial(forward, eager), loss, backward)
+    pool = torch.cuda.graph_pool_handle()
+    sets.clear()
+    first, last = captured(fast, pool), captured(backward, pool)
+    return times | {
+        "compile + graph": in_turn(first, loss, last),
+        LOWER_BOUND: in_turn(first, last),
+    }
 
 
 def with_cudnn_fusions(network: Any, images: Any) -> Step:
@@ -135,7 +181,8 @@ def time_inference(case: Case, network: Any, images: Any, take_gpu: Step) -> dic
     network.eval().half()
     inductor_config.freezing = True
     frozen = copy.deepcopy(network)
-    fast = compiled(lambda: frozen(images), take_gpu)
+    results = slice(2 if case.architecture in dfine_peer.SIZES else None)
+    fast = compiled(lambda: frozen(images)[results], take_gpu)
     times = {"compile": milliseconds(fast), "eager": milliseconds(lambda: network(images))}
     times["compile + graph"] = milliseconds(captured(fast))
     if case.architecture == "resnet50":
@@ -160,7 +207,8 @@ def main() -> None:
     network.to("cuda", memory_format=torch.channels_last)
     images = torch.randn(case.batch, 3, case.size, case.size, device="cuda", dtype=torch.half)
     images = images.contiguous(memory_format=torch.channels_last)
-    time_peers = time_training if case.train else time_inference
+    time_steps = time_set_prediction if case.architecture in dfine_peer.SIZES else time_training
+    time_peers = time_steps if case.train else time_inference
     peers = time_peers(case, network, images, functools.cache(shop.take_gpu))
 
     report: dict[str, object] = {"peers": peers, "torch": torch.__version__}
