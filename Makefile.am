@@ -121,6 +121,7 @@ libwhet_la_SOURCES = \
 	lib/ops/collective.h \
 	lib/ops/concat.c \
 	lib/ops/conv.c \
+	lib/ops/deformable_attention.c \
 	lib/ops/dropout.c \
 	lib/ops/formulas.h \
 	lib/ops/gather.c \
@@ -151,12 +152,14 @@ libwhet_la_SOURCES = \
 	lib/passes/gradients.c \
 	lib/passes/in_place_concat.c \
 	lib/passes/memory.c \
+	lib/passes/pad_channels.c \
 	lib/passes/passes.h \
 	lib/passes/precision.c \
 	lib/passes/prune.c \
 	lib/passes/recompute.c \
 	lib/passes/region.c \
 	lib/passes/rematerialise.c \
+	lib/passes/rows.c \
 	lib/passes/schedule.c \
 	lib/passes/specialise.c \
 	lib/passes/verify.c \
@@ -254,6 +257,8 @@ libwhet_la_SOURCES = \
 	lib/tasks/detect/hungarian.h \
 	lib/tasks/detect/matching.c \
 	lib/tasks/detect/matching.h \
+	lib/tasks/detect/matching_costs.c \
+	lib/tasks/detect/matching_costs.h \
 	lib/tasks/detect/metrics.c \
 	lib/tasks/detect/metrics.h \
 	lib/tasks/detect/nodes.c \
@@ -530,6 +535,7 @@ jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/common.cuh \
 	lib/backend_cuda/kernels/region_parts.cuh \
 	lib/backend_cuda/kernels/region.cuh \
+	lib/backend_cuda/kernels/rows.cuh \
 	lib/backend_cuda/kernels/depthwise.cuh \
 	lib/backend_cuda/kernels/hopper.cuh \
 	lib/backend_cuda/kernels/implicit_gemm.cuh \
@@ -538,7 +544,10 @@ jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/small_channel.cuh \
 	lib/backend_cuda/kernels/depthwise_gradient.cuh \
 	lib/backend_cuda/kernels/fold.cuh
-EXTRA_DIST += $(jit_sources) lib/backend_cuda/kernels/prebuilt.cu
+prebuilt_sources = lib/backend_cuda/kernels/prebuilt.cu \
+	lib/backend_cuda/kernels/indexing.cuh \
+	lib/backend_cuda/kernels/top_k.cuh
+EXTRA_DIST += $(jit_sources) $(prebuilt_sources)
 
 if HAVE_CUDA
 pkglib_LTLIBRARIES += whet_cuda.la
@@ -604,7 +613,7 @@ whet_cuda_la_SOURCES = \
 BUILT_SOURCES += generated/jit_kernels.inc
 CLEANFILES += generated/kernels.fatbin generated/kernels_fatbin.c
 
-generated/kernels.fatbin: lib/backend_cuda/kernels/prebuilt.cu lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/indexing.h lib/ops/window.h lib/core/random.h
+generated/kernels.fatbin: $(prebuilt_sources) lib/backend_cuda/kernels/prebuilt_arguments.h lib/backend_cuda/kernels/elements.cuh lib/ops/indexing.h lib/ops/window.h lib/core/random.h
 	$(AM_V_GEN)$(MKDIR_P) generated && \
 		$(NVCC) -fatbin -std=c++17 -I$(srcdir)/lib $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -o $@ $<
 

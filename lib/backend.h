@@ -48,6 +48,9 @@ typedef struct wh_region {
     int rank; /* at least 1; outermost in memory first, and merged wherever every operand allows */
     int64_t size[WHET_MAX_RANK];
     unsigned reduced; /* a bit per axis */
+    /* The innermost axis alone is reduced, by steps and not by totals: a step whose operator is a
+     * reduction gives its row's sum or maximum, or for statistics its mean. */
+    bool by_row;
     int load_count;
     int step_count;
     int store_count;
@@ -238,8 +241,10 @@ typedef struct wh_device_info {
     whet_precision inference_precision; /* what "auto" means */
     whet_precision training_precision;
     whet_layout layout;
-    int index; /* among its backend's devices */
-    int lanes; /* streams in a queue: 1 or 2 */
+    int index;            /* among its backend's devices */
+    int lanes;            /* streams in a queue: 1 or 2 */
+    int longest_row;      /* of a region that runs by row, or 0 */
+    int channel_multiple; /* that its fast 16-bit convolutions need, or 0 */
     bool host_memory;
     bool fuses;          /* runs pointwise nodes and reductions as regions, and only so */
     bool autotunes;      /* an untuned program runs other kernels than a tuned one */

@@ -11,7 +11,8 @@
 typedef struct decoder {
     whet_graph *graph;
     const wh_set_plan *plan;
-    whet_value *maps[WH_HGNET_STAGES]; /* [N * heads, size, H, W] */
+    whet_value *maps[WH_HGNET_STAGES];
+    whet_value *memory; /* their tokens */
     whet_value *queries;
     whet_value *boxes;      /* the latest, without a gradient */
     whet_value *references; /* the first layer's, which the distributions start from */
@@ -72,20 +73,20 @@ static whet_value *is_inside(whet_graph *graph, whet_value *anchors)
         graph, wh_times(graph, whet_op_max(graph, outside, 1, (int[]){2}, true), -1e12), 0, 1);
 }
 
-static void select_queries(decoder *net, whet_value *const *maps)
+static void select_queries(decoder *net)
 {
     whet_graph *graph = net->graph;
     const wh_set_plan *plan = net->plan;
     int64_t width = plan->decoder.width;
     whet_value *parts[2][WH_HGNET_STAGES];
     for (int level = 0; level < plan->levels; level++) {
-        parts[0][level] = wh_as_rows(graph, maps[level]);
-        parts[1][level] = anchors_of(graph, maps[level], level);
+        parts[0][level] = wh_as_rows(graph, net->maps[level]);
+        parts[1][level] = anchors_of(graph, net->maps[level], level);
     }
     whet_value *anchors = whet_op_concat(graph, plan->levels, parts[1], 1);
     whet_value *inside = is_inside(graph, anchors);
-    whet_value *x =
-        whet_op_multiply(graph, whet_op_concat(graph, plan->levels, parts[0], 1), inside);
+    net->memory = whet_op_concat(graph, plan->levels, parts[0], 1);
+    whet_value *x = whet_op_multiply(graph, net->memory, inside);
     x = wh_linear_layer(graph, "model.enc_output.0", x, width);
     x = wh_layer_norm_layer(graph, "model.enc_output.1", x, WH_NORM_EPSILON);
     whet_value *logits = wh_linear_layer(graph, "model.enc_score_head", x, plan->classes);
@@ -106,17 +107,6 @@ static void select_queries(decoder *net, whet_value *const *maps)
     whet_graph_keep_f32(graph, false);
 }
 
-/* [N, Q, heads * points * size] as [N * heads, Q, points, size]. */
-static whet_value *by_head(const decoder *net, whet_value *x, int64_t size)
-{
-    const wh_set_plan *plan = net->plan;
-    x = whet_op_reshape(net->graph, x, 5,
-                        (int64_t[]){0, 0, plan->decoder.heads, total_points(plan), size});
-    x = whet_op_transpose(net->graph, x, 5, (int[]){0, 2, 1, 3, 4});
-    return whet_op_reshape(net->graph, x, 4,
-                           (int64_t[]){-1, plan->queries, total_points(plan), size});
-}
-
 static whet_value *sampling_grid(const decoder *net, const char *name, whet_value *x)
 {
     whet_graph *graph = net->graph;
@@ -130,13 +120,13 @@ static whet_value *sampling_grid(const decoder *net, const char *name, whet_valu
     x = wh_linear_layer(graph, WH_NAME("%s.sampling_offsets", name), x,
                         plan->decoder.heads * points * 2);
     whet_graph_keep_f32(graph, true);
-    x = whet_op_reshape(graph, x, 5, (int64_t[]){0, 0, -1, points, 2});
+    x = whet_op_reshape(graph, x, 5, (int64_t[]){0, 0, plan->decoder.heads, points, 2});
     x = whet_op_multiply(graph, x, wh_numbers_along(graph, scales, points, 3, 5));
     whet_value *boxes = whet_op_reshape(graph, net->boxes, 5, (int64_t[]){0, 0, 1, 1, 4});
     x = whet_op_multiply(graph, x, wh_pair(graph, boxes, 1));
     x = wh_plus(graph, wh_times(graph, whet_op_add(graph, x, wh_pair(graph, boxes, 0)), 2), -1);
     whet_graph_keep_f32(graph, false);
-    return by_head(net, x, 2);
+    return x;
 }
 
 static whet_value *deformable_attention(const decoder *net, const char *name, whet_value *x)
@@ -146,20 +136,9 @@ static whet_value *deformable_attention(const decoder *net, const char *name, wh
     whet_value *grid = sampling_grid(net, name, x);
     x = wh_linear_layer(graph, WH_NAME("%s.attention_weights", name), x,
                         (int64_t)plan->decoder.heads * total_points(plan));
-    whet_value *shares = whet_op_softmax(graph, by_head(net, x, 1), 2);
-    whet_value *sum = NULL;
-    for (int level = 0, first = 0; level < plan->levels; first += plan->points[level++]) {
-        x = whet_op_grid_sample(graph, net->maps[level],
-                                whet_op_slice(graph, grid, 2, first, plan->points[level]));
-        x = whet_op_transpose(graph, x, 4, (int[]){0, 2, 3, 1});
-        x = whet_op_multiply(graph, x, whet_op_slice(graph, shares, 2, first, plan->points[level]));
-        x = whet_op_sum(graph, x, 1, (int[]){2}, false);
-        sum = level ? whet_op_add(graph, sum, x) : x;
-    }
-    int64_t apart[] = {-1, plan->decoder.heads, plan->queries,
-                       plan->decoder.width / plan->decoder.heads};
-    x = whet_op_transpose(graph, whet_op_reshape(graph, sum, 4, apart), 4, (int[]){0, 2, 1, 3});
-    return whet_op_reshape(graph, x, 3, (int64_t[]){0, 0, -1});
+    x = whet_op_reshape(graph, x, 4, (int64_t[]){0, 0, plan->decoder.heads, total_points(plan)});
+    return whet_op_deformable_attention(graph, net->memory, grid, whet_op_softmax(graph, x, 3),
+                                        plan->levels, net->maps, plan->points);
 }
 
 /* A gate weighs a query against what it sampled, in place of their sum. */
@@ -312,19 +291,14 @@ static void add_outputs(decoder *net)
 void wh_build_dfine(whet_graph *graph, const wh_set_plan *plan)
 {
     wh_backbone backbone = {0};
-    whet_value *maps[WH_HGNET_STAGES] = {0};
     decoder net = {graph, .plan = plan};
     wh_build_hgnet(&backbone, graph, wh_image_input(graph, 3), plan);
-    wh_dfine_encoder(maps, graph, &backbone, plan);
-    for (int level = 0; level < plan->levels; level++)
-        net.maps[level] =
-            whet_op_reshape(graph, maps[level], 4,
-                            (int64_t[]){-1, plan->decoder.width / plan->decoder.heads, 0, 0});
+    wh_dfine_encoder(net.maps, graph, &backbone, plan);
     if (plan->denoising)
         whet_graph_buffer(graph, "model.denoising_class_embed.weight", WHET_INIT_UNIFORM, 2,
                           (int64_t[]){plan->classes + 1, plan->decoder.width});
     net.bins = bins_of(graph, plan);
-    select_queries(&net, maps);
+    select_queries(&net);
     decode(&net);
     add_outputs(&net);
 }

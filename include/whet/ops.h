@@ -91,6 +91,15 @@ WHET_API whet_value *whet_op_resize(whet_graph *graph, whet_value *x, const whet
  * around it. A point is across, then down, and the edges are -1 and 1: PyTorch's grid_sample. */
 WHET_API whet_value *whet_op_grid_sample(whet_graph *graph, whet_value *x, whet_value *grid);
 
+/* Multi-scale deformable attention. The tokens [N, positions, heads * size] are those of each map
+ * in turn, row by row; the maps [N, C, H, W] lend only their sizes. Each head of each query samples
+ * the points of the grid [N, queries, heads, P, 2] as whet_op_grid_sample does: the first points[0]
+ * on the first map, and so on. It adds them up by the weights [N, queries, heads, P], which gives
+ * [N, queries, heads * size]. */
+WHET_API whet_value *whet_op_deformable_attention(whet_graph *graph, whet_value *tokens,
+                                                  whet_value *grid, whet_value *weights, int levels,
+                                                  whet_value *const *maps, const int *points);
+
 /* A sliding window over N, C, H, W. Each pair is height, then width. */
 typedef struct whet_window {
     size_t struct_size;

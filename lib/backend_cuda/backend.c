@@ -1,6 +1,7 @@
 /* The CUDA module's entry point: opening a GPU, and its memory. */
 #include "backend_cuda/conv/conv.h"
 #include "backend_cuda/doctor.h"
+#include "backend_cuda/region/source.h"
 #include "backend_cuda/table.h"
 #include "backend_cuda/vendor/vendor.h"
 #include "build_id.h"
@@ -86,6 +87,8 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .layout = WHET_LAYOUT_CHANNELS_LAST,
         .index = index,
         .lanes = WH_LANES,
+        .longest_row = WH_LONGEST_ROW,
+        .channel_multiple = 8,
         .fuses = true,
         .autotunes = true,
         .gemm_epilogues = true,

@@ -328,6 +328,54 @@ static int gather(const step *at)
     return NODE("Where", is_inside, y, number(at, 0));
 }
 
+static int reshaped(const step *at, int x, wh_shape shape)
+{
+    return NODE("Reshape", x, wh_onnx_add_ints(at->document, shape.rank, shape.dim));
+}
+
+static int sliced(const step *at, int x, int axis, int start, int end)
+{
+    return NODE("Slice", x, start, end, one_int(at, axis));
+}
+
+/* A GridSample for each level, with the heads among the samples. */
+static int deformable_attention(const step *at)
+{
+    const wh_deformable *how = at->node->attributes;
+    const int64_t *dim = at->node->in[1]->shape.dim;
+    int64_t width = at->node->out[0]->shape.dim[2];
+    int leading = wh_onnx_add_ints(at->document, 2, (int64_t[]){-1, width / dim[2]});
+    int queries = sizes_of(at, at->in[1], 1, 2);
+    int by_head =
+        with_int(at, NODE("Concat", one_int(at, -1), queries, one_int(at, dim[3]), one_int(at, 2)),
+                 "axis", 0);
+    int grid = NODE("Reshape", transposed(at, at->in[1], 5, (int[]){0, 2, 1, 3, 4}), by_head);
+    int tokens = transposed(at, at->in[0], 3, (int[]){0, 2, 1});
+    int levels = at->node->in_count - WH_DEFORMABLE_MAPS;
+    int samples[WH_MAX_DEFORMABLE_LEVELS];
+    for (int i = 0, first = 0, start = one_int(at, 0); i < levels; first += how->points[i++]) {
+        int sides = sizes_of(at, at->in[WH_DEFORMABLE_MAPS + i], 2, 4);
+        int end = NODE("ReduceProd", sides);
+        end = NODE("Add", start, end);
+        int shape = with_int(at, NODE("Concat", leading, sides), "axis", 0);
+        int map = NODE("Reshape", sliced(at, tokens, 2, start, end), shape);
+        int from = one_int(at, first);
+        samples[i] =
+            NODE("GridSample", map, sliced(at, grid, 2, from, one_int(at, first + how->points[i])));
+        start = end;
+    }
+    int y = with_int(at, wh_onnx_add_node(at->document, "Concat", levels, samples), "axis", 3);
+    y = transposed(at, y, 4, (int[]){0, 2, 3, 1});
+    by_head = with_int(at,
+                       NODE("Concat", one_int(at, -1), one_int(at, dim[2]), queries,
+                            one_int(at, dim[3]), one_int(at, width / dim[2])),
+                       "axis", 0);
+    y = transposed(at, NODE("Reshape", y, by_head), 5, (int[]){0, 2, 1, 3, 4});
+    y = NODE("Mul", y, NODE("Unsqueeze", at->in[2], one_int(at, 4)));
+    y = with_int(at, NODE("ReduceSum", y, one_int(at, 3)), "keepdims", 0);
+    return reshaped(at, y, WH_SHAPE(0, 0, width));
+}
+
 static const struct {
     const wh_op *source;
     int (*write)(const step *at);
@@ -380,6 +428,7 @@ static const struct {
     {&wh_op_top_k, top_k, ""},
     {&wh_op_gather, gather, ""},
     {&wh_op_grid_sample, same, "GridSample"},
+    {&wh_op_deformable_attention, deformable_attention, ""},
 };
 
 /* `values` has the document's value for each of the graph's. */

@@ -13,8 +13,10 @@ static whet_value *plain_f32(whet_graph *graph, whet_value *x)
 static whet_status infer_kernel(wh_node *node)
 {
     const wh_indexing *how = node->attributes;
-    node->out[0]->shape =
-        WH_SHAPE(how->outer, node->op->code == WH_OP_GATHER ? how->count : how->size, how->inner);
+    wh_opcode code = node->op->code;
+    node->out[0]->shape = WH_SHAPE(
+        how->outer, code == WH_OP_SCATTER || code == WH_OP_SCATTER_SUM ? how->size : how->count,
+        code == WH_OP_GATHER_DOT ? how->taps : how->inner);
     return WHET_OK;
 }
 
@@ -54,6 +56,34 @@ static void scatter_gradient(whet_graph *graph, const wh_node *node, whet_value 
                 : WH_APPLY(graph, &scatter_kernel, &how, node->in[0],
                            plain_f32(graph, wh_broadcast(graph, zero, node->in[1]->shape)),
                            plain_f32(graph, dy));
+}
+
+static void gather_sum_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                                whet_value **dx)
+{
+    static const wh_op scatter_sum = {KERNEL("scatter_sum", WH_OP_SCATTER_SUM, NULL),
+                                      .precision = WH_PRECISION_F32};
+    static const wh_op gather_dot = {KERNEL("gather_dot", WH_OP_GATHER_DOT, NULL),
+                                     .precision = WH_PRECISION_F32};
+    dy = plain_f32(graph, dy);
+    dx[0] = WH_APPLY(graph, &scatter_sum, node->attributes, dy, node->in[1], node->in[2]);
+    dx[2] = WH_APPLY(graph, &gather_dot, node->attributes, node->in[0], node->in[1], dy);
+}
+
+whet_value *wh_gather_sum(whet_graph *graph, whet_value *x, whet_value *indices,
+                          whet_value *weights)
+{
+    static const wh_op gather_sum = {KERNEL("gather_sum", WH_OP_GATHER_SUM, gather_sum_gradient)};
+    if (!wh_graph_ok(graph))
+        return NULL;
+    const int64_t *dim = x->shape.dim;
+    if (dim[1] > WH_LARGEST_EXACT_INTEGER)
+        return WH_GRAPH_FAIL(graph, WHET_UNSUPPORTED,
+                             "sampling %s is over the limit of 2^24 positions",
+                             wh_show(&x->shape).text);
+    wh_indexing how = {(int)dim[0], (int)dim[1], (int)dim[2], (int)indices->shape.dim[1],
+                       .taps = (int)indices->shape.dim[2]};
+    return WH_APPLY(graph, &gather_sum, &how, x, indices, weights);
 }
 
 /* Spreads the indices over the picked elements' shape, but for axes at the end that they all span.

@@ -1,5 +1,5 @@
-/* Sampling an image at points that the graph computes, as a gather of the pixels around each point
- * and a weighted sum of them. The gradients of both then follow. */
+/* Sampling an image at points that the graph computes, as a weighted sum of the pixels around each
+ * point. The gradients of both then follow. */
 #include "ops/ops.h"
 
 /* The axes of the taps, after the samples' and the points'. */
@@ -42,11 +42,16 @@ static whet_value *cubic_weight(whet_graph *graph, whet_value *distance, whet_va
     return WH_MAP(graph, select, is_inner, inner, outer);
 }
 
+static int taps_of(const wh_sampling *how)
+{
+    return how->mode == WHET_RESIZE_NEAREST ? 1 : how->mode == WHET_RESIZE_BILINEAR ? 2 : 4;
+}
+
 static taps taps_along(whet_graph *graph, whet_value *at, int64_t length, int axis,
                        const wh_sampling *how)
 {
     double size = (double)length;
-    int count = how->mode == WHET_RESIZE_NEAREST ? 1 : how->mode == WHET_RESIZE_BILINEAR ? 2 : 4;
+    int count = taps_of(how);
     if (how->units != WH_GRID_PIXELS)
         at = line(graph, at, (size - (how->units == WH_GRID_CORNERS)) / 2, (size - 1) / 2);
     if (count < 4)
@@ -71,29 +76,30 @@ static taps taps_along(whet_graph *graph, whet_value *at, int64_t length, int ax
 
 static bool lower_grid_sample(whet_graph *graph, const wh_node *node, whet_value **out)
 {
+    const wh_sampling *how = node->attributes;
     const int64_t *in = node->in[0]->shape.dim;
     const int64_t *made = node->out[0]->shape.dim;
     int64_t points = made[2] * made[3];
+    int64_t count = taps_of(how);
     bool keep_f32 = whet_graph_keep_f32(graph, true);
     whet_value *grid = wh_reshape(graph, node->in[1], WH_SHAPE(in[0], points, 1, 2));
-    taps across =
-        taps_along(graph, wh_slice(graph, grid, 3, 0, 1), in[3], ACROSS, node->attributes);
-    taps down = taps_along(graph, wh_slice(graph, grid, 3, 1, 1), in[2], DOWN, node->attributes);
+    /* With one shape throughout, all of this is one launch. */
+    whet_value *at[2];
+    for (int i = 0; i < 2; i++)
+        at[i] = wh_broadcast(graph, wh_slice(graph, grid, 3, i, 1),
+                             WH_SHAPE(in[0], points, count, count));
+    taps across = taps_along(graph, at[0], in[3], ACROSS, how);
+    taps down = taps_along(graph, at[1], in[2], DOWN, how);
     whet_value *places =
         WH_MAP(graph, add, line(graph, down.places, (double)in[3], 0), across.places);
     whet_value *weights = WH_MAP(graph, multiply, down.weights, across.weights);
     whet_graph_keep_f32(graph, keep_f32);
-    if (!wh_graph_ok(graph))
-        return true;
-    int64_t count = places->shape.dim[DOWN] * places->shape.dim[ACROSS];
     whet_value *pixels = whet_op_transpose(graph, node->in[0], 4, (int[]){0, 2, 3, 1});
-    pixels = whet_op_gather(graph, wh_reshape(graph, pixels, WH_SHAPE(in[0], in[2] * in[3], in[1])),
-                            1, wh_reshape(graph, places, WH_SHAPE(in[0], points * count, 1)));
-    if (count > 1) {
-        pixels = wh_reshape(graph, pixels, WH_SHAPE(in[0], points, count, in[1]));
-        weights = wh_reshape(graph, weights, WH_SHAPE(in[0], points, count, 1));
-        pixels = wh_sum(graph, WH_MAP(graph, multiply, pixels, weights), 1U << 2);
-    }
+    pixels = wh_reshape(graph, pixels, WH_SHAPE(in[0], in[2] * in[3], in[1]));
+    wh_shape listed = WH_SHAPE(in[0], points, count * count);
+    places = wh_reshape(graph, places, listed);
+    pixels = count == 1 ? whet_op_gather(graph, pixels, 1, places)
+                        : wh_gather_sum(graph, pixels, places, wh_reshape(graph, weights, listed));
     pixels = wh_reshape(graph, pixels, WH_SHAPE(in[0], made[2], made[3], in[1]));
     out[0] = whet_op_transpose(graph, pixels, 4, (int[]){0, 3, 1, 2});
     return true;

@@ -29,6 +29,7 @@ extern const wh_op wh_op_argmax;
 extern const wh_op wh_op_average_pool;
 extern const wh_op wh_op_broadcast_like;
 extern const wh_op wh_op_concat;
+extern const wh_op wh_op_deformable_attention;
 extern const wh_op wh_op_gather;
 extern const wh_op wh_op_grid_sample;
 extern const wh_op wh_op_max_pool;
@@ -121,6 +122,10 @@ typedef struct wh_scatter_operands {
 
 whet_value *wh_scatter_along(whet_graph *graph, const wh_scatter_operands *operands, int axis,
                              int reduction);
+
+/* Sums rows of x [N, size, inner] by indices and weights [N, count, taps]: [N, count, inner]. */
+whet_value *wh_gather_sum(whet_graph *graph, whet_value *x, whet_value *indices,
+                          whet_value *weights);
 
 whet_value *wh_grid_sample(whet_graph *graph, whet_value *x, whet_value *grid,
                            const wh_sampling *how);

@@ -40,4 +40,13 @@ typedef struct wh_sampling {
     int units;
 } wh_sampling;
 
+enum { WH_MAX_DEFORMABLE_LEVELS = 8, WH_MAX_DEFORMABLE_POINTS = 256 };
+
+/* Deformable attention's operands are the tokens, the grid, the weights, and then the maps. */
+enum { WH_DEFORMABLE_MAPS = 3 };
+
+typedef struct wh_deformable {
+    int points[WH_MAX_DEFORMABLE_LEVELS];
+} wh_deformable;
+
 #endif

@@ -30,11 +30,9 @@ static void find_uses(const wh_group_list *groups, buffer_use *uses)
 static bool can_lead(const wh_group *producer, const wh_group *epilogue, const buffer_use *uses)
 {
     const whet_value *y = producer->out[0];
-    const wh_node *first = epilogue->nodes[0];
     if (producer->region || producer->producer || producer->out_count != 1 || y->constant ||
         y->layout != WHET_LAYOUT_CHANNELS_LAST ||
-        !wh_shape_equal(&y->shape,
-                        first->op->reduction ? &first->in[0]->shape : &first->out[0]->shape))
+        !wh_shape_equal(&y->shape, wh_index_space(epilogue->nodes[0])))
         return false;
     for (int i = 0; i < epilogue->in_count; i++)
         if (epilogue->in[i] != y && epilogue->in[i]->base == y)

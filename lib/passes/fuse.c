@@ -39,11 +39,6 @@ typedef struct fusion {
     value_facts *facts; /* by value id */
 } fusion;
 
-static const wh_shape *index_space(const wh_node *node)
-{
-    return node->op->reduction ? &node->in[0]->shape : &node->out[0]->shape;
-}
-
 static bool touches(const draft *group, const whet_value *value)
 {
     for (int i = 0; i < group->node_count; i++)
@@ -67,7 +62,7 @@ static bool can_join(const draft *group, const wh_node *node)
     if (!group || !group->is_region)
         return false;
     const wh_node *root = group->nodes[0];
-    if (!wh_shape_equal(index_space(root), index_space(node)) ||
+    if (!wh_shape_equal(wh_index_space(root), wh_index_space(node)) ||
         root->out[0]->constant != node->out[0]->constant)
         return false;
     if (node->op->reduction && group->totals > 0 &&
@@ -80,7 +75,8 @@ static bool can_join(const draft *group, const wh_node *node)
 static bool shares_large_input(const draft *group, const wh_node *node)
 {
     for (int i = 0; i < node->in_count; i++)
-        if (wh_shape_equal(&node->in[i]->shape, index_space(node)) && touches(group, node->in[i]))
+        if (wh_shape_equal(&node->in[i]->shape, wh_index_space(node)) &&
+            touches(group, node->in[i]))
             return true;
     return false;
 }
@@ -109,8 +105,8 @@ static int choose_position(const fusion *pass, const wh_node *node, int own)
     if (last < end && can_join(pass->drafts[last], node))
         return last;
     /* An update's writes to flat state share their inputs further back. */
-    bool eager = wh_shape_count(index_space(node)) < SMALL ||
-                 (node->op->writes_state && index_space(node)->rank == 1);
+    bool eager = wh_shape_count(wh_index_space(node)) < SMALL ||
+                 (node->op->writes_state && wh_index_space(node)->rank == 1);
     int tried = 0;
     for (int position = own + 1; position <= last && position < end && tried < NEIGHBOURS;
          position++) {

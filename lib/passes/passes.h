@@ -35,6 +35,10 @@ void wh_prune(whet_graph *graph);
 /* Once gradients are made, a detach does nothing, and would cost a launch after a reduction. */
 void wh_bypass_detaches(whet_graph *graph);
 
+/* Gives convolutions with constant weights a multiple of channels on both sides. The nodes that
+ * this leaves unused are still to prune. */
+void wh_pad_channels(whet_graph *graph, int multiple);
+
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 
@@ -61,6 +65,12 @@ void wh_rematerialise(whet_graph *graph, double least_bytes);
 
 /* The layout pass, in layout/, comes here. */
 
+/* The shape that a pointwise node or a reduction walks over. */
+static inline const wh_shape *wh_index_space(const wh_node *node)
+{
+    return node->op->reduction ? &node->in[0]->shape : &node->out[0]->shape;
+}
+
 typedef struct wh_group_list {
     wh_group *items;
     size_t count;
@@ -73,9 +83,15 @@ wh_group_list wh_fuse(whet_graph *graph, const wh_device_info *device, bool fuse
 /* Describes a group of pointwise nodes and reductions as a region. With `by_channel`, axis 1 is
  * merged with no other. */
 const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel);
+/* Likewise for one that runs by row, along this axis of the shape that its widest nodes have. */
+const wh_region *wh_describe_rows(whet_graph *graph, const wh_group *group, const wh_shape *space,
+                                  int axis);
 
 /* Joins convolutions and the like to the regions that read them, where the backend takes that. */
 void wh_fuse_epilogues(whet_graph *graph, wh_group_list *groups, const wh_backend *backend);
+
+/* Joins the regions around reductions over rows of at most this length. */
+void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, int longest);
 
 /* Fails the graph, naming the first wrong node, unless the groups in their order compute what the
  * graph did when it was numbered. */

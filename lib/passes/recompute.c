@@ -41,11 +41,6 @@ static bool reads_registers(const wh_node *node)
     return node->op->formula || node->op->reduction == WH_REDUCE_SUM;
 }
 
-static const wh_shape *space_of(const wh_node *node)
-{
-    return node->op->reduction ? &node->in[0]->shape : &node->out[0]->shape;
-}
-
 /* A broadcast view is as cheap as what it spreads. */
 static bool is_large(const whet_value *value, const wh_shape *space)
 {
@@ -84,9 +79,9 @@ static bool gather(const recomputing *pass, wh_node *node, cone *into)
     for (int i = 0; fits && i < node->in_count; i++) {
         whet_value *in = node->in[i];
         const facts *about = &pass->of[in->id];
-        if (!is_large(in, space_of(node)))
+        if (!is_large(in, wh_index_space(node)))
             continue;
-        if (!about->made || !wh_shape_equal(&in->shape, space_of(node)) ||
+        if (!about->made || !wh_shape_equal(&in->shape, wh_index_space(node)) ||
             (about->made->leaf_count > 1 && about->stage < pass->of[node->out[0]->id].stage)) {
             fits = add_leaf(into, in);
             continue;
@@ -151,7 +146,8 @@ static bool reads(const wh_node *node, const whet_value *value)
 static bool pays(const recomputing *pass, const wh_node *reader, const whet_value *value, int stage)
 {
     const facts *about = &pass->of[value->id];
-    if (!about->made || about->stage >= stage || !wh_shape_equal(&value->shape, space_of(reader)))
+    if (!about->made || about->stage >= stage ||
+        !wh_shape_equal(&value->shape, wh_index_space(reader)))
         return false;
     int added = 0;
     for (int i = 0; i < about->made->leaf_count; i++) {
@@ -226,7 +222,7 @@ void wh_recompute(whet_graph *graph)
         wh_node *reader = node;
         int stage = pass.of[node->out[0]->id].stage - !node->op->formula;
         for (int j = 0; reads_registers(node) && j < node->in_count; j++) {
-            if (!is_image(space_of(node)) || !pays(&pass, node, node->in[j], stage))
+            if (!is_image(wh_index_space(node)) || !pays(&pass, node, node->in[j], stage))
                 continue;
             if (reader == node)
                 reader = detach(graph, node);

@@ -80,6 +80,21 @@ static void add_reduction(region_builder *builder, const wh_node *node, int *nex
     add_total(builder, WH_TOTAL_VARIANCE, square, pivot, node->out[1]);
 }
 
+/* A whole row is at hand, so the variance is taken about the mean itself. */
+static void add_row_reduction(region_builder *builder, const wh_node *node)
+{
+    int source = register_of(builder, node->in[0]);
+    int total = add_step(builder, (wh_region_step){node->op, 1, {source}});
+    builder->held[total] = node->out[0];
+    if (node->op->reduction != WH_REDUCE_STATISTICS)
+        return;
+    int centred =
+        add_step(builder, (wh_region_step){WH_POINTWISE_OP(subtract), 2, {source, total}});
+    int square =
+        add_step(builder, (wh_region_step){WH_POINTWISE_OP(multiply), 2, {centred, centred}});
+    builder->held[add_step(builder, (wh_region_step){node->op, 1, {square}})] = node->out[1];
+}
+
 static void add_pointwise(region_builder *builder, const wh_node *node)
 {
     wh_region_step step = {.op = node->op, .arity = node->in_count};
@@ -97,17 +112,19 @@ static void add_registers(region_builder *builder)
         set_operand(builder, &region->loads[region->load_count++], group->in[i]);
     }
     for (int i = 0; i < group->node_count; i++)
-        if (group->nodes[i]->op->reduction == WH_REDUCE_STATISTICS)
+        if (group->nodes[i]->op->reduction == WH_REDUCE_STATISTICS && !region->by_row)
             add_pivot(builder, group->nodes[i]);
     int next_pivot = group->in_count;
     for (int i = 0; i < group->node_count; i++) {
-        if (group->nodes[i]->op->reduction)
+        if (group->nodes[i]->op->reduction && region->by_row)
+            add_row_reduction(builder, group->nodes[i]);
+        else if (group->nodes[i]->op->reduction)
             add_reduction(builder, group->nodes[i], &next_pivot);
         else
             add_pointwise(builder, group->nodes[i]);
     }
     for (int i = 0; i < group->out_count; i++) {
-        if (group->out[i]->producer->op->reduction)
+        if (group->out[i]->producer->op->reduction && !region->by_row)
             continue;
         wh_operand *store = &region->stores[region->store_count++];
         store->source = register_of(builder, group->out[i]);
@@ -137,7 +154,10 @@ static const wh_operand *leading_operand(const wh_region *region)
 /* Lists the axes longer than 1, outermost first, and returns how many there are. */
 static int order_axes(const region_builder *builder, int *order)
 {
-    const int64_t *strides = leading_operand(builder->region)->strides;
+    int64_t strides[WHET_MAX_RANK];
+    memcpy(strides, leading_operand(builder->region)->strides, sizeof strides);
+    if (builder->region->by_row)
+        strides[__builtin_ctz(builder->region->reduced)] = -1;
     int count = 0;
     for (int axis = 0; axis < builder->space.rank; axis++) {
         if (builder->space.dim[axis] == 1)
@@ -188,26 +208,38 @@ static void simplify_axes(region_builder *builder)
     region->rank = WH_MAX(region->rank, 1);
 }
 
-const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel)
+static const wh_region *describe(whet_graph *graph, region_builder *builder, unsigned row_axes)
 {
-    wh_region *region = wh_graph_allocate(graph, 1, sizeof *region);
+    const wh_group *group = builder->group;
+    wh_region *region = builder->region = wh_graph_allocate(graph, 1, sizeof *region);
     if (!region)
         return NULL;
     size_t nodes = (size_t)group->node_count;
+    region->by_row = row_axes != 0;
+    region->reduced = row_axes;
     region->loads =
         wh_graph_allocate(graph, (size_t)group->in_count + nodes, sizeof *region->loads);
-    region->steps = wh_graph_allocate(graph, 2 * nodes, sizeof *region->steps);
+    region->steps =
+        wh_graph_allocate(graph, (region->by_row ? 4 : 2) * nodes, sizeof *region->steps);
     region->stores = wh_graph_allocate(graph, (size_t)group->out_count, sizeof *region->stores);
     region->totals = wh_graph_allocate(graph, (size_t)group->out_count, sizeof *region->totals);
     if (!wh_graph_ok(graph))
         return NULL;
-    const wh_node *first = group->nodes[0];
-    region_builder builder = {.group = group,
-                              .region = region,
-                              .by_channel = by_channel,
-                              .space = first->op->reduction ? first->in[0]->shape
-                                                            : first->out[0]->shape};
-    add_registers(&builder);
-    simplify_axes(&builder);
+    add_registers(builder);
+    simplify_axes(builder);
     return region;
+}
+
+const wh_region *wh_describe_region(whet_graph *graph, const wh_group *group, bool by_channel)
+{
+    region_builder builder = {group, .space = *wh_index_space(group->nodes[0]),
+                              .by_channel = by_channel};
+    return describe(graph, &builder, 0);
+}
+
+const wh_region *wh_describe_rows(whet_graph *graph, const wh_group *group, const wh_shape *space,
+                                  int axis)
+{
+    region_builder builder = {group, .space = *space};
+    return describe(graph, &builder, 1U << axis);
 }

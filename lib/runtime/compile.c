@@ -133,6 +133,8 @@ static wh_group_list form_groups(whet_graph *graph, const wh_executor *executor)
     wh_group_list groups = wh_fuse(graph, &device->info, executor->fuse);
     if (fuses && device->backend->fuses_epilogue)
         wh_fuse_epilogues(graph, &groups, device->backend);
+    if (fuses && device->info.longest_row)
+        wh_fuse_rows(graph, &groups, device->info.longest_row);
     wh_verify_rewrites(graph, before, groups);
     return groups;
 }
@@ -145,6 +147,9 @@ whet_status wh_program_compile(wh_program *program)
 
     convert_outputs(graph);
     wh_bypass_detaches(graph);
+    if (executor->fuse && device->info.channel_multiple &&
+        executor->precision >= WHET_PRECISION_FP16)
+        wh_pad_channels(graph, device->info.channel_multiple);
     wh_prune(graph);
     wh_assign_precision(graph, executor->precision);
     if (executor->fuse && device->info.gemm_epilogues)

@@ -55,6 +55,20 @@ static void every_case_agrees_with_ref(void **state)
     assert_int_equal(failures, 0);
 }
 
+/* The pass that a GPU asks for, with the reference's kernels. */
+static void padding_channels_changes_no_result(void **state)
+{
+    whet_device *device = open_or_skip("ref", WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
+    device->info.channel_multiple = 8;
+    int failures = 0;
+    for (size_t i = 0; i < operator_case_count; i++)
+        for (uint64_t seed = 0; strstr(operator_cases[i].name, "conv") && seed < seed_count();
+             seed++)
+            failures += !passes_check(device, &operator_cases[i], seed, false);
+    whet_device_free(device);
+    assert_int_equal(failures, 0);
+}
+
 /* The case's loss, summed here in f64: only the outputs that an element moves add any rounding. */
 static double loss_of(whet_trainer *trainer)
 {
@@ -372,7 +386,8 @@ static void a_histogram_counts_exactly(void **state)
     IN_LAYOUT(device, precision, WHET_LAYOUT_CHANNELS_LAST, "NHWC"), \
         IN_LAYOUT(device, precision, WHET_LAYOUT_PLAIN, "NCHW")
 
-TEST_MAIN(cmocka_unit_test(every_gradient_matches_finite_differences), IN_BOTH_LAYOUTS("cpu", F32),
+TEST_MAIN(cmocka_unit_test(every_gradient_matches_finite_differences),
+          cmocka_unit_test(padding_channels_changes_no_result), IN_BOTH_LAYOUTS("cpu", F32),
           IN_BOTH_LAYOUTS("cpu", BF16), IN_BOTH_LAYOUTS("cuda", F32), IN_BOTH_LAYOUTS("cuda", TF32),
           IN_BOTH_LAYOUTS("cuda", FP16), IN_BOTH_LAYOUTS("cuda", BF16),
           ON_CPU_AND_CUDA(batch_norm_gradients_hold_in_mixed_layouts_and_for_sides_of_one),

@@ -109,21 +109,33 @@ def name_in_files(name):
     return name.replace(".mlp.layers.0", ".fc1").replace(".mlp.layers.1", ".fc2")
 
 
-def gradient_error(network, model):
-    """On a new batch, whose loss must agree too."""
-    x, (rows, labels) = torch.randn(3, 3, HEIGHT, WIDTH), drawn_objects([6, 0, 3])
+def loss_and_gradients(network, x, labels):
     network.zero_grad()
     loss = network.train()(pixel_values=x, labels=labels).loss
     loss.backward()
+    found = [x.grad.numpy().ravel() for x in network.parameters() if x.grad is not None]
+    return loss.item(), np.concatenate(found)
+
+
+def gradient_error(network, model):
+    """On a new batch, whose loss must agree too.
+
+    Rounding flips a ReLU in some batches. One of two opposite nudges then flips it in PyTorch too,
+    which shows how far that may move the gradients.
+    """
+    x, (rows, labels) = torch.randn(3, 3, HEIGHT, WIDTH), drawn_objects([6, 0, 3])
+    loss, wanted = loss_and_gradients(network, x, labels)
     trainer = Trainer(model)
-    assert trainer.accumulate(x, rows) == pytest.approx(loss.item(), rel=LIMIT)
-    got, wanted = [], []
-    for key, tensor in network.named_parameters():
-        if tensor.grad is not None:
-            got.append(trainer.read(name_in_files(key), tensor, gradient=True).ravel())
-            wanted.append(tensor.grad.numpy().ravel())
+    assert trainer.accumulate(x, rows) == pytest.approx(loss, rel=LIMIT)
+    trained = {k: v for k, v in network.named_parameters() if v.grad is not None}
+    got = [trainer.read(name_in_files(k), v, gradient=True).ravel() for k, v in trained.items()]
     assert len(got) > 80
-    return relative_error(np.concatenate(got), np.concatenate(wanted))
+    error = relative_error(np.concatenate(got), wanted)
+    if error > 2 * LIMIT:
+        nudge = 2e-5 * torch.randn_like(x)
+        moved = [loss_and_gradients(network, x + sign * nudge, labels)[1] for sign in (1, -1)]
+        assert error < 2 * max(relative_error(each, wanted) for each in moved)
+    return error
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -138,9 +150,7 @@ def test_outputs_losses_and_gradients_are_transformers(name):
     assert worst_error(runtime("saved.onnx")(x), expected) < LIMIT
     assert worst_error(Model.open("saved.onnx").outputs(x)[:2], expected) < LIMIT
 
-    # Rounding flips a ReLU in some batches. PyTorch's own f32 is then 6e-3 from its f64.
-    errors = [gradient_error(network, model) for _ in range(3)]
-    assert min(errors) < 2 * LIMIT and max(errors) < 2e-2
+    assert min(gradient_error(network, model) for _ in range(3)) < 2 * LIMIT
 
 
 @pytest.mark.parametrize("name", ["detr", "dfine"])

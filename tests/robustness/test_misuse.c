@@ -327,13 +327,15 @@ static struct {
     whet_value *variance;
     whet_value *matrix;
     whet_value *labels;
+    whet_value *tokens;
+    whet_value *grid;
     whet_value *stranger;
     bool without_graph;
 } operands;
 
 static void renew_graph(void)
 {
-    static const int64_t twos[] = {2, 2, 2, 2};
+    static const int64_t twos[] = {2, 2, 2, 2, 2};
     release(&good);
     OK(whet_graph_create(&good.graph));
     operands.x = whet_graph_input(good.graph, "x", WHET_F32, 4, twos);
@@ -342,6 +344,8 @@ static void renew_graph(void)
     operands.mean = whet_graph_buffer(good.graph, "mean", WHET_INIT_ZEROS, 1, twos);
     operands.variance = whet_graph_buffer(good.graph, "variance", WHET_INIT_ONES, 1, twos);
     operands.matrix = whet_graph_parameter(good.graph, "matrix", WHET_INIT_ONES, 2, twos);
+    operands.tokens = whet_graph_input(good.graph, "tokens", WHET_F32, 3, (int64_t[]){2, 4, 2});
+    operands.grid = whet_graph_input(good.graph, "grid", WHET_F32, 5, twos);
     operands.without_graph = false;
 }
 
@@ -407,6 +411,8 @@ static void movements_and_reductions(void)
     BUILD(whet_op_positions, VALUE(x), OR(1, 4));
     BUILD(whet_op_gather, VALUE(x), OR(1, -5), VALUE(x));
     BUILD(whet_op_grid_sample, VALUE(x), VALUE(x));
+    BUILD(whet_op_deformable_attention, VALUE(tokens), VALUE(grid), VALUE(x), OR(1, 9),
+          NEEDED(((whet_value *[]){VALUE(x)})), NEEDED(((int[]){OR(2, -1)})));
     BUILD(whet_op_sum, VALUE(x), OR(1, -1), NEEDED(OR(order, repeated)), false);
     BUILD(whet_op_mean, VALUE(x), OR(1, 99), NEEDED(order), false);
     BUILD(whet_op_max, VALUE(x), OR(1, -1), NEEDED(order), true);

@@ -77,12 +77,16 @@ static whet_value *best_class(probe *test)
     return best;
 }
 
-/* Enough for a GPU to give each element a thread. */
+/* Enough for a GPU to select by digits, down to those of the positions among the clamp's ties. */
 static whet_value *long_top_k(probe *test)
 {
     whet_value *indices;
-    whet_value *x = operand(test, WH_SHAPE(2, draw(test, 300, 700), draw(test, 1, 2)));
+    whet_value *x = operand(test, WH_SHAPE(2, draw(test, 100, 3000), draw(test, 1, 2)));
     whet_value *values = whet_op_top_k(test->graph, x, 1, draw(test, 2, 40), &indices);
+    whet_value *among_ties;
+    whet_op_top_k(test->graph, whet_op_clamp(test->graph, x, -9, draw(test, 0, 1) ? 1 : -0.5F), 1,
+                  draw(test, 1, (int)WH_MIN(x->shape.dim[1], 1200)), &among_ties);
+    whet_graph_output(test->graph, "among ties", among_ties);
     whet_graph_output(test->graph, "indices", indices);
     return values;
 }
@@ -140,6 +144,28 @@ static whet_value *grid_sample(probe *test)
         points[i] = (float)draw(test, -130, 130) / 101;
     whet_tensor grid = wh_tensor_over(points, WHET_F32, &WH_SHAPE(samples, 3, 2, 2));
     return wh_grid_sample(test->graph, x, whet_graph_constant(test->graph, &grid), &how);
+}
+
+/* The points move too little to reach a pixel's centre, where their gradient has a kink. */
+static whet_value *deformable_attention(probe *test)
+{
+    enum { POINTS = 5, NUMBERS = 2 * 3 * 2 * POINTS * 2 };
+    whet_graph *graph = test->graph;
+    wh_shape shape = WH_SHAPE(2, 3, 2, POINTS, 2);
+    float points[NUMBERS];
+    for (int i = 0; i < NUMBERS; i++)
+        points[i] = (float)draw(test, -5, 5) / 4 + 0.125F;
+    whet_tensor tensor = wh_tensor_over(points, WHET_F32, &shape);
+    whet_value *moves =
+        whet_op_multiply(graph, whet_op_tanh(graph, operand(test, shape)), wh_number(graph, 0.1));
+    whet_value *grid = whet_op_add(graph, moves, whet_graph_constant(graph, &tensor));
+    whet_value *zero = wh_reshape(graph, wh_number(graph, 0), WH_SHAPE(1, 1, 1, 1));
+    whet_value *maps[] = {wh_broadcast(graph, zero, WH_SHAPE(2, 1, 2, 4)),
+                          wh_broadcast(graph, zero, WH_SHAPE(2, 1, 2, 1))};
+    whet_value *tokens =
+        operand(test, WH_SHAPE(2, 10, 2 * (draw(test, 0, 1) ? 16 : draw(test, 3, 4))));
+    return whet_op_deformable_attention(
+        graph, tokens, grid, operand(test, WH_SHAPE(2, 3, 2, POINTS)), 2, maps, (int[]){3, 2});
 }
 
 static whet_value *positions_and_reshape_like(probe *test)
@@ -255,6 +281,30 @@ static whet_value *convolution(probe *test)
         test->graph, x, filters,
         draw(test, 0, 1) ? weight(test, "bias", false, WH_SHAPE(outputs * window.groups)) : NULL,
         &window);
+}
+
+static whet_value *plain_conv(probe *test, whet_value *x, int64_t outputs, int size)
+{
+    whet_window window;
+    whet_window_init(&window, sizeof window, size, 1, size / 2);
+    whet_value *filters =
+        weight(test, "weight", false, WH_SHAPE(outputs, whet_value_size(x, 1), size, size));
+    filters = whet_op_multiply(test->graph, filters, wh_number(test->graph, 0.3 / size));
+    return whet_op_conv(test->graph, x, filters, weight(test, "bias", false, WH_SHAPE(outputs)),
+                        &window);
+}
+
+/* A GPU pads these to a multiple of 8. Were it to add zeros, the division would make them NaN. */
+static whet_value *odd_channels(probe *test)
+{
+    whet_graph *graph = test->graph;
+    int64_t inner = draw(test, 1, 21);
+    whet_value *x = operand(test, WH_SHAPE(2, draw(test, 8, 12), 5, 4));
+    whet_value *y = whet_op_tanh(graph, plain_conv(test, x, inner, 3));
+    y = whet_op_divide(graph, y, weight(test, "positive_scale", false, WH_SHAPE(1, inner, 1, 1)));
+    y = whet_op_add(graph, y, whet_op_silu(graph, plain_conv(test, y, inner, 1)));
+    return plain_conv(test, whet_op_concat(graph, 2, (whet_value *[]){x, y}, 1), draw(test, 7, 9),
+                      1);
 }
 
 static whet_value *pooling(probe *test)
@@ -434,6 +484,21 @@ static whet_value *layer_norm(probe *test)
     return whet_op_layer_norm(test->graph, x, scale, weight(test, "bias", false, features), 1e-3F);
 }
 
+/* Rows of many lengths, up to and past those that a GPU holds whole. */
+static whet_value *long_rows(probe *test)
+{
+    whet_graph *graph = test->graph;
+    int length = draw(test, 5, 140) * (draw(test, 0, 1) ? 8 : draw(test, 1, 4));
+    wh_shape shape = WH_SHAPE(draw(test, 1, 3), draw(test, 1, 7), length);
+    whet_value *x = operand(test, shape);
+    x = whet_op_add(graph, x, operand(test, shape));
+    whet_value *scale = weight(test, "positive_scale", false, WH_SHAPE(length));
+    whet_value *y =
+        whet_op_layer_norm(graph, x, scale, weight(test, "bias", false, WH_SHAPE(length)), 1e-3F);
+    return whet_op_add(
+        graph, whet_op_multiply(graph, whet_op_softmax(graph, y, 2), wh_number(graph, 10)), x);
+}
+
 /* Either side may lack an axis of matrices, or have one of size 1. */
 static whet_value *batched_product(probe *test)
 {
@@ -521,6 +586,7 @@ const operator_case operator_cases[] = {
     {"cos", unary, .unary = whet_op_cos},
     {"power", binary, .binary = power, .variant = POSITIVE},
     {"layer norm", layer_norm, .variant = PLAIN},
+    {"layer norm and softmax over long rows", long_rows, .variant = PLAIN},
     {"batched product", batched_product, .variant = PLAIN},
     {"attention", attention, .variant = PLAIN},
     {"slice and broadcast", slice_and_broadcast, .variant = PLAIN},
@@ -539,6 +605,7 @@ const operator_case operator_cases[] = {
     {"scatter", scatter, .variant = PLAIN},
     {"bilinear grid sample", grid_sample, .variant = WHET_RESIZE_BILINEAR},
     {"bicubic grid sample", grid_sample, .variant = WHET_RESIZE_BICUBIC},
+    {"deformable attention", deformable_attention, .variant = PLAIN},
     {"positions and reshape like", positions_and_reshape_like, .variant = PLAIN},
     {"softmax", softmax, .variant = PLAIN},
     {"cross-entropy", cross_entropy, .variant = 2},
@@ -549,6 +616,7 @@ const operator_case operator_cases[] = {
     {"conv", convolution, .variant = PLAIN},
     {"conv 1x1", convolution, .variant = POINTWISE},
     {"conv 1x1 strided", convolution, .variant = POINTWISE | STRIDED},
+    {"convs over odd channels", odd_channels, .variant = PLAIN},
     {"conv strided", convolution, .variant = STRIDED},
     {"conv dilated", convolution, .variant = DILATED},
     {"conv with uneven padding", convolution, .variant = LOPSIDED | STRIDED},

@@ -64,6 +64,52 @@ void wh_ref_scatter(const wh_ref_call *call)
     }
 }
 
+void wh_ref_gather_sum(const wh_ref_call *call)
+{
+    const wh_indexing *how = call->node->attributes;
+    for (int i = 0; i < how->outer * how->count * how->inner; i++) {
+        int row = i / how->inner;
+        double sum = 0;
+        for (int tap = 0; tap < how->taps; tap++) {
+            int at = wh_tapped_row(how, call->in[1], row, tap);
+            if (at >= 0)
+                sum += (double)call->in[2][row * how->taps + tap] *
+                       call->in[0][at * how->inner + i % how->inner];
+        }
+        call->out[0][i] = (float)sum;
+    }
+}
+
+void wh_ref_scatter_sum(const wh_ref_call *call)
+{
+    const wh_indexing *how = call->node->attributes;
+    int count = how->outer * how->size * how->inner;
+    memset(call->scratch, 0, (size_t)count * sizeof *call->scratch);
+    for (int i = 0; i < how->outer * how->count * how->taps; i++) {
+        int row = i / how->taps;
+        int at = wh_tapped_row(how, call->in[1], row, i % how->taps);
+        for (int column = 0; at >= 0 && column < how->inner; column++)
+            call->scratch[at * how->inner + column] +=
+                (double)call->in[2][i] * call->in[0][row * how->inner + column];
+    }
+    for (int i = 0; i < count; i++)
+        call->out[0][i] = (float)call->scratch[i];
+}
+
+void wh_ref_gather_dot(const wh_ref_call *call)
+{
+    const wh_indexing *how = call->node->attributes;
+    for (int i = 0; i < how->outer * how->count * how->taps; i++) {
+        int row = i / how->taps;
+        int at = wh_tapped_row(how, call->in[1], row, i % how->taps);
+        double sum = 0;
+        for (int column = 0; at >= 0 && column < how->inner; column++)
+            sum += (double)call->in[0][at * how->inner + column] *
+                   call->in[2][row * how->inner + column];
+        call->out[0][i] = (float)sum;
+    }
+}
+
 void wh_ref_random_mask(const wh_ref_call *call)
 {
     const wh_random_mask *draw = call->node->attributes;

@@ -8,7 +8,7 @@ enum { WIDTH = WH_PACK / 2 };
 static whet_status define(const wh_conv_task *task, char **definitions)
 {
     wh_source source = task->source;
-    wh_region_form form = {WIDTH, wh_cut_strips(&source), wh_looped_axes(&task->region)};
+    wh_region_form form = {WIDTH, wh_cut_strips(&source), .looped = wh_looped_axes(&task->region)};
     char own[200];
     snprintf(own, sizeof own,
              "#define GATHER %s\n#define TAPS_DOWN %d\n#define TAPS_ACROSS %d\n#define SPREAD "
@@ -37,7 +37,7 @@ static whet_status share_out_images(const wh_conv_task *task, CUmodule module, i
 static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel **out)
 {
     wh_source source = task->source;
-    wh_region_form form = {WIDTH, wh_cut_strips(&source), wh_looped_axes(&task->region)};
+    wh_region_form form = {WIDTH, wh_cut_strips(&source), .looped = wh_looped_axes(&task->region)};
     WH_TRY(wh_conv_kernel_create(out, sizeof(wh_conv_kernel), task, form));
     wh_conv_kernel *kernel = (wh_conv_kernel *)*out;
     kernel->source = source;

@@ -67,8 +67,8 @@ static tiling choose_tiling(const wh_conv_task *task)
         tiles.warpgroups == 2 && tiles.columns <= 64 && task->depth <= 192 && light ? 3 : 2;
     tiles.stages = tiles.resident == 3 ? 3 : tiles.stages;
     int unroll = wh_count_streams(region) > 1 ? 2 : 4;
-    tiles.form =
-        (wh_region_form){WH_PACK, WH_MIN(unroll, tiles.columns / 16), wh_looped_axes(region)};
+    tiles.form = (wh_region_form){WH_PACK, WH_MIN(unroll, tiles.columns / 16),
+                                  .looped = wh_looped_axes(region)};
     return tiles;
 }
 

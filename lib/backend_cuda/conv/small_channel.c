@@ -30,7 +30,7 @@ static wh_region_form choose_form(const wh_conv_task *task)
     const wh_region *region = &task->region;
     int width = task->source.result_channels <= 16 ? WH_PACK / 2 : WH_PACK;
     bool is_heavy = (wh_count_streams(region) + region->total_count) * width > 2 * WH_PACK;
-    return (wh_region_form){width, is_heavy ? 2 : 4, wh_looped_axes(region)};
+    return (wh_region_form){width, is_heavy ? 2 : 4, .looped = wh_looped_axes(region)};
 }
 
 static whet_status define(const wh_conv_task *task, char **definitions)

@@ -102,7 +102,7 @@ static tiling choose_tiling(const wh_conv_task *task, bool tall)
     int streams = WH_MAX(wh_count_streams(&task->region), 1);
     int most = WH_MAX(WH_MIN((tall ? 18 : 12) / streams, 8), 1);
     tiles.form = (wh_region_form){WH_PACK, (int)wh_divide_up(each, wh_divide_up(each, most)),
-                                  wh_looped_axes(&task->region)};
+                                  .looped = wh_looped_axes(&task->region)};
     wh_tma_normalise(&tiles.source);
     return tiles;
 }

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { FIRST_WITH_EARLY_LAUNCH = 90, MAX_CLUSTER = 8, MAX_BLOCKS_YZ = 65535 };
+enum { MAX_CLUSTER = 8, MAX_BLOCKS_YZ = 65535 };
 
 static whet_status check_limit(const char *what, int64_t needed, int64_t least, int64_t most)
 {
@@ -91,14 +91,20 @@ whet_status wh_jit_prepare(wh_jit_kernel *kernel, const wh_gpu *gpu, CUmodule mo
     return grid.is_clustered ? fit_cluster(kernel) : WHET_OK;
 }
 
-whet_status wh_jit_launch(const wh_jit_kernel *kernel, const wh_launch_context *context,
-                          void **arguments)
+whet_status wh_launch_grid(CUfunction function, const wh_grid *grid, bool starts_early,
+                           CUstream stream, void **arguments)
 {
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config =
-        configure(&kernel->grid, wh_stream_of(context),
-                  kernel->gpu->capability >= FIRST_WITH_EARLY_LAUNCH ? &early : NULL);
-    WH_CUDA(cuLaunchKernelEx, &config, kernel->function, arguments, NULL);
+    CUlaunchConfig config = configure(grid, stream, starts_early ? &early : NULL);
+    WH_CUDA(cuLaunchKernelEx, &config, function, arguments, NULL);
     return WHET_OK;
+}
+
+whet_status wh_jit_launch(const wh_jit_kernel *kernel, const wh_launch_context *context,
+                          void **arguments)
+{
+    return wh_launch_grid(kernel->function, &kernel->grid,
+                          kernel->gpu->capability >= WH_FIRST_WITH_EARLY_LAUNCH,
+                          wh_stream_of(context), arguments);
 }

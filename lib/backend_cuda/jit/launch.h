@@ -30,4 +30,9 @@ whet_status wh_jit_prepare(wh_jit_kernel *kernel, const wh_gpu *gpu, CUmodule mo
 whet_status wh_jit_launch(const wh_jit_kernel *kernel, const wh_launch_context *context,
                           void **arguments);
 
+/* For any function. One that starts early must call await_earlier_kernels. */
+enum { WH_FIRST_WITH_EARLY_LAUNCH = 90 };
+whet_status wh_launch_grid(CUfunction function, const wh_grid *grid, bool starts_early,
+                           CUstream stream, void **arguments);
+
 #endif

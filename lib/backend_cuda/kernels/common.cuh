@@ -1,15 +1,5 @@
 // What all kernels that are compiled at run time share.
 
-// A launch may start before the one ahead of it has ended, and must come here before it touches
-// memory. It then lets the next one start in turn.
-__device__ inline void await_earlier_kernels()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 __device__ inline float wh_bell(float x)
 {
     float power;

@@ -1,5 +1,5 @@
 // Element types, named as wh_dtype_name names them, and packs of them for wide loads and stores.
-// NVRTC compiles this too, where no CUDA header is at hand.
+// Every kernel starts from this file. NVRTC compiles it too, where no CUDA header is at hand.
 
 struct f16 {
     unsigned short bits;
@@ -59,4 +59,23 @@ template <> __device__ inline bf16 narrow(float number)
     element.bits = number != number ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
     return element;
+}
+
+template <typename T, int N> __device__ inline Pack<T, N> narrow_pack(const float (&numbers)[N])
+{
+    Pack<T, N> pack;
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+        pack.lane[lane] = narrow<T>(numbers[lane]);
+    return pack;
+}
+
+// A launch may start before the one ahead of it has ended, and must come here before it touches
+// memory. It then lets the next one start in turn.
+__device__ inline void await_earlier_kernels()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }

@@ -1,9 +1,12 @@
-// The kernels that are built ahead of time: pools, padding, resampling, concatenation, gathering,
-// scattering, top-k, masks and histograms. A thread's tile is one pack of 1 or 8 channels. It
-// gathers all that it needs, so results are the same on every run.
+// The kernels that are built ahead of time: pools, padding, resampling, concatenation, masks and
+// histograms, and those of the two files that this one includes. A thread's tile is one pack of 1
+// or 8 channels. It gathers all that it needs, so results are the same on every run.
 #include "backend_cuda/kernels/elements.cuh"
 #include "backend_cuda/kernels/prebuilt_arguments.h"
 #include "core/random.h"
+
+#include "backend_cuda/kernels/indexing.cuh"
+#include "backend_cuda/kernels/top_k.cuh"
 
 struct Place {
     unsigned index;
@@ -38,15 +41,6 @@ __device__ inline float share_of(const wh_window *window, const int *image, int 
 {
     return 1.0f / (wh_counted_taps(window, 0, row, image[0]) *
                    wh_counted_taps(window, 1, column, image[1]));
-}
-
-template <typename T, int N> __device__ inline Pack<T, N> narrow_pack(const float (&numbers)[N])
-{
-    Pack<T, N> pack;
-#pragma unroll
-    for (int lane = 0; lane < N; lane++)
-        pack.lane[lane] = narrow<T>(numbers[lane]);
-    return pack;
 }
 
 #if __CUDA_ARCH__ >= 800
@@ -289,6 +283,7 @@ __device__ void concat(const wh_concat_arguments &parts, const P *a, const P *b,
 extern "C" __global__ void random_mask_u8_1(const wh_mask_arguments mask, const float *draws,
                                             u8 *keeps)
 {
+    await_earlier_kernels();
     unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
     unsigned place = index % mask.size;
     unsigned element =
@@ -303,6 +298,7 @@ extern "C" __global__ void random_mask_u8_1(const wh_mask_arguments mask, const 
 extern "C" __global__ void histogram_f32_1(const wh_histogram_arguments sizes, const float *x,
                                            float *counts)
 {
+    await_earlier_kernels();
     unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) * WH_HISTOGRAM_RUN;
     unsigned end = min(first + WH_HISTOGRAM_RUN, sizes.count);
     for (unsigned i = first, start = first; i < end; i++) {
@@ -311,103 +307,6 @@ extern "C" __global__ void histogram_f32_1(const wh_histogram_arguments sizes, c
         if (x[i] >= 0 && x[i] < sizes.bins)
             atomicAdd(&counts[(unsigned)x[i]], i + 1 - start);
         start = i + 1;
-    }
-}
-
-// A thread per line: an insertion sort that keeps only the best k. A NaN ranks above every number.
-template <typename T>
-__device__ void top_k(const wh_top_k_arguments &top, const T *x, float *values, int *indices)
-{
-    unsigned line = blockIdx.x * blockDim.x + threadIdx.x;
-    if (line >= top.lines)
-        return;
-    x += line / top.inner * top.size * top.inner + line % top.inner;
-    values += line / top.inner * top.k * top.inner + line % top.inner;
-    indices += line / top.inner * top.k * top.inner + line % top.inner;
-    for (int i = 0; i < top.size; i++) {
-        float value = widen(x[i * top.inner]);
-        int place = min(i, top.k);
-        for (; place > 0; place--) {
-            float held = values[(place - 1) * top.inner];
-            if (value <= held || held != held)
-                break;
-            if (place < top.k) {
-                values[place * top.inner] = held;
-                indices[place * top.inner] = indices[(place - 1) * top.inner];
-            }
-        }
-        if (place < top.k) {
-            values[place * top.inner] = value;
-            indices[place * top.inner] = i;
-        }
-    }
-}
-
-// A thread per element, which counts those that rank above it, and gives up once there are k. The
-// order is top_k's, with ties by position, so each rank is taken once.
-template <typename T>
-__device__ void top_k_by_rank(const wh_top_k_arguments &top, const T *x, float *values,
-                              int *indices)
-{
-    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= top.lines * top.size)
-        return;
-    const int column = index % top.inner;
-    const int own = index / top.inner % top.size;
-    const int plane = index / top.inner / top.size;
-    const float value = widen(x[index]);
-    x += plane * top.size * top.inner + column;
-    int rank = 0;
-    for (int first = 0; first < top.size && rank < top.k; first += 16) {
-#pragma unroll
-        for (int i = first; i < first + 16; i++) {
-            const float other = widen(x[min(i, top.size - 1) * top.inner]);
-            const bool ties = other == value || (other != other && value != value);
-            rank += i < top.size && (ties ? i < own : other > value || other != other);
-        }
-    }
-    if (rank < top.k) {
-        values[(plane * top.k + rank) * top.inner + column] = value;
-        indices[(plane * top.k + rank) * top.inner + column] = own;
-    }
-}
-
-// `inner` counts packs.
-template <typename P>
-__device__ void gather(const wh_indexing &how, const P *x, const float *indices, P *y)
-{
-    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= (unsigned)(how.outer * how.count * how.inner))
-        return;
-    const int row = index / how.inner;
-    const int column = index % how.inner;
-    const int at = wh_index_at(&how, indices, row, column);
-    y[index] = at < 0 ? P{} : x[(row / how.count * how.size + at) * how.inner + column];
-}
-
-// A thread owns one column of a band of the axis, and goes through all updates in order. So it
-// needs no atomics, and its sums are the same on every run.
-extern "C" __global__ void scatter_f32_1(const __grid_constant__ wh_scatter_arguments arguments,
-                                         const float *__restrict__ indices,
-                                         const float *__restrict__ updates,
-                                         const float *__restrict__ x, float *__restrict__ y)
-{
-    const wh_indexing &how = arguments.how;
-    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    const int column = index % how.inner;
-    const int first = index / how.inner % arguments.bands * arguments.rows;
-    const int end = min(first + arguments.rows, how.size);
-    const int plane = index / how.inner / arguments.bands;
-    if (plane >= how.outer)
-        return;
-    const int start = plane * how.size * how.inner + column;
-    for (int at = first; at < end; at++)
-        y[start + at * how.inner] = x ? x[start + at * how.inner] : 0;
-    for (int row = plane * how.count; row < (plane + 1) * how.count; row++) {
-        const int at = wh_index_at(&how, indices, row, column);
-        if (at >= first && at < end)
-            y[start + at * how.inner] = wh_scattered(how.reduction, y[start + at * how.inner],
-                                                     updates[row * how.inner + column]);
     }
 }
 
@@ -425,6 +324,7 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         const __grid_constant__ wh_window_arguments arguments, const Pack<T, N> *in, \
         Pack<T, N> *out, Pack<u8, N> *taps) \
     { \
+        await_earlier_kernels(); \
         name(arguments, in, out, taps); \
     }
 
@@ -436,18 +336,35 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         const __grid_constant__ wh_window_arguments arguments, const Pack<T, N> *x, \
         const float *down, const float *across, Pack<T, N> *y) \
     { \
+        await_earlier_kernels(); \
         resample(arguments, x, down, across, y); \
     } \
     extern "C" __global__ void concat_##T##_##N( \
         const wh_concat_arguments parts, const Pack<T, N> *a, const Pack<T, N> *b, Pack<T, N> *y) \
     { \
+        await_earlier_kernels(); \
         concat(parts, a, b, y); \
     } \
     extern "C" __global__ void gather_##T##_##N(const __grid_constant__ wh_indexing how, \
                                                 const Pack<T, N> *x, const float *indices, \
                                                 Pack<T, N> *y) \
     { \
+        await_earlier_kernels(); \
         gather(how, x, indices, y); \
+    } \
+    extern "C" __global__ void gather_sum_##T##_##N(const __grid_constant__ wh_indexing how, \
+                                                    const Pack<T, N> *x, const float *indices, \
+                                                    const float *weights, Pack<T, N> *y) \
+    { \
+        await_earlier_kernels(); \
+        gather_sum(how, x, indices, weights, y); \
+    } \
+    extern "C" __global__ void gather_dot_##T##_##N(const __grid_constant__ wh_indexing how, \
+                                                    const Pack<T, N> *x, const float *indices, \
+                                                    const Pack<float, N> *dy, float *products) \
+    { \
+        await_earlier_kernels(); \
+        gather_dot(how, x, indices, dy, products); \
     }
 
 #define KERNELS(T) \
@@ -457,20 +374,30 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         const __grid_constant__ wh_window_arguments arguments, const T *x, const float *down, \
         const float *across, T *y) \
     { \
+        await_earlier_kernels(); \
         resample_row(arguments, x, down, across, y); \
     } \
     extern "C" __global__ void top_k_##T##_1(const wh_top_k_arguments top, const T *x, \
                                              float *values, int *indices) \
     { \
+        await_earlier_kernels(); \
         top_k(top, x, values, indices); \
     } \
     extern "C" __global__ void top_k_by_rank_##T##_1(const wh_top_k_arguments top, const T *x, \
                                                      float *values, int *indices) \
     { \
+        await_earlier_kernels(); \
         top_k_by_rank(top, x, values, indices); \
+    } \
+    extern "C" __global__ void __launch_bounds__(WH_SELECT_THREADS) top_k_by_selection_##T##_1( \
+        const wh_top_k_arguments top, const T *x, float *values, int *indices) \
+    { \
+        await_earlier_kernels(); \
+        top_k_by_selection(top, x, values, indices); \
     } \
     extern "C" __global__ void noise_##T##_1(T *x, unsigned count) \
     { \
+        await_earlier_kernels(); \
         noise(x, count); \
     }
 

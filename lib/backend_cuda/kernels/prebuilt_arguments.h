@@ -19,6 +19,9 @@ typedef struct wh_window_arguments {
     unsigned count; /* of packs written */
 } wh_window_arguments;
 
+enum { WH_SELECT_THREADS = 1024 }; /* in a block of top-k by selection, and its largest k */
+enum { WH_TAP_SHARERS = 4 };       /* threads for each pack of a weighted sum */
+
 /* The input is [lines / inner, size, inner]. */
 typedef struct wh_top_k_arguments {
     unsigned lines;

@@ -1,6 +1,6 @@
 // A region on its own: pointwise steps and reductions in one pass over memory, as a grid-stride
 // loop. A thread's tile is UNROLL (1 to 4) packs of WIDTH (1, 4 or 8) elements.
-#if defined(RANK) && !defined(PRODUCED)
+#if defined(RANK) && !defined(PRODUCED) && !defined(SHARERS)
 
 // threadIdx.x always runs along the innermost axis, so that a warp's accesses are adjacent.
 extern "C" __global__ void __launch_bounds__(256, 2)

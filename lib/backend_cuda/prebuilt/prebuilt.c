@@ -1,6 +1,7 @@
 /* Launches the kernels that are built ahead of time. */
 #include "backend_cuda/prebuilt/prebuilt.h"
 
+#include "backend_cuda/jit/launch.h"
 #include "backend_cuda/kernels/prebuilt_arguments.h"
 
 #include <stdio.h>
@@ -11,8 +12,11 @@ typedef struct flat_kernel {
     wh_kernel base;
     CUfunction function;
     int64_t threads;
+    int block_threads;
+    bool starts_early;        /* before the kernel ahead of it has ended */
     int places[MAX_POINTERS]; /* which of the launch's addresses each pointer argument is, or -1 */
-    size_t cleared;           /* bytes of the second operand that start at zero */
+    size_t cleared;           /* bytes of the output that start at zero */
+    int output;               /* its place among the launch's addresses */
     union {
         wh_window_arguments window;
         wh_top_k_arguments top_k;
@@ -33,22 +37,19 @@ static whet_status find_function(const wh_gpu *gpu, const char *name_start, whet
     return wh_cuda_status(cuModuleGetFunction(function, gpu->prebuilt, name), name);
 }
 
-/* One thread for each of `count` items. */
-static whet_status launch_flat(CUfunction function, int64_t count, CUstream stream,
-                               void **arguments)
+static whet_status launch(const flat_kernel *kernel, CUstream stream, void **arguments)
 {
-    WH_CUDA(cuLaunchKernel, function, (unsigned)wh_divide_up(count, WH_BLOCK_THREADS), 1, 1,
-            WH_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL);
-    return WHET_OK;
+    wh_grid grid = {{wh_divide_up(kernel->threads, kernel->block_threads), 1, 1},
+                    .threads = {kernel->block_threads, 1}};
+    return wh_launch_grid(kernel->function, &grid, kernel->starts_early, stream, arguments);
 }
 
 whet_status wh_fill_with_noise(const wh_gpu *gpu, void *address, whet_dtype dtype, size_t count,
                                CUstream stream)
 {
-    CUfunction noise;
-    WH_TRY(find_function(gpu, "noise", dtype, 1, &noise));
-    return launch_flat(noise, (int64_t)count, stream,
-                       (void *[]){&address, &(unsigned){(unsigned)count}});
+    flat_kernel noise = {.threads = (int64_t)count, .block_threads = WH_BLOCK_THREADS};
+    WH_TRY(find_function(gpu, "noise", dtype, 1, &noise.function));
+    return launch(&noise, stream, (void *[]){&address, &(unsigned){(unsigned)count}});
 }
 
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
@@ -61,9 +62,9 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
         arguments[1 + i] = &pointers[i];
     }
     if (kernel->cleared)
-        WH_CUDA(cuMemsetD8Async, (CUdeviceptr)pointers[1], 0, kernel->cleared,
-                wh_stream_of(context));
-    return launch_flat(kernel->function, kernel->threads, wh_stream_of(context), arguments);
+        WH_CUDA(cuMemsetD8Async, (CUdeviceptr)context->addresses[kernel->output], 0,
+                kernel->cleared, wh_stream_of(context));
+    return launch(kernel, wh_stream_of(context), arguments);
 }
 
 /* Starts a kernel that takes the launch's operands in order, with a thread per pack of its output.
@@ -76,7 +77,14 @@ static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *
     kernel->threads = wh_shape_count(&group->out[0]->shape) / width;
     for (int i = 0; i < MAX_POINTERS; i++)
         kernel->places[i] = i < group->in_count + group->out_count ? i : -1;
-    return find_function(gpu, name_start, dtype, width, &kernel->function);
+    kernel->block_threads = WH_BLOCK_THREADS;
+    kernel->output = group->in_count;
+    WH_TRY(find_function(gpu, name_start, dtype, width, &kernel->function));
+    /* Code that was built for an older GPU does not wait for earlier kernels. */
+    int built_for;
+    WH_CUDA(cuFuncGetAttribute, &built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function);
+    kernel->starts_early = WH_MIN(built_for, gpu->capability) >= WH_FIRST_WITH_EARLY_LAUNCH;
+    return WHET_OK;
 }
 
 static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group,
@@ -141,11 +149,14 @@ whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request,
     const wh_top_k *top = request->group->nodes[0]->attributes;
     int64_t size = x->shape.dim[top->axis];
     int64_t lines = wh_shape_count(&x->shape) / size;
-    /* A thread for each line is enough where the lines are short, or many and give few. */
-    bool by_line = size * top->k <= 256 || (top->k <= 8 && lines >= 4096);
-    WH_TRY(create(gpu, request->group, by_line ? "top_k" : "top_k_by_rank", x->dtype, 1, out));
+    /* A thread for each line is enough where the lines are short, or many and give one. */
+    bool by_line = top->k == 1 ? size <= 256 || lines >= 4096 : size <= 16;
+    bool selects = !by_line && size > WH_BLOCK_THREADS && top->k <= WH_SELECT_THREADS;
+    const char *name = by_line ? "top_k" : selects ? "top_k_by_selection" : "top_k_by_rank";
+    WH_TRY(create(gpu, request->group, name, x->dtype, 1, out));
     flat_kernel *kernel = (flat_kernel *)*out;
-    kernel->threads = by_line ? lines : lines * size;
+    kernel->threads = lines * (by_line ? 1 : selects ? WH_SELECT_THREADS : size);
+    kernel->block_threads = selects ? WH_SELECT_THREADS : WH_BLOCK_THREADS;
     kernel->arguments.top_k =
         (wh_top_k_arguments){(unsigned)lines, (int)size,
                              (int)wh_shape_span(&x->shape, top->axis + 1, x->shape.rank), top->k};
@@ -162,21 +173,62 @@ whet_status wh_gpu_prepare_gather(wh_gpu *gpu, const wh_prepare_request *request
     return WHET_OK;
 }
 
-whet_status wh_gpu_prepare_scatter(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+whet_status wh_gpu_prepare_tapped(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    const wh_group *group = request->group;
+    wh_indexing how = *(const wh_indexing *)group->nodes[0]->attributes;
+    int width = how.inner % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    WH_TRY(create(gpu, group, group->nodes[0]->op->name, group->in[0]->dtype, width, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    how.inner /= width;
+    kernel->arguments.gather = how;
+    kernel->threads = wh_opcode_of(group) == WH_OP_GATHER_SUM
+                          ? kernel->threads * WH_TAP_SHARERS
+                          : wh_shape_count(&group->out[0]->shape);
+    return WHET_OK;
+}
+
+static whet_status create_in_bands(const wh_gpu *gpu, const wh_group *group, const char *name,
+                                   wh_kernel **out)
 {
     enum { ENOUGH_THREADS = 1 << 16 };
-    const wh_indexing *how = request->group->nodes[0]->attributes;
+    const wh_indexing *how = group->nodes[0]->attributes;
     int64_t columns = (int64_t)how->outer * how->inner;
     int64_t rows = wh_divide_up(how->size, wh_divide_up(ENOUGH_THREADS, columns));
     int64_t bands = wh_divide_up(how->size, rows);
-    WH_TRY(create(gpu, request->group, "scatter", WHET_F32, 1, out));
+    WH_TRY(create(gpu, group, name, WHET_F32, 1, out));
     flat_kernel *kernel = (flat_kernel *)*out;
     kernel->threads = columns * bands;
     kernel->arguments.scatter = (wh_scatter_arguments){*how, (int)bands, (int)rows};
+    return WHET_OK;
+}
+
+whet_status wh_gpu_prepare_scatter(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)
+{
+    WH_TRY(create_in_bands(gpu, request->group, "scatter", out));
     if (request->group->in_count == 2) {
-        kernel->places[2] = -1;
-        kernel->places[3] = 2;
+        ((flat_kernel *)*out)->places[2] = -1;
+        ((flat_kernel *)*out)->places[3] = 2;
     }
+    return WHET_OK;
+}
+
+/* Atomic sums come in no fixed order. */
+whet_status wh_gpu_prepare_scatter_sum(wh_gpu *gpu, const wh_prepare_request *request,
+                                       wh_kernel **out)
+{
+    const wh_group *group = request->group;
+    if (gpu->host->deterministic) {
+        WH_TRY(create_in_bands(gpu, group, "scatter_sum_in_order", out));
+    } else {
+        wh_indexing how = *(const wh_indexing *)group->nodes[0]->attributes;
+        int width = how.inner % 4 == 0 ? 4 : 1;
+        WH_TRY(create(gpu, group, "scatter_sum", WHET_F32, width, out));
+        how.inner /= width;
+        ((flat_kernel *)*out)->arguments.gather = how;
+        ((flat_kernel *)*out)->threads = wh_shape_count(&group->in[0]->shape) / width;
+    }
+    ((flat_kernel *)*out)->cleared = wh_bytes(WHET_F32, &group->out[0]->shape);
     return WHET_OK;
 }
 

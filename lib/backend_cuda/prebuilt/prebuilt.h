@@ -9,6 +9,10 @@ whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_gather(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_scatter(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+/* "gather_sum" and "gather_dot". */
+whet_status wh_gpu_prepare_tapped(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+whet_status wh_gpu_prepare_scatter_sum(wh_gpu *gpu, const wh_prepare_request *request,
+                                       wh_kernel **out);
 whet_status wh_gpu_prepare_concat(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *request,
                                     wh_kernel **out);

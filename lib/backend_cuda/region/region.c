@@ -1,7 +1,7 @@
 /* Shapes a region's grid, and launches it. See kernels/region_parts.cuh. */
 #include "backend_cuda/region/region.h"
 
-enum { MAX_GRID_Y = 65535, POINTWISE_WAVES = 4 };
+enum { MAX_GRID_Y = 65535, POINTWISE_WAVES = 4, ROW_BLOCK_THREADS = 128 };
 
 static int64_t power_of_two(int64_t at_least, int64_t at_most)
 {
@@ -142,6 +142,12 @@ whet_status wh_gpu_prepare_region(wh_gpu *gpu, const wh_prepare_request *request
     wh_region_kernel *kernel = (wh_region_kernel *)*out;
     kernel->base.in_place = wh_region_in_place(region);
     wh_region_kernel_describe(kernel, region, form);
+    if (region->by_row) {
+        int64_t rows = ROW_BLOCK_THREADS / form.sharers;
+        wh_grid grid = {{wh_divide_up(kernel->geometry.fixed_count, rows), 1, 1},
+                        .threads = {form.sharers, rows}};
+        return wh_region_kernel_complete(kernel, gpu, module, grid, 1);
+    }
     int64_t steps = wh_divide_up(kernel->geometry.looped_count, form.unroll);
     wh_grid grid = (loops_innermost(region, form) ? shape_over_rows
                                                   : shape_over_columns)(&kernel->geometry, steps);

@@ -44,7 +44,7 @@ static bool is_loaded_once(const wh_region *region, const wh_operand *load, unsi
 
 unsigned wh_looped_axes(const wh_region *region)
 {
-    return region->total_count ? region->reduced : (1U << (region->rank - 1)) - 1;
+    return region->total_count || region->by_row ? region->reduced : (1U << (region->rank - 1)) - 1;
 }
 
 int wh_count_streams(const wh_region *region)
@@ -70,6 +70,13 @@ wh_region_form wh_choose_region_form(const wh_group *group)
         form.width = 8;
     else if (wh_packs_fit(group, 4))
         form.width = 4;
+    if (region->by_row) {
+        int packs = (int)region->size[region->rank - 1] / form.width;
+        for (form.sharers = 1; form.sharers < 32 && 3 * form.sharers < packs;)
+            form.sharers *= 2;
+        form.unroll = (int)wh_divide_up(packs, form.sharers);
+        return form;
+    }
     form.unroll = streams == 1 || streams == 2 ? 4 : streams == 3 || streams == 4 ? 2 : 1;
     return form;
 }
@@ -121,6 +128,33 @@ static void print_produced(FILE *text, const wh_region *region)
                 wh_dtype_name(region->loads[result].dtype));
 }
 
+/* Each register holds all of a thread's share of the row. */
+static void print_row_steps(FILE *text, const wh_region *region, wh_region_form form)
+{
+    static const char *const kinds[] = {
+        [WH_REDUCE_SUM] = "SUM", [WH_REDUCE_MAX] = "MAX", [WH_REDUCE_STATISTICS] = "MEAN"};
+    fprintf(text, "\n#define SHARERS %d\n#define TOTAL_STORES 0ull", form.sharers);
+    for (int i = 0; i < region->store_count; i++)
+        if (region->stores[i].strides[region->rank - 1] == 0)
+            fprintf(text, " | 1ull << %d", region->stores[i].source);
+    fputs("\n#define STEPS", text);
+    for (int i = 0; i < region->step_count; i++) {
+        const wh_region_step *step = &region->steps[i];
+        int own = region->load_count + i;
+        fprintf(text, " float r%d[HELD];", own);
+        if (step->op->reduction) {
+            fprintf(text, " reduce_row(%s, r%d, r%d, packs);", kinds[step->op->reduction], own,
+                    step->in[0]);
+            continue;
+        }
+        fputs(" EACH_HELD {", text);
+        for (int j = 0; j < step->arity; j++)
+            fprintf(text, " const float %c = r%d[held];", 'a' + j, step->in[j]);
+        fprintf(text, " r%d[held] = %s; }", own, step->op->formula);
+    }
+    fputs("\n", text);
+}
+
 static void print_steps(FILE *text, const wh_region *region)
 {
     fputs("\n#define STEPS PIVOTS", text);
@@ -148,7 +182,10 @@ whet_status wh_define_region(char **definitions, const wh_region *region, wh_reg
                 form.unroll, form.looped);
         print_operands(text, region, form);
         print_produced(text, region);
-        print_steps(text, region);
+        if (region->by_row)
+            print_row_steps(text, region, form);
+        else
+            print_steps(text, region);
         fputs(more, text);
         bool written = !ferror(text);
         if (fclose(text) == 0 && written)

@@ -8,11 +8,14 @@
 /* In a fused epilogue, the address of a load that takes the convolution's result from registers. */
 enum { WH_PRODUCED = -1 };
 
+enum { WH_LONGEST_ROW = 1024 }; /* a warp holds it in 32 registers for each value */
+
 /* How a kernel's threads walk over a region. */
 typedef struct wh_region_form {
     int width;       /* elements in a pack, along the innermost axis */
     int unroll;      /* packs that a thread has in flight for each operand */
     unsigned looped; /* a bit for each axis that a thread loops over */
+    int sharers;     /* by row: the threads that hold one */
 } wh_region_form;
 
 /* The kernel numbers operands: loads, then stores, then totals. */

@@ -2,17 +2,11 @@
 #ifndef WH_TASKS_DETECT_HUNGARIAN_H
 #define WH_TASKS_DETECT_HUNGARIAN_H
 
-#include "ops/ops.h"
+#include "tasks/detect/matching_costs.h"
 
 /* A query's row holds its object's centre and size, as shares of the input, and its class; or -1.
  */
 enum { WH_MATCHED_CLASS = 4, WH_MATCHED_COLUMNS };
-
-typedef struct wh_matching {
-    int softmax; /* the cost of a class is DETR's, and otherwise the focal loss */
-    int width;   /* of the input */
-    int height;
-} wh_matching;
 
 /* Takes logits [N, S, Q, K], boxes [N, S, Q, 4] and the target. Gives such rows, as [N, S, Q, 5].
  */
