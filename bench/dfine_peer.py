@@ -58,7 +58,8 @@ def build(name: str) -> Any:
         use_learnable_affine_block=True,
         out_indices=[2, 3, 4][-levels:],
     )
-    sizes = {"num_labels": CLASSES, "num_denoising": 0, "decoder_layers": 3} | SIZES[name]
+    sizes: dict[str, Any] = {"num_labels": CLASSES, "num_denoising": 0, "decoder_layers": 3}
+    sizes |= SIZES[name]
     config = transformers.DFineConfig(
         backbone_config=backbone, freeze_backbone_batch_norms=False, **sizes
     )
