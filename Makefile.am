@@ -282,14 +282,21 @@ libwhet_la_SOURCES = \
 	lib/data/dataset.h \
 	lib/data/describe.c \
 	lib/data/describe.h \
+	lib/data/inspect.c \
+	lib/data/inspect.h \
 	lib/data/decode/decode.c \
 	lib/data/decode/decode.h \
 	lib/data/decode/decode_jpeg.c \
 	lib/data/decode/decode_other.c \
 	lib/data/decode/decode_png.c \
+	lib/data/decode/decode_pnm.c \
+	lib/data/decode/decode_tiff.c \
 	lib/data/decode/decode_webp.c \
-	lib/data/decode/measure.c \
+	lib/data/decode/formats.c \
+	lib/data/decode/image.c \
 	lib/data/decode/orientation.c \
+	lib/data/decode/tiff_samples.c \
+	lib/data/decode/tiff_samples.h \
 	lib/data/layouts/callbacks.c \
 	lib/data/layouts/classes.c \
 	lib/data/layouts/classes.h \
@@ -370,10 +377,13 @@ libwhet_la_SOURCES = \
 	lib/data/transform/colour.h \
 	lib/data/transform/filter.c \
 	lib/data/transform/filter.h \
+	lib/data/transform/levels.c \
+	lib/data/transform/levels.h \
 	lib/data/transform/preprocess.c \
 	lib/data/transform/preprocess.h \
 	lib/data/transform/resample.c \
 	lib/data/transform/resample_bytes.c \
+	lib/data/transform/resample_grey.c \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
 	lib/model/adapters.h \

@@ -24,8 +24,8 @@ AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported],
       [AC_MSG_ERROR([whet needs a compiler with OpenMP (for clang, the package libomp-dev)])])
 
 WHET_REQUIRE([JANSSON], [jansson >= 2.11], [libjansson-dev])
-WHET_REQUIRE([IMAGE], [libjpeg >= 2.0.6 libpng >= 1.6.32 libwebp libwebpdemux],
-             [libjpeg-dev (libjpeg-turbo), libpng-dev and libwebp-dev])
+WHET_REQUIRE([IMAGE], [libjpeg >= 2.0.6 libpng >= 1.6.32 libtiff-4 >= 4.5 libwebp libwebpdemux],
+             [libjpeg-dev (libjpeg-turbo), libpng-dev, libtiff-dev and libwebp-dev])
 WHET_REQUIRE([STB], [stb], [libstb-dev])
 WHET_REQUIRE([UTF8PROC], [libutf8proc >= 2.3], [libutf8proc-dev])
 WHET_REQUIRE([MARKUP], [expat >= 2.4 yaml-0.1], [libexpat1-dev and libyaml-dev])

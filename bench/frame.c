@@ -1,4 +1,5 @@
-/* Times the way from a 1080p BGR frame in memory to a model's answer.
+/* Times the way from a frame in memory to a model's answer: 1080p BGR, and 12 megapixels of BGR,
+ * grey and 16-bit grey.
  *
  *   bench/frame MODEL [DEVICE]
  *
@@ -8,7 +9,7 @@
 #include <time.h>
 #include <whet/whet.h>
 
-enum { WIDTH = 1920, HEIGHT = 1080, RUNS = 300 };
+enum { WIDTH = 4000, HEIGHT = 3000, FRAMES = 5, RUNS = 300 };
 
 static void must(whet_status status)
 {
@@ -39,22 +40,29 @@ static int by_value(const void *left, const void *right)
 
 static void compare_frames(whet_predictor *predictor, const whet_preprocessing *preprocessing)
 {
-    static unsigned char pixels[3 * WIDTH * HEIGHT];
-    static double times[2][RUNS];
+    static const char *const kinds[FRAMES] = {"BGR", "BGR", "BGR", "grey", "16-bit grey"};
+    static _Alignas(uint16_t) unsigned char pixels[3 * WIDTH * HEIGHT];
+    static double times[FRAMES][RUNS];
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = (unsigned char)(i * i >> 9);
-    whet_image frames[2] = {{pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_BGR, .dtype = WHET_U8}};
-    frames[1] = frames[0];
-    frames[1].width = preprocessing->width < WIDTH ? preprocessing->width : WIDTH;
-    frames[1].height = preprocessing->height < HEIGHT ? preprocessing->height : HEIGHT;
-    time_once(predictor, &frames[0]);
+    int width = preprocessing->width < WIDTH ? preprocessing->width : WIDTH;
+    int height = preprocessing->height < HEIGHT ? preprocessing->height : HEIGHT;
+    whet_image frames[FRAMES] = {
+        {pixels, 1920, 1080, .format = WHET_PIXEL_BGR, .dtype = WHET_U8},
+        {pixels, width, height, .format = WHET_PIXEL_BGR, .dtype = WHET_U8},
+        {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_BGR, .dtype = WHET_U8},
+        {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U8},
+        {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U16}};
+    for (int i = 0; i < FRAMES; i++)
+        time_once(predictor, &frames[i]);
     for (int run = 0; run < RUNS; run++)
-        for (int i = 0; i < 2; i++)
+        for (int i = 0; i < FRAMES; i++)
             times[i][run] = time_once(predictor, &frames[i]);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < FRAMES; i++) {
         qsort(times[i], RUNS, sizeof **times, by_value);
-        printf("{\"frame\": \"%dx%d\", \"median_ms\": %.3f, \"p99_ms\": %.3f}\n", frames[i].width,
-               frames[i].height, times[i][RUNS / 2], times[i][RUNS * 99 / 100]);
+        printf("{\"frame\": \"%dx%d %s\", \"median_ms\": %.3f, \"p99_ms\": %.3f}\n",
+               frames[i].width, frames[i].height, kinds[i], times[i][RUNS / 2],
+               times[i][RUNS * 99 / 100]);
     }
 }
 

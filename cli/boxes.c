@@ -34,25 +34,27 @@ static void print_as_text(const char *path, const char *picture, const whet_dete
     puts(count ? "" : "\n  no objects");
 }
 
-static int write_picture(const char *picture, const whet_image *image, const whet_detection *boxes,
-                         size_t count)
+static int write_picture(const job *work, const char *picture, const whet_image *image,
+                         const whet_detection *boxes, size_t count)
 {
-    uint8_t *pixels = calloc((size_t)image->height, image->row_stride);
+    uint8_t *pixels = calloc((size_t)image->height, 3 * (size_t)image->width);
     if (!pixels)
         return failure("out of memory for %s", picture);
+    draw_image(pixels, image, work->model);
     draw_boxes(pixels, image, boxes, count);
     int status = write_png(picture, image, pixels, PNG_FORMAT_RGB, NULL);
     free(pixels);
     return status;
 }
 
-static int show(const arguments *given, const char *path, const whet_image *image,
+static int show(const job *work, const char *path, const whet_image *image,
                 const whet_detection *boxes, size_t count)
 {
+    const arguments *given = &work->given;
     char picture[PATH_MAX];
     if (given->output) {
         TRY_EXIT(prepare_picture_path(picture, given, path, BOXES_PICTURE));
-        TRY_EXIT(write_picture(picture, image, boxes, count));
+        TRY_EXIT(write_picture(work, picture, image, boxes, count));
     }
     for (size_t i = 0; given->csv && (i < count || i == 0); i++)
         print_csv_box(path, count ? &boxes[i] : NULL);
@@ -76,7 +78,7 @@ int write_boxes(const job *work, const whet_result *result, size_t sample, const
     int status = exit_for(whet_result_boxes(result, sample, image->width, image->height,
                                             given->threshold, boxes, shown, &count));
     if (status == EXIT_DONE)
-        status = show(given, path, image, boxes, shown);
+        status = show(work, path, image, boxes, shown);
     free(boxes);
     return status;
 }

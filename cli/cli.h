@@ -76,6 +76,7 @@ typedef struct arguments {
     double timeout;
     double mean[4]; /* three values, then 1 if they were given */
     double std[4];
+    double levels[2]; /* both 0 unless they are given */
     bool bgr;
     bool deterministic;
     bool debug;

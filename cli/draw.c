@@ -1,9 +1,8 @@
-/* Drawing boxes with their labels, in stb's line font, and writing pictures. */
+/* Drawing an image, and boxes with their labels in stb's line font; and writing pictures. */
 #include "predict.h"
 
 #include <math.h>
 #include <png.h>
-#include <string.h>
 
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb_easy_font.h>
@@ -29,6 +28,28 @@ int write_png(const char *path, const whet_image *image, const void *pixels, uns
     return png_image_write_to_file(&png, path, 0, pixels, 0, palette)
                ? EXIT_DONE
                : failure("cannot write %s: %s", path, png.message);
+}
+
+/* A decoded image, under the levels that the model sees it with. */
+void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model)
+{
+    whet_preprocessing input;
+    whet_preprocessing_init(&input, sizeof input);
+    whet_model_get_preprocessing(model, &input);
+    bool has_levels =
+        input.levels[0] < input.levels[1] && (image->dtype != WHET_U8 || input.levels[1] <= 255);
+    double black = has_levels ? input.levels[0] : image->black;
+    double gain = 255 / ((has_levels ? input.levels[1] : image->white) - black);
+    int copies = image->format == WHET_PIXEL_GREY ? 3 : 1;
+    size_t count = (size_t)image->width * (size_t)image->height * (size_t)(3 / copies);
+    for (size_t i = 0; i < count; i++) {
+        double value = image->dtype == WHET_U8    ? ((const uint8_t *)image->data)[i]
+                       : image->dtype == WHET_U16 ? ((const uint16_t *)image->data)[i]
+                                                  : (double)((const float *)image->data)[i];
+        double level = (value - black) * gain + 0.5;
+        for (int copy = 0; copy < copies; copy++)
+            *rgb++ = level > 0 ? (uint8_t)(level < 255 ? level : 255) : 0;
+    }
 }
 
 static void fill(const canvas *art, int left, int top, int right, int bottom, uint32_t colour)
@@ -97,7 +118,6 @@ static void draw_caption(const canvas *art, const whet_detection *found)
 void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count)
 {
     canvas art = {rgb, image->width, image->height, 1 + (image->width + image->height) / 1400};
-    memcpy(rgb, image->data, (size_t)image->height * image->row_stride);
     for (size_t i = count; i-- > 0;)
         draw_outline(&art, &boxes[i]);
     for (size_t i = count; i-- > 0;)

@@ -23,7 +23,7 @@ static uint8_t channel_of(size_t class, size_t channel)
 }
 
 /* The mask holds class numbers: under a palette, or as 16-bit grey when there are too many. */
-static int write_files(const canvas *art)
+static int write_files(const canvas *art, const whet_model *model)
 {
     uint8_t palette[3 * 256];
     bool deep = art->class_count > 256;
@@ -38,10 +38,11 @@ static int write_files(const canvas *art)
     TRY_EXIT(write_png(art->paths[0], art->image, art->pixels,
                        deep ? PNG_FORMAT_LINEAR_Y : PNG_FORMAT_RGB_COLORMAP,
                        deep ? NULL : palette));
-    const uint8_t *photo = art->image->data;
+    draw_image(art->pixels, art->image, model);
     for (size_t i = 0; i < 3 * art->area; i++)
         art->pixels[i] =
-            (uint8_t)((photo[i] + palette[(size_t)art->classes[i / 3] % 256 * 3 + i % 3]) / 2);
+            (uint8_t)((art->pixels[i] + palette[(size_t)art->classes[i / 3] % 256 * 3 + i % 3]) /
+                      2);
     return write_png(art->paths[1], art->image, art->pixels, PNG_FORMAT_RGB, NULL);
 }
 
@@ -80,7 +81,7 @@ static int paint(const job *work, const whet_result *result, size_t sample, cons
     if (work->given.output) {
         TRY_EXIT(prepare_picture_path(art->paths[0], &work->given, path, MASK_PICTURE));
         TRY_EXIT(prepare_picture_path(art->paths[1], &work->given, path, OVERLAY_PICTURE));
-        TRY_EXIT(write_files(art));
+        TRY_EXIT(write_files(art, work->model));
     }
     print_shares(work, art, path);
     return EXIT_DONE;

@@ -177,6 +177,19 @@ static const char *as_triple(const char *text, const char *choices, void *field)
     return "one number, or three with commas between";
 }
 
+static const char *as_levels(const char *text, const char *choices, void *field)
+{
+    double *levels = field;
+    char *comma;
+    char *end = NULL;
+    levels[0] = strtod(text, &comma);
+    if (comma != text && *comma == ',')
+        levels[1] = strtod(comma + 1, &end);
+    return end && end > comma + 1 && !*end && levels[0] < levels[1]
+               ? NULL
+               : "two numbers with the lower first, such as 0,4095";
+}
+
 #define FIELD(name) offsetof(arguments, name)
 #define WITH_MODEL (ALL_COMMANDS & ~(DATA | DOWNLOAD | DEVICES | DOCTOR))
 
@@ -244,6 +257,7 @@ static const option_row rows[] = {
     {"fit", 0, WITH_MODEL, as_choice, FIELD(fit), "crop|stretch|letterbox|stretch-crop", "how an image takes that size"},
     {"mean", 0, WITH_MODEL, as_triple, FIELD(mean), "A,B,C", "subtracted from the channels, in 0 to 255 units"},
     {"std", 0, WITH_MODEL, as_triple, FIELD(std), "A,B,C", "what the channels are then divided by"},
+    {"levels", 0, WITH_MODEL, as_levels, FIELD(levels), "LOW,HIGH", "the values of black and white, such as 0,4095 for 12 bits"},
     {"bgr", 0, WITH_MODEL, as_flag, FIELD(bgr), NULL, "the model takes blue first"},
     {"device", 0, ALL_COMMANDS, as_text, FIELD(device), "NAME", "auto, cpu, cuda, cuda:N, ref, or a comma list"},
     {"precision", 0, ALL_COMMANDS, as_choice, FIELD(precision), "auto|f32|tf32|fp16|bf16", ""},

@@ -146,7 +146,7 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     int status = list->is_incomplete ? EXIT_FAILED : EXIT_DONE;
     for (size_t i = 0; i < list->count; i++) {
         whet_image *image;
-        if (exit_for(whet_image_load(&image, list->items[i].path)) == EXIT_DONE) {
+        if (exit_for(whet_image_load_unchanged(&image, list->items[i].path)) == EXIT_DONE) {
             batch.paths[batch.count] = list->items[i].path;
             batch.owned[batch.count] = image;
             batch.images[batch.count++] = *image;

@@ -34,6 +34,7 @@ int prepare_picture_path(char *out, const arguments *given, const char *path, in
 /* In draw.c. The pixels are packed, and of the image's size. `format` is libpng's. */
 int write_png(const char *path, const whet_image *image, const void *pixels, unsigned format,
               const uint8_t *palette);
+void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model);
 void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count);
 
 /* In csv.c. `top` is a ranking, as print_ranking takes it, and `scores` has one for each class. The

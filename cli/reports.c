@@ -65,7 +65,7 @@ static int run_check(job *work, whet_device **against, whet_image **owned)
     options.seed = given->seed;
     options.trainer = &given->trainer;
     for (int i = 1; i < given->operand_count; i++) {
-        TRY(whet_image_load(&owned[i - 1], given->operands[i]));
+        TRY(whet_image_load_unchanged(&owned[i - 1], given->operands[i]));
         images[options.image_count++] = *owned[i - 1];
         options.images = images;
     }
@@ -185,6 +185,10 @@ static void print_info(const json_t *report)
     print_numbers(json_object_get(input, "mean"), ",");
     printf(", std ");
     print_numbers(json_object_get(input, "std"), ",");
+    if (json_object_get(input, "levels")) {
+        printf(", levels ");
+        print_numbers(json_object_get(input, "levels"), ",");
+    }
     const json_t *classes = json_object_get(report, "classes");
     printf("\n%zu classes:", json_array_size(classes));
     for (size_t i = 0; i < json_array_size(classes) && i < CLASSES_SHOWN; i++) {

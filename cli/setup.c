@@ -16,8 +16,9 @@ static void swap_ends(double *triple)
 
 static int override_preprocessing(whet_model *model, const arguments *given)
 {
+    bool has_levels = given->levels[0] < given->levels[1];
     if (!given->size[0] && given->fit < 0 && !given->bgr && given->mean[3] == 0 &&
-        given->std[3] == 0)
+        given->std[3] == 0 && !has_levels)
         return EXIT_DONE;
     whet_preprocessing preprocessing;
     whet_preprocessing_init(&preprocessing, sizeof preprocessing);
@@ -38,6 +39,8 @@ static int override_preprocessing(whet_model *model, const arguments *given)
         memcpy(preprocessing.mean, given->mean, sizeof preprocessing.mean);
     if (given->std[3] != 0)
         memcpy(preprocessing.std, given->std, sizeof preprocessing.std);
+    if (has_levels)
+        memcpy(preprocessing.levels, given->levels, sizeof preprocessing.levels);
     return whet_model_set_preprocessing(model, &preprocessing) == WHET_OK
                ? EXIT_DONE
                : usage_error("%s", whet_last_error());

@@ -26,7 +26,7 @@ int main(int argc, char **argv)
                   whet_model_open(&pretrained, argv[1], NULL) ||
                   whet_dataset_open(&data, argv[2], NULL) ||
                   whet_finetune(&tuned, pretrained, data, device, NULL) ||
-                  whet_model_save(tuned, argv[3]) || whet_image_load(&image, argv[4]) ||
+                  whet_model_save(tuned, argv[3]) || whet_image_load_unchanged(&image, argv[4]) ||
                   whet_predictor_create(&predictor, tuned, device, NULL) ||
                   whet_predictor_run_images(predictor, image, 1, &result) ||
                   whet_result_top(result, 0, &best, 1);

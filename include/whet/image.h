@@ -14,12 +14,14 @@ typedef enum whet_pixel_format {
     WHET_PIXEL_GREY = 4
 } whet_pixel_format;
 
-/* Interleaved pixels, top row first. It owns nothing. Zero it, then set the fields that apply. */
+/* Interleaved pixels. It owns nothing. Zero it, then set the fields that apply. */
 typedef struct whet_image {
-    const void *data;
+    const void *data; /* the top row */
     int width;
     int height;
-    size_t row_stride; /* bytes from one row to the next; 0 for tightly packed rows */
+    /* Bytes from one row to the one below; 0 for tightly packed rows. In a bottom-up frame the top
+     * row is the last in memory, and this is negative: -(size_t)bytes. */
+    size_t row_stride;
     whet_pixel_format format;
     whet_dtype dtype; /* WHET_U8, WHET_U16 or WHET_F32 */
     whet_memory memory;
@@ -29,14 +31,19 @@ typedef struct whet_image {
     float white;
 } whet_image;
 
-/* Decodes a JPEG, PNG, WebP, BMP, GIF, TGA or PNM file, told apart by content, and turns it upright
- * by its EXIF orientation. The result is u8 RGB. */
+/* Decodes a JPEG, PNG, TIFF, WebP, BMP, GIF, TGA or PNM file, told apart by content, and turns it
+ * upright by its EXIF orientation. The result is u8 RGB. */
 WHET_API whet_status whet_image_load(whet_image **out, const char *path);
 
 /* The same, from a file's bytes. */
 WHET_API whet_status whet_image_decode(whet_image **out, const void *bytes, size_t size);
 
-/* Frees an image from whet_image_load or whet_image_decode, and no other. */
+/* The same two, but grey stays grey, and samples of over 8 bits keep their values, as u16 or f32.
+ * Use these for a camera's files. `black` and `white` are set to the range of the file's type. */
+WHET_API whet_status whet_image_load_unchanged(whet_image **out, const char *path);
+WHET_API whet_status whet_image_decode_unchanged(whet_image **out, const void *bytes, size_t size);
+
+/* Frees an image from the four functions above, and no other. */
 WHET_API void whet_image_free(whet_image *image);
 
 /* The colour, as 0xRRGGBB, that masks show a class in: Pascal VOC's palette. */
@@ -77,6 +84,10 @@ typedef struct whet_preprocessing {
     double mean[3];             /* in 0 to 255 units, in the order of `channels` */
     double std[3];
     double padding; /* the grey around a letterbox, up to 255. With 0, it is the mean colour */
+    /* The sample values that become 0 and 255, such as 0 and 4095 for 12 bits in 16-bit files.
+     * Values beyond are clipped, and NaN is black. These replace an image's own black and white,
+     * unless it has 8 bits and the second is over 255. Both 0 (the default): no levels. */
+    double levels[2];
 } whet_preprocessing;
 
 /* ImageNet's convention: 224x224, the central 0.875, bilinear, RGB, its mean and deviation. */

@@ -58,6 +58,8 @@ struct whet_dataset {
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
 
     whet_dataset_source source; /* `read` is NULL unless callbacks give the images */
+    bool images_are_files;      /* each at its sample's path */
+    int threads;                /* for reading all of them */
     bool skip_bad;
     wh_text_list skipped;
 

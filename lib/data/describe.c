@@ -134,6 +134,24 @@ static void say_sizes(description *job)
                     (int)sizes[0][1], (int)sizes[1][0], (int)sizes[1][1], measured);
 }
 
+static void say_depths(description *job, const wh_inspection *images)
+{
+    char warning[WH_MESSAGE_SIZE];
+    const wh_value_range *range = &images->range;
+    if (images->deep)
+        wh_json_say(&job->lines, "depth: %zu of %zu images%s have over 8 bits, which are kept",
+                    images->deep, images->images,
+                    job->dataset->images_are_files ? "" : " in a sample");
+    if (range->count > range->not_finite)
+        wh_json_say(&job->lines,
+                    "values: %g to %g in a sample; black is %g and white %g (--levels)",
+                    range->lowest, range->highest, range->levels.black, range->levels.white);
+    if (wh_doubt_range(warning, range))
+        wh_json_say(&job->warnings, "%s", warning);
+    if (wh_check_readable(images) != WHET_OK)
+        wh_json_say(&job->warnings, "%s", whet_last_error());
+}
+
 static void warn_of_classes(description *job)
 {
     const whet_dataset *dataset = job->dataset;
@@ -167,7 +185,8 @@ static void warn_of_classes(description *job)
                     dataset->classes.items[0]);
 }
 
-json_t *wh_describe_dataset(const whet_dataset *dataset, bool for_training)
+json_t *wh_describe_dataset(const whet_dataset *dataset, const wh_inspection *images,
+                            bool for_training)
 {
     description job = {.dataset = dataset,
                        .counts = wh_allocate(dataset->classes.count, sizeof *job.counts)};
@@ -184,6 +203,7 @@ json_t *wh_describe_dataset(const whet_dataset *dataset, bool for_training)
     say_classes(&job);
     json_t *unused = say_unused(&job);
     say_sizes(&job);
+    say_depths(&job, images);
     for (size_t i = 0; i < dataset->warnings.count; i++)
         wh_json_say(&job.warnings, "%s", dataset->warnings.items[i]);
     if (for_training && dataset->splits[WHET_SPLIT_TRAIN].count)
@@ -205,5 +225,7 @@ whet_status whet_dataset_describe(char **json, const whet_dataset *dataset)
 {
     WH_CLEAR_OUT(json);
     WH_NOT_NULL(dataset);
-    return wh_json_finish(json, wh_describe_dataset(dataset, true));
+    wh_inspection images;
+    WH_TRY(wh_inspect_images(&images, dataset, ~0U, &(whet_preprocessing){0}));
+    return wh_json_finish(json, wh_describe_dataset(dataset, &images, true));
 }

@@ -2,10 +2,11 @@
 #ifndef WH_DATA_DESCRIBE_H
 #define WH_DATA_DESCRIBE_H
 
-#include "data/dataset.h"
+#include "data/inspect.h"
 
 /* As whet_dataset_describe has it, or NULL if memory ran out. Without `for_training`, it does not
  * warn of classes that a split lacks. */
-json_t *wh_describe_dataset(const whet_dataset *dataset, bool for_training);
+json_t *wh_describe_dataset(const whet_dataset *dataset, const wh_inspection *images,
+                            bool for_training);
 
 #endif

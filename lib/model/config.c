@@ -102,6 +102,13 @@ static void read_size(reader from, const char *key, int *size)
     }
 }
 
+static void read_levels(reader from, double *levels)
+{
+    json_t *value = field(from, "levels");
+    if (value && json_unpack(value, "[FF!]", &levels[0], &levels[1]) != 0)
+        *from.status = BAD("'levels' must be two numbers");
+}
+
 static void refuse_if(reader from, const char *key, bool refused)
 {
     if (refused && *from.status == WHET_OK)
@@ -352,6 +359,7 @@ static void read_whet(reader top, wh_config *config)
         (whet_pixel_format)read_choice(from, "channels", wh_channel_names, preprocessing->channels);
     preprocessing->crop_fraction = read_number(from, "crop_fraction", preprocessing->crop_fraction);
     preprocessing->padding = read_number(from, "padding", 0);
+    read_levels(from, preprocessing->levels);
     read_triple(from, "mean", 1, preprocessing->mean);
     read_triple(from, "std", 1, preprocessing->std);
 }

@@ -18,6 +18,8 @@ json_t *wh_preprocessing_json(const whet_preprocessing *preprocessing)
                   triple_json(p, p->mean, 1), "std", triple_json(p, p->std, 1));
     if (p->padding > 0)
         wh_json_set(&json, "padding", json_real(p->padding));
+    if (wh_has_levels(p))
+        wh_json_set(&json, "levels", json_pack("[ff]", p->levels[0], p->levels[1]));
     return json;
 }
 

@@ -1,6 +1,7 @@
 /* What a predictor or trainer gives a program: the caller's tensors, or images made into pixels. */
 #include "model/feed.h"
 
+#include "data/transform/levels.h"
 #include "passes/passes.h"
 
 void wh_feed_release(wh_feed *feed)
@@ -50,16 +51,32 @@ static whet_status fetch(wh_feed *feed, wh_executor *executor, whet_image *image
 {
     if (with_data && (image->memory == WHET_MEMORY_HOST || executor->device->info.host_memory))
         return WHET_OK;
-    size_t row = (size_t)image->width * (size_t)wh_channel_count(image->format) *
-                 wh_dtype_size(image->dtype);
-    size_t size = (size_t)(image->height - 1) * image->row_stride + row;
+    /* In a bottom-up frame, the last row comes first in memory. */
+    ptrdiff_t reach = (image->height - 1) * (ptrdiff_t)image->row_stride;
+    size_t size = (size_t)llabs(reach) + (size_t)image->width * wh_pixel_size(image);
+    ptrdiff_t start = WH_MIN(reach, 0);
     WH_TRY(wh_scratch_reserve(&feed->download, size));
     if (with_data)
-        WH_TRY(wh_executor_copy(executor, WH_TO_HOST, feed->download.data, image->data, size));
+        WH_TRY(wh_executor_copy(executor, WH_TO_HOST, feed->download.data,
+                                (const char *)image->data + start, size));
     else
         memset(feed->download.data, 0, size);
-    image->data = feed->download.data;
+    image->data = (char *)feed->download.data - start;
     return WHET_OK;
+}
+
+/* Only the first image that is not plain bytes is looked at, so later frames cost nothing. */
+static void judge_range(wh_feed *feed, const whet_model *model, whet_device *device,
+                        const whet_image *image)
+{
+    char warning[WH_MESSAGE_SIZE];
+    wh_value_range range = {0};
+    wh_add_to_range(&range, image, &model->preprocessing);
+    feed->is_judged = range.count > 0;
+    if (wh_doubt_range(warning, &range))
+        wh_log(device, WHET_LOG_WARNING, "%s%s", warning,
+               model->fine_tuned ? ", unless the model was trained on such images as they are"
+                                 : "");
 }
 
 static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor *executor,
@@ -68,6 +85,8 @@ static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor
     WH_TRY(wh_image_complete(&image));
     WH_REQUIRE(image.data || !with_data, "its data is NULL");
     WH_TRY(fetch(feed, executor, &image, with_data));
+    if (with_data && !feed->is_judged)
+        judge_range(feed, model, executor->device, &image);
     wh_affine map = wh_fit(&model->preprocessing, image.width, image.height);
     return wh_resample(pixels, feed->tensors[0].dtype, &image, &map, &model->preprocessing,
                        &feed->resampling);

@@ -10,6 +10,7 @@ typedef struct wh_feed {
     whet_tensor tensors[WH_MAX_INPUTS + WH_MAX_TARGETS]; /* a trainer adds the targets */
     size_t count;
     bool is_pixels; /* the one input is in 0 to 255 units, and the program normalises it */
+    bool is_judged; /* an image's values have been compared with their levels */
     wh_scratch pixels;
     wh_scratch resampling;
     wh_scratch download;

@@ -155,7 +155,7 @@ static void run_exif(const uint8_t *bytes, size_t size)
     wh_decoded decoded = {.orientation = wh_exif_orientation(bytes, size)};
     if (decoded.orientation < 0 || decoded.orientation > 8)
         give_up("an orientation is from 0 to 8");
-    MUST(wh_image_create(&decoded.image, 3, 2));
+    MUST(wh_image_create(&decoded.image, 3, 2, WHET_PIXEL_RGB, WHET_U8));
     MUST(wh_turn_upright(&decoded));
     whet_image_free(decoded.image);
 }

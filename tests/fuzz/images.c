@@ -5,6 +5,7 @@
 #include "data/decode/decode.h"
 
 #include <png.h>
+#include <tiffio.h>
 #include <webp/encode.h>
 
 /* It needs stdio.h before it. */
@@ -48,6 +49,37 @@ static void add_png_seed(png_uint_32 format)
         add_seed_file("seed.png");
 }
 
+static void add_tiff_seed(int bits, int channels, int photometric, int compression, bool tiled)
+{
+    enum { SIDE = 16, MOST_BYTES = 4 * 4 * SIDE * SIDE };
+    static uint8_t samples[MOST_BYTES];
+    static uint16_t palette[256];
+    TIFF *tiff = TIFFOpen("seed.tif", tiled ? "wb8" : "w");
+    if (!tiff)
+        return;
+    TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, SIDE - 3);
+    TIFFSetField(tiff, TIFFTAG_IMAGELENGTH, 3);
+    TIFFSetField(tiff, TIFFTAG_BITSPERSAMPLE, bits);
+    TIFFSetField(tiff, TIFFTAG_SAMPLEFORMAT, bits == 32 ? SAMPLEFORMAT_IEEEFP : SAMPLEFORMAT_UINT);
+    TIFFSetField(tiff, TIFFTAG_SAMPLESPERPIXEL, channels);
+    TIFFSetField(tiff, TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG);
+    TIFFSetField(tiff, TIFFTAG_PHOTOMETRIC, photometric);
+    TIFFSetField(tiff, TIFFTAG_COMPRESSION, compression);
+    TIFFSetField(tiff, TIFFTAG_ORIENTATION, ORIENTATION_RIGHTTOP);
+    if (photometric == PHOTOMETRIC_PALETTE)
+        TIFFSetField(tiff, TIFFTAG_COLORMAP, palette, palette, palette);
+    memcpy(samples, pixels, sizeof pixels);
+    if (tiled) {
+        TIFFSetField(tiff, TIFFTAG_TILEWIDTH, SIDE);
+        TIFFSetField(tiff, TIFFTAG_TILELENGTH, SIDE);
+        TIFFWriteEncodedTile(tiff, 0, samples, TIFFTileSize(tiff));
+    } else {
+        TIFFWriteEncodedStrip(tiff, 0, samples, TIFFStripSize(tiff));
+    }
+    TIFFClose(tiff);
+    add_seed_file("seed.tif");
+}
+
 static void start_image(void)
 {
     for (size_t i = 0; i < sizeof pixels; i++)
@@ -58,11 +90,17 @@ static void start_image(void)
     add_png_seed(PNG_FORMAT_GRAY);
     add_png_seed(PNG_FORMAT_RGBA);
     add_png_seed(PNG_FORMAT_LINEAR_Y);
+    add_tiff_seed(16, 1, PHOTOMETRIC_MINISBLACK, COMPRESSION_LZW, false);
+    add_tiff_seed(12, 1, PHOTOMETRIC_MINISWHITE, COMPRESSION_NONE, true);
+    add_tiff_seed(32, 3, PHOTOMETRIC_RGB, COMPRESSION_NONE, false);
+    add_tiff_seed(4, 1, PHOTOMETRIC_PALETTE, COMPRESSION_PACKBITS, true);
+    add_tiff_seed(8, 4, PHOTOMETRIC_SEPARATED, COMPRESSION_NONE, false);
     uint8_t *webp;
     size_t size = WebPEncodeRGBA(*pixels, 5, 3, sizeof *pixels, 50, &webp);
     add_seed(webp, size);
     WebPFree(webp);
     TEXT_SEED("P6 2 1 255\nabcdef");
+    TEXT_SEED("P5 2 1 4095\nabcd");
     TEXT_SEED("GIF89a\1\0\1\0\x80\0\0abcdef,\0\0\0\0\1\0\1\0\0\2\2\x44\1\0;");
     TEXT_SEED("BM\x1e\0\0\0\0\0\0\0\x1a\0\0\0\x0c\0\0\0\1\0\1\0\1\0\x18\0abc\0");
     TEXT_SEED("\0\0\x0a\0\0\0\0\0\0\0\0\0\2\0\2\0\x18\0\x83xyz");

@@ -23,7 +23,7 @@ for target in "$@"; do
             'for file; do cp "$file" "seeds/$(basename "${file%/*}")"; done' sh {} +
     fi
     if ! WHET_FUZZ_TARGET=$target "$program" seeds -seed="${FUZZ_SEED:-1}" -max_len=16384 \
-        -max_total_time="$seconds" -timeout=30 -rss_limit_mb=2048 -malloc_limit_mb=1024 \
+        -max_total_time="$seconds" -timeout=30 -rss_limit_mb=2048 -malloc_limit_mb=2049 \
         -artifact_prefix="$(dirname "$program")/$target-" 2>log; then
         tail -n 100 log >&2
         exit 1

@@ -19,6 +19,7 @@ library.whet_result_name.restype = c.c_char_p
 
 NONE, CLASSIFY, MULTI_LABEL, SEGMENT, DETECT = range(5)
 DTYPES = {np.dtype("float32"): 0, np.dtype("int32"): 3, np.dtype("int64"): 4, np.dtype("uint8"): 5}
+SAMPLES = {np.dtype("float32"): 0, np.dtype("uint8"): 5, np.dtype("uint16"): 6}
 TYPES = {
     "size": c.c_size_t,
     "int": c.c_int,
@@ -49,7 +50,7 @@ SIZED = {
     "device_options": "precision:int layout:int threads:int deterministic:bool memory_limit:size"
     " cache_directory:text module_directory:text log:pointer",
     "preprocessing": "width:int height:int fit:int filter:int crop_fraction:double channels:int"
-    " mean:triple std:triple",
+    " mean:triple std:triple padding:double levels:doubles",
     "window": "size:pair stride:pair dilation:pair pad_before:pair pad_after:pair groups:int"
     " ceil_mode:bool count_padding:bool",
     "trainer_options": "optimizer:int rate:double head_rate_factor:double weight_decay:double"
@@ -140,6 +141,17 @@ def load_image(path):
     pixels = rows.reshape(image.height, -1)[:, : 3 * image.width].reshape(image.height, -1, 3)
     library.whet_image_free(handle)
     return pixels
+
+
+def load_unchanged(path):
+    """The samples as [H, W, C], and their black and white."""
+    handle = create("image_load_unchanged", path)
+    image = c.cast(handle, c.POINTER(Image)).contents
+    dtype = next(dtype for dtype, code in SAMPLES.items() if code == image.dtype)
+    samples = np.frombuffer(c.string_at(image.data, image.height * image.row_stride), dtype)
+    result = samples.reshape(image.height, image.width, -1), (image.black, image.white)
+    library.whet_image_free(handle)
+    return result
 
 
 def command(*arguments):
@@ -238,14 +250,15 @@ class Model:
             library.whet_predictor_free(predictor)
         return values
 
-    def run(self, array, device=DEVICE, output="logits", pixel_format=0):
-        """Takes a tensor, or the u8 pixels of one image, whose rows may lie apart."""
+    def run(self, array, device=DEVICE, output="logits", pixel_format=None):
+        """Takes a tensor, or one image (u8, or with a format), whose rows may lie apart."""
         opened = open_device(device)
         predictor = create("predictor_create", self.handle, opened, None)
         result, tensor = c.c_void_p(), Tensor()
-        if array.dtype == np.uint8:
+        if array.dtype == np.uint8 or pixel_format is not None:
             height, width = array.shape[:2]
-            image = Image(array.ctypes.data, width, height, array.strides[0], pixel_format, 5)
+            image = Image(array.ctypes.data, width, height, array.strides[0], pixel_format or 0)
+            image.dtype = SAMPLES[array.dtype]
             call("predictor_run_images", predictor, image, 1, c.byref(result))
         else:
             call("predictor_run", predictor, tensor_of(array), 1, c.byref(result))

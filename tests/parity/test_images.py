@@ -62,9 +62,7 @@ def test_every_format_is_turned_upright_whatever_its_name(kind, orientation, dat
     assert largest_difference(load_image(path), as_pillow_shows(path)) == 0
 
 
-@pytest.mark.parametrize(
-    ("ending", "name"), [("tif", "TIFF"), ("avif", "HEIC or AVIF"), ("jp2", "JPEG 2000")]
-)
+@pytest.mark.parametrize(("ending", "name"), [("avif", "HEIC or AVIF"), ("jp2", "JPEG 2000")])
 def test_unsupported_formats_are_named(ending, name, tmp_path):
     path = tmp_path / f"photo.{ending}"
     Image.new("RGB", (16, 16)).save(path)

@@ -8,6 +8,7 @@
 #include <png.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <tiffio.h>
 #include <unistd.h>
 
 /* It needs stdio.h before it. */
@@ -409,6 +410,27 @@ static void refuse_png(png_uint_32 width, png_uint_32 height, off_t padded_size,
     expect_refusal("x.png", reason);
 }
 
+/* A square of floats, whose one strip or tile holds a single byte. */
+static void refuse_tiff(uint32_t side, int channels, uint32_t tile, const char *reason)
+{
+    TIFF *tiff = TIFFOpen(scratch_path("x.tif").text, "w");
+    CHECK(tiff);
+    TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, side);
+    TIFFSetField(tiff, TIFFTAG_IMAGELENGTH, side);
+    TIFFSetField(tiff, TIFFTAG_BITSPERSAMPLE, 32);
+    TIFFSetField(tiff, TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_IEEEFP);
+    TIFFSetField(tiff, TIFFTAG_SAMPLESPERPIXEL, channels);
+    TIFFSetField(tiff, TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG);
+    TIFFSetField(tiff, TIFFTAG_COMPRESSION, COMPRESSION_LZW);
+    if (tile) {
+        TIFFSetField(tiff, TIFFTAG_TILEWIDTH, tile);
+        TIFFSetField(tiff, TIFFTAG_TILELENGTH, tile);
+    }
+    CHECK((tile ? TIFFWriteRawTile : TIFFWriteRawStrip)(tiff, 0, &(uint8_t){0x80}, 1) == 1);
+    TIFFClose(tiff);
+    expect_refusal("x.tif", reason);
+}
+
 static void images(void **state)
 {
     enum { PHOTO = 8 << 20 };
@@ -427,7 +449,11 @@ static void images(void **state)
            "over the limit of 8388608");
     REFUSE("x.webp", "RIFF\x16\0\0\0WEBPVP8L\x0a\0\0\0\x2f\xff\xff\xff\x0f\0\0\0\0\0", UNPADDED,
            "damaged");
-    REFUSE("x.tif", "II*\0", LARGE, "TIFF images are not supported");
+    REFUSE("x.heic", "\0\0\0\30ftypheic", LARGE, "HEIC or AVIF images are not supported");
+    refuse_tiff(65536, 1, 0, "65535 a side");
+    refuse_tiff(16384, 3, 0, "over the limit of 2147483648");
+    refuse_tiff(16384, 1, 0, "damaged");
+    refuse_tiff(16, 1, 32768, "with tiles of 32768x32768");
 }
 
 TEST_MAIN(cmocka_unit_test(safetensors_files), cmocka_unit_test(configs),

@@ -156,6 +156,8 @@ static void images_tensors_and_data(void **state)
     write_file(scratch_path("data/b/1.pgm").text, picture, sizeof picture - 1);
     MISUSE(whet_image_load, NEEDED(&made.image), NEEDED(image.text));
     MISUSE(whet_image_decode, NEEDED(&made.image), NEEDED(picture), sizeof picture - 1);
+    MISUSE(whet_image_load_unchanged, NEEDED(&made.image), NEEDED(image.text));
+    MISUSE(whet_image_decode_unchanged, NEEDED(&made.image), NEEDED(picture), sizeof picture - 1);
     MISUSE(whet_tensor_save, NEEDED(OR(OR(&batch.input, &deep), &hollow)), NEEDED(array.text));
     MISUSE(whet_tensor_load, NEEDED(&made.tensor), NEEDED(array.text));
     MISUSE(whet_dataset_open, NEEDED(&made.data), NEEDED(scratch_path("data").text), SIZED(NULL));

@@ -268,7 +268,7 @@ static void a_record_in_three_parts_is_joined(void **state)
     wh_example example = {0};
     assert_string_equal(data->classes.items[0], "7");
     OK(data->read(data, data->splits[0].items, &example));
-    CHECK(wh_image_row(example.image, 0)[0] == 0x0a && wh_image_row(example.image, 1)[3] == 0xce);
+    CHECK(wh_image_row(example.image, 0)[0] == 0x0a && wh_image_row(example.image, 1)[1] == 0xce);
     wh_example_release(&example);
     whet_dataset_free(data);
     for (size_t size = 1; size < sizeof words; size++) {

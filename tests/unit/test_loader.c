@@ -53,6 +53,7 @@ static uint64_t digest(const wh_loader_plan *plan)
 {
     wh_loader *loader;
     uint64_t sum = 0;
+    size_t bytes = wh_planned_bytes(plan, 1);
     OK(wh_loader_open(&loader, plan));
     for (size_t index = 0; index < wh_batches_until(plan, plan->epochs); index++) {
         wh_loaded_batch batch;
@@ -60,8 +61,8 @@ static uint64_t digest(const wh_loader_plan *plan)
         wh_shape shape = wh_tensor_shape(&batch.targets.tensors[0]);
         for (size_t i = 0; i < batch.count; i++) {
             size_t size = wh_bytes(batch.targets.tensors[0].dtype, &shape) / batch.count;
-            uint64_t hash = wh_hash(wh_mix(index, batch.first + i), batch.pixels + i * IMAGE_BYTES,
-                                    IMAGE_BYTES);
+            uint64_t hash =
+                wh_hash(wh_mix(index, batch.first + i), batch.pixels + i * bytes, bytes);
             sum += wh_hash(hash, (const char *)batch.targets.tensors[0].data + i * size, size);
         }
     }
@@ -113,6 +114,50 @@ static void the_cache_spares_the_files_and_keeps_to_its_limit(void **state)
         CHECK(unlink(data->splits[WHET_SPLIT_TRAIN].items[i].path) == 0);
     assert_int_equal(digest(&plan), expected);
     wh_image_cache_free(plan.cache);
+    whet_dataset_free(data);
+}
+
+static void deep_grey_images_are_cached_as_they_are(void **state)
+{
+    enum { COUNT = 4, WIDTH = 100, BYTES = 2 * WIDTH * WIDTH };
+    static char file[32 + BYTES];
+    size_t header = (size_t)sprintf(file, "P5 %d %d 65535\n", WIDTH, WIDTH);
+    for (int i = 0; i < COUNT; i++) {
+        for (size_t at = header; at < sizeof file; at++)
+            file[at] = (char)wh_mix((uint64_t)i, at);
+        write_file(scratch_path("deep/a/%d.pgm", i).text, file, header + BYTES);
+    }
+    whet_dataset *data = open_data(scratch_path("deep").text);
+    for (int augment = 0; augment < 2; augment++) {
+        wh_loader_plan plan = plan_for(data, augment);
+        plan.deep = true;
+        uint64_t expected = digest(&plan);
+        OK(wh_image_cache_create(&plan.cache, data, 1 << 20));
+        assert_int_equal(digest(&plan), expected);
+        /* Without augmentation it holds the finished floats. */
+        size_t each = augment ? BYTES : sizeof(float) * IMAGE_BYTES;
+        assert_in_range(wh_image_cache_size(plan.cache), COUNT * each, COUNT * (each + 2048));
+        wh_image_cache_free(plan.cache);
+    }
+    whet_dataset_free(data);
+}
+
+static void bytes_in_a_batch_of_floats_keep_their_values(void **state)
+{
+    whet_dataset *data = open_data(data_path("images").text);
+    wh_loader_plan plan = plan_for(data, true);
+    wh_scratch scratch = {0};
+    uint8_t bytes[IMAGE_BYTES];
+    float values[IMAGE_BYTES];
+    for (int deep = 0; deep < 2; deep++) {
+        wh_sample_request request = {.pixels = deep ? (uint8_t *)values : bytes,
+                                     .targets = {&(int32_t){0}}};
+        plan.deep = deep;
+        OK(wh_prepare_sample(&plan, &request, &scratch));
+    }
+    for (size_t i = 0; i < IMAGE_BYTES; i++)
+        CHECK(values[i] == (float)bytes[i]);
+    free(scratch.data);
     whet_dataset_free(data);
 }
 
@@ -213,7 +258,7 @@ static whet_status give_image(void *user, size_t index, whet_sample *sample)
     if (index % 2 || file->mask)
         return wh_file_read(file->path, SIZE_MAX, (char **)&sample->encoded, &sample->encoded_size);
     whet_image *image;
-    WH_TRY(whet_image_load(&image, file->path));
+    WH_TRY(whet_image_load_unchanged(&image, file->path));
     sample->image = *image;
     sample->handle = image;
     return WHET_OK;
@@ -349,6 +394,8 @@ static void a_crop_does_not_hide_that_a_jpeg_is_cut_short(void **state)
 
 TEST_MAIN(cmocka_unit_test(neither_the_cache_nor_decoding_a_crop_changes_a_pixel),
           cmocka_unit_test(the_cache_spares_the_files_and_keeps_to_its_limit),
+          cmocka_unit_test(deep_grey_images_are_cached_as_they_are),
+          cmocka_unit_test(bytes_in_a_batch_of_floats_keep_their_values),
           cmocka_unit_test(jpegs_are_reduced_only_for_random_crops_unless_asked),
           cmocka_unit_test(a_reduced_jpeg_shows_the_same_crop),
           cmocka_unit_test(shards_of_recordio_add_up_to_the_shuffled_whole),

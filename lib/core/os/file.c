@@ -65,17 +65,6 @@ void wh_input_close(const wh_input *input)
         close(input->file);
 }
 
-whet_status wh_file_read_start(const char *path, void *data, size_t size, size_t *done)
-{
-    wh_input input;
-    *done = 0;
-    whet_status status = wh_input_open(&input, path, SIZE_MAX);
-    if (status == WHET_OK)
-        status = wh_input_read_up_to(&input, 0, data, size, done);
-    wh_input_close(&input);
-    return status;
-}
-
 static whet_status read_whole(const wh_input *input, wh_start_check check, char **data)
 {
     *data = wh_allocate_aligned(input->size + 1);

@@ -32,9 +32,6 @@ whet_status wh_input_read_up_to(const wh_input *input, size_t offset, void *data
                                 size_t *done);
 void wh_input_close(const wh_input *input);
 
-/* Opens a file, reads up to `size` bytes from its start, and closes it. */
-whet_status wh_file_read_start(const char *path, void *data, size_t size, size_t *done);
-
 bool wh_is_file(const char *path);
 bool wh_is_directory(const char *path);
 /* Through symbolic and hard links too. False if either is missing. */

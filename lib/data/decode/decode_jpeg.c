@@ -128,7 +128,8 @@ static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *
     wh_view *view = decoded->view;
     if (view)
         choose_scale(jpeg, view, orientation);
-    if (jpeg->out_color_space != JCS_CMYK)
+    bool grey = jpeg->out_color_space == JCS_GRAYSCALE;
+    if (!grey && jpeg->out_color_space != JCS_CMYK)
         jpeg->out_color_space = JCS_RGB;
     jpeg_start_decompress(jpeg);
     int width = (int)jpeg->output_width;
@@ -140,7 +141,8 @@ static whet_status read_pixels(struct jpeg_decompress_struct *jpeg, wh_decoded *
         box = crop(jpeg, wh_box_as_stored(view->box, orientation, width, height));
     if (view)
         view->box = wh_box_upright(box, orientation, width, height);
-    WH_TRY(wh_image_create(&decoded->image, box.width, box.height));
+    WH_TRY(wh_image_create(&decoded->image, box.width, box.height,
+                           grey ? WHET_PIXEL_GREY : WHET_PIXEL_RGB, WHET_U8));
     read_rows(jpeg, decoded->image);
     return WHET_OK;
 }

@@ -1,4 +1,4 @@
-/* BMP, GIF, TGA and PNM through the system's stb_image. It is compiled in here, privately, so that
+/* BMP, GIF and TGA through the system's stb_image. It is compiled in here, privately, so that
  * its assertions cannot abort and a host's own copy cannot clash with it. */
 #include "data/decode/decode.h"
 
@@ -10,7 +10,6 @@
 #define STBI_ONLY_BMP
 #define STBI_ONLY_GIF
 #define STBI_ONLY_TGA
-#define STBI_ONLY_PNM
 #define STBI_NO_LINEAR
 #define STBI_ASSERT(condition) ((void)0)
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -71,26 +70,17 @@ static whet_status check_claim(const uint8_t *bytes, size_t size, size_t pixels)
                : WH_FAIL(WHET_BAD_FILE, "the image is damaged: the file is cut short");
 }
 
-/* stb_image lets the three numbers of a PNM header overflow, and so takes a wrong size for right.
- */
-static whet_status check_pnm_numbers(const uint8_t *bytes, size_t size)
+static whet_status read_size(int *width, int *height, const uint8_t *bytes, size_t size)
 {
-    if (size < 2 || bytes[0] != 'P' || (bytes[1] != '5' && bytes[1] != '6'))
-        return WHET_OK;
-    bool comment = false;
-    int64_t value = -1;
-    for (size_t at = 2, numbers = 0; at < size && numbers < 3; at++) {
-        uint8_t byte = bytes[at];
-        comment = byte == '#' || (comment && byte != '\n' && byte != '\r');
-        if (comment || byte < '0' || byte > '9') {
-            numbers += value >= 0;
-            value = -1;
-        } else if ((value = 10 * WH_MAX(value, 0) + (byte - '0')) > INT32_MAX) {
-            return WH_FAIL(WHET_BAD_FILE,
-                           "the image is damaged: a number in its header is too large");
-        }
-    }
-    return WHET_OK;
+    return stbi_info_from_memory(bytes, (int)size, width, height, &(int){0})
+               ? WHET_OK
+               : WH_FAIL(WHET_BAD_FILE,
+                         "this is not a JPEG, PNG, TIFF, WebP, BMP, GIF, TGA or binary PNM image");
+}
+
+whet_status wh_other_header(wh_image_header *header, const wh_file_start *start)
+{
+    return read_size(&(int){0}, &(int){0}, start->bytes, start->count);
 }
 
 whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t size)
@@ -99,16 +89,11 @@ whet_status wh_decode_other(wh_decoded *decoded, const uint8_t *bytes, size_t si
     int width;
     int height;
     int channels;
-    WH_TRY(check_pnm_numbers(bytes, size));
-    if (!stbi_info_from_memory(bytes, (int)size, &width, &height, &channels))
-        return WH_FAIL(WHET_BAD_FILE, "this is not a JPEG, PNG, WebP, BMP, GIF, TGA or PNM image");
-    /* Debian 12's stb_image garbles these. */
-    if (stbi_is_16_bit_from_memory(bytes, (int)size))
-        return WH_FAIL(WHET_UNSUPPORTED, "16-bit PNM images are not supported; convert to PNG");
+    WH_TRY(read_size(&width, &height, bytes, size));
     /* A BMP stored top row first has a negative height. */
     WH_TRY(wh_check_image_size(width, llabs(height)));
     WH_TRY(check_claim(bytes, size, (size_t)width * (size_t)llabs(height)));
-    WH_TRY(wh_image_create(&decoded->image, width, llabs(height)));
+    WH_TRY(wh_image_create(&decoded->image, width, llabs(height), WHET_PIXEL_RGB, WHET_U8));
     byte_source source = {bytes, size, 0, false};
     uint8_t *pixels = stbi_load_from_callbacks(&callbacks, &source, &width, &height, &channels, 3);
     bool whole = pixels && !source.overran && width == decoded->image->width &&

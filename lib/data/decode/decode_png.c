@@ -38,46 +38,29 @@ static void read_rows(png_structp png, png_infop info, const whet_image *image)
             png_read_row(png, wh_image_row(image, row), NULL);
 }
 
-static whet_status read_pixels(png_structp png, png_infop info, wh_decoded *decoded)
+static whet_status read_image(png_structp png, png_infop info, wh_decoded *decoded, bool colour)
 {
-    png_read_info(png, info);
     WH_TRY(wh_image_create(&decoded->image, png_get_image_width(png, info),
-                           png_get_image_height(png, info)));
-    png_set_expand(png);
-    png_set_scale_16(png);
+                           png_get_image_height(png, info),
+                           colour ? WHET_PIXEL_RGB : WHET_PIXEL_GREY,
+                           png_get_bit_depth(png, info) == 16 ? WHET_U16 : WHET_U8));
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
+        png_set_swap(png);
     png_set_strip_alpha(png);
-    png_set_gray_to_rgb(png);
     read_rows(png, info, decoded->image);
     return WHET_OK;
 }
 
-/* Turns rows of `size` bytes a pixel into u16 values, in place. */
-static void pack_values(whet_image *mask, size_t size)
+static whet_status read_pixels(png_structp png, png_infop info, wh_decoded *decoded)
 {
-    size_t width = (size_t)mask->width;
-    for (int row = 0; row < mask->height; row++) {
-        uint8_t *stored = wh_image_row(mask, row);
-        /* Single bytes move out of the way of the values that will take their place. */
-        if (size == 1)
-            stored = memmove(stored + 2 * width, stored, width);
-        for (size_t i = 0; i < width; i++, stored += size)
-            wh_mask_row(mask, row)[i] =
-                (uint16_t)(size == 2 ? stored[0] << 8 | stored[1] : stored[0]);
-    }
-    *mask = (whet_image){mask->data, mask->width,     mask->height,
-                         2 * width,  WHET_PIXEL_GREY, .dtype = WHET_U16};
+    png_read_info(png, info);
+    png_set_expand(png);
+    return read_image(png, info, decoded, png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR);
 }
 
 static whet_status read_values(png_structp png, png_infop info, wh_decoded *decoded)
 {
     png_read_info(png, info);
-    WH_TRY(wh_image_create(&decoded->image, png_get_image_width(png, info),
-                           png_get_image_height(png, info)));
-    bool colour = png_get_channels(png, info) >= 3;
-    bool deep = png_get_bit_depth(png, info) == 16;
-    if (colour && deep)
-        return WH_FAIL(WHET_UNSUPPORTED,
-                       "the mask has 16-bit colours; save it as grey, or with 8 bits a channel");
     png_colorp palette = NULL;
     if (png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE)
         png_get_PLTE(png, info, &palette, &decoded->palette_size);
@@ -85,11 +68,7 @@ static whet_status read_values(png_structp png, png_infop info, wh_decoded *deco
         decoded->palette[i] =
             (uint32_t)(palette[i].red << 16 | palette[i].green << 8 | palette[i].blue);
     png_set_packing(png);
-    png_set_strip_alpha(png);
-    read_rows(png, info, decoded->image);
-    if (!colour)
-        pack_values(decoded->image, 1 + deep);
-    return WHET_OK;
+    return read_image(png, info, decoded, png_get_channels(png, info) >= 3);
 }
 
 typedef whet_status (*png_reader)(png_structp png, png_infop info, wh_decoded *decoded);
@@ -130,6 +109,21 @@ int wh_png_orientation(const uint8_t *bytes, size_t size)
             xmp = wh_xmp_orientation(bytes + at + 8, length);
     }
     return exif ? exif : xmp;
+}
+
+whet_status wh_png_header(wh_image_header *header, const wh_file_start *start)
+{
+    enum { WIDTH = 16, HEIGHT = 20, DEPTH = 24 };
+    if (start->count <= DEPTH || png_sig_cmp(start->bytes, 0, 8) != 0)
+        return WH_FAIL(WHET_BAD_FILE, "the PNG is damaged: it has no header");
+    png_uint_32 width = png_get_uint_32(start->bytes + WIDTH);
+    png_uint_32 height = png_get_uint_32(start->bytes + HEIGHT);
+    WH_TRY(wh_check_image_size(width, height));
+    header->size =
+        (wh_image_size){(int)width, (int)height, wh_png_orientation(start->bytes, start->count)};
+    header->deep = start->bytes[DEPTH] == 16;
+    header->may_turn_later = true;
+    return WHET_OK;
 }
 
 whet_status wh_decode_png(wh_decoded *decoded, const uint8_t *bytes, size_t size)

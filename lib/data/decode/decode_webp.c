@@ -22,7 +22,7 @@ static whet_status read_frame(wh_decoded *decoded, const WebPDemuxer *file,
                               const WebPIterator *frame)
 {
     WH_TRY(wh_image_create(&decoded->image, WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
-                           WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT)));
+                           WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), WHET_PIXEL_RGB, WHET_U8));
     const whet_image *image = decoded->image;
     size_t size = (size_t)image->height * image->row_stride;
     size_t start = (size_t)frame->y_offset * image->row_stride + 3 * (size_t)frame->x_offset;

@@ -101,17 +101,20 @@ whet_status wh_turn_upright(wh_decoded *decoded)
     const whet_image *stored = decoded->image;
     wh_box whole = transpose((wh_box){0, 0, stored->width, stored->height}, orientation);
     whet_image *upright;
-    WH_TRY(wh_image_create(&upright, whole.width, whole.height));
+    WH_TRY(wh_image_create(&upright, whole.width, whole.height, stored->format, stored->dtype));
+    upright->black = stored->black;
+    upright->white = stored->white;
+    ptrdiff_t size = (ptrdiff_t)wh_pixel_size(stored);
     ptrdiff_t step = orientation >= WH_FIRST_QUARTER_TURN
                          ? (reverses_rows(orientation) ? -1 : 1) * (ptrdiff_t)stored->row_stride
-                         : (reverses_columns(orientation) ? -3 : 3);
+                         : (reverses_columns(orientation) ? -size : size);
     for (int y = 0; y < whole.height; y++) {
         wh_box first =
             wh_box_as_stored((wh_box){0, y, 1, 1}, orientation, stored->width, stored->height);
-        const uint8_t *from = wh_image_row(stored, first.y) + (ptrdiff_t)3 * first.x;
+        const uint8_t *from = wh_image_row(stored, first.y) + size * first.x;
         uint8_t *to = wh_image_row(upright, y);
         for (ptrdiff_t x = 0; x < whole.width; x++)
-            memcpy(to + 3 * x, from + x * step, 3);
+            memcpy(to + size * x, from + x * step, (size_t)size);
     }
     whet_image_free(decoded->image);
     decoded->image = upright;

@@ -128,6 +128,7 @@ whet_status whet_dataset_open(whet_dataset **out, const char *path,
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     dataset->read = read_file;
+    dataset->images_are_files = true;
     wh_reading reading = {.dataset = dataset, .options = &known, .known = json_object()};
     whet_status status = read_path(&reading, path);
     json_decref(reading.known);

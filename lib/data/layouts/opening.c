@@ -28,6 +28,7 @@ whet_status wh_dataset_start(whet_dataset **out, whet_dataset_options *known,
         options.threads = wh_available_cores();
     WH_NEW(*out, 1);
     (*out)->task = options.task != WHET_TASK_NONE ? options.task : WHET_TASK_CLASSIFY;
+    (*out)->threads = options.threads;
     (*out)->skip_bad = options.skip_bad;
     *known = options;
     return WHET_OK;

@@ -89,6 +89,7 @@ whet_status wh_read_records(wh_reading *reading, wh_folder *level)
         if (!path)
             continue;
         dataset->read = read_record;
+        dataset->images_are_files = false;
         dataset->has_training_split |= split == WHET_SPLIT_TRAIN && !reading->file;
         whet_task task = dataset->task;
         whet_status status = add_file(dataset, reading->known, path, &dataset->splits[split]);

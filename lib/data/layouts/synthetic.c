@@ -40,9 +40,9 @@ static void clear_around(uint8_t *pixels, int row, const wh_object *object)
 
 static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
 {
-    WH_TRY(wh_image_create(&example->image, SIDE, SIDE));
+    WH_TRY(wh_image_create(&example->image, SIDE, SIDE, WHET_PIXEL_RGB, WHET_U8));
     if (wh_task_of(dataset->task)->masks)
-        WH_TRY(wh_image_create(&example->mask, SIDE, SIDE));
+        WH_TRY(wh_image_create(&example->mask, SIDE, SIDE, WHET_PIXEL_GREY, WHET_U16));
     for (int row = 0; row < SIDE; row++) {
         int32_t label = class_of_stripe(dataset, sample->place, row * STRIPES / SIDE);
         uint32_t colour = whet_class_colour((size_t)label);
@@ -98,7 +98,7 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
     whet_dataset *dataset;
     WH_NEW(dataset, 1);
     *dataset = (whet_dataset){
-        .task = task, .layout = "synthetic", .read = draw, .mask_size = {SIDE, SIDE}};
+        .task = task, .layout = "synthetic", .read = draw, .threads = 1, .mask_size = {SIDE, SIDE}};
     whet_status status = fill(dataset, count, classes, seed);
     if (status == WHET_OK)
         *out = dataset;

@@ -68,16 +68,10 @@ size_t wh_image_cache_size(const wh_image_cache *cache)
     return cache ? atomic_load(&cache->used) : 0;
 }
 
-/* Masks are allocated as images are. */
-static size_t cost_of(size_t pixels)
+bool wh_image_cache_wants(const wh_image_cache *cache, size_t bytes)
 {
-    return 3 * pixels + OVERHEAD;
-}
-
-bool wh_image_cache_wants(const wh_image_cache *cache, size_t pixels)
-{
-    return cache && cost_of(pixels) <= cache->largest &&
-           wh_image_cache_size(cache) + cost_of(pixels) <= cache->limit;
+    return cache && bytes + OVERHEAD <= cache->largest &&
+           wh_image_cache_size(cache) + bytes + OVERHEAD <= cache->limit;
 }
 
 const wh_cached *wh_image_cache_find(const wh_image_cache *cache, whet_split split, size_t sample,
@@ -89,21 +83,22 @@ const wh_cached *wh_image_cache_find(const wh_image_cache *cache, whet_split spl
 whet_status wh_image_cache_keep(wh_image_cache *cache, whet_split split, size_t sample,
                                 wh_example *example, const wh_view *view)
 {
-    size_t pixels =
-        (size_t)example->image->width * (size_t)example->image->height * (example->mask ? 2 : 1);
-    if (!wh_image_cache_wants(cache, pixels))
+    size_t bytes =
+        wh_image_bytes(example->image) + (example->mask ? wh_image_bytes(example->mask) : 0);
+    if (!wh_image_cache_wants(cache, bytes))
         return WHET_OK;
+    size_t cost = bytes + OVERHEAD;
     wh_cached *kept;
     wh_cached *none = NULL;
     WH_NEW(kept, 1);
     *kept = (wh_cached){example->image, example->mask, *view};
-    if (atomic_fetch_add(&cache->used, cost_of(pixels)) + cost_of(pixels) <= cache->limit &&
+    if (atomic_fetch_add(&cache->used, cost) + cost <= cache->limit &&
         atomic_compare_exchange_strong(
             &cache->places[cache->first_of[split] + sample][view->halvings], &none, kept)) {
         example->image = example->mask = NULL;
         return WHET_OK;
     }
-    cache->used -= cost_of(pixels);
+    cache->used -= cost;
     free(kept);
     return WHET_OK;
 }

@@ -18,8 +18,8 @@ whet_status wh_image_cache_create(wh_image_cache **out, const whet_dataset *data
 void wh_image_cache_free(wh_image_cache *cache);
 size_t wh_image_cache_size(const wh_image_cache *cache);
 
-/* Whether it would keep an image of this many pixels just now. */
-bool wh_image_cache_wants(const wh_image_cache *cache, size_t pixels);
+/* Whether it would keep an image and mask of this many bytes just now. */
+bool wh_image_cache_wants(const wh_image_cache *cache, size_t bytes);
 
 const wh_cached *wh_image_cache_find(const wh_image_cache *cache, whet_split split, size_t sample,
                                      int halvings);

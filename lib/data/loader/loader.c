@@ -110,8 +110,7 @@ static size_t largest_shard(const wh_loader_plan *plan)
 
 size_t wh_batch_bytes(const wh_loader_plan *plan)
 {
-    wh_shape shape = wh_pixels_shape(&plan->preprocessing, largest_shard(plan));
-    return wh_align(wh_bytes(WHET_U8, &shape));
+    return wh_align(wh_planned_bytes(plan, largest_shard(plan)));
 }
 
 static size_t size_of_batch(const wh_loader *loader, size_t index)
@@ -179,7 +178,8 @@ static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch 
     WH_TRY(wh_is_mosaic(plan, &request) ? wh_prepare_mosaic(plan, &request, scratch)
                                         : wh_prepare_sample(plan, &request, scratch));
     if (plan->augmentation.colour_jitter > 0)
-        wh_jitter_colours(request.pixels, &plan->preprocessing, plan->augmentation.colour_jitter,
+        wh_jitter_colours(request.pixels, wh_planned_dtype(plan), &plan->preprocessing,
+                          plan->augmentation.colour_jitter,
                           &(wh_sample_seed){plan->seed, work->epoch, work->sample});
     return WHET_OK;
 }
@@ -234,9 +234,8 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
     *out = NULL;
     wh_loader *loader;
     WH_NEW(loader, 1);
-    wh_shape image = wh_pixels_shape(&plan->preprocessing, 1);
     loader->plan = *plan;
-    loader->image_size = wh_bytes(WHET_U8, &image);
+    loader->image_size = wh_planned_bytes(plan, 1);
     loader->task = wh_task_of(plan->data->task);
     for (size_t i = 0; i < wh_target_count(loader->task); i++) {
         wh_shape shape = target_shape(loader, i, 1);
@@ -266,6 +265,7 @@ whet_status wh_loader_next(wh_loader *loader, wh_loaded_batch *batch)
     const slot *ready = &loader->slots[loader->handed % RING];
     measure(&loader->plan, loader->handed++, batch);
     batch->pixels = ready->pixels;
+    batch->dtype = wh_planned_dtype(&loader->plan);
     batch->targets = targets_in(loader, ready, batch->count);
     while (ready->finished < batch->count)
         wh_condition_wait(&loader->filled, &loader->lock);

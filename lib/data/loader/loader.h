@@ -21,7 +21,8 @@ typedef struct wh_loaded_batch {
     size_t whole;          /* samples in all shards */
     size_t first;          /* this shard's place among them */
     size_t count;          /* may be 0 */
-    const uint8_t *pixels; /* channels-last */
+    const uint8_t *pixels; /* channels-last, in 0 to 255 units */
+    whet_dtype dtype;      /* theirs: u8 or f32 */
     wh_targets targets;    /* -1 marks a class that is ignored */
 } wh_loaded_batch;
 

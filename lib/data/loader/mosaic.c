@@ -53,12 +53,13 @@ static whet_status add_tile(canvas *whole, const wh_tile *tile, size_t sample, c
     wh_sample_request request = {
         .sample = sample, .epoch = whole->request->epoch, .pixels = whole->tile_pixels};
     WH_TRY(wh_prepare_tile(plan, &request, tile, &map, scratch));
-    size_t channels = (size_t)wh_channel_count(plan->preprocessing.channels);
-    size_t row = (size_t)place->width * channels;
+    size_t pixel_size = (size_t)wh_channel_count(plan->preprocessing.channels) *
+                        wh_dtype_size(wh_planned_dtype(plan));
+    size_t row = (size_t)place->width * pixel_size;
     for (size_t y = 0; y < (size_t)place->height; y++) {
         size_t start =
             ((size_t)place->y + y) * (size_t)plan->preprocessing.width + (size_t)place->x;
-        memcpy(whole->request->pixels + start * channels, whole->tile_pixels + y * row, row);
+        memcpy(whole->request->pixels + start * pixel_size, whole->tile_pixels + y * row, row);
     }
     return add_objects(whole, &plan->data->splits[plan->split].items[sample], &map, place);
 }
@@ -88,8 +89,7 @@ whet_status wh_prepare_mosaic(const wh_loader_plan *plan, const wh_sample_reques
                               wh_scratch *scratch)
 {
     const whet_preprocessing *input = &plan->preprocessing;
-    wh_shape shape = wh_pixels_shape(input, 1);
-    canvas whole = {plan, request, .tile_pixels = wh_allocate_aligned(wh_bytes(WHET_U8, &shape))};
+    canvas whole = {plan, request, .tile_pixels = wh_allocate_aligned(wh_planned_bytes(plan, 1))};
     whet_status status = whole.tile_pixels ? add_tiles(&whole, scratch) : WHET_OUT_OF_MEMORY;
     wh_annotation annotation = {.objects = whole.objects.items,
                                 .object_count = whole.objects.count,

@@ -4,6 +4,7 @@
 
 #include "data/loader/cache.h"
 #include "data/transform/augment.h"
+#include "data/transform/preprocess.h"
 
 #include <whet/finetune.h>
 
@@ -14,6 +15,7 @@ typedef struct wh_loader_plan {
     size_t class_count;    /* the model's */
     size_t most_objects;   /* in one of the split's images */
     whet_preprocessing preprocessing;
+    bool deep; /* some images have over 8 bits, so the batches are f32 */
     size_t batch_size;
     whet_last_batch last_batch;
     int epochs;
@@ -28,6 +30,18 @@ typedef struct wh_loader_plan {
     wh_image_cache *cache; /* may be NULL; only one plan for each split may use it */
     uint8_t *pixels; /* room for WH_LOADER_BATCHES of wh_batch_bytes; NULL: the loader's own */
 } wh_loader_plan;
+
+static inline whet_dtype wh_planned_dtype(const wh_loader_plan *plan)
+{
+    return plan->deep ? WHET_F32 : WHET_U8;
+}
+
+/* The bytes of this many samples' pixels. */
+static inline size_t wh_planned_bytes(const wh_loader_plan *plan, size_t samples)
+{
+    wh_shape shape = wh_pixels_shape(&plan->preprocessing, samples);
+    return wh_bytes(wh_planned_dtype(plan), &shape);
+}
 
 static inline wh_batch_sizes wh_planned_sizes(const wh_loader_plan *plan, size_t samples)
 {

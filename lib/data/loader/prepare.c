@@ -13,12 +13,11 @@ typedef struct framing {
     bool keep;           /* the decoded image is for the cache, so all of it is wanted */
 } framing;
 
-/* Whether every epoch gives the same RGB or BGR pixels, and the targets need no map. The cache then
+/* Whether every epoch gives the same pixels, and the targets need no map. The cache then
  * holds the finished pixels rather than the image. */
 static bool is_fixed(const wh_loader_plan *plan)
 {
-    return !wh_augments(&plan->augmentation) && !wh_task_of(plan->data->task)->spatial_targets &&
-           plan->preprocessing.channels != WHET_PIXEL_GREY;
+    return !wh_augments(&plan->augmentation) && !wh_task_of(plan->data->task)->spatial_targets;
 }
 
 static bool can_halve(const wh_axis_map *axis, int halvings)
@@ -68,9 +67,11 @@ static void choose(wh_view *view)
             : wh_augment(&plan->augmentation, &seed, input, view->width, view->height);
     view->halvings = view->reducible ? count_halvings(plan, &frame->map) : 0;
     view->box = wh_whole_view(view);
+    /* An image that is decoded whole in any case is offered to the cache once its depth is known.
+     */
+    size_t rgb_bytes = 3 * (size_t)view->box.width * (size_t)view->box.height;
     frame->keep =
-        !is_fixed(plan) &&
-        wh_image_cache_wants(plan->cache, (size_t)view->box.width * (size_t)view->box.height);
+        !is_fixed(plan) && (!view->reducible || wh_image_cache_wants(plan->cache, rgb_bytes));
     wh_affine map = reduced_map(frame->map, view->halvings);
     if (!frame->keep)
         view->box = (wh_box){map.x.start, map.y.start, map.x.length, map.y.length};
@@ -128,7 +129,8 @@ static whet_status place(const framing *frame, whet_image image, const whet_imag
     whet_preprocessing output = frame->plan->preprocessing;
     output.width = map.x.size;
     output.height = map.y.size;
-    return wh_resample(frame->request->pixels, WHET_U8, &image, &map, &output, scratch);
+    return wh_resample(frame->request->pixels, wh_planned_dtype(frame->plan), &image, &map, &output,
+                       scratch);
 }
 
 static whet_status read_and_place(framing *frame, wh_example *example, wh_scratch *scratch)
@@ -154,16 +156,12 @@ static whet_status read_and_place(framing *frame, wh_example *example, wh_scratc
                        : WHET_OK;
 }
 
-static size_t pixel_count(const wh_loader_plan *plan)
-{
-    return (size_t)plan->preprocessing.width * (size_t)plan->preprocessing.height;
-}
-
 static whet_status keep_result(const wh_loader_plan *plan, const wh_sample_request *request)
 {
     wh_example result = {0};
-    WH_TRY(wh_image_create(&result.image, plan->preprocessing.width, plan->preprocessing.height));
-    memcpy(wh_image_row(result.image, 0), request->pixels, 3 * pixel_count(plan));
+    WH_TRY(wh_image_create(&result.image, plan->preprocessing.width, plan->preprocessing.height,
+                           plan->preprocessing.channels, wh_planned_dtype(plan)));
+    memcpy(wh_image_row(result.image, 0), request->pixels, wh_planned_bytes(plan, 1));
     whet_status status =
         wh_image_cache_keep(plan->cache, plan->split, request->sample, &result, &(wh_view){0});
     wh_example_release(&result);
@@ -197,12 +195,12 @@ whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_reques
     const wh_cached *cached =
         is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0) : NULL;
     if (cached) {
-        memcpy(request->pixels, cached->image->data, 3 * pixel_count(plan));
+        memcpy(request->pixels, cached->image->data, wh_planned_bytes(plan, 1));
         write_targets(&frame, NULL, NULL);
         return WHET_OK;
     }
     WH_TRY(find_and_place(&frame, scratch));
-    return is_fixed(plan) && wh_image_cache_wants(plan->cache, pixel_count(plan))
+    return is_fixed(plan) && wh_image_cache_wants(plan->cache, wh_planned_bytes(plan, 1))
                ? keep_result(plan, request)
                : WHET_OK;
 }

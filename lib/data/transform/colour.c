@@ -13,13 +13,47 @@ static const double most_contrast = 0.2;
 static const double most_saturation = 0.4;
 static const double most_hue = 0.1;
 
-static uint8_t to_byte(float value)
+/* A channel becomes `own` of itself, `next` and `last` of the two after it, and the offset. */
+typedef struct colour_map {
+    float gain; /* of grey */
+    float own;
+    float next;
+    float last;
+    float offset;
+} colour_map;
+
+static inline float sample_at(const void *pixels, whet_dtype dtype, size_t index)
 {
-    return (uint8_t)WH_MIN(WH_MAX(value, 0), 255);
+    return dtype == WHET_U8 ? (float)((const uint8_t *)pixels)[index]
+                            : ((const float *)pixels)[index];
 }
 
-void wh_jitter_colours(uint8_t *pixels, const whet_preprocessing *preprocessing, double strength,
-                       const wh_sample_seed *seed)
+static inline void set_sample(void *pixels, whet_dtype dtype, size_t index, float value)
+{
+    value = WH_MIN(WH_MAX(value, 0), 255);
+    if (dtype == WHET_U8)
+        ((uint8_t *)pixels)[index] = (uint8_t)value;
+    else
+        ((float *)pixels)[index] = value;
+}
+
+static inline void map_colours(void *pixels, whet_dtype dtype, size_t count, int channels,
+                               colour_map map)
+{
+    for (size_t i = 0; channels == 1 && i < count; i++)
+        set_sample(pixels, dtype, i, map.gain * sample_at(pixels, dtype, i) + map.offset);
+    for (size_t i = 0; channels == 3 && i < 3 * count; i += 3) {
+        float colour[] = {sample_at(pixels, dtype, i), sample_at(pixels, dtype, i + 1),
+                          sample_at(pixels, dtype, i + 2)};
+        for (size_t channel = 0; channel < 3; channel++)
+            set_sample(pixels, dtype, i + channel,
+                       map.own * colour[channel] + map.next * colour[(channel + 1) % 3] +
+                           map.last * colour[(channel + 2) % 3] + map.offset);
+    }
+}
+
+void wh_jitter_colours(void *pixels, whet_dtype dtype, const whet_preprocessing *preprocessing,
+                       double strength, const wh_sample_seed *seed)
 {
     uint64_t key = wh_sample_stream(seed, WH_STREAM_COLOUR);
     double draws[4];
@@ -31,21 +65,15 @@ void wh_jitter_colours(uint8_t *pixels, const whet_preprocessing *preprocessing,
     double along = saturation * cos(most_hue * draws[3]);
     double across = saturation * sin(most_hue * draws[3]) / sqrt(3);
     /* The half rounds to the nearest byte. */
-    float offset = (float)(128 * (brightness - gain) + 0.5);
-    float own = (float)(gain * (along + (1 - along) / 3));
-    float next = (float)(gain * ((1 - along) / 3 - across));
-    float last = (float)(gain * ((1 - along) / 3 + across));
-
+    colour_map map = {.gain = (float)gain,
+                      .own = (float)(gain * (along + (1 - along) / 3)),
+                      .next = (float)(gain * ((1 - along) / 3 - across)),
+                      .last = (float)(gain * ((1 - along) / 3 + across)),
+                      .offset = (float)(128 * (brightness - gain) + (dtype == WHET_U8 ? 0.5 : 0))};
     size_t count = (size_t)preprocessing->width * (size_t)preprocessing->height;
-    if (wh_channel_count(preprocessing->channels) == 1) {
-        for (size_t i = 0; i < count; i++)
-            pixels[i] = to_byte((float)gain * (float)pixels[i] + offset);
-        return;
-    }
-    for (size_t i = 0; i < count; i++, pixels += 3) {
-        float colour[] = {pixels[0], pixels[1], pixels[2]};
-        for (int channel = 0; channel < 3; channel++)
-            pixels[channel] = to_byte(own * colour[channel] + next * colour[(channel + 1) % 3] +
-                                      last * colour[(channel + 2) % 3] + offset);
-    }
+    int channels = wh_channel_count(preprocessing->channels);
+    if (dtype == WHET_U8)
+        map_colours(pixels, WHET_U8, count, channels, map);
+    else
+        map_colours(pixels, WHET_F32, count, channels, map);
 }

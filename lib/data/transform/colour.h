@@ -4,8 +4,8 @@
 
 #include "data/transform/augment.h"
 
-/* Changes u8 pixels of the preprocessing's size in place. */
-void wh_jitter_colours(uint8_t *pixels, const whet_preprocessing *preprocessing, double strength,
-                       const wh_sample_seed *seed);
+/* Changes u8 or f32 pixels of the preprocessing's size in place. */
+void wh_jitter_colours(void *pixels, whet_dtype dtype, const whet_preprocessing *preprocessing,
+                       double strength, const wh_sample_seed *seed);
 
 #endif

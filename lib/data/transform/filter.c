@@ -61,3 +61,16 @@ void wh_filter_lay_out(wh_axis_filter *axis, const wh_axis_map *map, int outputs
     axis->count = wh_take(block, used, (size_t)outputs * sizeof(int));
     axis->weights = wh_take(block, used, (size_t)outputs * (size_t)axis->width * sizeof(int32_t));
 }
+
+wh_pixel wh_padding_pixel(const whet_preprocessing *preprocessing, whet_dtype dtype)
+{
+    wh_pixel pixel;
+    for (int channel = 0; channel < 3; channel++) {
+        double colour = wh_padding_colour(preprocessing, channel);
+        if (dtype == WHET_U8)
+            pixel.bytes[channel] = (uint8_t)lround(fmin(fmax(colour, 0), 255));
+        else
+            pixel.values[channel] = (float)colour;
+    }
+    return pixel;
+}

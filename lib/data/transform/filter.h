@@ -1,8 +1,8 @@
-/* What the two resizers share: the weights along one axis. */
+/* What the resizers share: the weights along one axis. */
 #ifndef WH_DATA_FILTER_H
 #define WH_DATA_FILTER_H
 
-#include "data/transform/preprocess.h"
+#include "data/transform/levels.h"
 
 enum { WH_WEIGHT_BITS = 22 };
 
@@ -29,6 +29,14 @@ void wh_filter_lay_out(wh_axis_filter *axis, const wh_axis_map *map, int outputs
                        whet_filter filter, char *block, size_t *used);
 void wh_filter_fill(wh_axis_filter *axis, const wh_axis_map *map, whet_filter filter);
 
+/* One pixel of a model's input. */
+typedef union wh_pixel {
+    uint8_t bytes[3];
+    float values[3];
+} wh_pixel;
+
+wh_pixel wh_padding_pixel(const whet_preprocessing *preprocessing, whet_dtype dtype);
+
 static inline bool wh_is_blue_first(whet_pixel_format format)
 {
     return format == WHET_PIXEL_BGR || format == WHET_PIXEL_BGRA;
@@ -37,5 +45,10 @@ static inline bool wh_is_blue_first(whet_pixel_format format)
 /* wh_resample, for colour bytes in and out. */
 whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_affine *map,
                               const whet_preprocessing *preprocessing, wh_scratch *scratch);
+
+/* wh_resample, for a grey image. */
+whet_status wh_resample_grey(void *out, whet_dtype dtype, const whet_image *image,
+                             const wh_affine *map, const whet_preprocessing *preprocessing,
+                             wh_scratch *scratch);
 
 #endif

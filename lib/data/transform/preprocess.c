@@ -1,8 +1,6 @@
 /* Checks images and preprocessing, and decides which part of an image a model sees. */
 #include "data/transform/preprocess.h"
 
-#include "data/decode/decode.h"
-
 #include <math.h>
 
 enum { MAX_INPUT_SIDE = 16384 };
@@ -27,7 +25,8 @@ static bool differ(const double *a, const double *b, int64_t count)
 }
 
 static const char *const setting_names[] = {
-    "size", "fit", "filter", "crop fraction", "order of channels", "mean", "std", "padding"};
+    "size", "fit", "filter",  "crop fraction",   "order of channels",
+    "mean", "std", "padding", "choice of levels"};
 
 unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_preprocessing *b)
 {
@@ -39,7 +38,8 @@ unsigned wh_compare_preprocessing(const whet_preprocessing *a, const whet_prepro
         a->channels != b->channels,
         differ(a->mean, b->mean, wh_channel_count(a->channels)),
         differ(a->std, b->std, wh_channel_count(a->channels)),
-        differ(&a->padding, &b->padding, 1)};
+        differ(&a->padding, &b->padding, 1),
+        differ(a->levels, b->levels, 2)};
     unsigned settings = 0;
     for (size_t i = 0; i < WH_COUNT(differs); i++)
         settings |= (unsigned)differs[i] << i;
@@ -67,6 +67,10 @@ whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing)
                "a model's channels must be RGB, BGR or grey");
     WH_REQUIRE(p->padding >= 0 && p->padding <= 255, "the padding is %g; it must be from 0 to 255",
                p->padding);
+    WH_REQUIRE(!wh_has_levels(p) || (fabs(p->levels[0]) <= 1e30 && fabs(p->levels[1]) <= 1e30 &&
+                                     (float)p->levels[1] - (float)p->levels[0] >= 1e-30F),
+               "the levels are %g and %g; the first must be the lower, and both within 1e30 of 0",
+               p->levels[0], p->levels[1]);
     for (int i = 0; i < 3; i++)
         WH_REQUIRE(isfinite(p->mean[i]) && isfinite(p->std[i]) && p->std[i] > 0,
                    "channel %d has mean %g and deviation %g; both must be finite, and the "
@@ -87,18 +91,16 @@ whet_status wh_image_complete(whet_image *image)
     WH_REQUIRE(image->dtype == WHET_U8 || image->dtype == WHET_U16 || image->dtype == WHET_F32,
                "its dtype must be WHET_U8, WHET_U16 or WHET_F32");
     size_t sample = wh_dtype_size(image->dtype);
-    size_t packed = (size_t)image->width * (size_t)wh_channel_count(image->format) * sample;
+    size_t packed = (size_t)image->width * wh_pixel_size(image);
     if (image->row_stride == 0)
         image->row_stride = packed;
+    size_t distance = WH_MIN(image->row_stride, -image->row_stride);
     WH_REQUIRE(
-        image->row_stride >= packed && image->row_stride <= UINT32_MAX &&
-            image->row_stride % sample == 0,
-        "its row stride is %zu bytes; a row of %d %s pixels needs a multiple of %zu from %zu",
-        image->row_stride, image->width, wh_dtype_name(image->dtype), sample, packed);
+        distance >= packed && distance <= UINT32_MAX && distance % sample == 0,
+        "its row stride is %td bytes; a row of %d %s pixels needs a multiple of %zu from %zu",
+        (ptrdiff_t)image->row_stride, image->width, wh_dtype_name(image->dtype), sample, packed);
     if (image->black == 0 && image->white == 0)
-        image->white = image->dtype == WHET_U8    ? 255.0F
-                       : image->dtype == WHET_U16 ? 65535.0F
-                                                  : 1.0F;
+        image->white = wh_usual_white(image->dtype);
     WH_REQUIRE(isfinite(image->black) && isfinite(image->white) && image->black != image->white,
                "its range is %g to %g; black and white must be finite and differ", image->black,
                image->white);

@@ -5,6 +5,7 @@
 #include "core/affine.h"
 #include "core/memory.h"
 #include "core/tensor.h"
+#include "data/decode/decode.h"
 
 #include <whet/image.h>
 
@@ -19,17 +20,15 @@ const char *wh_setting_name(unsigned settings);
 /* Checks all but `data`, and fills in the row stride and the range where they are left at 0. */
 whet_status wh_image_complete(whet_image *image);
 
-static inline int wh_channel_count(whet_pixel_format format)
-{
-    return format == WHET_PIXEL_GREY                                ? 1
-           : format == WHET_PIXEL_RGBA || format == WHET_PIXEL_BGRA ? 4
-                                                                    : 3;
-}
-
 static inline wh_shape wh_pixels_shape(const whet_preprocessing *preprocessing, size_t images)
 {
     return WH_SHAPE((int64_t)images, wh_channel_count(preprocessing->channels),
                     preprocessing->height, preprocessing->width);
+}
+
+static inline bool wh_has_levels(const whet_preprocessing *preprocessing)
+{
+    return preprocessing->levels[0] != 0 || preprocessing->levels[1] != 0;
 }
 
 static inline bool wh_crops(const whet_preprocessing *preprocessing)
@@ -45,7 +44,8 @@ static inline double wh_padding_colour(const whet_preprocessing *preprocessing, 
 /* The map that prediction uses for an image of this size. */
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 
-/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image. */
+/* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image and under
+ * the preprocessing's levels. It reads only the part of the image that the map shows. */
 whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
                         const whet_preprocessing *preprocessing, wh_scratch *scratch);
 

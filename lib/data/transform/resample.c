@@ -40,11 +40,6 @@ static size_t lay_out(resizer *work, const wh_affine *map, const whet_preprocess
     return used;
 }
 
-static bool is_plain_bytes(const whet_image *image)
-{
-    return image->dtype == WHET_U8 && image->black == 0 && image->white == 255;
-}
-
 WH_VECTORISED static void round_to_bytes(pixel *pixels, int count)
 {
     float *values = (float *)pixels;
@@ -55,27 +50,24 @@ WH_VECTORISED static void round_to_bytes(pixel *pixels, int count)
 }
 
 static void read_row(const resizer *work, const whet_image *image, int row,
-                     whet_pixel_format wanted)
+                     whet_pixel_format wanted, wh_levels levels)
 {
     int64_t channels = wh_channel_count(image->format);
     int count = work->across.end - work->across.begin;
-    wh_load_floats(work->samples, (const char *)image->data + (size_t)row * image->row_stride,
-                   image->dtype, work->across.begin * channels, 1, count * channels);
-    int green = channels > 1;
-    int first = wh_is_blue_first(image->format) != wh_is_blue_first(wanted) ? 2 * green : 0;
-    int last = 2 * green - first;
-    float gain = 255 / (image->white - image->black);
+    wh_load_floats(work->samples, wh_image_row(image, row), image->dtype,
+                   work->across.begin * channels, 1, count * channels);
+    wh_apply_levels(work->samples, count * channels, levels);
+    int first = wh_is_blue_first(image->format) != wh_is_blue_first(wanted) ? 2 : 0;
     const float *sample = work->samples;
     for (int x = 0; x < count; x++, sample += channels)
-        work->source[x] =
-            ((pixel){sample[first], sample[green], sample[last], 0} - image->black) * gain;
+        work->source[x] = (pixel){sample[first], sample[1], sample[2 - first], 0};
     if (wanted != WHET_PIXEL_GREY)
         return;
     /* ITU-R 601's luma. */
     for (int x = 0; x < count; x++)
         work->source[x][0] =
             0.299F * work->source[x][0] + 0.587F * work->source[x][1] + 0.114F * work->source[x][2];
-    if (is_plain_bytes(image))
+    if (wh_is_plain_bytes(image, levels))
         round_to_bytes(work->source, count);
 }
 
@@ -142,12 +134,28 @@ static void write_line(const resizer *work, void *out, whet_dtype dtype, int y, 
     wh_store_floats(out, dtype, y * channels * width, 1, work->packed, width * channels);
 }
 
+/* Bytes in a batch of floats are resized as bytes, into the output's last quarter, and widened. */
+static whet_status resample_and_widen(float *out, const whet_image *image, const wh_affine *map,
+                                      const whet_preprocessing *preprocessing, wh_scratch *scratch)
+{
+    size_t count = 3 * (size_t)preprocessing->width * (size_t)preprocessing->height;
+    uint8_t *bytes = (uint8_t *)(out + count) - count;
+    WH_TRY(wh_resample_bytes(bytes, image, map, preprocessing, scratch));
+    for (size_t i = 0; i < count; i++)
+        out[i] = bytes[i];
+    return WHET_OK;
+}
+
 whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
                         const whet_preprocessing *preprocessing, wh_scratch *scratch)
 {
-    if (dtype == WHET_U8 && is_plain_bytes(image) && image->format != WHET_PIXEL_GREY &&
-        preprocessing->channels != WHET_PIXEL_GREY)
-        return wh_resample_bytes(out, image, map, preprocessing, scratch);
+    if (image->format == WHET_PIXEL_GREY)
+        return wh_resample_grey(out, dtype, image, map, preprocessing, scratch);
+    wh_levels levels = wh_levels_for(image, preprocessing);
+    bool whole = wh_is_plain_bytes(image, levels);
+    if (whole && preprocessing->channels != WHET_PIXEL_GREY)
+        return dtype == WHET_U8 ? wh_resample_bytes(out, image, map, preprocessing, scratch)
+                                : resample_and_widen(out, image, map, preprocessing, scratch);
     resizer work;
     WH_TRY(wh_scratch_reserve(scratch, lay_out(&work, map, preprocessing, NULL)));
     lay_out(&work, map, preprocessing, scratch->data);
@@ -156,10 +164,10 @@ whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, co
     int next_row = work.down.begin;
     for (int y = 0; y < preprocessing->height; y++) {
         for (; next_row < work.down.first[y] + work.down.count[y]; next_row++) {
-            read_row(&work, image, next_row, preprocessing->channels);
-            resize_across(&work, ring_row(&work, next_row), is_plain_bytes(image));
+            read_row(&work, image, next_row, preprocessing->channels, levels);
+            resize_across(&work, ring_row(&work, next_row), whole);
         }
-        resize_down(&work, y, is_plain_bytes(image));
+        resize_down(&work, y, whole);
         write_line(&work, out, dtype, y, map->flip, preprocessing);
     }
     return WHET_OK;

@@ -3,7 +3,6 @@
  * when going down. */
 #include "data/transform/filter.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { LANES = 8 };
@@ -77,9 +76,8 @@ static void read_rows(const resizer *work, const whet_image *image, int first_ro
     int last = work->across.end - work->across.begin - 1;
     int32_t *columns = (int32_t *)work->columns;
     for (int lane = 0; lane < LANES && last >= 0; lane++) {
-        size_t row = (size_t)WH_MIN(first_row + lane, work->down.end - 1);
-        const uint8_t *pixel =
-            (const uint8_t *)image->data + row * image->row_stride + work->across.begin * step;
+        int row = WH_MIN(first_row + lane, work->down.end - 1);
+        const uint8_t *pixel = wh_image_row(image, row) + work->across.begin * step;
 #pragma GCC unroll 4
         for (ptrdiff_t x = 0; x < last; x++, pixel += step)
             memcpy(&columns[x * LANES + lane], pixel, sizeof *columns);
@@ -145,10 +143,8 @@ whet_status wh_resample_bytes(uint8_t *out, const whet_image *image, const wh_af
     /* The lanes past a row's end are summed too. */
     for (int row = 1; row <= work.ring_rows; row++)
         work.ring[(ptrdiff_t)row * work.vectors - 1] = (words){0};
-    int32_t outside = 0;
-    for (int channel = 0; channel < 3; channel++)
-        outside |= (int32_t)lround(fmin(fmax(wh_padding_colour(preprocessing, channel), 0), 255))
-                   << 8 * channel;
+    wh_pixel padding = wh_padding_pixel(preprocessing, WHET_U8);
+    int32_t outside = padding.bytes[0] | padding.bytes[1] << 8 | padding.bytes[2] << 16;
     bool swap = wh_is_blue_first(image->format) != wh_is_blue_first(preprocessing->channels);
     int next_row = work.down.begin;
     for (int y = 0; y < preprocessing->height; y++) {

@@ -184,7 +184,7 @@ static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_
     if (!job->is_second_pass && job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
         WH_TRY(move_counts(job));
     job->pending += (size_t)wh_shape_count(&shape);
-    WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, WHET_U8, batch->count));
+    WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, batch->dtype, batch->count));
     whet_tensor inputs[1 + WH_MAX_TARGETS] = {job->feed.tensors[0]};
     for (size_t i = 0; i < batch->targets.count; i++)
         inputs[1 + i] = batch->targets.tensors[i];
@@ -316,6 +316,7 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
     whet_status status =
         wh_plan_split(&result->plan, job.model, data, split, device, (int)like->batch_size);
     result->plan.decoding = like->decoding;
+    result->plan.deep = like->deep;
     result->plan.cache = like->cache;
     if (status == WHET_OK)
         status = measure(&job, result, device, reporter);

@@ -85,11 +85,16 @@ static whet_status repeat_description(wh_findings *findings, const json_t *descr
     return WHET_OK;
 }
 
-whet_status wh_find_in_data(wh_findings *findings, const wh_loader_plan *plan, bool for_training)
+whet_status wh_find_in_data(wh_findings *findings, wh_loader_plan *plan, bool for_training)
 {
+    wh_inspection images;
+    unsigned splits = 1U << plan->split | (unsigned)for_training << WHET_SPLIT_VALIDATION;
+    WH_TRY(wh_inspect_images(&images, plan->data, splits, &plan->preprocessing));
+    WH_TRY(wh_check_readable(&images));
+    plan->deep = images.deep > 0;
     findings->understood = json_array();
     findings->warnings = json_array();
-    json_t *description = wh_describe_dataset(plan->data, for_training);
+    json_t *description = wh_describe_dataset(plan->data, &images, for_training);
     whet_status status = description && findings->understood && findings->warnings
                              ? repeat_description(findings, description, plan)
                              : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");

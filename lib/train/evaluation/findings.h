@@ -13,7 +13,7 @@ typedef struct wh_findings {
 } wh_findings;
 
 /* Starts with the data, and how a plan fits its images to the model. */
-whet_status wh_find_in_data(wh_findings *findings, const wh_loader_plan *plan, bool for_training);
+whet_status wh_find_in_data(wh_findings *findings, wh_loader_plan *plan, bool for_training);
 void wh_findings_release(wh_findings *findings);
 
 whet_status wh_tell(wh_findings *findings, const char *format, ...) WH_PRINTF(2, 3);

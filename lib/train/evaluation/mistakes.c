@@ -204,9 +204,14 @@ whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device
     show->shown = shown;
     show->evaluation = evaluation;
     show->thumbnail = (whet_preprocessing){.mean = {238, 238, 238}};
+    memcpy(show->thumbnail.levels, evaluation->plan.preprocessing.levels,
+           sizeof show->thumbnail.levels);
     whet_status status = worst ? WHET_OK : WHET_OUT_OF_MEMORY;
     if (status == WHET_OK && shown->picture)
         status = whet_predictor_create(&show->predictor, model, device, NULL);
+    /* The run has warned of the data's values already. */
+    if (show->predictor)
+        show->predictor->feed.is_judged = true;
     for (size_t i = 0; status == WHET_OK && i < WH_MIN(count, shown->most_mistakes); i++)
         status = put_figure(show, worst[i].sample);
     free(worst);

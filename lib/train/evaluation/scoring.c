@@ -37,7 +37,8 @@ static whet_status tell_split(wh_findings *findings, const whet_model *model,
 }
 
 static whet_status introduce(wh_findings *findings, const whet_model *model,
-                             const whet_dataset *data, const whet_evaluate_options *options)
+                             const whet_dataset *data, const whet_evaluate_options *options,
+                             bool *deep)
 {
     wh_loader_plan plan;
     whet_status status =
@@ -45,6 +46,7 @@ static whet_status introduce(wh_findings *findings, const whet_model *model,
     if (status == WHET_OK)
         status = wh_find_in_data(findings, &plan, false);
     free((void *)plan.labels);
+    *deep = plan.deep;
     WH_TRY(status);
     return tell_split(findings, model, data, options->split);
 }
@@ -103,7 +105,7 @@ whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *da
     wh_findings findings = {.device = device};
     wh_loader_plan like = {.batch_size = (size_t)known.batch_size, .decoding = known.decoding};
     const char *directory = whet_device_rank(device) == 0 ? known.directory : NULL;
-    whet_status status = introduce(&findings, model, data, &known);
+    whet_status status = introduce(&findings, model, data, &known, &like.deep);
     if (status == WHET_OK && directory)
         status = prepare_directory(directory);
     if (status == WHET_OK)

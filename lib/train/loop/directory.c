@@ -94,7 +94,8 @@ whet_status wh_run_clear(const wh_run *run, const whet_model *model)
 /* The preprocessing that the caller has chosen, as wh_compare_preprocessing's bits. */
 static unsigned chosen_settings(const wh_run *run, const whet_model *model)
 {
-    static const char *const options[] = {"size", "fit", NULL, NULL, "bgr", "mean", "std"};
+    static const char *const options[] = {"size", "fit", NULL, NULL,    "bgr",
+                                          "mean", "std", NULL, "levels"};
     if (!run->recipe.run.given)
         return model->chosen_settings;
     unsigned settings = model->chosen_settings & ~(unsigned)WH_SETTING_SIZE;

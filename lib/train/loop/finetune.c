@@ -50,8 +50,8 @@ static whet_status train_step(wh_run *run, size_t end)
             WH_TRY(
                 wh_trainer_run_empty(trainer, &(whet_batch){.ignore_label = -1}, targets, update));
         } else {
-            WH_TRY(
-                wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, WHET_U8, batch.count));
+            WH_TRY(wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, batch.dtype,
+                                  batch.count));
             if (run->uploader.pinned)
                 WH_TRY(wh_upload(&run->uploader, &trainer->feed.tensors[0], &trainer->executor));
             WH_TRY(wh_trainer_run_feed(trainer, targets, -1, update));

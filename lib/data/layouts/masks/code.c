@@ -116,10 +116,7 @@ whet_status wh_classify_mask(whet_image **out, const whet_dataset *dataset, cons
     int width = mask->image->width;
     int height = mask->image->height;
     wh_box whole = wh_box_upright((wh_box){0, 0, width, height}, orientation, width, height);
-    WH_TRY(wh_image_create(out, whole.width, whole.height));
-    (*out)->format = WHET_PIXEL_GREY;
-    (*out)->dtype = WHET_U16;
-    (*out)->row_stride = sizeof(uint16_t) * (size_t)whole.width;
+    WH_TRY(wh_image_create(out, whole.width, whole.height, WHET_PIXEL_GREY, WHET_U16));
     uint32_t *values;
     WH_NEW(values, (size_t)width);
     whet_status status = classify_rows(*out, dataset, name, mask, orientation, values);

@@ -24,7 +24,7 @@ static whet_status read_pair(const whet_dataset *dataset, const wh_sample *sampl
 {
     if (!sample->mask)
         return WH_FAIL(WHET_BAD_FILE, "%s has no mask", sample->path);
-    WH_TRY(whet_image_load(&example->image, sample->path));
+    WH_TRY(wh_image_load(&example->image, sample->path, NULL));
     wh_decoded mask = {0};
     whet_status status = wh_mask_load(&mask, sample->mask);
     if (status == WHET_OK)

@@ -104,7 +104,10 @@ static whet_status keep_counts(wh_mask_summary *summary, histogram *table, const
 static whet_status summarise(wh_mask_summary *summary, histogram *table, wh_decoded *mask)
 {
     WH_TRY(wh_mask_load(mask, summary->sample->mask));
-    WH_TRY(wh_peek_orientation(&summary->image_orientation, summary->sample->path));
+    /* An image that cannot be read is reported with the others. */
+    wh_image_header image;
+    wh_read_image_header(&image, summary->sample->path);
+    summary->image_orientation = image.size.orientation;
     summary->width = mask->image->width;
     summary->height = mask->image->height;
     summary->orientation = mask->orientation;

@@ -21,10 +21,11 @@ static bool have_same_stems(const wh_folder *a, const wh_folder *b)
 static double share_of_edges(const whet_image *image)
 {
     size_t edges = 0;
+    size_t size = wh_pixel_size(image);
     for (int y = 0; y < image->height; y++) {
         const uint8_t *row = wh_image_row(image, y);
         for (size_t x = 1; x < (size_t)image->width; x++)
-            edges += memcmp(row + 3 * x, row + 3 * (x - 1), 3) != 0;
+            edges += memcmp(row + size * x, row + size * (x - 1), size) != 0;
     }
     return (double)edges / image->width / image->height;
 }
@@ -37,9 +38,9 @@ static bool holds_masks_of(const wh_folder *masks, const wh_folder *images)
     for (size_t i = 0; fits && i < images->images.count; i += 1 + images->images.count / SAMPLES) {
         whet_image *mask = NULL;
         whet_image *image = NULL;
-        fits = whet_image_load(&mask, masks->images.items[i]) == WHET_OK &&
+        fits = wh_image_load(&mask, masks->images.items[i], NULL) == WHET_OK &&
                share_of_edges(mask) < 0.15 &&
-               whet_image_load(&image, images->images.items[i]) == WHET_OK &&
+               wh_image_load(&image, images->images.items[i], NULL) == WHET_OK &&
                mask->width == image->width && mask->height == image->height &&
                share_of_edges(image) > 0.3;
         has_shapes |= fits && share_of_edges(mask) > 0;
