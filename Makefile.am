@@ -268,6 +268,8 @@ libwhet_la_SOURCES = \
 	lib/tasks/detect/set_head.c \
 	lib/tasks/mask.c \
 	lib/tasks/mask.h \
+	lib/tasks/metrics.c \
+	lib/tasks/metrics.h \
 	lib/tasks/multi_label.c \
 	lib/tasks/object.h \
 	lib/tasks/segment.c \
@@ -371,6 +373,8 @@ libwhet_la_SOURCES = \
 	lib/data/loader/plan.h \
 	lib/data/loader/prepare.c \
 	lib/data/loader/prepare.h \
+	lib/data/loader/sampler.c \
+	lib/data/loader/sampler.h \
 	lib/data/transform/augment.c \
 	lib/data/transform/augment.h \
 	lib/data/transform/colour.c \
@@ -384,6 +388,8 @@ libwhet_la_SOURCES = \
 	lib/data/transform/resample.c \
 	lib/data/transform/resample_bytes.c \
 	lib/data/transform/resample_grey.c \
+	lib/data/transform/turn.c \
+	lib/data/transform/turn.h \
 	lib/model/adapt.c \
 	lib/model/adapters.c \
 	lib/model/adapters.h \

@@ -97,7 +97,7 @@ typedef struct arguments {
     whet_trainer_options trainer;
     number_list milestones;
     number_list class_weights;
-    char names[1024]; /* of the options that were given, with commas around each */
+    char names[2048]; /* of the options that were given, with commas around each */
 } arguments;
 
 /* A command's arguments, and the handles that main frees after it. */
@@ -196,7 +196,6 @@ int check_picture_names(const arguments *given);
 
 /* In tasks.c. */
 typedef struct task_traits {
-    const char *score;        /* the key of the metric that each epoch prints */
     whet_task synthetic_task; /* of the synthetic data that such a model gets */
     bool multi_label;         /* such a model reads any labels as --multi-label does */
     bool boxes;               /* it takes --threshold, and --csv gives a row to each box */

@@ -38,6 +38,10 @@ static void print_metrics(const json_t *report)
         printf("\nthe best F1 is %.4f, at the threshold %.4g", number_in(report, "f1"),
                number_in(report, "threshold"));
     }
+    if (json_object_get(report, "macro_f1")) {
+        fputs("\nwith each class counting alike:", stdout);
+        print_figures(report, (const char *[]){"balanced_accuracy", "macro_f1"}, 2, true);
+    }
     printf("\n\nprecision     recall  %s  class\n", headings);
     size_t index;
     const json_t *row;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 
 /* When the first signal came, in milliseconds; 0 before that. Any thread may get a signal. */
 static atomic_llong interrupted;
@@ -34,31 +35,34 @@ void catch_signals(void)
         sigaction(SIGHUP, &action, NULL);
 }
 
-static json_t *number_or_null(double number)
+/* The line has the others in places of their own, or leaves them to --json. */
+static bool is_score(const char *key, const char *chosen)
 {
-    return isfinite(number) ? json_real(number) : json_null();
-}
-
-static const char *score_name(const job *work)
-{
-    return traits_of(whet_dataset_task(work->data))->score;
+    static const char *const others[] = {"epoch", "loss",      "val_loss", "images_per_s",
+                                         "lr",    "threshold", "map50"};
+    for (size_t i = 0; i < COUNT(others); i++)
+        if (strcmp(key, others[i]) == 0)
+            return chosen && strcmp(key, chosen) == 0 && !strstr(key, "loss");
+    return true;
 }
 
 static void print_epoch(const job *work, const whet_progress *progress)
 {
-    double score = fmax(progress->top1, fmax(progress->map, progress->miou));
+    json_t *metrics = json_loads(progress->metrics, 0, NULL);
     if (work->given.json) {
-        print_json(json_pack(
-            "{si so so so so so}", "epoch", progress->epoch, "loss", number_or_null(progress->loss),
-            score_name(work), number_or_null(score), "val_loss",
-            number_or_null(progress->validation_loss), "images_per_s",
-            number_or_null(progress->images_per_s), "lr", number_or_null(progress->rate)));
+        print_json(metrics);
         return;
     }
     clear_progress();
     printf("epoch %2d/%d  loss %.4f", progress->epoch, progress->epochs, progress->loss);
-    if (!isnan(score))
-        printf("  val loss %.4f  %s %.4f", progress->validation_loss, score_name(work), score);
+    if (!isnan(progress->validation_loss) || !isnan(progress->score))
+        printf("  val loss %.4f", progress->validation_loss);
+    const char *key;
+    const json_t *value;
+    json_object_foreach (metrics, key, value)
+        if (json_is_number(value) && is_score(key, work->given.finetune.best_metric))
+            printf("  %s %.4f", key, json_number_value(value));
+    json_decref(metrics);
     if (!isnan(progress->images_per_s))
         printf("  %.1f images/s", progress->images_per_s);
     putchar('\n');

@@ -28,6 +28,8 @@ typedef struct whet_progress {
     double map;  /* likewise for several labels, and detection: the mean average precision */
     double rate; /* of the latest step */
     double seconds_left; /* of the whole call */
+    double score;        /* at an epoch's end, the metric that picks the best epoch */
+    const char *metrics; /* then too, the epoch's line of metrics.jsonl; otherwise NULL */
 } whet_progress;
 
 /* Called on the caller's thread. Return false to end the call with WHET_CANCELLED; fine-tuning with
@@ -115,6 +117,21 @@ typedef struct whet_finetune_options {
      * the epochs; only detection has them. */
     double mosaic;
     double colour_jitter; /* how much brightness, contrast, saturation and hue vary: 0 to 2 */
+
+    /* More augmentation, all off by default. Masks and boxes move with the pixels. */
+    bool flip_vertical;
+    bool quarter_turns;
+    double rotation; /* the most, either way, in degrees: up to 180 */
+    double shift;    /* the most, as a share of the input's width and height: up to 0.5 */
+    /* Each varies by a factor of up to 1 plus this, either way. Negative (the default): as
+     * colour_jitter has it. */
+    double brightness;
+    double contrast;
+
+    /* Each class gets an equal share of every epoch. An image counts under its rarest class. */
+    bool balanced_sampling;
+    /* What picks the best epoch, such as "macro_f1" or "val_loss". NULL: the task's own score. */
+    const char *best_metric;
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
@@ -137,11 +154,12 @@ typedef struct whet_evaluate_options {
 
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
-/* JSON: split, count and loss; top1, top5 and top_k, or miou and pixel_accuracy, or map, and for
- * detection the figures in docs/detection.md; baseline, the score of always giving the commonest
- * answer; classes: [{label, count, precision, recall}], with iou or average_precision; confusion: a
- * row per true class, in the order of `classes`; mistakes: [{file, loss, true, predicted}], worst
- * first; and warnings. The data's classes are found in the model by name. Free with whet_text_free.
+/* JSON: split, count and loss; top1, top5, top_k and balanced_accuracy, or miou and pixel_accuracy,
+ * or map, and for detection the figures in docs/detection.md; macro_f1; baseline, the score of
+ * always giving the commonest answer; classes: [{label, count, precision, recall}], with iou or
+ * average_precision; confusion: a row per true class, in the order of `classes`; mistakes: [{file,
+ * loss, true, predicted}], worst first; and warnings. The data's classes are found in the model by
+ * name. Free with whet_text_free.
  */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);

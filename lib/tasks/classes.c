@@ -91,9 +91,30 @@ static json_t *confusion_json(const wh_tally *tally)
     return rows;
 }
 
+/* The mean, over the classes that have any, of correct answers among the true ones and `share` of
+ * the way to the predicted ones. */
+static double mean_hit_rate(const wh_tally *tally, double share)
+{
+    double sum = 0;
+    double count = 0;
+    for (size_t i = 0; i < tally->classes; i++) {
+        double all = (1 - share) * wh_tally_of(tally, WH_ACTUAL)[i] +
+                     share * wh_tally_of(tally, WH_PREDICTED)[i];
+        sum += all > 0 ? wh_tally_of(tally, WH_CORRECT)[i] / all : 0;
+        count += all > 0;
+    }
+    return sum / count;
+}
+
+double wh_mean_recall(const wh_tally *tally)
+{
+    return mean_hit_rate(tally, 0);
+}
+
 void wh_add_class_metrics(json_t **metrics, const wh_tally *tally, const char *key,
                           const double *by_class)
 {
+    wh_json_set(metrics, "macro_f1", wh_json_number(mean_hit_rate(tally, 0.5)));
     wh_json_set(metrics, "classes", classes_json(tally, key, by_class));
     if (tally->sizes[WH_CONFUSION])
         wh_json_set(metrics, "confusion", confusion_json(tally));

@@ -28,8 +28,11 @@ void wh_count_classes(const wh_counter *counter, whet_value *predicted, whet_val
  * NaN. */
 double wh_mean_over_classes(const wh_tally *tally, const double *by_class);
 
-/* Adds "classes", with each one's precision and recall, and "confusion" if it was counted. Unless
- * `key` is NULL, each class also gets its element of `by_class` under it. */
+/* Over the classes that are in the data. */
+double wh_mean_recall(const wh_tally *tally);
+
+/* Adds "macro_f1"; "classes", with each one's precision and recall; and "confusion" if it was
+ * counted. Unless `key` is NULL, each class also gets its element of `by_class` under it. */
 void wh_add_class_metrics(json_t **metrics, const wh_tally *tally, const char *key,
                           const double *by_class);
 

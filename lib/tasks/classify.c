@@ -63,6 +63,7 @@ static void add_metrics(json_t **metrics, const wh_tally *tally)
     wh_json_set(metrics, "top1", json_incref(json_array_get(top_k, 0)));
     wh_json_set(metrics, "top5", json_incref(json_array_get(top_k, WH_MIN(tally->classes, 5) - 1)));
     wh_json_set(metrics, "top_k", top_k);
+    wh_json_set(metrics, "balanced_accuracy", wh_json_number(wh_mean_recall(tally)));
     wh_add_class_metrics(metrics, tally, NULL, NULL);
 }
 

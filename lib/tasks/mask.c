@@ -12,8 +12,33 @@ uint32_t whet_class_colour(size_t index)
     return colour;
 }
 
+static bool is_in_window(const wh_axis_map *axis, double position)
+{
+    return position >= axis->start && position < axis->start + axis->length;
+}
+
+static void warp_turned(int32_t *out, const wh_annotation *annotation, const wh_affine *map)
+{
+    const uint16_t *source = annotation->mask->data;
+    wh_source_grid grid = wh_source_grid_of(map);
+    for (int y = 0; y < map->y.size; y++) {
+        for (int x = 0; x < map->x.size; x++) {
+            wh_point from = wh_source_point(&grid, x, y);
+            wh_point on_axes = wh_transpose_point(map, from);
+            uint16_t value = is_in_window(&map->x, on_axes.x) && is_in_window(&map->y, on_axes.y)
+                                 ? source[(ptrdiff_t)from.y * annotation->mask->width + (int)from.x]
+                                 : WH_IGNORED;
+            *out++ = value == WH_IGNORED ? -1 : annotation->model_classes[value];
+        }
+    }
+}
+
 void wh_warp_mask(int32_t *out, const wh_annotation *annotation, const wh_affine *map)
 {
+    if (wh_is_turned(map)) {
+        warp_turned(out, annotation, map);
+        return;
+    }
     const uint16_t *source = annotation->mask->data;
     ptrdiff_t stride = annotation->mask->width;
     int width = map->x.size;

@@ -113,7 +113,7 @@ typedef struct wh_task {
     whet_status (*size_tally)(wh_tally *tally);
     void (*count)(const wh_counter *counter, const wh_task_values *values);
     void (*add_metrics)(json_t **metrics, const wh_tally *tally);
-    wh_metric score;                           /* the best epoch has the highest */
+    wh_metric score;                           /* by default, the best epoch has the highest */
     double (*baseline)(const wh_tally *tally); /* the score of the best constant answer */
     /* These three may be left out. */
     const char *constant_answer; /* that answer in words, if it is not the commonest class */

@@ -33,6 +33,7 @@ def check_counts(report, truth, predicted):
     assert column(report, "precision") == close(precision)
     assert column(report, "recall") == close(recall)
     assert column(report, "count") == count.tolist()
+    assert report["macro_f1"] == close(metrics.f1_score(truth, predicted, average="macro"))
 
 
 def test_classification(data, tmp_path):
@@ -42,6 +43,9 @@ def test_classification(data, tmp_path):
     truth = np.unique([path.parent.name for path in paths], return_inverse=True)[1]
     logits = logits_of(tmp_path, paths)
     check_counts(report, truth, logits.argmax(1))
+    assert report["balanced_accuracy"] == close(
+        metrics.balanced_accuracy_score(truth, logits.argmax(1))
+    )
     assert report["confusion"] == metrics.confusion_matrix(truth, logits.argmax(1)).tolist()
     assert report["top_k"][:4] == close(
         [metrics.top_k_accuracy_score(truth, logits, k=k) for k in range(1, 5)]

@@ -91,6 +91,28 @@ static void neither_the_cache_nor_decoding_a_crop_changes_a_pixel(void **state)
     }
 }
 
+static void nor_do_they_where_images_are_turned_and_drawn_twice(void **state)
+{
+    whet_dataset *data = open_data(data_path("images").text);
+    wh_loader_plan plan = plan_for(data, true);
+    plan.balanced = plan.augmentation.quarter_turns = true;
+    plan.epochs = 2;
+    for (int rotates = 0; rotates < 2; rotates++) {
+        plan.augmentation.rotation = 0.3 * rotates;
+        plan.cache = NULL;
+        plan.shards = 1;
+        plan.shard = 0;
+        uint64_t whole = digest(&plan);
+        uint64_t parts = 0;
+        OK(wh_image_cache_create(&plan.cache, data, 1 << 30));
+        for (plan.shards = 3; plan.shard < plan.shards; plan.shard++)
+            parts += digest(&plan);
+        assert_int_equal(parts, whole);
+        wh_image_cache_free(plan.cache);
+    }
+    whet_dataset_free(data);
+}
+
 static void add_images(const char *folder, int count)
 {
     for (int i = 0; i < count; i++)
@@ -187,7 +209,7 @@ static void a_reduced_jpeg_shows_the_same_crop(void **state)
         uint8_t pixels[2][IMAGE_BYTES];
         for (int i = 0; i < 2; i++) {
             plan.decoding = i ? WHET_DECODING_REDUCED : WHET_DECODING_EXACT;
-            wh_sample_request request = {sample, 0, pixels[i], {&(int32_t){0}}};
+            wh_sample_request request = {sample, .pixels = pixels[i], .targets = {&(int32_t){0}}};
             OK(wh_prepare_sample(&plan, &request, &scratch));
         }
         int total = 0;
@@ -393,6 +415,7 @@ static void a_crop_does_not_hide_that_a_jpeg_is_cut_short(void **state)
 }
 
 TEST_MAIN(cmocka_unit_test(neither_the_cache_nor_decoding_a_crop_changes_a_pixel),
+          cmocka_unit_test(nor_do_they_where_images_are_turned_and_drawn_twice),
           cmocka_unit_test(the_cache_spares_the_files_and_keeps_to_its_limit),
           cmocka_unit_test(deep_grey_images_are_cached_as_they_are),
           cmocka_unit_test(bytes_in_a_batch_of_floats_keep_their_values),

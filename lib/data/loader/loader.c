@@ -5,6 +5,7 @@
 #include "core/os/thread.h"
 #include "core/random.h"
 #include "data/loader/mosaic.h"
+#include "data/loader/sampler.h"
 #include "data/transform/colour.h"
 
 #include <stdio.h>
@@ -25,7 +26,7 @@ typedef struct slot {
 typedef struct job {
     size_t batch;
     size_t place;
-    size_t sample;
+    size_t draw; /* as wh_sampler_draw gives it */
     size_t epoch;
 } job;
 
@@ -42,8 +43,7 @@ struct wh_loader {
     wh_mutex lock; /* over everything below */
     wh_condition room;
     wh_condition filled;
-    size_t *order;
-    size_t order_epoch;
+    wh_sampler sampler;
     job next;
     size_t handed;   /* batches that the consumer has been given */
     size_t returned; /* and has finished with */
@@ -138,14 +138,8 @@ static bool claim(wh_loader *loader, job *claimed)
     size_t position = measure(&loader->plan, claimed->batch, &batch);
     position += batch.first + loader->next.place++;
     claimed->epoch = position / sample_count(&loader->plan);
-    claimed->sample = position % sample_count(&loader->plan);
-    if (!loader->plan.shuffle)
-        return true;
-    if (loader->order_epoch != claimed->epoch)
-        wh_shuffle(wh_stream_key(loader->plan.seed, WH_STREAM_ORDER, claimed->epoch), loader->order,
-                   sample_count(&loader->plan));
-    loader->order_epoch = claimed->epoch;
-    claimed->sample = loader->order[claimed->sample];
+    claimed->draw =
+        wh_sampler_draw(&loader->sampler, claimed->epoch, position % sample_count(&loader->plan));
     return true;
 }
 
@@ -169,7 +163,8 @@ static wh_targets targets_in(const wh_loader *loader, const slot *from, size_t s
 static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch *scratch)
 {
     const slot *into = &loader->slots[work->batch % RING];
-    wh_sample_request request = {.sample = work->sample,
+    wh_sample_request request = {.sample = work->draw % sample_count(&loader->plan),
+                                 .repeat = work->draw / sample_count(&loader->plan),
                                  .epoch = work->epoch,
                                  .pixels = into->pixels + work->place * loader->image_size};
     for (size_t i = 0; i < wh_target_count(loader->task); i++)
@@ -177,10 +172,10 @@ static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch 
     const wh_loader_plan *plan = &loader->plan;
     WH_TRY(wh_is_mosaic(plan, &request) ? wh_prepare_mosaic(plan, &request, scratch)
                                         : wh_prepare_sample(plan, &request, scratch));
-    if (plan->augmentation.colour_jitter > 0)
+    wh_sample_seed seed = wh_seed_of(plan, &request);
+    if (wh_varies_colours(&plan->augmentation))
         wh_jitter_colours(request.pixels, wh_planned_dtype(plan), &plan->preprocessing,
-                          plan->augmentation.colour_jitter,
-                          &(wh_sample_seed){plan->seed, work->epoch, work->sample});
+                          &plan->augmentation, &seed);
     return WHET_OK;
 }
 
@@ -211,7 +206,7 @@ static void *run_worker(void *argument)
 static whet_status start(wh_loader *loader)
 {
     const wh_loader_plan *plan = &loader->plan;
-    WH_NEW(loader->order, sample_count(plan));
+    WH_TRY(wh_sampler_open(&loader->sampler, plan));
     if (!plan->pixels)
         WH_NEW(loader->own_pixels, RING * wh_batch_bytes(plan));
     for (size_t i = 0; i < RING; i++) {
@@ -242,7 +237,6 @@ whet_status wh_loader_open(wh_loader **out, const wh_loader_plan *plan)
         loader->target_sizes[i] = wh_bytes(loader->task->targets[i].dtype, &shape);
     }
     loader->end = wh_batches_until(plan, plan->epochs);
-    loader->order_epoch = SIZE_MAX;
     loader->next.batch = loader->handed = loader->returned = plan->first_batch;
     wh_mutex_init(&loader->lock);
     wh_condition_init(&loader->room);
@@ -287,7 +281,7 @@ void wh_loader_free(wh_loader *loader)
         for (int j = 0; j < WH_MAX_TARGETS; j++)
             free(loader->slots[i].targets[j]);
     free(loader->own_pixels);
-    free(loader->order);
+    wh_sampler_release(&loader->sampler);
     wh_condition_destroy(&loader->filled);
     wh_condition_destroy(&loader->room);
     wh_mutex_destroy(&loader->lock);

@@ -10,8 +10,8 @@ enum { WHETHER, CENTRE_X, CENTRE_Y, OWN_TILE, OTHER_SAMPLES };
 
 static uint64_t key_of(const wh_loader_plan *plan, const wh_sample_request *request)
 {
-    return wh_sample_stream(&(wh_sample_seed){plan->seed, request->epoch, request->sample},
-                            WH_STREAM_MOSAIC);
+    wh_sample_seed seed = wh_seed_of(plan, request);
+    return wh_sample_stream(&seed, WH_STREAM_MOSAIC);
 }
 
 /* The last epochs go without, so that the model ends on images like those that it will see. */
@@ -33,9 +33,11 @@ static whet_status add_objects(canvas *whole, const wh_sample *sample, const wh_
                                const wh_box *place)
 {
     wh_annotation annotation = wh_annotation_of(whole->plan->data, sample, NULL, NULL);
+    wh_affine same = wh_identity_map(place->width, place->height);
     for (size_t i = 0; i < annotation.object_count; i++) {
         wh_object object = annotation.objects[i];
-        if (!wh_move_box(object.box, object.box, map))
+        wh_affine_apply_box(map, object.box);
+        if (!wh_move_box(object.box, object.box, &same))
             continue;
         for (int corner = 0; corner < 4; corner++)
             object.box[corner] += (float)(corner % 2 ? place->y : place->x);
@@ -94,10 +96,9 @@ whet_status wh_prepare_mosaic(const wh_loader_plan *plan, const wh_sample_reques
     wh_annotation annotation = {.objects = whole.objects.items,
                                 .object_count = whole.objects.count,
                                 .model_classes = plan->labels};
-    wh_affine same = {.x = {0, input->width, input->width, 0, input->width},
-                      .y = {0, input->height, input->height, 0, input->height}};
+    wh_affine same = wh_identity_map(input->width, input->height);
     if (status == WHET_OK)
-        wh_write_targets(plan, request, &annotation, &same);
+        status = wh_write_targets(plan, request, &annotation, &same);
     free(whole.tile_pixels);
     free(whole.objects.items);
     return status;

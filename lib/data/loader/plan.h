@@ -24,6 +24,7 @@ typedef struct wh_loader_plan {
     int shards;         /* and of how many */
     int threads;
     bool shuffle;
+    bool balanced; /* with `shuffle`: each class gets an equal share of an epoch */
     wh_augmentation augmentation;
     uint64_t seed;
     whet_decoding decoding;

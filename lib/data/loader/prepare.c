@@ -2,7 +2,7 @@
  * shows or finding it in the cache, and resampling. The pixels are the same either way. */
 #include "data/loader/prepare.h"
 
-#include "data/transform/preprocess.h"
+#include "data/transform/turn.h"
 
 typedef struct framing {
     wh_view view; /* first, for `choose` to find the rest by */
@@ -59,7 +59,7 @@ static void choose(wh_view *view)
 {
     framing *frame = (framing *)view;
     const wh_loader_plan *plan = frame->plan;
-    wh_sample_seed seed = {plan->seed, frame->request->epoch, frame->request->sample};
+    wh_sample_seed seed = wh_seed_of(plan, frame->request);
     const whet_preprocessing *input = &plan->preprocessing;
     frame->map =
         frame->tile
@@ -73,8 +73,10 @@ static void choose(wh_view *view)
     frame->keep =
         !is_fixed(plan) && (!view->reducible || wh_image_cache_wants(plan->cache, rgb_bytes));
     wh_affine map = reduced_map(frame->map, view->halvings);
+    const wh_axis_map *across = map.transposed ? &map.y : &map.x;
+    const wh_axis_map *down = map.transposed ? &map.x : &map.y;
     if (!frame->keep)
-        view->box = (wh_box){map.x.start, map.y.start, map.x.length, map.y.length};
+        view->box = (wh_box){across->start, down->start, across->length, down->length};
 }
 
 /* A cached copy at any reduction gives the image's size. The map is drawn from that, and decides
@@ -100,8 +102,8 @@ static const wh_sample *sample_of(const framing *frame)
     return &frame->plan->data->splits[frame->plan->split].items[frame->request->sample];
 }
 
-void wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
-                      const wh_annotation *annotation, const wh_affine *map)
+static void call_writers(const wh_loader_plan *plan, const wh_sample_request *request,
+                         const wh_annotation *annotation, const wh_affine *map)
 {
     const wh_task *task = wh_task_of(plan->data->task);
     wh_batch_sizes sizes = wh_planned_sizes(plan, 1);
@@ -109,11 +111,33 @@ void wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *reque
         task->targets[i].write(request->targets[i], annotation, map, &sizes);
 }
 
-static void write_targets(const framing *frame, const whet_image *mask, const wh_affine *map)
+/* A task moves a box by two of its corners, and a turn needs all four. */
+whet_status wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
+                             const wh_annotation *annotation, const wh_affine *map)
+{
+    if (annotation->object_count == 0 || !map || !wh_is_turned(map)) {
+        call_writers(plan, request, annotation, map);
+        return WHET_OK;
+    }
+    wh_object *objects;
+    WH_NEW(objects, annotation->object_count);
+    for (size_t i = 0; i < annotation->object_count; i++) {
+        objects[i] = annotation->objects[i];
+        wh_affine_apply_box(map, objects[i].box);
+    }
+    wh_annotation moved = *annotation;
+    wh_affine same = wh_identity_map(map->x.size, map->y.size);
+    moved.objects = objects;
+    call_writers(plan, request, &moved, &same);
+    free(objects);
+    return WHET_OK;
+}
+
+static whet_status write_targets(const framing *frame, const whet_image *mask, const wh_affine *map)
 {
     const wh_loader_plan *plan = frame->plan;
     wh_annotation annotation = wh_annotation_of(plan->data, sample_of(frame), mask, plan->labels);
-    wh_write_targets(plan, frame->request, &annotation, map);
+    return wh_write_targets(plan, frame->request, &annotation, map);
 }
 
 /* Writes the targets and the pixels. `image` is the part of the reduced image from `corner`. */
@@ -121,16 +145,13 @@ static whet_status place(const framing *frame, whet_image image, const whet_imag
                          wh_box corner, wh_scratch *scratch)
 {
     wh_affine map = reduced_map(frame->map, frame->view.halvings);
-    map.x.start -= corner.x;
-    map.y.start -= corner.y;
+    map.x.start -= map.transposed ? corner.y : corner.x;
+    map.y.start -= map.transposed ? corner.x : corner.y;
     WH_TRY(wh_image_complete(&image));
     if (!frame->tile)
-        write_targets(frame, mask, &frame->map);
-    whet_preprocessing output = frame->plan->preprocessing;
-    output.width = map.x.size;
-    output.height = map.y.size;
-    return wh_resample(frame->request->pixels, wh_planned_dtype(frame->plan), &image, &map, &output,
-                       scratch);
+        WH_TRY(write_targets(frame, mask, &frame->map));
+    return wh_warp_image(frame->request->pixels, wh_planned_dtype(frame->plan), &image, &map,
+                         &frame->plan->preprocessing, scratch);
 }
 
 static whet_status read_and_place(framing *frame, wh_example *example, wh_scratch *scratch)
@@ -196,8 +217,7 @@ whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_reques
         is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0) : NULL;
     if (cached) {
         memcpy(request->pixels, cached->image->data, wh_planned_bytes(plan, 1));
-        write_targets(&frame, NULL, NULL);
-        return WHET_OK;
+        return write_targets(&frame, NULL, NULL);
     }
     WH_TRY(find_and_place(&frame, scratch));
     return is_fixed(plan) && wh_image_cache_wants(plan->cache, wh_planned_bytes(plan, 1))

@@ -9,7 +9,15 @@ typedef struct wh_sample_request {
     size_t epoch;
     uint8_t *pixels; /* where the results go */
     void *targets[WH_MAX_TARGETS];
+    size_t repeat; /* from 0, for a sample that is drawn several times in its epoch */
 } wh_sample_request;
+
+static inline wh_sample_seed wh_seed_of(const wh_loader_plan *plan,
+                                        const wh_sample_request *request)
+{
+    size_t count = plan->data->splits[plan->split].count;
+    return (wh_sample_seed){plan->seed, request->epoch, request->sample + request->repeat * count};
+}
 
 whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_request *request,
                               wh_scratch *scratch);
@@ -18,7 +26,7 @@ whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_reques
 whet_status wh_prepare_tile(const wh_loader_plan *plan, const wh_sample_request *request,
                             const wh_tile *tile, wh_affine *map, wh_scratch *scratch);
 
-void wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
-                      const wh_annotation *annotation, const wh_affine *map);
+whet_status wh_write_targets(const wh_loader_plan *plan, const wh_sample_request *request,
+                             const wh_annotation *annotation, const wh_affine *map);
 
 #endif

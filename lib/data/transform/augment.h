@@ -14,15 +14,28 @@ typedef struct wh_augmentation {
     bool random_flip;
     bool random_zoom;     /* the fitted image is scaled and shifted, and keeps its aspect */
     double mosaic;        /* the share of samples that are one */
-    double colour_jitter; /* its strength */
+    double colour_jitter; /* how much saturation and hue vary */
+    bool flip_vertical;
+    bool quarter_turns;
+    double rotation;   /* the most, either way, in radians */
+    double shift;      /* the most, as a share of each side of the output */
+    double brightness; /* these two are the natural logarithms of the largest factors */
+    double contrast;
 } wh_augmentation;
 
 enum { WH_MOSAIC_TILES = 4 };
 
+static inline bool wh_varies_colours(const wh_augmentation *augmentation)
+{
+    return augmentation->colour_jitter > 0 || augmentation->brightness > 0 ||
+           augmentation->contrast > 0;
+}
+
 static inline bool wh_augments(const wh_augmentation *augmentation)
 {
     return augmentation->random_crop || augmentation->random_flip || augmentation->random_zoom ||
-           augmentation->mosaic > 0 || augmentation->colour_jitter > 0;
+           augmentation->mosaic > 0 || augmentation->flip_vertical || augmentation->quarter_turns ||
+           augmentation->rotation > 0 || augmentation->shift > 0 || wh_varies_colours(augmentation);
 }
 
 /* Each kind of choice has its own random stream, so switching one off changes no other. A resumed
@@ -33,7 +46,8 @@ typedef enum wh_stream {
     WH_STREAM_FLIP,
     WH_STREAM_ZOOM,
     WH_STREAM_MOSAIC,
-    WH_STREAM_COLOUR
+    WH_STREAM_COLOUR,
+    WH_STREAM_TURN
 } wh_stream;
 
 static inline uint64_t wh_stream_key(uint64_t seed, wh_stream stream, size_t epoch)
@@ -45,7 +59,7 @@ static inline uint64_t wh_stream_key(uint64_t seed, wh_stream stream, size_t epo
 typedef struct wh_sample_seed {
     uint64_t seed;
     size_t epoch;
-    size_t sample; /* its index in the split */
+    size_t sample; /* its index in the split; past the split's end for a repeat within the epoch */
 } wh_sample_seed;
 
 static inline uint64_t wh_sample_stream(const wh_sample_seed *seed, wh_stream stream)
@@ -56,6 +70,14 @@ static inline uint64_t wh_sample_stream(const wh_sample_seed *seed, wh_stream st
 /* Draws the map from an image of this size to the model's input. */
 wh_affine wh_augment(const wh_augmentation *augmentation, const wh_sample_seed *seed,
                      const whet_preprocessing *preprocessing, int width, int height);
+
+/* For a caller that places the window itself. The first draws the quarter turns: after an odd
+ * number, the window must be drawn on an image with its width and height exchanged. The second adds
+ * them to such a map, with the vertical flip, the rotation and the shift, from the same key. Its
+ * `width` and `height` are those that the window was drawn for. */
+int wh_draw_quarters(const wh_augmentation *augmentation, uint64_t key);
+wh_affine wh_add_turns(wh_affine map, const wh_augmentation *augmentation, uint64_t key, int width,
+                       int height);
 
 /* A part of the input that an image is to fill, and the key of its draws. */
 typedef struct wh_tile {

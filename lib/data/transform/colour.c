@@ -1,5 +1,5 @@
 /* Colour jitter. Saturation and hue scale and turn a colour about the grey axis; contrast then
- * scales it about mid-grey, and brightness about black. Together they are one matrix and an offset.
+ * scales it about a grey, and brightness about black. Together they are one matrix and an offset.
  */
 #include "data/transform/colour.h"
 
@@ -7,9 +7,7 @@
 
 #include <math.h>
 
-/* The most that each changes at a strength of 1: natural logarithms of factors, and radians. */
-static const double most_brightness = 0.3;
-static const double most_contrast = 0.2;
+/* The most that each changes at a strength of 1: a factor's natural logarithm, and radians. */
 static const double most_saturation = 0.4;
 static const double most_hue = 0.1;
 
@@ -52,26 +50,37 @@ static inline void map_colours(void *pixels, whet_dtype dtype, size_t count, int
     }
 }
 
+static double mean_of(const void *pixels, whet_dtype dtype, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += sample_at(pixels, dtype, i);
+    return sum / (double)count;
+}
+
 void wh_jitter_colours(void *pixels, whet_dtype dtype, const whet_preprocessing *preprocessing,
-                       double strength, const wh_sample_seed *seed)
+                       const wh_augmentation *augmentation, const wh_sample_seed *seed)
 {
     uint64_t key = wh_sample_stream(seed, WH_STREAM_COLOUR);
     double draws[4];
     for (uint64_t i = 0; i < WH_COUNT(draws); i++)
-        draws[i] = strength * (2 * wh_uniform(key, i) - 1);
-    double brightness = exp(most_brightness * draws[0]);
-    double gain = brightness * exp(most_contrast * draws[1]);
-    double saturation = exp(most_saturation * draws[2]);
-    double along = saturation * cos(most_hue * draws[3]);
-    double across = saturation * sin(most_hue * draws[3]) / sqrt(3);
+        draws[i] = 2 * wh_uniform(key, i) - 1;
+    double strength = augmentation->colour_jitter;
+    double brightness = exp(augmentation->brightness * draws[0]);
+    double gain = brightness * exp(augmentation->contrast * draws[1]);
+    double saturation = exp(most_saturation * (strength * draws[2]));
+    double along = saturation * cos(most_hue * (strength * draws[3]));
+    double across = saturation * sin(most_hue * (strength * draws[3])) / sqrt(3);
+    size_t count = (size_t)preprocessing->width * (size_t)preprocessing->height;
+    int channels = wh_channel_count(preprocessing->channels);
+    /* Photos are varied about mid-grey. That would push a dark frame below black. */
+    double grey = strength > 0 ? 128 : mean_of(pixels, dtype, count * (size_t)channels);
     /* The half rounds to the nearest byte. */
     colour_map map = {.gain = (float)gain,
                       .own = (float)(gain * (along + (1 - along) / 3)),
                       .next = (float)(gain * ((1 - along) / 3 - across)),
                       .last = (float)(gain * ((1 - along) / 3 + across)),
-                      .offset = (float)(128 * (brightness - gain) + (dtype == WHET_U8 ? 0.5 : 0))};
-    size_t count = (size_t)preprocessing->width * (size_t)preprocessing->height;
-    int channels = wh_channel_count(preprocessing->channels);
+                      .offset = (float)(grey * (brightness - gain) + (dtype == WHET_U8 ? 0.5 : 0))};
     if (dtype == WHET_U8)
         map_colours(pixels, WHET_U8, count, channels, map);
     else

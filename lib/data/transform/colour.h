@@ -6,6 +6,6 @@
 
 /* Changes u8 or f32 pixels of the preprocessing's size in place. */
 void wh_jitter_colours(void *pixels, whet_dtype dtype, const whet_preprocessing *preprocessing,
-                       double strength, const wh_sample_seed *seed);
+                       const wh_augmentation *augmentation, const wh_sample_seed *seed);
 
 #endif

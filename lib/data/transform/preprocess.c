@@ -126,6 +126,6 @@ wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height)
         else
             down = across * height / width;
     }
-    return (wh_affine){centred(width, across, preprocessing->width),
-                       centred(height, down, preprocessing->height), false};
+    return (wh_affine){.x = centred(width, across, preprocessing->width),
+                       .y = centred(height, down, preprocessing->height)};
 }

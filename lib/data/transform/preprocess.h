@@ -45,7 +45,8 @@ static inline double wh_padding_colour(const whet_preprocessing *preprocessing, 
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
 
 /* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image and under
- * the preprocessing's levels. It reads only the part of the image that the map shows. */
+ * the preprocessing's levels. It reads only the part of the image that the map shows. A map
+ * that may be turned needs wh_warp_image. */
 whet_status wh_resample(void *out, whet_dtype dtype, const whet_image *image, const wh_affine *map,
                         const whet_preprocessing *preprocessing, wh_scratch *scratch);
 

@@ -47,7 +47,8 @@ whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
                            .miou = NAN,
                            .map = NAN,
                            .rate = NAN,
-                           .seconds_left = NAN};
+                           .seconds_left = NAN,
+                           .score = NAN};
 }
 
 whet_status wh_report(const wh_reporter *reporter, whet_device *device)

@@ -37,6 +37,29 @@ whet_status wh_distrust(wh_findings *findings, const char *format, ...)
     return status;
 }
 
+static whet_status tell_variation(wh_findings *findings, const wh_loader_plan *plan)
+{
+    const wh_augmentation *augmentation = &plan->augmentation;
+    if (plan->balanced)
+        WH_TRY(wh_tell(findings, "each class gets an equal share of every epoch (--balance)"));
+    if (augmentation->flip_vertical)
+        WH_TRY(wh_tell(findings, "training flips images upside down (--flip-vertical)"));
+    if (augmentation->quarter_turns)
+        WH_TRY(wh_tell(findings, "training turns images by quarters (--quarter-turns)"));
+    if (augmentation->rotation > 0)
+        WH_TRY(wh_tell(findings, "training rotates images by up to %g degrees (--rotate)",
+                       augmentation->rotation * 180 / M_PI));
+    if (augmentation->shift > 0)
+        WH_TRY(wh_tell(findings, "training shifts images by up to %g%% (--shift)",
+                       100 * augmentation->shift));
+    if (augmentation->colour_jitter > 0 || !wh_varies_colours(augmentation))
+        return WHET_OK;
+    return wh_tell(findings,
+                   "training varies brightness by up to %g%%, and contrast by up to %g%% "
+                   "(--brightness, --contrast)",
+                   100 * expm1(augmentation->brightness), 100 * expm1(augmentation->contrast));
+}
+
 static whet_status tell_sizing(wh_findings *findings, const wh_loader_plan *plan)
 {
     const whet_preprocessing *input = &plan->preprocessing;
@@ -58,7 +81,9 @@ static whet_status tell_sizing(wh_findings *findings, const wh_loader_plan *plan
                        "the epochs (--mosaic)",
                        100 * augmentation->mosaic));
     if (augmentation->colour_jitter > 0)
-        WH_TRY(wh_tell(findings, "training varies brightness and colours (--colour-jitter)"));
+        WH_TRY(wh_tell(findings, "training varies %scolours (--colour-jitter)",
+                       augmentation->brightness > 0 ? "brightness and " : ""));
+    WH_TRY(tell_variation(findings, plan));
     if (augmentation->random_zoom)
         return wh_tell(findings, "training scales and shifts images%s",
                        augmentation->random_flip ? ", and flips them (--no-crop, --no-flip)"
@@ -150,7 +175,7 @@ whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const j
     if (missed.count)
         WH_TRY(wh_distrust(findings,
                            "these classes are never predicted: %s; fine-tune with more images of "
-                           "them, more --epochs, or --class-weights balanced",
+                           "them, more --epochs, --balance or --class-weights balanced",
                            missed.text));
     return WHET_OK;
 }

@@ -269,6 +269,9 @@ static whet_status write_report(FILE *page, const wh_run_summary *run)
         draw_chart(page, run->history,
                    (wh_metric[]){{"loss", "training loss"}, {"val_loss", "validation loss"}}, 2);
         draw_chart(page, run->history, &task->score, 1);
+        if (strcmp(run->criterion.key, task->score.key) != 0 &&
+            strcmp(run->criterion.key, "val_loss") != 0)
+            draw_chart(page, run->history, &run->criterion, 1);
         draw_chart(page, run->history, &(wh_metric){"lr", "rate at each epoch's end"}, 1);
     }
     const json_t *classes = json_object_get(metrics, "classes");

@@ -18,6 +18,7 @@ typedef struct wh_run_summary {
     const json_t *recipe;  /* text for each option */
     int saved_epoch;
     size_t training_images;
+    wh_metric criterion; /* that picked the best epoch */
 } wh_run_summary;
 
 whet_status wh_save_report(const char *directory, const wh_run_summary *run);

@@ -216,6 +216,7 @@ static whet_status save_report(const wh_run *run, whet_model *model,
                               .device = run->device,
                               .history = run->history,
                               .recipe = recipe,
+                              .criterion = run->criterion.metric,
                               .saved_epoch =
                                   wh_keeps_best(run) ? run->best_epoch : wh_epochs_done(run),
                               .training_images = run->data->splits[WHET_SPLIT_TRAIN].count};

@@ -113,10 +113,10 @@ static double metric_of(const wh_run *run, int epoch, const char *name)
 /* Equal scores are told apart by the validation loss. */
 static bool is_best(const wh_run *run, double score, double loss)
 {
-    double best = metric_of(run, run->best_epoch, score_key(run));
+    double best = metric_of(run, run->best_epoch, run->criterion.metric.key);
     return isfinite(loss) &&
-           (!run->best || score > best ||
-            (score == best && loss < metric_of(run, run->best_epoch, "val_loss")));
+           (!run->best || wh_is_better(&run->criterion, score, best) ||
+            (score == best && loss < metric_of(run, run->best_epoch, WH_VALIDATION_LOSS)));
 }
 
 /* The metrics that have a field in the public struct. One that the task lacks becomes NaN. */
@@ -128,7 +128,7 @@ static void copy_metrics(whet_progress *progress, const json_t *metrics)
     progress->map = wh_json_get(metrics, "map");
 }
 
-static whet_status validate(wh_run *run, whet_progress *ended, double *score)
+static whet_status validate(wh_run *run, whet_progress *ended)
 {
     whet_model *model;
     wh_evaluation evaluation = {0};
@@ -138,11 +138,13 @@ static whet_status validate(wh_run *run, whet_progress *ended, double *score)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
                              &run->plan, &run->reporter);
     copy_metrics(ended, evaluation.metrics);
-    *score = wh_json_get(evaluation.metrics, score_key(run));
+    const char *key = run->criterion.metric.key;
+    ended->score = strcmp(key, WH_VALIDATION_LOSS) == 0 ? ended->validation_loss
+                                                        : wh_json_get(evaluation.metrics, key);
     json_decref(run->last_metrics);
     run->last_metrics = json_incref(evaluation.metrics);
     wh_evaluation_release(&evaluation);
-    bool improved = status == WHET_OK && is_best(run, *score, ended->validation_loss);
+    bool improved = status == WHET_OK && is_best(run, ended->score, ended->validation_loss);
     whet_model_free(improved ? run->best : model);
     if (improved) {
         run->best = model;
@@ -169,24 +171,46 @@ static bool is_checkpoint_due(const wh_run *run)
            wh_seconds() - run->last_checkpoint >= seconds_between_checkpoints;
 }
 
-static whet_status end_epoch(wh_run *run)
+static json_t *epoch_json(const wh_run *run, const whet_progress *ended)
 {
-    whet_progress ended = run->reporter.progress;
-    double score = NAN;
-    run->is_reading = true;
-    if (run->data->splits[WHET_SPLIT_VALIDATION].count > 0)
-        WH_TRY(validate(run, &ended, &score));
-    run->is_reading = false;
-    json_t *row = json_pack("{si so so so so so}", "epoch", ended.epoch, "loss",
-                            wh_json_number(ended.loss), score_key(run), wh_json_number(score),
-                            "val_loss", wh_json_number(ended.validation_loss), "images_per_s",
-                            wh_json_number(ended.images_per_s), "lr", wh_json_number(ended.rate));
     static const char *const also_kept[] = {"map50", "threshold"};
+    double score = wh_json_get(run->last_metrics, score_key(run));
+    json_t *row =
+        json_pack("{si so so so so so}", "epoch", ended->epoch, "loss", wh_json_number(ended->loss),
+                  score_key(run), wh_json_number(score), WH_VALIDATION_LOSS,
+                  wh_json_number(ended->validation_loss), "images_per_s",
+                  wh_json_number(ended->images_per_s), "lr", wh_json_number(ended->rate));
+    wh_json_set(&row, run->criterion.metric.key, wh_json_number(ended->score));
     for (size_t i = 0; i < WH_COUNT(also_kept); i++)
         if (json_object_get(run->last_metrics, also_kept[i]))
             wh_json_set(&row, also_kept[i],
                         json_incref(json_object_get(run->last_metrics, also_kept[i])));
-    wh_json_append(&run->history, row);
+    return row;
+}
+
+static whet_status report_epoch(wh_run *run, whet_progress ended)
+{
+    char *line = wh_json_text(json_array_get(run->history, (size_t)wh_epochs_done(run) - 1),
+                              JSON_REAL_PRECISION(7));
+    if (!line)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
+    ended.stage = WHET_STAGE_EPOCH_END;
+    ended.metrics = line;
+    run->reporter.progress = ended;
+    whet_status status = wh_report(&run->reporter, run->device);
+    run->reporter.progress.metrics = NULL;
+    free(line);
+    return status;
+}
+
+static whet_status end_epoch(wh_run *run)
+{
+    whet_progress ended = run->reporter.progress;
+    run->is_reading = true;
+    if (run->data->splits[WHET_SPLIT_VALIDATION].count > 0)
+        WH_TRY(validate(run, &ended));
+    run->is_reading = false;
+    wh_json_append(&run->history, epoch_json(run, &ended));
     if (!run->history)
         return WH_FAIL(WHET_OUT_OF_MEMORY, "the host ran out of memory for the metrics");
     run->images = 0;
@@ -194,9 +218,7 @@ static whet_status end_epoch(wh_run *run)
     WH_TRY(wh_run_save_metrics(run));
     if (is_finished(run) || is_checkpoint_due(run))
         WH_TRY(wh_run_save_checkpoint(run));
-    ended.stage = WHET_STAGE_EPOCH_END;
-    run->reporter.progress = ended;
-    return wh_report(&run->reporter, run->device);
+    return report_epoch(run, ended);
 }
 
 /* A file that has gone or is damaged stops the run, but need not cost the steps before it. */
@@ -256,8 +278,8 @@ static whet_status choose_result(wh_run *run, whet_model **model)
         wh_log(run->device, WHET_LOG_INFO, "stopped early: nothing has been better since epoch %d",
                run->best_epoch);
     if (!last && run->best_epoch < epochs)
-        wh_log(run->device, WHET_LOG_INFO, "keeping the model of epoch %d, which validated best",
-               run->best_epoch);
+        wh_log(run->device, WHET_LOG_INFO, "keeping the model of epoch %d, which has the best %s",
+               run->best_epoch, run->criterion.metric.title);
     return take_result(run, model);
 }
 

@@ -3,6 +3,7 @@
 #define WH_RUN_H
 
 #include "core/os/file.h"
+#include "tasks/metrics.h"
 #include "train/evaluation/findings.h"
 #include "train/loop/roster.h"
 #include "train/loop/upload.h"
@@ -21,10 +22,11 @@ typedef struct wh_run {
     wh_reporter reporter;
     wh_findings findings;
     wh_directory_lock lock;
-    json_t *last_metrics; /* of the latest validation in this call, */
-    json_t *best_metrics; /* and of the best */
-    size_t steps;         /* of all epochs */
-    double started;       /* these two times are wh_seconds' */
+    wh_criterion criterion; /* picks the best epoch */
+    json_t *last_metrics;   /* of the latest validation in this call, */
+    json_t *best_metrics;   /* and of the best */
+    size_t steps;           /* of all epochs */
+    double started;         /* these two times are wh_seconds' */
     double last_checkpoint;
     size_t first_batch; /* of this call */
     bool is_reading;    /* an error now is an image's, not the directory's */

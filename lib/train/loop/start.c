@@ -72,12 +72,23 @@ static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetun
         options->mosaic = zooms ? 0.5 : 0;
     if (options->colour_jitter < 0)
         options->colour_jitter = zooms;
+    /* These are the natural logarithms of colour jitter's factors, at a strength of 1. */
+    if (options->brightness < 0)
+        options->brightness = expm1(0.3 * options->colour_jitter);
+    if (options->contrast < 0)
+        options->contrast = expm1(0.2 * options->colour_jitter);
     *augmentation = (wh_augmentation){.random_crop = options->random_crop && !zooms,
                                       .crop_area = options->crop_area,
                                       .random_flip = options->random_flip,
                                       .random_zoom = zooms,
                                       .mosaic = options->mosaic,
-                                      .colour_jitter = options->colour_jitter};
+                                      .colour_jitter = options->colour_jitter,
+                                      .flip_vertical = options->flip_vertical,
+                                      .quarter_turns = options->quarter_turns,
+                                      .rotation = options->rotation * M_PI / 180,
+                                      .shift = options->shift,
+                                      .brightness = log1p(options->brightness),
+                                      .contrast = log1p(options->contrast)};
     return WHET_OK;
 }
 
@@ -92,6 +103,9 @@ static whet_status plan_training(wh_run *run)
     plan->epochs = options->epochs;
     plan->last_batch = options->last_batch;
     plan->shuffle = true;
+    plan->balanced = options->balanced_sampling;
+    WH_REQUIRE(!plan->balanced || !wh_task_of(run->data->task)->masks || !run->data->source.read,
+               "masks from callbacks are not counted, so their classes cannot be sampled evenly");
     WH_TRY(plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task)));
     plan->seed = options->seed;
     plan->decoding = options->decoding;
@@ -168,6 +182,15 @@ static whet_status introduce(wh_run *run, size_t gone)
     return wh_judge_start(run);
 }
 
+static whet_status choose_criterion(wh_run *run)
+{
+    const char *name = run->recipe.run.best_metric;
+    WH_TRY(wh_find_criterion(&run->criterion, wh_task_of(run->data->task), name));
+    WH_REQUIRE(!name || !*name || run->data->splits[WHET_SPLIT_VALIDATION].count,
+               "--best (in C, best_metric) needs validation images, and the data has none");
+    return WHET_OK;
+}
+
 whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint)
 {
     size_t gone = 0;
@@ -178,6 +201,7 @@ whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *ch
         WH_TRY(wh_roster_resume(&run->roster, checkpoint, &run->data, &gone));
     else if (run->recipe.run.directory)
         WH_TRY(wh_roster_take(&run->roster, run->data));
+    WH_TRY(choose_criterion(run));
     WH_TRY(create_trainer(run, model, checkpoint));
     WH_TRY(plan_training(run));
     WH_TRY(introduce(run, gone));

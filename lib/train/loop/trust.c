@@ -89,6 +89,12 @@ whet_status wh_judge_start(wh_run *run)
 {
     WH_TRY(check_something_counts(run));
     WH_TRY(judge_batch(run));
+    const char *weights = run->recipe.run.class_weights;
+    if (run->plan.balanced && wh_task_of(run->data->task)->one_label && weights &&
+        strcmp(weights, "balanced") == 0)
+        WH_TRY(wh_distrust(&run->findings,
+                           "--balance and --class-weights balanced each make up for rare classes, "
+                           "so together they favour them; pass only one"));
     return judge_old_classes(run);
 }
 

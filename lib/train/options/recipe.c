@@ -67,6 +67,14 @@ static const field fields[] = {
     TRAINER(ema_decay, DOUBLE, "ema"),
     RUN(mosaic, DOUBLE, "mosaic"),
     RUN(colour_jitter, DOUBLE, "colour-jitter"),
+    RUN(flip_vertical, BOOL, "flip-vertical"),
+    RUN(quarter_turns, BOOL, "quarter-turns"),
+    RUN(rotation, DOUBLE, "rotate"),
+    RUN(shift, DOUBLE, "shift"),
+    RUN(brightness, DOUBLE, "brightness"),
+    RUN(contrast, DOUBLE, "contrast"),
+    RUN(balanced_sampling, BOOL, "balance"),
+    RUN(best_metric, TEXT, "best"),
     {"class_weights_by_name", offsetof(wh_recipe, run.class_weights), TEXT, false, "class-weights"},
     {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true, "sync-bn"},
     {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false, NULL}};
@@ -123,7 +131,9 @@ void whet_finetune_options_init(whet_finetune_options *options, size_t size)
                                       .accumulate = 1,
                                       .image_cache = 512 << 20,
                                       .mosaic = -1,
-                                      .colour_jitter = -1};
+                                      .colour_jitter = -1,
+                                      .brightness = -1,
+                                      .contrast = -1};
     wh_sized_write(options, size, &defaults, sizeof defaults);
 }
 
@@ -154,6 +164,16 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
     WH_REQUIRE(run->mosaic <= 1 && run->colour_jitter <= 2,
                "the share of mosaics is %g and the colour jitter %g; they must be at most 1 and 2",
                run->mosaic, run->colour_jitter);
+    WH_REQUIRE(run->rotation >= 0 && run->rotation <= 180,
+               "the rotation is %g; it must be from 0 to 180 degrees", run->rotation);
+    WH_REQUIRE(run->shift >= 0 && run->shift <= 0.5,
+               "the shift is %g; it must be a share of the input's size, from 0 to 0.5",
+               run->shift);
+    WH_REQUIRE(run->brightness <= 1 && run->contrast <= 1,
+               "the brightness varies by %g and the contrast by %g; each must be at most 1",
+               run->brightness, run->contrast);
+    WH_REQUIRE(!run->best_metric || wh_json_can_hold(run->best_metric),
+               "the name of the best epoch's metric is not UTF-8");
     WH_REQUIRE(run->gamma >= 0 && run->gamma <= 1 && run->power >= 0 && isfinite(run->power),
                "gamma is %g and the power %g; they must be from 0 to 1, and from 0 up", run->gamma,
                run->power);
