@@ -272,6 +272,7 @@ libwhet_la_SOURCES = \
 	lib/tasks/metrics.h \
 	lib/tasks/multi_label.c \
 	lib/tasks/object.h \
+	lib/tasks/regress.c \
 	lib/tasks/segment.c \
 	lib/tasks/table.c \
 	lib/tasks/tally.c \
@@ -345,6 +346,8 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/lists/fields.c \
 	lib/data/layouts/lists/fields.h \
 	lib/data/layouts/lists/lists.c \
+	lib/data/layouts/lists/numbers.c \
+	lib/data/layouts/lists/numbers.h \
 	lib/data/layouts/lists/repeats.c \
 	lib/data/layouts/lists/repeats.h \
 	lib/data/layouts/lists/rows.c \
@@ -431,6 +434,8 @@ libwhet_la_SOURCES = \
 	lib/model/save.c \
 	lib/model/saved_head.c \
 	lib/model/saved_head.h \
+	lib/model/scales.c \
+	lib/model/scales.h \
 	lib/model/shards.c \
 	lib/model/shards.h \
 	lib/model/task.c \
@@ -471,6 +476,8 @@ libwhet_la_SOURCES = \
 	lib/train/evaluation/mistakes.h \
 	lib/train/evaluation/report.c \
 	lib/train/evaluation/report.h \
+	lib/train/evaluation/scatter.c \
+	lib/train/evaluation/scatter.h \
 	lib/train/evaluation/scoring.c \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
@@ -688,7 +695,8 @@ cli_whet_SOURCES = \
 	cli/setup.c \
 	cli/tasks.c \
 	cli/terminal.c \
-	cli/terminal.h
+	cli/terminal.h \
+	cli/values.c
 
 man_MANS = cli/whet.1
 cli/whet.1: cli/manual.awk cli/main.c cli/options.c cli/whet.1.in Makefile

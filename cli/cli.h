@@ -199,6 +199,7 @@ typedef struct task_traits {
     whet_task synthetic_task; /* of the synthetic data that such a model gets */
     bool multi_label;         /* such a model reads any labels as --multi-label does */
     bool boxes;               /* it takes --threshold, and --csv gives a row to each box */
+    bool numbers;             /* it predicts those, and reads any list as --task regress does */
     size_t predict_batch;     /* the default */
     /* Prints one image's result, and writes its pictures for -o. NULL where classes are ranked. */
     int (*draw)(const job *work, const whet_result *result, size_t sample, const char *path,

@@ -62,6 +62,11 @@ static void print_class_headings(const job *work)
         fputs(",label,score,x0,y0,x1,y1", stdout);
         return;
     }
+    if (model_traits(work)->numbers) {
+        for (size_t i = 0; i < whet_model_class_count(work->model); i++)
+            print_next_cell("", whet_model_class_name(work->model, i));
+        return;
+    }
     if (work->given.output)
         fputs(",mask,overlay", stdout);
     if (model_traits(work)->multi_label)
@@ -152,7 +157,7 @@ void print_csv_box(const char *path, const whet_detection *box)
     puts(box ? "" : ",,,,,,");
 }
 
-void print_csv_embedding(const char *path, const float *values, size_t count)
+void print_csv_numbers(const char *path, const float *values, size_t count)
 {
     print_cell("", path);
     print_numbers(values, count);

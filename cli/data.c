@@ -49,7 +49,9 @@ int open_data(job *work, const char *name, double fraction)
     whet_dataset_options_init(&options, sizeof options);
     options.seed = given->seed;
     options.ignore_label = given->ignore_label;
-    options.task = task;
+    options.task = !task && traits_of(whet_model_task(work->model))->numbers
+                       ? whet_model_task(work->model)
+                       : task;
     options.multi_label = traits_of(whet_model_task(work->model))->multi_label;
     options.labels = given->labels;
     options.encoding = given->encoding;
@@ -78,9 +80,11 @@ int command_data(job *work)
             print_plain(json_string_value(line));
             putchar('\n');
         }
-        printf(
-            "finetune scales images to the model's size, and trains on random crops%s and flips\n",
-            traits_of(whet_dataset_task(work->data))->boxes ? ", mosaics, colours" : "");
+        const task_traits *task = traits_of(whet_dataset_task(work->data));
+        printf("finetune scales images to the model's size, and trains on %s\n",
+               task->numbers ? "each whole, without crops or flips"
+               : task->boxes ? "random crops, mosaics, colours and flips"
+                             : "random crops and flips");
         fflush(stdout);
     }
     json_array_foreach (json_object_get(work->report, "warnings"), index, line)

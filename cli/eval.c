@@ -53,6 +53,24 @@ static void print_metrics(const json_t *report)
     }
 }
 
+/* Errors are in the user's units, and so of any size. */
+static void print_errors(const json_t *report)
+{
+    printf("%.0f images", number_in(report, "count"));
+    print_figures(report, (const char *[]){"loss", "r2"}, 2, true);
+    printf("  mae %.4g  rmse %.4g\n\n      mae       rmse         r2     images  value\n",
+           number_in(report, "mae"), number_in(report, "rmse"));
+    size_t index;
+    const json_t *row;
+    json_array_foreach (json_object_get(report, "classes"), index, row) {
+        printf("%9.4g  %9.4g  ", number_in(row, "mae"), number_in(row, "rmse"));
+        print_figures(row, (const char *[]){"r2"}, 1, false);
+        printf("%9.0f  ", number_in(row, "count"));
+        print_plain(text_in(row, "label"));
+        putchar('\n');
+    }
+}
+
 /* Names would make the columns too wide, so both they and the rows are numbered. */
 static void print_confusion(const json_t *report)
 {
@@ -95,7 +113,8 @@ static void print_mistakes(const json_t *report)
 {
     const json_t *mistakes = json_object_get(report, "mistakes");
     size_t count = json_array_size(mistakes);
-    if (count && json_object_get(json_array_get(mistakes, 0), "true"))
+    if (count && json_object_get(json_array_get(mistakes, 0), "true") &&
+        !json_object_get(report, "mae"))
         printf("\n%zu wrong, from the worst on:\n", count);
     else if (count)
         puts("\nthe worst images:");
@@ -146,7 +165,7 @@ int command_eval(job *work)
     if (given->json) {
         print_json(json_incref(work->report));
     } else {
-        print_metrics(work->report);
+        (json_object_get(work->report, "mae") ? print_errors : print_metrics)(work->report);
         print_confusion(work->report);
         print_mistakes(work->report);
         fflush(stdout);

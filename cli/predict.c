@@ -62,7 +62,7 @@ static int print_embedding(const job *work, const whet_result *result, size_t sa
         if (!isfinite(row[i]))
             return failure("the embedding of %s is not finite; try --precision bf16 or f32", path);
     if (work->given.csv) {
-        print_csv_embedding(path, row, (size_t)embedding.shape[1]);
+        print_csv_numbers(path, row, (size_t)embedding.shape[1]);
         return EXIT_DONE;
     }
     if (work->given.json) {
@@ -110,6 +110,7 @@ static int predict_pending(const job *work, pending *batch, whet_prediction *top
         const char *path = batch->paths[i];
         if (status == EXIT_DONE)
             status = work->given.embed ? print_embedding(work, result, i, path)
+                     : task->numbers   ? print_values(work, result, i, path)
                      : task->draw      ? task->draw(work, result, i, path, &batch->images[i])
                                        : print_classes(work, result, i, path, top, k);
         whet_image_free(batch->owned[i]);
@@ -189,6 +190,8 @@ int command_predict(job *work)
     TRY_EXIT(open_predictor(work));
     if (work->given.threshold >= 0 && !model_traits(work)->boxes)
         return usage_error("--threshold is for a detector's boxes");
+    if (work->given.top && model_traits(work)->numbers)
+        return usage_error("--top is for classes and boxes; a regression gives all its values");
     if (work->given.output && (!model_traits(work)->draw || work->given.embed))
         return usage_error("-o is for a segmenter's masks or a detector's boxes; other results go "
                            "to standard output%s",

@@ -37,13 +37,16 @@ int write_png(const char *path, const whet_image *image, const void *pixels, uns
 void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model);
 void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count);
 
+/* In values.c. */
+int print_values(const job *work, const whet_result *result, size_t sample, const char *path);
+
 /* In csv.c. `top` is a ranking, as print_ranking takes it, and `scores` has one for each class. The
  * files may be NULL. */
 int print_csv_header(const job *work, const whet_result *result);
 void print_csv_classes(const job *work, const char *path, const json_t *top, const float *scores,
                        const char *mask, const char *overlay);
 void print_csv_box(const char *path, const whet_detection *box); /* NULL for an image with none */
-void print_csv_embedding(const char *path, const float *values, size_t count);
+void print_csv_numbers(const char *path, const float *values, size_t count);
 
 static inline const task_traits *model_traits(const job *work)
 {

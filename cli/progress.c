@@ -61,7 +61,8 @@ static void print_epoch(const job *work, const whet_progress *progress)
     const json_t *value;
     json_object_foreach (metrics, key, value)
         if (json_is_number(value) && is_score(key, work->given.finetune.best_metric))
-            printf("  %s %.4f", key, json_number_value(value));
+            printf(strstr("mae rmse", key) ? "  %s %.4g" : "  %s %.4f", key,
+                   json_number_value(value));
     json_decref(metrics);
     if (!isnan(progress->images_per_s))
         printf("  %.1f images/s", progress->images_per_s);

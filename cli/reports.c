@@ -190,7 +190,8 @@ static void print_info(const json_t *report)
         print_numbers(json_object_get(input, "levels"), ",");
     }
     const json_t *classes = json_object_get(report, "classes");
-    printf("\n%zu classes:", json_array_size(classes));
+    printf("\n%zu %s:", json_array_size(classes),
+           strcmp(text_in(report, "task"), "regress") == 0 ? "values" : "classes");
     for (size_t i = 0; i < json_array_size(classes) && i < CLASSES_SHOWN; i++) {
         printf("%s", i ? "; " : " ");
         print_plain(json_string_value(json_array_get(classes, i)));

@@ -14,6 +14,9 @@ static const task_traits traits[] = {
                           .boxes = true,
                           .predict_batch = 8,
                           .draw = write_boxes},
+    [WHET_TASK_REGRESS] = {.synthetic_task = WHET_TASK_REGRESS,
+                           .numbers = true,
+                           .predict_batch = 32},
 };
 
 /* A newer library may have tasks that this command does not know. */

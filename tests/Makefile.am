@@ -55,6 +55,7 @@ c_tests += \
 	tests/unit/test_parallel \
 	tests/unit/test_passes \
 	tests/unit/test_predictor \
+	tests/unit/test_regression \
 	tests/unit/test_sampling \
 	tests/unit/test_tasks \
 	tests/unit/test_trainer \

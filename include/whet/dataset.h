@@ -73,6 +73,9 @@ typedef struct whet_dataset_source {
     whet_status (*read)(void *user, size_t index, whet_sample *sample);
     void (*release)(void *user, whet_sample *sample);
     void *user;
+    /* For regression, in place of `labels`: writes class_count numbers, which `classes` names. One
+     * that was not measured is NaN. */
+    void (*values)(void *user, size_t index, float *values);
 } whet_dataset_source;
 
 WHET_API void whet_dataset_source_init(whet_dataset_source *source, size_t size);

@@ -62,12 +62,13 @@ typedef enum whet_decoding {
 
 typedef struct whet_finetune_options {
     size_t struct_size;
-    int epochs;     /* 0 (the default): 10, or 30 for detection */
+    int epochs;     /* 0 (the default): 10, or 30 for detection and regression */
     int batch_size; /* 0 (the default): 32, or 8 for segmentation and detection */
     whet_schedule schedule;
     double warmup; /* the share of all steps over which the rate rises linearly */
     whet_head head;
-    /* For detection, a random scale and shift. When off, images are fitted as for prediction. */
+    /* For detection, a random scale and shift. When off, images are fitted as for prediction.
+     * Regression takes crops or flips only if `given` names them. */
     bool random_crop;
     double crop_area; /* the least share of an image that a random crop keeps */
     bool random_flip; /* left to right */
@@ -155,11 +156,11 @@ typedef struct whet_evaluate_options {
 WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t size);
 
 /* JSON: split, count and loss; top1, top5, top_k and balanced_accuracy, or miou and pixel_accuracy,
- * or map, and for detection the figures in docs/detection.md; macro_f1; baseline, the score of
- * always giving the commonest answer; classes: [{label, count, precision, recall}], with iou or
- * average_precision; confusion: a row per true class, in the order of `classes`; mistakes: [{file,
- * loss, true, predicted}], worst first; and warnings. The data's classes are found in the model by
- * name. Free with whet_text_free.
+ * or map, and for detection the figures in docs/detection.md; macro_f1; or for regression r2, mae
+ * and rmse, which its classes have too; baseline, the score of always giving the commonest answer;
+ * classes: [{label, count, precision, recall}], with iou or average_precision; confusion: a row per
+ * true class, in the order of `classes`; mistakes: [{file, loss, true, predicted}], worst first;
+ * and warnings. The data's classes are found in the model by name. Free with whet_text_free.
  */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);

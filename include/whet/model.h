@@ -17,7 +17,10 @@ typedef enum whet_task {
     /* logits [N, boxes, C], with the outputs that docs/detection.md lists. Targets are f32 [N, M,
      * 5]: x0, y0, x1, y1 and the class, which is -1 in a row that is not used. A sixth column may
      * hold a whet_box_kind. They are in the pixels of a batch's images, or else of its input. */
-    WHET_TASK_DETECT = 4
+    WHET_TASK_DETECT = 4,
+    /* values [N, C], each named as a class is; targets are f32 [N, C] in the same units, with NaN
+     * for one that was not measured */
+    WHET_TASK_REGRESS = 5
 } whet_task;
 
 typedef struct whet_model_options {
@@ -66,9 +69,10 @@ WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
                                       uint64_t seed);
 
 /* Makes a model for another task. A classifier can take several labels, or one, with the weights
- * that it has. A built-in convolutional network becomes an FCN segmenter with a new head, and a
- * built-in or imported network a detector with a feature pyramid; until their preprocessing is set,
- * whet_finetune takes their input size from the data. A model that gives only features gets a head.
+ * that it has. To or from regression, it needs whet_model_adapt afterwards. A built-in
+ * convolutional network becomes an FCN segmenter with a new head, and a built-in or imported
+ * network a detector with a feature pyramid; until their preprocessing is set, whet_finetune takes
+ * their input size from the data. A model that gives only features gets a head.
  */
 WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
                                        uint64_t seed);

@@ -44,8 +44,8 @@ WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whe
 
 /* The graph's outputs come first, in order. A task adds "scores" (probabilities) and, for
  * segmentation, "mask"; for detection it adds only "candidates" or "detections", which
- * docs/detection.md describes. "embedding" is [N, features]: the head's input, averaged over any
- * pixels. whet_result_name is NULL past the last. */
+ * docs/detection.md describes; and for regression only "values", [N, C]. "embedding" is [N,
+ * features]: the head's input, averaged over any pixels. whet_result_name is NULL past the last. */
 WHET_API const char *whet_result_name(const whet_result *result, size_t index);
 WHET_API whet_status whet_result_get(const whet_result *result, const char *name,
                                      whet_tensor *tensor);

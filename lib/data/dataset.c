@@ -18,6 +18,39 @@ whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label
     return WH_PUSH(dataset->labels, label) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
+whet_status wh_add_value(whet_dataset *dataset, wh_sample *sample, int32_t label, double value)
+{
+    if (isnan(value))
+        return WHET_OK;
+    if (fabs(value) > WH_LARGEST_VALUE)
+        return WH_FAIL(WHET_UNSUPPORTED, "'%s' is %g, and a value must be within %g of 0",
+                       dataset->classes.items[label], value, WH_LARGEST_VALUE);
+    if (sample->label_count++ == 0)
+        sample->first_label = (uint32_t)dataset->labels.count;
+    return WH_PUSH(dataset->labels, label) && WH_PUSH(dataset->values, (float)value)
+               ? WHET_OK
+               : WHET_OUT_OF_MEMORY;
+}
+
+/* Until the end, `deviation` is Welford's sum of squared distances from the mean. */
+void wh_summarise_values(wh_value_summary *by_class, const whet_dataset *dataset, whet_split split)
+{
+    const wh_sample_list *samples = &dataset->splits[split];
+    for (size_t i = 0; i < samples->count; i++) {
+        for (size_t j = 0; j < samples->items[i].label_count; j++) {
+            wh_value_summary *own = &by_class[wh_labels_of(dataset, &samples->items[i])[j]];
+            double value = dataset->values.items[samples->items[i].first_label + j];
+            double distance = value - own->mean;
+            own->lowest = own->count ? fmin(own->lowest, value) : value;
+            own->highest = own->count ? fmax(own->highest, value) : value;
+            own->mean += distance / (double)++own->count;
+            own->deviation += distance * (value - own->mean);
+        }
+    }
+    for (size_t i = 0; i < dataset->classes.count; i++)
+        by_class[i].deviation = sqrt(by_class[i].deviation / fmax((double)by_class[i].count, 1));
+}
+
 whet_status wh_add_object(whet_dataset *dataset, wh_sample *sample, wh_object object)
 {
     float *box = object.box;
@@ -109,6 +142,7 @@ void whet_dataset_free(whet_dataset *dataset)
     free(dataset->classes.items);
     free(dataset->skipped.items);
     free(dataset->labels.items);
+    free(dataset->values.items);
     free(dataset->objects.items);
     free(dataset->notes.items);
     free(dataset->warnings.items);

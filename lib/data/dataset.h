@@ -54,6 +54,7 @@ struct whet_dataset {
     bool classes_are_listed;          /* rather than collected from the samples' labels */
     wh_sample_list splits[WH_SPLITS]; /* by whet_split */
     WH_LIST(int32_t) labels;
+    WH_LIST(float) values; /* regression: one beside each of the labels */
     WH_LIST(wh_object) objects;
     whet_status (*read)(const whet_dataset *dataset, const wh_sample *sample, wh_example *example);
 
@@ -115,17 +116,32 @@ static inline wh_annotation wh_annotation_of(const whet_dataset *dataset, const 
     return (wh_annotation){
         .labels = sample->label_count ? wh_labels_of(dataset, sample) : NULL,
         .label_count = sample->label_count,
+        .values = dataset->values.count ? dataset->values.items + sample->first_label : NULL,
         .mask = mask,
         .objects = sample->object_count ? dataset->objects.items + sample->first_object : NULL,
         .object_count = sample->object_count,
         .model_classes = model_classes};
 }
 
+typedef struct wh_value_summary {
+    size_t count;
+    double mean;
+    double deviation;
+    double lowest;
+    double highest;
+} wh_value_summary;
+
+/* Fills a zeroed one for each class, from a split's measurements. */
+void wh_summarise_values(wh_value_summary *by_class, const whet_dataset *dataset, whet_split split);
+
 /* Differs between data sets with other classes or training samples, wherever they are stored. */
 uint64_t wh_dataset_fingerprint(const whet_dataset *dataset);
 
 /* Adds a label to a sample, which must be the last that was given any. */
 whet_status wh_add_label(whet_dataset *dataset, wh_sample *sample, int32_t label);
+
+/* Likewise adds a measurement, with the label that names it. NaN adds nothing. */
+whet_status wh_add_value(whet_dataset *dataset, wh_sample *sample, int32_t label, double value);
 
 /* Likewise adds an object and its label, with the box cut to the sample's image. A box that is left
  * without an area is not added. */

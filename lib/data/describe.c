@@ -134,6 +134,32 @@ static void say_sizes(description *job)
                     (int)sizes[0][1], (int)sizes[1][0], (int)sizes[1][1], measured);
 }
 
+static void say_values(description *job, bool for_training)
+{
+    const whet_dataset *dataset = job->dataset;
+    wh_value_summary *values = wh_allocate(dataset->classes.count, sizeof *values);
+    if (!values) {
+        wh_json_append(&job->lines, NULL);
+        return;
+    }
+    wh_name_list constant = {0};
+    wh_summarise_values(values, dataset, WHET_SPLIT_TRAIN);
+    for (size_t i = 0; i < dataset->classes.count; i++) {
+        if (values[i].count && i < SHOWN_CLASSES)
+            wh_json_say(&job->lines, "%s: from %g to %g in training, with a mean of %g",
+                        dataset->classes.items[i], values[i].lowest, values[i].highest,
+                        values[i].mean);
+        if (values[i].count && values[i].lowest == values[i].highest)
+            wh_list_name(&constant, dataset->classes.items[i]);
+    }
+    if (constant.count && for_training)
+        wh_json_say(&job->warnings,
+                    "these values are the same in all training images, so there is nothing to "
+                    "learn: %s; name the right columns with --labels",
+                    constant.text);
+    free(values);
+}
+
 static void say_depths(description *job, const wh_inspection *images)
 {
     char warning[WH_MESSAGE_SIZE];
@@ -144,7 +170,7 @@ static void say_depths(description *job, const wh_inspection *images)
                     job->dataset->images_are_files ? "" : " in a sample");
     if (range->count > range->not_finite)
         wh_json_say(&job->lines,
-                    "values: %g to %g in a sample; black is %g and white %g (--levels)",
+                    "pixels: %g to %g in a sample; black is %g and white %g (--levels)",
                     range->lowest, range->highest, range->levels.black, range->levels.white);
     if (wh_doubt_range(warning, range))
         wh_json_say(&job->warnings, "%s", warning);
@@ -195,12 +221,16 @@ json_t *wh_describe_dataset(const whet_dataset *dataset, const wh_inspection *im
     job.lines = json_array();
     job.warnings = json_array();
     const char *task = wh_task_of(dataset->task)->name;
+    static const char *const nouns[2][2] = {{"class", "classes"}, {"value", "values"}};
     count_classes(&job);
-    wh_json_say(&job.lines, "layout: %s; task: %s; %zu class%s", dataset->layout, task,
-                dataset->classes.count, dataset->classes.count == 1 ? "" : "es");
+    wh_json_say(&job.lines, "layout: %s; task: %s; %zu %s", dataset->layout, task,
+                dataset->classes.count,
+                nouns[wh_predicts_numbers(dataset->task)][dataset->classes.count != 1]);
     for (size_t i = 0; i < dataset->notes.count; i++)
         wh_json_say(&job.lines, "%s", dataset->notes.items[i]);
     say_classes(&job);
+    if (wh_predicts_numbers(dataset->task))
+        say_values(&job, for_training);
     json_t *unused = say_unused(&job);
     say_sizes(&job);
     say_depths(&job, images);

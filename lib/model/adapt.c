@@ -1,6 +1,6 @@
 /* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
 #include "core/text.h"
-#include "model/model.h"
+#include "model/scales.h"
 
 static whet_status check_names(const char *const *classes, size_t count)
 {
@@ -66,7 +66,10 @@ static whet_status resize_head(whet_model **out, const whet_model *model, const 
     WH_TRY(model->kind->resize_head(out, model, rows));
     (*out)->fine_tuned &= rows->kept > 0;
     (*out)->threshold = 0;
-    return wh_model_finish(out, *out, wh_model_set_classes(*out, names, count));
+    whet_status status = wh_model_set_classes(*out, names, count);
+    if (status == WHET_OK)
+        status = wh_inherit_scales(*out, model, rows->kept);
+    return wh_model_finish(out, *out, status);
 }
 
 whet_status whet_model_adapt(whet_model **out, const whet_model *model, const char *const *classes,
@@ -144,5 +147,12 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(model);
     WH_REQUIRE(wh_is_task(task), "%d is not a task that a model can be given", (int)task);
-    return model->kind->retask(out, model, task, seed);
+    WH_TRY(model->kind->retask(out, model, task, seed));
+    if (wh_predicts_numbers(task) == wh_predicts_numbers(model->task))
+        return WHET_OK;
+    /* A head that knows classes knows nothing of measurements, nor the other way round. */
+    (*out)->fine_tuned = false;
+    (*out)->scales = NULL;
+    wh_keep_whole_image(&(*out)->preprocessing, task);
+    return wh_model_finish(out, *out, wh_model_unname_classes(*out));
 }

@@ -195,6 +195,7 @@ static const wh_model_kind built_in_kind = {
     .has_head = wh_native_has_head,
     .is_in_head = wh_native_is_in_head,
     .head_input = wh_native_head_input,
+    .head_layer = wh_native_head_layer,
     .resize_head = wh_native_resize_head,
     .retask = retask,
     .hides_output = wh_is_own_output,

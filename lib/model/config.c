@@ -260,7 +260,7 @@ static void read_processor(reader processor, bool is_resnet, whet_preprocessing 
     }
 }
 
-/* A regression's outputs are no classes, so it gets no task. */
+/* Another program's regression is in units that are not known, so it gets no task. */
 static whet_task read_problem(reader top)
 {
     static const char *const names[] = {"single_label_classification", "multi_label_classification",
@@ -338,6 +338,8 @@ static void read_whet(reader top, wh_config *config)
     config->own_graph = !config->architecture;
     read_size(section(top, "model_args"), "img_size", config->image_size);
     config->outline = field(own, "onnx");
+    config->scales = field(own, "scales");
+    config->scales_are_folded = !json_is_false(field(own, "scales_folded"));
     config->adapter_rank = read_count(own, "lora_rank", 0);
     config->task = read_task(own, config->task);
     config->fine_tuned = json_is_true(field(own, "fine_tuned"));

@@ -20,7 +20,9 @@ typedef struct wh_config {
     bool from_transformers;
     bool from_whet;
     bool fine_tuned;
-    double threshold;      /* 0: not stated */
+    double threshold;     /* 0: not stated */
+    const json_t *scales; /* a regression's, or NULL */
+    bool scales_are_folded;
     const json_t *outline; /* a checkpoint's ONNX graph, or NULL */
     int adapter_rank;
     int heads;         /* a transformer's; 0: not stated */

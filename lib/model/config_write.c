@@ -1,5 +1,6 @@
 /* Writes a config.json that timm, transformers and whet all read, and transformers' processor. */
 #include "model/config.h"
+#include "model/scales.h"
 
 static json_t *triple_json(const whet_preprocessing *preprocessing, const double *triple,
                            double scale)
@@ -92,13 +93,14 @@ static json_t *transformers_json(const whet_model *model)
                     : p->width == p->height ? json_integer(p->width)
                                             : json_pack("[ii]", p->height, p->width));
     }
-    /* A regression keeps the labels and the problem type that it came with. */
+    /* Another program's regression keeps the labels and the problem type that it came with. */
     if (model->class_count || !wh_has_head(model))
         set_labels(&json, model);
     if (!model->class_count || wh_finds_boxes(model->task))
         return json;
     wh_json_set(&json, "problem_type",
-                json_string(wh_task_of(model->task)->independent_classes
+                json_string(wh_predicts_numbers(model->task) ? "regression"
+                            : wh_task_of(model->task)->independent_classes
                                 ? "multi_label_classification"
                                 : "single_label_classification"));
     wh_json_set(&json, "architectures",
@@ -119,6 +121,8 @@ json_t *wh_saved_config_json(const whet_model *model)
                   wh_preprocessing_json(&model->preprocessing));
     if (model->threshold > 0)
         wh_json_set(&own, "threshold", json_real(model->threshold));
+    if (model->scales)
+        wh_json_set(&own, "scales", wh_scales_json(model));
     if (json_object_set_new(json, "whet", own) == 0)
         return json;
     json_decref(json);
@@ -131,6 +135,7 @@ json_t *wh_config_json(const whet_model *model)
     json_t *own = json_object_get(json, "whet");
     if ((!model->kind->outline ||
          json_object_set_new(own, "onnx", model->kind->outline(model)) == 0) &&
+        (!model->scales || json_object_set_new(own, "scales_folded", json_false()) == 0) &&
         (!model->adapter_rank ||
          json_object_set_new(own, "lora_rank", json_integer(model->adapter_rank)) == 0))
         return json;

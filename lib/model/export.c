@@ -5,6 +5,7 @@
 #include "model/adapters.h"
 #include "model/config.h"
 #include "model/imported_document.h"
+#include "model/scales.h"
 #include "onnx/export.h"
 #include "onnx/format/file.h"
 
@@ -33,6 +34,8 @@ static whet_status add_metadata(wh_onnx *document, const whet_model *model)
                                  wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned);
     if (model->threshold > 0)
         wh_json_set(&settings, "threshold", json_real(model->threshold));
+    if (model->scales)
+        wh_json_set(&settings, "scales", wh_scales_json(model));
     bool done = set_metadata(document, LABELS, labels) &&
                 set_metadata(document, PREPROCESSING, preprocessing) &&
                 set_metadata(document, SETTINGS, settings);
@@ -113,10 +116,12 @@ whet_status whet_model_export(const whet_model *model, const char *path)
     WH_NOT_NULL(model);
     WH_REQUIRE(path && *path, "the path to export to is NULL or empty");
     whet_model *merged;
-    void *bytes;
+    void *bytes = NULL;
     size_t size;
     WH_TRY(wh_model_merged(&merged, model));
-    whet_status status = wh_export_bytes(&bytes, &size, merged);
+    whet_status status = wh_fold_scales(merged);
+    if (status == WHET_OK)
+        status = wh_export_bytes(&bytes, &size, merged);
     if (status == WHET_OK)
         status = wh_file_write(path, "", 0, bytes, size);
     free(bytes);

@@ -2,6 +2,7 @@
 #include "model/feed.h"
 
 #include "data/transform/levels.h"
+#include "model/scales.h"
 #include "passes/passes.h"
 
 void wh_feed_release(wh_feed *feed)
@@ -178,5 +179,7 @@ whet_value **wh_feed_model(whet_graph *graph, const wh_feed *feed, const whet_mo
     }
     /* The reference folds nothing, so that comparing whole programs with it tests the folding. */
     wh_specialisation how = {model->graph, inputs, bind, user, executor->device->info.fuses};
-    return model->kind->specialise(graph, model, &how);
+    whet_value **map = model->kind->specialise(graph, model, &how);
+    wh_scale_outputs(graph, model, map);
+    return map;
 }

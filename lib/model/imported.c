@@ -10,6 +10,7 @@
 #include "model/head.h"
 #include "model/imported_document.h"
 #include "model/imported_pyramid.h"
+#include "model/scales.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
 #include "onnx/edits/head.h"
@@ -43,6 +44,17 @@ static bool is_in_head(const whet_model *model, const whet_value *weight)
 static const whet_value *head_input(const whet_model *model)
 {
     return wh_find_output(model->graph, WH_OWN_FEATURES);
+}
+
+static wh_head_layer head_layer(const whet_model *model)
+{
+    const wh_onnx *document = wh_document_of(model);
+    const wh_onnx_value *values = document->values.items;
+    return (wh_head_layer){wh_find_weight(model->graph, values[document->head.weight].name),
+                           wh_onnx_class_axis(document),
+                           wh_onnx_adds_bias(document)
+                               ? wh_find_weight(model->graph, values[document->head.bias].name)
+                               : NULL};
 }
 
 /* For wh_onnx_resizing. Weights start within a tenth of the usual range, since features that no
@@ -91,7 +103,8 @@ static whet_status check_gives_features(const whet_model *model)
 static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
                              const whet_model *model, whet_task task, const wh_head_change *change)
 {
-    wh_onnx_head_form form = {wh_labels_pixels(task), wh_task_of(task)->independent_classes};
+    wh_onnx_head_form form = {wh_labels_pixels(task), wh_task_of(task)->independent_classes,
+                              wh_predicts_numbers(task)};
     wh_onnx_resizing resizing = {(int64_t)change->classes, change->kept > 0, new_contents, change};
     if (!wh_finds_boxes(task))
         return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
@@ -217,6 +230,7 @@ static const wh_model_kind imported_kind = {
     .has_head = has_head,
     .is_in_head = is_in_head,
     .head_input = head_input,
+    .head_layer = head_layer,
     .resize_head = resize_head,
     .retask = retask,
     .retain_source = retain_source,
@@ -254,7 +268,9 @@ static whet_status apply_config(whet_model *model, const wh_config *config)
     model->preprocessing = config->preprocessing;
     model->preprocessing_assumed = false;
     bool names_them = config->classes && config->class_count == model->class_count;
-    return names_them ? wh_model_set_classes(model, config->classes, config->class_count) : WHET_OK;
+    if (names_them)
+        WH_TRY(wh_model_set_classes(model, config->classes, config->class_count));
+    return wh_read_scales(model, config->scales, config->scales_are_folded);
 }
 
 static whet_status adopt(whet_model **out, wh_onnx *document, const wh_config *config,

@@ -69,6 +69,8 @@ static bool misleads(const wh_onnx *document, int output, whet_task task)
     /* Programs read a single map by its own name, so its task's outputs have others too. */
     bool reserves_names =
         wh_is_task(task) && !(wh_labels_pixels(task) && document->head.classes == 1);
+    if (wh_predicts_numbers(task) && strcmp(name, "values") == 0)
+        return true;
     if (strcmp(name, "logits") == 0)
         return reserves_names && (output != document->head.logits || document->head.channels_last);
     return strcmp(name, "loss") == 0 || strcmp(name, "aux_logits") == 0 || wh_is_own_output(name) ||

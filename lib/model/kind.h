@@ -22,6 +22,13 @@ typedef struct wh_head_change {
     float bias; /* what a new class's starts at, if not 0 */
 } wh_head_change;
 
+/* The tensors of a head that is one layer. */
+typedef struct wh_head_layer {
+    const whet_value *weight;
+    int axis;               /* of the weight's classes */
+    const whet_value *bias; /* NULL unless it has one, which is added as it is */
+} wh_head_layer;
+
 typedef struct wh_model_kind {
     const char *name; /* stands for the architecture in reports. NULL if the model has its own */
     /* Its caller has the code that builds the graph. So it can be saved without one, and whet knows
@@ -45,6 +52,8 @@ typedef struct wh_model_kind {
     bool (*has_head)(const whet_model *model);
     bool (*is_in_head)(const whet_model *model, const whet_value *weight);
     const whet_value *(*head_input)(const whet_model *model);
+    /* For a model with a head for whole images. May be NULL where no model has one. */
+    wh_head_layer (*head_layer)(const whet_model *model);
     /* A copy with new tensors for the layers that have a row per class. The caller names them. */
     whet_status (*resize_head)(whet_model **out, const whet_model *model,
                                const wh_head_change *change);

@@ -36,7 +36,7 @@ size_t wh_output_classes(const whet_graph *graph)
 
 void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task)
 {
-    if (wh_task_of(task)->spatial_targets && wh_crops(preprocessing))
+    if ((wh_task_of(task)->spatial_targets || wh_predicts_numbers(task)) && wh_crops(preprocessing))
         preprocessing->fit = wh_finds_boxes(task) ? WHET_FIT_LETTERBOX : WHET_FIT_STRETCH;
 }
 
@@ -78,7 +78,7 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
 static void suit_preprocessing(whet_model *model)
 {
     whet_preprocessing_init(&model->preprocessing, sizeof model->preprocessing);
-    if (wh_finds_boxes(model->task))
+    if (wh_finds_boxes(model->task) || wh_predicts_numbers(model->task))
         wh_keep_whole_image(&model->preprocessing, model->task);
     const whet_value *input = model->graph->inputs.count ? model->graph->inputs.items[0] : NULL;
     if (!input || input->shape.rank != 4)
@@ -251,6 +251,10 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     whet_status status = model->architecture && !copy->architecture
                              ? WHET_OUT_OF_MEMORY
                              : wh_model_set_classes(copy, model->classes, model->class_count);
+    if (status == WHET_OK && model->scales &&
+        !(copy->scales = wh_pool_copy(&graph->pool, model->scales,
+                                      model->class_count * sizeof *model->scales)))
+        status = WHET_OUT_OF_MEMORY;
     lock(model);
     atomic_store(&copy->version, atomic_load(&model->version));
     copy->untrained = model->untrained;

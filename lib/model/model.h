@@ -16,6 +16,13 @@
 #define WH_MAX_INPUTS 16
 #define WH_MAX_CLASSES (1 << 20)
 
+/* What one of a regression's values is standardised by. model/scales.h says where. */
+typedef struct wh_scale {
+    float mean;
+    float deviation;
+    bool is_new; /* its row of the head has learnt nothing */
+} wh_scale;
+
 struct whet_model {
     atomic_int references;
     const wh_model_kind *kind;
@@ -28,7 +35,8 @@ struct whet_model {
     whet_task task;
     const char **classes;
     size_t class_count;
-    const char *warning; /* a doubt that opening it left, as static text; or NULL */
+    const wh_scale *scales; /* by class, in the graph's pool; or NULL */
+    const char *warning;    /* a doubt that opening it left, as static text; or NULL */
     bool fine_tuned;
     double threshold;      /* a fine-tuned detector's, from its validation; or 0 */
     bool untrained;        /* every weight is as it was initialised */
@@ -158,7 +166,8 @@ static inline bool wh_is_own_output(const char *name)
     return strncmp(name, WH_OWN_PREFIX, strlen(WH_OWN_PREFIX)) == 0;
 }
 
-/* Makes a preprocessing that crops suit a task with masks or boxes, which cover the whole image. */
+/* Makes a preprocessing that crops suit a task whose targets are of the whole image: masks,
+ * boxes or measurements. */
 void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task);
 
 /* An error for a detector that is to have a task without boxes. */

@@ -53,6 +53,12 @@ const whet_value *wh_native_head_input(const whet_model *model)
     return head ? head->in[0] : NULL;
 }
 
+wh_head_layer wh_native_head_layer(const whet_model *model)
+{
+    const wh_node *head = wh_find_head(model->graph);
+    return (wh_head_layer){head->in[1], 0, head->in_count > 2 ? head->in[2] : NULL};
+}
+
 whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
                                   const wh_head_change *change)
 {

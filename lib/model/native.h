@@ -13,6 +13,7 @@ whet_value **wh_native_specialise(whet_graph *graph, const whet_model *model,
 bool wh_native_has_head(const whet_model *model);
 bool wh_native_is_in_head(const whet_model *model, const whet_value *weight);
 const whet_value *wh_native_head_input(const whet_model *model);
+wh_head_layer wh_native_head_layer(const whet_model *model);
 whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
                                   const wh_head_change *change);
 

@@ -37,6 +37,8 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
     WH_NOT_NULL(result);
     WH_REQUIRE(!wh_finds_boxes(result->model->task),
                "a detector gives boxes, and no ranking of classes; call whet_result_boxes");
+    WH_REQUIRE(!wh_predicts_numbers(result->model->task),
+               "a regression gives numbers, and no ranking of classes; get its output \"values\"");
     WH_REQUIRE(wh_is_task(result->model->task) || !result->graph ||
                    wh_find_output(result->graph, "scores"),
                "the model has no head that gives class scores, nor one of YOLOX's or YOLOv8's kind "

@@ -4,6 +4,7 @@
 #include "model/config.h"
 #include "model/export.h"
 #include "model/positions.h"
+#include "model/scales.h"
 
 enum { WEIGHTS, CONFIG, PROCESSOR, GRAPH, FILE_COUNT };
 
@@ -71,6 +72,8 @@ whet_status whet_model_save(const whet_model *model, const char *directory)
     WH_TRY(wh_model_merged(&copy, model));
     wh_output outputs[FILE_COUNT] = {0};
     whet_status status = wh_fix_positions(copy);
+    if (status == WHET_OK)
+        status = wh_fold_scales(copy);
     if (status == WHET_OK)
         status = write_files(copy, directory, outputs);
     for (int i = 0; i < FILE_COUNT; i++)

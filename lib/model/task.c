@@ -1,6 +1,7 @@
 /* Joins a model's graph to its task's row. */
 #include "model/task.h"
 
+#include "model/scales.h"
 #include "runtime/executor.h"
 
 /* What the head reads, or without one the first output, as a row per sample. */
@@ -68,6 +69,8 @@ wh_task_values wh_add_task_inputs(whet_graph *graph, const whet_model *model,
 {
     const wh_task *task = wh_task_of(model->task);
     wh_task_values values = head_values(graph, model, map);
+    if (model->scales)
+        values.items[values.count++] = (wh_named_value){"deviations", wh_deviations(graph, model)};
     for (size_t i = 0; i < wh_target_count(task); i++)
         values.items[values.count++] =
             (wh_named_value){task->targets[i].name, wh_input_like(graph, &targets[i])};

@@ -20,6 +20,7 @@ const wh_model_kind wh_user_built_kind = {
     .has_head = wh_native_has_head,
     .is_in_head = wh_native_is_in_head,
     .head_input = wh_native_head_input,
+    .head_layer = wh_native_head_layer,
     .resize_head = wh_native_resize_head,
     .retask = retask,
 };

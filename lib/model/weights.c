@@ -7,6 +7,7 @@
 #include "model/head.h"
 #include "model/positions.h"
 #include "model/saved_head.h"
+#include "model/scales.h"
 #include "model/set_predictor/kind.h"
 #include "model/unwrap.h"
 #include "model/user_built.h"
@@ -99,6 +100,8 @@ static whet_task classifier_task(const wh_config *config, int64_t classes)
 {
     if (!wh_is_task(config->task))
         return WHET_TASK_NONE;
+    if (wh_predicts_numbers(config->task))
+        return config->task;
     return wh_task_for_head(WH_IMAGE_HEAD,
                             classes == 1 || wh_task_of(config->task)->independent_classes);
 }
@@ -208,7 +211,8 @@ static whet_status fill_model(whet_model *model, const source *from)
     if (config->from_transformers && !model->source_config)
         model->source_config = json_incref(from->json);
     take_preprocessing(model, config);
-    return take_classes(model, config);
+    WH_TRY(take_classes(model, config));
+    return wh_read_scales(model, config->scales, config->scales_are_folded);
 }
 
 /* A head that was taken out and put back would otherwise be saved last. */

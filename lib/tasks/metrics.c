@@ -19,6 +19,8 @@ static const struct {
     {&wh_task_detect, {{"map50", "AP50"}, false}},
     {&wh_task_detect, {{"map75", "AP75"}, false}},
     {&wh_task_detect, {{"f1", "F1"}, false}},
+    {&wh_task_regress, {{"mae", "mean absolute error"}, true}},
+    {&wh_task_regress, {{"rmse", "root mean squared error"}, true}},
     {NULL, {{WH_VALIDATION_LOSS, "validation loss"}, true}},
 };
 

@@ -9,6 +9,7 @@ static const wh_task *const tasks[] = {
     [WHET_TASK_MULTI_LABEL] = &wh_task_multi_label,
     [WHET_TASK_SEGMENT] = &wh_task_segment,
     [WHET_TASK_DETECT] = &wh_task_detect,
+    [WHET_TASK_REGRESS] = &wh_task_regress,
 };
 
 _Static_assert(WH_COUNT(tasks) <= WH_MAX_TASKS, "raise WH_MAX_TASKS");

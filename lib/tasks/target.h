@@ -12,10 +12,14 @@ enum { WH_MAX_TARGETS = 4, WH_MAX_TARGET_AXES = 3 };
 /* In an annotation's mask, a pixel that is left out of the loss and the metrics. */
 #define WH_IGNORED UINT16_MAX
 
+/* The largest size of a measurement, so that its square is still an f32. */
+#define WH_LARGEST_VALUE 1e18
+
 /* What a data set says about one image, in the data set's own class numbers. */
 typedef struct wh_annotation {
     const int32_t *labels;
     size_t label_count;
+    const float *values;    /* for regression: one for each label, which says what it measures */
     const whet_image *mask; /* packed u16, of the image's size; or NULL */
     const wh_object *objects;
     size_t object_count;

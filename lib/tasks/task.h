@@ -20,7 +20,8 @@ typedef enum wh_task_head {
     WH_BOX_HEAD    /* logits [N, boxes, C], and the other outputs in tasks/detect/heads.h */
 } wh_task_head;
 
-/* What a task's nodes read: the head's outputs, such as "logits", and any targets. */
+/* What a task's nodes read: the head's outputs, such as "logits"; "deviations", where the model
+ * scales its values; and any targets. */
 typedef struct wh_task_values {
     int64_t height; /* of the input */
     int64_t width;
@@ -74,6 +75,9 @@ typedef struct wh_task_report {
     double (*errors)(const wh_tally *tally, size_t sample);
     /* An array of strings, or NULL if memory ran out. Left out where pictures say it all. */
     json_t *(*words)(const wh_tally *tally, size_t sample, bool predicted);
+    /* For a plot of each class: a sample's true number as x, and its predicted one as y. False
+     * where it has none. May be left out. */
+    bool (*point)(wh_point *point, const wh_tally *tally, size_t sample, size_t class);
     /* What the pictures show, such as "mask". Without it, the rest are left out too. */
     const char *picture;
     int side;            /* their longer one, if a thumbnail's is too small */
@@ -97,6 +101,7 @@ typedef struct wh_task {
     bool one_label;       /* each image has exactly one */
     bool masks;           /* each image has a mask, and needs no label */
     bool boxes;           /* each image has objects, perhaps none, and needs no label */
+    bool numbers;         /* each image has measurements; the model's classes are their names */
     bool spatial_targets; /* they depend on the affine map. Other tasks' `write` may get NULL for it
                            */
     wh_target targets[WH_MAX_TARGETS]; /* up to the first without a name */
@@ -136,6 +141,7 @@ extern const wh_task wh_task_classify;
 extern const wh_task wh_task_multi_label;
 extern const wh_task wh_task_segment;
 extern const wh_task wh_task_detect;
+extern const wh_task wh_task_regress;
 
 /* NULL for a number past the table's end. WHET_TASK_NONE has a row with only a name. */
 const wh_task *wh_task_of(whet_task task);
@@ -151,6 +157,11 @@ static inline bool wh_labels_pixels(whet_task task)
 static inline bool wh_finds_boxes(whet_task task)
 {
     return wh_task_of(task)->head == WH_BOX_HEAD;
+}
+
+static inline bool wh_predicts_numbers(whet_task task)
+{
+    return wh_task_of(task)->numbers;
 }
 
 static inline const char *wh_constant_answer(const wh_task *task)

@@ -131,8 +131,6 @@ VOC = "<annotation><object><name>cat</name><bndbox></bndbox></object></annotatio
             "ImageId,ClassId,EncodedPixels\n0.png,3,5 2 9 4\n",
             "run lengths",
         ),
-        (("train",), "train.csv", "id,target\n0,0.25\n1,1.75\n", "regression"),
-        (("train",), "train.csv", "id,age\n0,25\n1,75\n", "regression"),
     ],
 )
 def test_annotations_of_other_forms_are_refused_by_name(images, annotation, text, named):

@@ -92,6 +92,7 @@ def test_the_best_epoch_is_the_chosen_metrics():
         ("multi-label", "map, macro_f1, val_loss"),
         ("segment", "miou, pixel_accuracy, macro_f1, val_loss"),
         ("detect", "map, map50, map75, f1, val_loss"),
+        ("regress", "r2, mae, rmse, val_loss"),
     ],
 )
 def test_an_unknown_metric_is_refused_with_those_that_work(task, names):

@@ -66,6 +66,11 @@ static whet_status read_lent(const whet_dataset *dataset, const wh_sample *sampl
     return wh_in_context(borrow(dataset, sample->place, example), sample->path);
 }
 
+static bool has_labels(const wh_task *task)
+{
+    return !task->masks && !task->boxes && !task->numbers;
+}
+
 static whet_status add_classes(whet_dataset *dataset, json_t *known)
 {
     for (size_t i = 0; i < dataset->source.class_count; i++) {
@@ -80,14 +85,30 @@ static whet_status add_classes(whet_dataset *dataset, json_t *known)
     return WHET_OK;
 }
 
-static whet_status add_sample(whet_dataset *dataset, size_t index, int32_t *labels)
+static whet_status add_values(whet_dataset *dataset, wh_sample *sample, float *values)
 {
+    const whet_dataset_source *source = &dataset->source;
+    for (size_t i = 0; i < source->class_count; i++)
+        values[i] = NAN;
+    source->values(source->user, sample->place, values);
+    for (size_t i = 0; i < source->class_count; i++)
+        WH_TRY(wh_add_value(dataset, sample, (int32_t)i, values[i]));
+    WH_REQUIRE(sample->label_count > 0, "all its values are NaN; it needs at least one");
+    return WHET_OK;
+}
+
+/* `room` holds a label or a value for each class. */
+static whet_status add_sample(whet_dataset *dataset, size_t index, void *room)
+{
+    int32_t *labels = room;
     const whet_dataset_source *source = &dataset->source;
     const wh_task *task = wh_task_of(dataset->task);
     char name[32];
     snprintf(name, sizeof name, "image %zu", index);
     wh_sample sample = {.path = wh_pool_text(&dataset->pool, name), .place = index};
-    size_t count = task->masks || task->boxes ? 0 : source->labels(source->user, index, labels);
+    if (task->numbers)
+        WH_TRY(wh_in_context(add_values(dataset, &sample, room), name));
+    size_t count = !has_labels(task) ? 0 : source->labels(source->user, index, labels);
     WH_REQUIRE(task->one_label ? count == 1 : count <= source->class_count,
                "image %zu has %zu labels; this task takes %s", index, count,
                task->one_label ? "one" : "each class at most once");
@@ -192,8 +213,10 @@ static whet_status check_source(const whet_dataset_source *source)
                (int)source->task);
     bool masks = wh_task_of(source->task)->masks;
     size_t most_classes = masks ? (size_t)WH_MAX_MASK_CLASSES : (size_t)MAX_CLASSES;
-    WH_REQUIRE(source->read && (source->labels || masks || wh_task_of(source->task)->boxes),
+    WH_REQUIRE(source->read && (source->labels || !has_labels(wh_task_of(source->task))),
                "the source's %s callback is NULL", source->read ? "labels" : "read");
+    WH_REQUIRE(source->values || !wh_predicts_numbers(source->task),
+               "the source's values callback is NULL");
     WH_REQUIRE(source->classes && source->class_count >= 1 && source->class_count <= most_classes,
                "the source must name from 1 to %zu classes", most_classes);
     WH_REQUIRE(source->count <= MAX_IMAGES && source->validation_count <= MAX_IMAGES &&
@@ -214,7 +237,7 @@ whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *s
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     /* The option `multi_label` may have turned one label for each image into several. */
-    if (!wh_task_of(given.task)->one_label || wh_task_of(dataset->task)->spatial_targets)
+    if (!wh_task_of(given.task)->one_label || !has_labels(wh_task_of(dataset->task)))
         dataset->task = given.task;
     dataset->layout = "callbacks";
     dataset->classes_are_listed = true;

@@ -3,23 +3,24 @@
 #include "data/layouts/layouts.h"
 #include "data/layouts/opening.h"
 
-typedef enum annotation { LABELS, MASKS, BOXES } annotation;
+enum { LABELS = 1, MASKS = 2, BOXES = 4, NUMBERS = 8 };
 
 static const struct {
     const char *name;
     wh_layout_reader read;
-    annotation gives;
+    unsigned gives;
 } layouts[] = {{"masks", wh_read_masks, MASKS},
                {"boxes", wh_read_boxes, BOXES},
                {"RecordIO", wh_read_records, LABELS},
-               {"list", wh_read_lists, LABELS}};
+               {"list", wh_read_lists, LABELS | NUMBERS}};
 
-static bool is_wanted(const wh_reading *reading, annotation given)
+static bool is_wanted(const wh_reading *reading, unsigned given)
 {
     const wh_task *task = wh_task_of(reading->options->task);
-    return !wh_is_task(reading->options->task) || given == (task->masks   ? MASKS
-                                                            : task->boxes ? BOXES
-                                                                          : LABELS);
+    return !wh_is_task(reading->options->task) || given & (task->numbers ? NUMBERS
+                                                           : task->masks ? MASKS
+                                                           : task->boxes ? BOXES
+                                                                         : LABELS);
 }
 
 static whet_status read_file(const whet_dataset *dataset, const wh_sample *sample,
@@ -83,6 +84,11 @@ static whet_status read_directory(wh_reading *reading)
             "%s has no boxes: no COCO .json file, no data.yaml or labels/ of YOLO's, and "
             "no Pascal VOC .xml files",
             root->path);
+    if (wh_predicts_numbers(dataset->task))
+        return WH_FAIL(WHET_BAD_FILE,
+                       "%s has no list of numbers; put a .csv file beside the images, with a "
+                       "header such as 'file,width_mm'",
+                       root->path);
     /* A folder that holds the images themselves is the one class. */
     bool has_folders = false;
     for (size_t i = 0; i < level->folders.count; i++)

@@ -1,5 +1,6 @@
 /* Synthetic data sets, which need no files. An image is noisy stripes, each in the colour of one of
- * its classes. For detection, each stripe shrinks to a box. */
+ * its classes. For detection, each stripe shrinks to a box. For regression, the image is white from
+ * some row on, and each value is a multiple of that row's number. */
 #include "core/random.h"
 #include "data/dataset.h"
 #include "data/decode/decode.h"
@@ -38,6 +39,11 @@ static void clear_around(uint8_t *pixels, int row, const wh_object *object)
             memset(pixels + 3 * column, 255, 3);
 }
 
+static int first_white_row(uint64_t key)
+{
+    return SIDE / 8 + (int)(wh_mix(key, STRIPES) % (3 * SIDE / 4));
+}
+
 static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
 {
     WH_TRY(wh_image_create(&example->image, SIDE, SIDE, WHET_PIXEL_RGB, WHET_U8));
@@ -54,6 +60,8 @@ static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh
             clear_around(
                 wh_image_row(example->image, row), row,
                 &dataset->objects.items[sample->first_object + (size_t)(row * STRIPES / SIDE)]);
+        if (wh_predicts_numbers(dataset->task) && row >= first_white_row(sample->place))
+            memset(wh_image_row(example->image, row), 255, example->image->row_stride);
         for (int column = 0; example->mask && column < SIDE; column++)
             wh_mask_row(example->mask, row)[column] = (uint16_t)label;
     }
@@ -77,7 +85,10 @@ static whet_status fill(whet_dataset *dataset, size_t count, size_t classes, uin
     }
     for (size_t i = 0; i < count + (count + 3) / 4; i++) {
         wh_sample sample = {.path = "synthetic", .place = wh_mix(seed, i)};
-        for (int stripe = 0; stripe < STRIPES; stripe++)
+        bool numbers = wh_predicts_numbers(dataset->task);
+        for (int32_t j = 0; numbers && (size_t)j < classes; j++)
+            WH_TRY(wh_add_value(dataset, &sample, j, (j + 1.0) * first_white_row(sample.place)));
+        for (int stripe = 0; !numbers && stripe < STRIPES; stripe++)
             WH_TRY(wh_add_label(dataset, &sample, class_of_stripe(dataset, sample.place, stripe)));
         if (wh_task_of(dataset->task)->boxes)
             WH_TRY(add_boxes(dataset, &sample));
@@ -95,6 +106,8 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
     WH_REQUIRE(count >= 1 && count <= MAX_COUNT && classes >= 1 && classes <= MAX_CLASSES,
                "synthetic data has 1 to %d images of 1 to %d classes, not %zu of %zu", MAX_COUNT,
                MAX_CLASSES, count, classes);
+    WH_REQUIRE(!wh_predicts_numbers(task) || count * classes <= MAX_COUNT,
+               "synthetic data has at most %d values in all", MAX_COUNT);
     whet_dataset *dataset;
     WH_NEW(dataset, 1);
     *dataset = (whet_dataset){

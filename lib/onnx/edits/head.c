@@ -129,6 +129,17 @@ wh_onnx_head wh_onnx_find_head(const wh_translation *sample)
                           .classes = shape->rank == 2 ? shape->dim[1] : 0};
 }
 
+int wh_onnx_class_axis(const wh_onnx *document)
+{
+    return class_axis(document, &document->main.nodes.items[document->head.layer]);
+}
+
+bool wh_onnx_adds_bias(const wh_onnx *document)
+{
+    return document->head.bias != WH_ABSENT &&
+           wh_onnx_float(&document->main.nodes.items[document->head.layer], "beta", 1) == 1;
+}
+
 /* ---- Edits ---- */
 
 static void keep_only(wh_onnx *document, int output)
@@ -257,6 +268,8 @@ whet_status wh_onnx_reform_head(wh_onnx *document, const wh_translation *sample,
         int x = head->channels_last ? reordered(document, head->logits, 4, (int64_t[]){0, 3, 1, 2})
                                     : head->logits;
         keep_only(document, pooled(document, x));
+    } else if (head->squash != WH_ABSENT && form.unscored) {
+        keep_only(document, head->logits);
     } else if (head->squash != WH_ABSENT && !is_single_map(head)) {
         const wh_onnx_node *squash = &document->main.nodes.items[head->squash];
         if (form.independent_classes ? wh_onnx_is(squash, "Softmax LogSoftmax")

@@ -7,12 +7,18 @@
 
 wh_onnx_head wh_onnx_find_head(const wh_translation *sample);
 
+/* The axis of the classes in the weight of a head that has a layer; and whether that has a bias
+ * which is added as it is. */
+int wh_onnx_class_axis(const wh_onnx *document);
+bool wh_onnx_adds_bias(const wh_onnx *document);
+
 /* Makes what a node gives, with any bias that is added to it, the only output. */
 whet_status wh_onnx_cut(wh_onnx *document, const char *name);
 
 typedef struct wh_onnx_head_form {
     bool per_pixel;           /* logits for each pixel, and not for the whole image */
     bool independent_classes; /* scored by a sigmoid, and not by a softmax */
+    bool unscored;            /* by neither: the logits are the result */
 } wh_onnx_head_form;
 
 /* Gives the head that form: adds one after features, pools one that labels pixels, or changes what

@@ -93,6 +93,10 @@ static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
                 missing = WH_MIN(missing, label);
         }
     }
+    WH_REQUIRE(missing == SIZE_MAX || !wh_predicts_numbers(data->task),
+               "the model predicts no '%s'; name the columns that it does with --labels, as 'whet "
+               "info' lists them",
+               data->classes.items[missing]);
     WH_REQUIRE(missing == SIZE_MAX,
                "the model has no class '%s'; fine-tune it on this data, or name the data's classes "
                "as 'whet info' lists the model's",

@@ -156,7 +156,9 @@ whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const j
     const json_t *row;
     json_array_foreach (json_object_get(metrics, "classes"), index, row) {
         present += wh_json_get(row, "count") > 0;
-        if (wh_json_get(row, "count") > 0 && isnan(wh_json_get(row, "precision")))
+        if (wh_json_get(row, "count") > 0 &&
+            (task->numbers ? wh_json_get(row, task->score.key) <= task->least_gain
+                           : isnan(wh_json_get(row, "precision"))))
             wh_list_name(&missed, json_string_value(json_object_get(row, "label")));
     }
     double images = wh_json_get(metrics, "count");
@@ -172,6 +174,12 @@ whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const j
                            task->score.title, score, images,
                            score <= baseline + 1e-6 ? "no better" : "not clearly better", baseline,
                            wh_constant_answer(task), remedy));
+    if (missed.count && task->numbers)
+        return missed.count == present
+                   ? WHET_OK
+                   : wh_distrust(findings,
+                                 "these values are predicted little better than by %s: %s",
+                                 wh_constant_answer(task), missed.text);
     if (missed.count)
         WH_TRY(wh_distrust(findings,
                            "these classes are never predicted: %s; fine-tune with more images of "

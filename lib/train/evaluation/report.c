@@ -5,6 +5,7 @@
 #include "core/os/file.h"
 #include "train/evaluation/html.h"
 #include "train/evaluation/mistakes.h"
+#include "train/evaluation/scatter.h"
 
 #include <locale.h>
 #include <math.h>
@@ -52,7 +53,7 @@ static void draw_series(FILE *page, const json_t *history, const wh_metric *line
         if (!isnan(value))
             fprintf(page, "%c%.1f %.1fh0", drawn++ ? 'L' : 'M',
                     LEFT + (WIDTH - LEFT - 6) * (double)i / fmax((double)count - 1, 1),
-                    HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * (value - low) / (high - low));
+                    HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * fmax(value - low, 0) / (high - low));
     }
     fputs("\"/>", page);
 }
@@ -143,6 +144,25 @@ static void write_classes(FILE *page, const json_t *classes, const wh_task_repor
         fprintf(page, "<td>%.0f", wh_json_get(json_array_get(classes, row), "count"));
         for (int i = 0; i < count; i++)
             put_cell(page, wh_json_get(json_array_get(classes, row), columns[i].key));
+        putc('\n', page);
+    }
+    fputs("</table>\n", page);
+}
+
+/* Errors are in the user's units, and so of any size. */
+static void write_values(FILE *page, const json_t *values, const wh_task_report *shown)
+{
+    fprintf(page,
+            "<h2>Values</h2>\n<table><thead><tr><th>Value<th>%s<th>Mean absolute error<th>Root "
+            "mean squared error<th>%s<tbody>\n",
+            shown->counted, shown->class_metric.title);
+    for (size_t i = 0; i < json_array_size(values) && i < MAX_ROWS; i++) {
+        const json_t *row = json_array_get(values, i);
+        fputs("<tr><th>", page);
+        put_label(page, values, i);
+        fprintf(page, "<td>%.0f<td>%.4g<td>%.4g", wh_json_get(row, "count"),
+                wh_json_get(row, "mae"), wh_json_get(row, "rmse"));
+        put_cell(page, wh_json_get(row, shown->class_metric.key));
         putc('\n', page);
     }
     fputs("</table>\n", page);
@@ -276,7 +296,9 @@ static whet_status write_report(FILE *page, const wh_run_summary *run)
     }
     const json_t *classes = json_object_get(metrics, "classes");
     if (classes)
-        write_classes(page, classes, &task->report);
+        (task->numbers ? write_values : write_classes)(page, classes, &task->report);
+    if (metrics && task->report.point)
+        wh_write_scatter_plots(page, &task->report, &run->evaluation->tally);
     if (json_object_get(metrics, "threshold"))
         write_curves(page, metrics);
     if (json_object_get(metrics, "confusion"))

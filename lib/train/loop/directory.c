@@ -3,6 +3,7 @@
 #include "core/os/clock.h"
 #include "core/os/file.h"
 #include "model/config.h"
+#include "model/scales.h"
 #include "train/evaluation/report.h"
 #include "train/loop/run.h"
 
@@ -119,6 +120,9 @@ whet_status wh_run_recall_preprocessing(const wh_run *run, const wh_checkpoint *
                "the checkpoint's run has another %s; give it as it was, or leave out all "
                "preprocessing to resume",
                wh_setting_name(conflicts));
+    /* A run of other values is refused later, by their names. */
+    if (json_array_size(config.scales) == model->class_count)
+        WH_TRY(wh_in_context(wh_read_scales(model, config.scales, false), CHECKPOINT));
     return whet_model_set_preprocessing(model, saved);
 }
 

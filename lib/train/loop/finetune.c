@@ -173,7 +173,7 @@ static bool is_checkpoint_due(const wh_run *run)
 
 static json_t *epoch_json(const wh_run *run, const whet_progress *ended)
 {
-    static const char *const also_kept[] = {"map50", "threshold"};
+    static const char *const also_kept[] = {"map50", "threshold", "mae"};
     double score = wh_json_get(run->last_metrics, score_key(run));
     json_t *row =
         json_pack("{si so so so so so}", "epoch", ended->epoch, "loss", wh_json_number(ended->loss),

@@ -28,8 +28,10 @@ static entry entry_of(const whet_dataset *data, const wh_sample *sample)
     for (name -= name > path; name > path && name[-1] != '/';)
         name--;
     uint64_t labels = sample->mask_checksum;
+    const float *values = wh_annotation_of(data, sample, NULL, NULL).values;
     for (uint32_t i = 0; i < sample->label_count; i++)
-        labels += wh_hash_text(0, data->classes.items[wh_labels_of(data, sample)[i]]);
+        labels += wh_hash_text(values ? wh_hash(0, &values[i], sizeof *values) : 0,
+                               data->classes.items[wh_labels_of(data, sample)[i]]);
     for (uint32_t i = 0; i < sample->object_count; i++) {
         const wh_object *object = &data->objects.items[sample->first_object + i];
         labels += wh_hash(wh_hash_text(object->kind, data->classes.items[object->label]),

@@ -58,7 +58,7 @@ static inline bool wh_keeps_best(const wh_run *run)
 whet_status wh_run_claim(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
 /* Removes the files of the run that this one overwrites, but for those that the model came from. */
 whet_status wh_run_clear(const wh_run *run, const whet_model *model);
-/* Gives a model the checkpoint's preprocessing. */
+/* Gives a model the checkpoint's preprocessing, and any scales. */
 whet_status wh_run_recall_preprocessing(const wh_run *run, const wh_checkpoint *checkpoint,
                                         whet_model *model);
 /* Takes up the trainer's state and the run's place. */

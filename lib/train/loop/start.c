@@ -1,6 +1,8 @@
 /* The start of a fine-tuning run: fitting the model to the data, planning the steps, and resuming.
  */
 #include "core/os/clock.h"
+#include "core/text.h"
+#include "model/scales.h"
 #include "train/loop/run.h"
 #include "train/options/class_weights.h"
 
@@ -40,7 +42,26 @@ static whet_status take_size_from_data(whet_model *model, const whet_dataset *da
     return whet_model_set_preprocessing(model, &preprocessing);
 }
 
-static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *model,
+/* A regression learns each value in standard deviations of the training images' values. */
+static whet_status take_scales_from_data(whet_model *model, const whet_dataset *data, wh_pool *pool)
+{
+    wh_value_summary *values = wh_pool_allocate(pool, data->classes.count, sizeof *values);
+    int32_t *places = wh_pool_allocate(pool, data->classes.count, sizeof *places);
+    wh_scale *scales = wh_pool_allocate(pool, model->class_count, sizeof *scales);
+    if (!values || !places || !scales)
+        return WHET_OUT_OF_MEMORY;
+    wh_summarise_values(values, data, WHET_SPLIT_TRAIN);
+    WH_TRY(wh_match_names(places, data->classes.items, data->classes.count, model->classes,
+                          model->class_count));
+    for (size_t i = 0; i < data->classes.count; i++) {
+        double deviation = values[i].deviation >= 1 / WH_LARGEST_VALUE ? values[i].deviation : 1;
+        if (values[i].count)
+            scales[places[i]] = (wh_scale){(float)values[i].mean, (float)deviation, false};
+    }
+    return wh_rescale(model, scales);
+}
+
+static whet_status adapt(whet_model **out, wh_run *run, const whet_model *model,
                          const wh_checkpoint *checkpoint)
 {
     const whet_dataset *data = run->data;
@@ -57,6 +78,8 @@ static whet_status adapt(whet_model **out, const wh_run *run, const whet_model *
                data->classes.items[0]);
     if (checkpoint->note)
         return wh_run_recall_preprocessing(run, checkpoint, *out);
+    if (wh_predicts_numbers(data->task))
+        WH_TRY(take_scales_from_data(*out, data, &run->pool));
     /* Only a caller that names what it has chosen can be known not to have meant the usual size. */
     bool left_size =
         model->size_is_unchanged && run->recipe.run.given && !wh_is_given(&run->recipe, "size");
@@ -92,6 +115,20 @@ static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetun
     return WHET_OK;
 }
 
+/* A crop changes every length, and a flip every position and angle. So measurements get neither
+ * unless the caller has asked; a run that resumes has what it started with. */
+static void spare_measurements(wh_recipe *recipe)
+{
+    whet_finetune_options usual;
+    whet_finetune_options_init(&usual, sizeof usual);
+    if (recipe->run.resume)
+        return;
+    recipe->run.random_crop &= wh_is_given(recipe, "random_crop") ||
+                               wh_is_given(recipe, "crop-area") ||
+                               recipe->run.crop_area != usual.crop_area;
+    recipe->run.random_flip &= wh_is_given(recipe, "random_flip") || wh_is_given(recipe, "flip");
+}
+
 static whet_status plan_training(wh_run *run)
 {
     whet_finetune_options *options = &run->recipe.run;
@@ -106,6 +143,10 @@ static whet_status plan_training(wh_run *run)
     plan->balanced = options->balanced_sampling;
     WH_REQUIRE(!plan->balanced || !wh_task_of(run->data->task)->masks || !run->data->source.read,
                "masks from callbacks are not counted, so their classes cannot be sampled evenly");
+    WH_REQUIRE(!plan->balanced || !wh_predicts_numbers(run->data->task),
+               "--balance (in C, balanced_sampling) is for classes, and regression has none");
+    if (wh_predicts_numbers(run->data->task))
+        spare_measurements(&run->recipe);
     WH_TRY(plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task)));
     plan->seed = options->seed;
     plan->decoding = options->decoding;
@@ -175,10 +216,13 @@ static whet_status introduce(wh_run *run, size_t gone)
                         "%zu of the checkpoint's images are gone, or cannot be read; the run goes "
                         "on without them",
                         gone));
-    WH_TRY(wh_tell(&run->findings, "training %s with a head of %zu classes, at a rate of %g, in %s",
-                   model->architecture ? model->architecture->name : "the graph",
-                   model->class_count, run->trainer->options.rate,
-                   wh_precision_name(run->trainer->executor.precision)));
+    WH_TRY(
+        wh_tell(&run->findings, "training %s with a head of %zu %s, at a rate of %g, in %s",
+                model->architecture ? model->architecture->name : "the graph", model->class_count,
+                !wh_predicts_numbers(model->task) ? "classes"
+                : model->class_count > 1          ? "values"
+                                                  : "value",
+                run->trainer->options.rate, wh_precision_name(run->trainer->executor.precision)));
     return wh_judge_start(run);
 }
 

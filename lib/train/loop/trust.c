@@ -95,6 +95,10 @@ whet_status wh_judge_start(wh_run *run)
         WH_TRY(wh_distrust(&run->findings,
                            "--balance and --class-weights balanced each make up for rare classes, "
                            "so together they favour them; pass only one"));
+    if (wh_predicts_numbers(run->data->task) && run->plan.augmentation.random_crop)
+        WH_TRY(wh_distrust(&run->findings,
+                           "random crops change lengths and counts, and the values stay as they "
+                           "are; leave out --crop-area unless they do not depend on that"));
     return judge_old_classes(run);
 }
 

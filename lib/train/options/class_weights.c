@@ -33,6 +33,8 @@ static whet_status count_and_balance(float *weights, wh_pool *pool, const whet_m
     WH_REQUIRE(!wh_task_of(data->task)->masks || !data->source.read,
                "masks from callbacks are not counted, so their classes cannot be balanced; give "
                "weights by name");
+    WH_REQUIRE(!wh_predicts_numbers(data->task),
+               "regression has no classes to balance; give its values weights by name");
     double *counts = wh_pool_allocate(pool, data->classes.count, sizeof *counts);
     int32_t *places = wh_pool_allocate(pool, data->classes.count, sizeof *places);
     if (!counts || !places)

@@ -116,6 +116,8 @@ whet_status wh_settle_options(whet_trainer_options *options, const whet_model *m
                    options->ema_decay >= 0 && options->ema_decay < 1,
                "label smoothing (%g) and the average's decay (%g) must be at least 0 and below 1",
                options->label_smoothing, options->ema_decay);
+    WH_REQUIRE(options->label_smoothing == 0 || !wh_predicts_numbers(model->task),
+               "label smoothing is for classes, and regression has none");
     WH_REQUIRE(!options->nesterov || options->optimizer == WHET_OPTIMIZER_SGD,
                "Nesterov's momentum needs the optimizer SGD");
     return WHET_OK;

@@ -292,8 +292,10 @@ bool wh_is_given(const wh_recipe *recipe, const char *name)
 /* A list or a text is given by being there, and a negative rate asks for whatever suits. */
 static bool is_given_at_default(const wh_recipe *recipe, const field *which, const json_t *value)
 {
+    bool switches_off = which->option && strncmp(which->option, "no-", 3) == 0;
     return which->type != FLOATS && which->type != TEXT && json_number_value(value) >= 0 &&
-           (wh_is_given(recipe, which->name) || wh_is_given(recipe, which->option));
+           (wh_is_given(recipe, which->name) || wh_is_given(recipe, which->option) ||
+            (switches_off && wh_is_given(recipe, which->option + 3)));
 }
 
 whet_status wh_recipe_resume(wh_recipe *recipe, const json_t *saved, wh_pool *pool,

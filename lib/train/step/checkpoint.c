@@ -3,6 +3,7 @@
 
 #include "model/config.h"
 #include "model/open.h"
+#include "model/scales.h"
 
 #include <stddef.h>
 #include <stdlib.h>
@@ -182,6 +183,21 @@ static whet_status visit(const wh_checkpoint *checkpoint, whet_trainer *trainer,
     return WHET_OK;
 }
 
+/* A regression's weights mean something else under other scales. */
+static whet_status check_scales(const wh_checkpoint *checkpoint, const whet_model *model)
+{
+    const json_t *own = json_object_get(json_object_get(checkpoint->note, "config"), "whet");
+    const json_t *saved = json_object_get(own, "scales");
+    json_t *scales = wh_scales_json(model);
+    if (!scales)
+        return WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
+    bool same = json_equal(scales, saved ? saved : json_null());
+    json_decref(scales);
+    WH_REQUIRE(same, "the checkpoint's model scales its values otherwise; open the checkpoint as "
+                     "the trainer's model");
+    return WHET_OK;
+}
+
 whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer *trainer)
 {
     const char *optimizer;
@@ -196,6 +212,7 @@ whet_status wh_checkpoint_restore(const wh_checkpoint *checkpoint, whet_trainer 
                "the checkpoint is of the optimizer %s, not %s", optimizer,
                optimizer_names[trainer->options.optimizer]);
     WH_TRY(visit(checkpoint, trainer, samples > 0, false));
+    WH_TRY(check_scales(checkpoint, trainer->model));
     WH_REQUIRE(
         samples == 0 || !trainer->team,
         "the checkpoint is from the middle of a step, which only one replica can go on with");

@@ -1,6 +1,8 @@
 /* Which columns of a list hold labels, by their headings and by all their cells. */
 #include "data/layouts/lists/columns.h"
 
+#include "data/layouts/lists/numbers.h"
+
 #include <strings.h>
 
 #define DIGITS "0123456789"
@@ -17,6 +19,7 @@ static const char other_words[] =
     "width height size date time timestamp source url author annotator license fold kfold";
 static const char number_headings[] =
     "age price count score rating weight length angle value year mos temperature distance";
+static const char bookkeeping_words[] = "id index idx row no nr unnamed date timestamp fold kfold";
 static const char box_headings[] =
     "xmin x_min x1 x_center xcenter bbox bbox_x bboxes box boxes region_shape_attributes "
     "predictionstring";
@@ -166,20 +169,17 @@ static whet_status refuse_shapes(const chooser *job)
     return WHET_OK;
 }
 
-static whet_status refuse_numbers(const chooser *job)
+/* The first chosen column whose numbers are measurements rather than classes, or the count. */
+static size_t find_measurements(const wh_columns *columns)
 {
-    const wh_columns *columns = job->columns;
-    for (size_t i = 0; (i = next_chosen(columns, i)) < columns->count; i++) {
+    size_t i = 0;
+    for (; (i = next_chosen(columns, i)) < columns->count; i++) {
         const wh_column *column = &columns->items[i];
         if (holds_numbers(column) && !holds_ticks(column) &&
             (column->decimals || is(column->heading, number_headings)))
-            return WH_FAIL(WHET_UNSUPPORTED,
-                           "column %zu of %s holds numbers to predict, and whet cannot learn "
-                           "regression yet; if each value is a class, pass --task classify (in C, "
-                           "task)",
-                           i + 1, job->table->path);
+            break;
     }
-    return WHET_OK;
+    return i;
 }
 
 /* Without a header: drops the columns of numbers or sentences that differ for each image, while
@@ -244,10 +244,17 @@ static whet_status drop_double(const chooser *job)
     return WHET_OK;
 }
 
+/* Several measurements leave no doubt. */
 static whet_status refuse_doubt(const chooser *job)
 {
-    return WH_FAIL(WHET_BAD_FILE, "the labels of %s could be in any of the columns %s; " SETTLE,
-                   job->table->path, chosen_names(job->columns).text);
+    const wh_columns *columns = job->columns;
+    bool numbers = count_chosen(columns, holds_numbers) == count_chosen(columns, NULL);
+    if (numbers && !wh_wants_labels(job->reading) && find_measurements(columns) < columns->count)
+        return WHET_OK;
+    return WH_FAIL(WHET_BAD_FILE,
+                   "the labels of %s could be in any of the columns %s; " SETTLE "%s",
+                   job->table->path, chosen_names(columns).text,
+                   numbers ? "; or to predict their numbers, pass --task regress" : "");
 }
 
 /* Several columns of labels must be of one kind. */
@@ -286,6 +293,9 @@ static whet_status choose_without_header(const chooser *job)
         return WH_FAIL(WHET_BAD_FILE,
                        "%s has columns of 0 and 1, and no header; add one that names each class",
                        job->table->path);
+    if (!wh_wants_labels(job->reading) && count_chosen(columns, holds_numbers) == count &&
+        find_measurements(columns) < columns->count)
+        return WHET_OK;
     WH_TRY(drop_double(job));
     return check_several(job);
 }
@@ -395,6 +405,57 @@ static bool follow(wh_columns *columns, const wh_columns *like)
     return true;
 }
 
+/* Every column of numbers but those that count or date the rows; or those that `like` has. */
+static whet_status choose_numbers(const chooser *job, const wh_columns *like)
+{
+    wh_columns *columns = job->columns;
+    const wh_table *table = job->table;
+    for (size_t i = 0; i < columns->count; i++) {
+        wh_column *column = &columns->items[i];
+        size_t same = like ? find_heading(like, column->heading, strlen(column->heading)) : 0;
+        bool is_index =
+            !is_headed(column) &&
+            (table->header || (i < table->path_column && table->path_column + 1 < columns->count));
+        column->chosen =
+            column->filled && i != columns->split_column && !is_index &&
+            (like && is_headed(column)
+                 ? same < like->count && like->items[same].chosen
+                 : !wh_has_word(column->heading, bookkeeping_words) && wh_mostly_numbers(table, i));
+    }
+    if (like || count_chosen(columns, NULL))
+        return WHET_OK;
+    return WH_FAIL(WHET_BAD_FILE,
+                   "%s has no column of numbers to predict; name it with --labels (in C, labels)",
+                   table->path);
+}
+
+static whet_status choose(const chooser *job, const wh_columns *like)
+{
+    wh_columns *columns = job->columns;
+    const whet_dataset_options *options = job->reading->options;
+    columns->numbers = like ? like->numbers : wh_predicts_numbers(options->task);
+    bool literal = wh_wants_labels(job->reading) || columns->numbers;
+    if (options->labels) {
+        WH_TRY(choose_named(job, options->labels));
+    } else if (columns->numbers) {
+        WH_TRY(choose_numbers(job, like));
+    } else {
+        if (!literal)
+            WH_TRY(refuse_shapes(job));
+        if (!follow(columns, like))
+            WH_TRY(job->table->header ? choose_by_headings(job) : choose_without_header(job));
+    }
+    size_t measured = literal ? columns->count : find_measurements(columns);
+    if (measured < columns->count && like)
+        return WH_FAIL(WHET_BAD_FILE,
+                       "column %zu of %s holds measurements, and the training list has classes; "
+                       "pass --task regress or --task classify (in C, task)",
+                       measured + 1, job->table->path);
+    columns->numbers |= measured < columns->count;
+    columns->ticked &= !columns->numbers;
+    return measured < columns->count && !columns->headed ? choose_numbers(job, NULL) : WHET_OK;
+}
+
 whet_status wh_choose_columns(wh_columns *columns, wh_reading *reading, const wh_table *table,
                               const wh_columns *like)
 {
@@ -415,24 +476,15 @@ whet_status wh_choose_columns(wh_columns *columns, wh_reading *reading, const wh
                                   "and name, so put them in masks/, beside images/",
                                   table->path)
                         : WHET_OK;
-    bool literal = wh_wants_labels(reading);
-    if (reading->options->labels) {
-        WH_TRY(choose_named(&job, reading->options->labels));
-    } else {
-        if (!literal)
-            WH_TRY(refuse_shapes(&job));
-        if (!follow(columns, like))
-            WH_TRY(table->header ? choose_by_headings(&job) : choose_without_header(&job));
-    }
-    if (!literal)
-        WH_TRY(refuse_numbers(&job));
+    WH_TRY(choose(&job, like));
     const char *name = wh_short_path(reading->dataset, table->path);
     wh_name_list chosen = chosen_names(columns);
     if (columns->split_column != SIZE_MAX)
         WH_TRY(wh_note(reading->dataset, "%s: column %zu gives each image's split", name,
                        columns->split_column + 1));
     return wh_note(reading->dataset, "%s: %s %s", name,
-                   columns->ticked    ? "each class has a column:"
+                   columns->numbers   ? "the numbers to predict are under"
+                   : columns->ticked  ? "each class has a column:"
                    : chosen.count > 1 ? "the labels are in the columns"
                                       : "the labels are in the column",
                    chosen.text);

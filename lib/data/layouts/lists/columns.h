@@ -11,6 +11,7 @@ typedef struct wh_columns {
     size_t count;
     bool ticked;         /* each chosen column is a class, which its heading names */
     bool headed;         /* the chosen ones' headings say that they hold labels */
+    bool numbers;        /* each chosen column is a measurement */
     size_t split_column; /* SIZE_MAX for none */
 } wh_columns;
 

@@ -17,6 +17,7 @@ typedef struct wh_column {
     uint32_t images; /* an image file's name */
     uint32_t sentences;
     bool chosen;
+    int32_t class; /* of a chosen column of measurements */
 } wh_column;
 
 /* Fills a zeroed column for each of the table's. That of the paths gets only its heading. */

@@ -145,9 +145,10 @@ static void forget_lists(wh_reading *reading, whet_task task)
     whet_dataset *dataset = reading->dataset;
     for (int split = 0; split < WH_SPLITS; split++)
         dataset->splits[split].count = 0;
-    dataset->classes.count = dataset->labels.count = reading->used.count = 0;
+    dataset->classes.count = dataset->labels.count = dataset->values.count = reading->used.count =
+        0;
     dataset->notes.count = dataset->warnings.count = 0;
-    dataset->has_training_split = false;
+    dataset->has_training_split = dataset->classes_are_listed = false;
     dataset->task = task;
     json_object_clear(reading->known);
 }
@@ -163,7 +164,8 @@ static whet_status weigh_against_folders(list_search *job, whet_task task, whet_
     bool same = false;
     if (status == WHET_OK)
         WH_TRY(repeats_folders(&same, dataset));
-    if (status == WHET_OK && !same && dataset->splits[WHET_SPLIT_TRAIN].count &&
+    if (status == WHET_OK && !same && !list->columns.numbers &&
+        dataset->splits[WHET_SPLIT_TRAIN].count &&
         (list->columns.headed || is_named_for_labels(&list->table)))
         return wh_warn(dataset,
                        "the labels are those in %s, not the names of the images' folders; move the "
@@ -175,6 +177,11 @@ static whet_status weigh_against_folders(list_search *job, whet_task task, whet_
     if (status != WHET_OK)
         return wh_warn(dataset, "the folders are the classes, as a list beside them is unclear: %s",
                        whet_last_error());
+    if (list->columns.numbers)
+        return wh_warn(dataset,
+                       "the folders are the classes, though %s has numbers for the images; to "
+                       "predict those, pass --task regress (in C, task)",
+                       list->table.path);
     return wh_warn(dataset,
                    "the folders are the classes, though %s lists the images too; if that has the "
                    "labels, name their column with --labels (in C, labels)",
@@ -188,7 +195,7 @@ whet_status wh_read_lists(wh_reading *reading, wh_folder *level)
     job->reading = reading;
     job->finder.tree = &reading->tree;
     find_candidates(job, level);
-    bool required = reading->options->labels != NULL;
+    bool required = reading->options->labels || wh_predicts_numbers(reading->options->task);
     for (size_t i = 0; i < job->candidate_count; i++)
         required |= job->candidates[i].required && job->candidates[i].split != WHET_SPLIT_TEST;
     whet_task task = reading->dataset->task;

@@ -61,6 +61,7 @@ static void find_repeats(repeats *job)
         bool differ = false;
         for (size_t i = start + 1; i < end; i++)
             differ |= !have_same_labels(job->dataset, sample_of(job, start), sample_of(job, i));
+        differ &= !wh_predicts_numbers(job->dataset->task);
         job->images++;
         if (end > start + 1)
             wh_list_name(differ ? &job->relabelled : &job->copied, name);

@@ -3,6 +3,7 @@
 
 #include "data/layouts/classes.h"
 #include "data/layouts/lists/fields.h"
+#include "data/layouts/lists/numbers.h"
 #include "data/layouts/lists/repeats.h"
 
 typedef struct row_reader {
@@ -29,7 +30,7 @@ static whet_status choose_delimiters(row_reader *job, const wh_list *lists, size
     bool plural = false;
     for (const wh_list *list = lists; list < lists + count; list++) {
         const wh_column *columns = list->columns.items;
-        if (list->columns.ticked || !has_labels(list))
+        if (list->columns.ticked || list->columns.numbers || !has_labels(list))
             continue;
         for (size_t i = 0; i < list->columns.count; i++)
             plural |= columns[i].chosen &&
@@ -79,8 +80,10 @@ static whet_status add_row(row_reader *job, const wh_list *list, const wh_row *r
     const wh_column *columns = list->columns.items;
     wh_sample sample = {0};
     WH_TRY(find_image(job, list, row, &sample));
+    if (list->columns.numbers)
+        WH_TRY(wh_add_numbers(dataset, &sample, &list->table, columns, row));
     char *cell = row->cells;
-    for (size_t i = 0; i < row->width; i++, cell = wh_next_cell(cell)) {
+    for (size_t i = 0; !list->columns.numbers && i < row->width; i++, cell = wh_next_cell(cell)) {
         if (columns[i].chosen && !list->columns.ticked)
             WH_TRY(wh_add_labels(job->reading, &sample, cell, job->delimiters));
         else if (columns[i].chosen && wh_is_yes(cell))
@@ -123,6 +126,10 @@ static whet_status has_split_folders(bool *result, const row_reader *job, const 
 
 static whet_status add_rows(row_reader *job, const wh_list *list)
 {
+    if (list->columns.numbers)
+        WH_TRY(
+            wh_in_context(wh_name_numbers(job->reading, list->columns.items, list->columns.count),
+                          list->table.path));
     WH_TRY(has_split_folders(&job->by_folder, job, list));
     for (const wh_row *row = list->table.body; row < list->table.end; row++) {
         whet_status status = add_row(job, list, row);
@@ -187,12 +194,18 @@ static whet_status check_columns(wh_reading *reading, const wh_list *list)
             continue;
         if (list->columns.ticked && !json_object_get(reading->known, column->heading))
             wh_list_name(&unticked, column->heading);
+        if (2 * column->decimals > column->filled && !wh_wants_labels(reading))
+            return wh_warn(dataset,
+                           "column %zu holds mostly decimals, and is read as classes since some "
+                           "cells are no numbers; pass --task regress to predict the numbers, or "
+                           "--task classify",
+                           i + 1);
         if (!list->columns.ticked && !list->columns.headed && *column->heading &&
             column->integers == column->filled && !wh_wants_labels(reading) &&
             dataset->classes.count >= WH_MIN((size_t)MANY_VALUES, WH_MAX(column->filled / 2, 8)))
             return wh_warn(dataset,
-                           "each of the %zu numbers under '%s' is read as a class, as whet cannot "
-                           "learn regression yet; pass --task classify if that is meant",
+                           "each of the %zu numbers under '%s' is read as a class; pass --task "
+                           "regress for regression, or --task classify if that is meant",
                            dataset->classes.count, column->heading);
     }
     return unticked.count ? wh_warn(dataset,
@@ -216,6 +229,11 @@ whet_status wh_add_lists(wh_reading *reading, wh_finder *finder, wh_list *lists,
                              "%s lists no labelled images; each row is a path, then its labels",
                              list->table.path);
         WH_TRY(wh_end_split(reading, list->table.split, list->table.path, status));
+    }
+    if (lists->columns.numbers) {
+        reading->dataset->task = WHET_TASK_REGRESS;
+        reading->dataset->classes_are_listed = true;
+        return wh_join_repeats(reading);
     }
     WH_TRY(check_columns(reading, lists));
     return settle_task(&job);
