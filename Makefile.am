@@ -246,6 +246,8 @@ libwhet_la_SOURCES = \
 	lib/tasks/classes.c \
 	lib/tasks/classes.h \
 	lib/tasks/classify.c \
+	lib/tasks/heat.c \
+	lib/tasks/heat.h \
 	lib/tasks/detect/assigner.c \
 	lib/tasks/detect/assigner.h \
 	lib/tasks/detect/boxes.c \

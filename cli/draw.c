@@ -1,4 +1,5 @@
-/* Drawing an image, and boxes with their labels in stb's line font; and writing pictures. */
+/* Drawing an image, heat on it, and boxes with their labels in stb's line font; and writing
+ * pictures. */
 #include "predict.h"
 
 #include <math.h>
@@ -49,6 +50,18 @@ void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model)
         double level = (value - black) * gain + 0.5;
         for (int copy = 0; copy < copies; copy++)
             *rgb++ = level > 0 ? (uint8_t)(level < 255 ? level : 255) : 0;
+    }
+}
+
+/* Clear up to `low`, then yellow, and red from `high` on. */
+void draw_heat(uint8_t *rgb, const float *heat, size_t area, float low, float high)
+{
+    for (size_t i = 0; i < area; i++, rgb += 3) {
+        float level = fminf((heat[i] - low) / (high - low), 1);
+        float cover = 0.6F * fminf(2 * level, 1);
+        float colour[] = {255, 255 * (1 - level), 0};
+        for (int channel = 0; level > 0 && channel < 3; channel++)
+            rgb[channel] = (uint8_t)((1 - cover) * (float)rgb[channel] + cover * colour[channel]);
     }
 }
 

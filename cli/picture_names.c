@@ -6,7 +6,8 @@
 #include <limits.h>
 #include <string.h>
 
-static const char *const picture_endings[PICTURES] = {".mask.png", ".overlay.png", ".boxes.png"};
+static const char *const picture_endings[PICTURES] = {".mask.png", ".overlay.png", ".boxes.png",
+                                                      ".heat.png"};
 
 bool is_picture_name(const char *name)
 {

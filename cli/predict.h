@@ -27,7 +27,7 @@ int list_images(image_list *list, const arguments *given, bool draws);
 void release_images(image_list *list);
 
 /* In picture_names.c. The second gives the path of an image's picture, and makes its folder. */
-enum { MASK_PICTURE, OVERLAY_PICTURE, BOXES_PICTURE, PICTURES };
+enum { MASK_PICTURE, OVERLAY_PICTURE, BOXES_PICTURE, HEAT_PICTURE, PICTURES };
 bool is_picture_name(const char *name);
 int prepare_picture_path(char *out, const arguments *given, const char *path, int picture);
 
@@ -35,6 +35,7 @@ int prepare_picture_path(char *out, const arguments *given, const char *path, in
 int write_png(const char *path, const whet_image *image, const void *pixels, unsigned format,
               const uint8_t *palette);
 void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model);
+void draw_heat(uint8_t *rgb, const float *heat, size_t area, float low, float high);
 void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count);
 
 /* In values.c. */

@@ -81,23 +81,7 @@ whet_status wh_find_predicted_mask(wh_predicted_mask *mask, const wh_named_tenso
     return WHET_OK;
 }
 
-/* Along one axis, the two pixels of the logits that a point lies between, and the second's share.
- */
-typedef struct between {
-    int64_t first;
-    int64_t second;
-    float share;
-} between;
-
-/* `position` is in the model's input. The logits cover that with fewer pixels, or as many. */
-static between locate(double position, int inputs, int64_t logits)
-{
-    double centre = fmin(fmax(position * (double)logits / inputs - 0.5, 0), (double)(logits - 1));
-    return (between){(int64_t)centre, WH_MIN((int64_t)centre + 1, logits - 1),
-                     (float)(centre - floor(centre))};
-}
-
-static int32_t likeliest(const wh_predicted_mask *mask, between y, between x)
+static int32_t likeliest(const wh_predicted_mask *mask, wh_between y, wh_between x)
 {
     int64_t width = mask->width;
     int64_t at[] = {y.first * width + x.first, y.first * width + x.second,
@@ -108,9 +92,7 @@ static int32_t likeliest(const wh_predicted_mask *mask, between y, between x)
         return winner;
     float highest = -INFINITY;
     for (int32_t i = 0; i < mask->classes; i++) {
-        const float *plane = mask->logits + i * mask->height * width;
-        float value = (plane[at[0]] * (1 - x.share) + plane[at[1]] * x.share) * (1 - y.share) +
-                      (plane[at[2]] * (1 - x.share) + plane[at[3]] * x.share) * y.share;
+        float value = wh_interpolate(mask->logits + i * mask->height * width, width, y, x);
         if (value > highest) {
             highest = value;
             winner = i;
@@ -122,10 +104,10 @@ static int32_t likeliest(const wh_predicted_mask *mask, between y, between x)
 void wh_unwarp_mask(int32_t *out, const wh_predicted_mask *mask, const wh_affine *map)
 {
     for (int row = map->y.start; row < map->y.start + map->y.length; row++) {
-        between y = locate(wh_axis_apply(&map->y, row + 0.5), map->y.size, mask->height);
+        wh_between y = wh_locate(wh_axis_apply(&map->y, row + 0.5), map->y.size, mask->height);
         for (int column = map->x.start; column < map->x.start + map->x.length; column++) {
             wh_point centre = wh_affine_apply(map, (wh_point){column + 0.5, row + 0.5});
-            *out++ = likeliest(mask, y, locate(centre.x, map->x.size, mask->width));
+            *out++ = likeliest(mask, y, wh_locate(centre.x, map->x.size, mask->width));
         }
     }
 }

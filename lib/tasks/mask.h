@@ -9,6 +9,30 @@
  * padding become -1. */
 void wh_warp_mask(int32_t *out, const wh_annotation *annotation, const wh_affine *map);
 
+/* Along one axis, the two pixels of a plane that a point lies between, and the second's share. */
+typedef struct wh_between {
+    int64_t first;
+    int64_t second;
+    float share;
+} wh_between;
+
+/* `position` is in the model's input, which the plane covers with `pixels`. */
+static inline wh_between wh_locate(double position, int inputs, int64_t pixels)
+{
+    double centre = position * (double)pixels / inputs - 0.5;
+    centre = WH_MIN(WH_MAX(centre, 0), (double)(pixels - 1));
+    int64_t first = (int64_t)centre;
+    return (wh_between){first, WH_MIN(first + 1, pixels - 1), (float)(centre - (double)first)};
+}
+
+static inline float wh_interpolate(const float *plane, int64_t width, wh_between y, wh_between x)
+{
+    const float *above = plane + y.first * width;
+    const float *below = plane + y.second * width;
+    return (above[x.first] * (1 - x.share) + above[x.second] * x.share) * (1 - y.share) +
+           (below[x.first] * (1 - x.share) + below[x.second] * x.share) * y.share;
+}
+
 /* One sample of a segmenter's result. */
 typedef struct wh_predicted_mask {
     const float *logits; /* [classes, height, width] */
