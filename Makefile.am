@@ -243,6 +243,8 @@ libwhet_la_SOURCES = \
 	lib/formats/recordio.h \
 	lib/formats/safetensors.c \
 	lib/formats/safetensors.h \
+	lib/tasks/anomaly.c \
+	lib/tasks/anomaly.h \
 	lib/tasks/classes.c \
 	lib/tasks/classes.h \
 	lib/tasks/classify.c \
@@ -285,6 +287,7 @@ libwhet_la_SOURCES = \
 	lib/tasks/task.h \
 	lib/data/dataset.c \
 	lib/data/dataset.h \
+	lib/data/defects.c \
 	lib/data/describe.c \
 	lib/data/describe.h \
 	lib/data/inspect.c \
@@ -302,6 +305,7 @@ libwhet_la_SOURCES = \
 	lib/data/decode/orientation.c \
 	lib/data/decode/tiff_samples.c \
 	lib/data/decode/tiff_samples.h \
+	lib/data/layouts/anomalies.c \
 	lib/data/layouts/callbacks.c \
 	lib/data/layouts/classes.c \
 	lib/data/layouts/classes.h \
@@ -371,6 +375,8 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/masks/unnamed.h \
 	lib/data/loader/cache.c \
 	lib/data/loader/cache.h \
+	lib/data/loader/focus.c \
+	lib/data/loader/focus.h \
 	lib/data/loader/loader.c \
 	lib/data/loader/loader.h \
 	lib/data/loader/mosaic.c \
@@ -419,8 +425,8 @@ libwhet_la_SOURCES = \
 	lib/model/imported.h \
 	lib/model/imported_document.c \
 	lib/model/imported_document.h \
-	lib/model/imported_pyramid.c \
-	lib/model/imported_pyramid.h \
+	lib/model/imported_decoder.c \
+	lib/model/imported_decoder.h \
 	lib/model/kind.h \
 	lib/model/model.c \
 	lib/model/model.h \
@@ -440,8 +446,12 @@ libwhet_la_SOURCES = \
 	lib/model/scales.h \
 	lib/model/shards.c \
 	lib/model/shards.h \
+	lib/model/stitch.c \
+	lib/model/stitch.h \
 	lib/model/task.c \
 	lib/model/task.h \
+	lib/model/tiles.c \
+	lib/model/tiles.h \
 	lib/model/unwrap.c \
 	lib/model/unwrap.h \
 	lib/model/user_built.c \
@@ -468,10 +478,14 @@ libwhet_la_SOURCES = \
 	lib/train/profile.h \
 	lib/train/synthetic.c \
 	lib/train/synthetic.h \
+	lib/train/evaluation/by_image.c \
+	lib/train/evaluation/by_image.h \
 	lib/train/evaluation/evaluate.c \
 	lib/train/evaluation/evaluate.h \
 	lib/train/evaluation/findings.c \
 	lib/train/evaluation/findings.h \
+	lib/train/evaluation/histogram.c \
+	lib/train/evaluation/histogram.h \
 	lib/train/evaluation/html.c \
 	lib/train/evaluation/html.h \
 	lib/train/evaluation/mistakes.c \
@@ -481,6 +495,7 @@ libwhet_la_SOURCES = \
 	lib/train/evaluation/scatter.c \
 	lib/train/evaluation/scatter.h \
 	lib/train/evaluation/scoring.c \
+	lib/train/loop/anomalies.c \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
 	lib/train/loop/roster.c \
@@ -490,6 +505,10 @@ libwhet_la_SOURCES = \
 	lib/train/loop/trust.c \
 	lib/train/loop/upload.c \
 	lib/train/loop/upload.h \
+	lib/train/memory/bank.c \
+	lib/train/memory/bank.h \
+	lib/train/memory/coreset.c \
+	lib/train/memory/coreset.h \
 	lib/train/options/class_weights.c \
 	lib/train/options/class_weights.h \
 	lib/train/options/options.c \
@@ -525,12 +544,14 @@ libwhet_la_SOURCES = \
 	models/mobile.c \
 	models/models.c \
 	models/models.h \
+	models/patchcore.c \
 	models/pyramid.c \
 	models/resnet.c \
 	models/segmenters.c \
 	models/set_prediction.h \
 	models/transformer.c \
 	models/transformer.h \
+	models/unet.c \
 	models/vit.c
 
 if HAVE_DNNL
@@ -665,6 +686,7 @@ bin_PROGRAMS = cli/whet
 cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
+	cli/anomalies.c \
 	cli/boxes.c \
 	cli/cli.h \
 	cli/clock.h \

@@ -69,6 +69,7 @@ typedef struct arguments {
     int top;
     int lora;
     int ignore_label;
+    int tile[2];
     int size[2]; /* width, height */
     uint64_t seed;
     double threshold;
@@ -189,6 +190,8 @@ void print_ranking(const arguments *given, const char *path, json_t *top, const 
 int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,
                const whet_image *image);
 /* In boxes.c: likewise for a detector. */
+int write_verdict(const job *work, const whet_result *result, size_t sample, const char *path,
+                  const whet_image *image);
 int write_boxes(const job *work, const whet_result *result, size_t sample, const char *path,
                 const whet_image *image);
 /* In picture_names.c: names the pictures of `images`, and refuses two of one name. */
@@ -200,6 +203,7 @@ typedef struct task_traits {
     bool multi_label;         /* such a model reads any labels as --multi-label does */
     bool boxes;               /* it takes --threshold, and --csv gives a row to each box */
     bool numbers;             /* it predicts those, and reads any list as --task regress does */
+    bool verdicts;            /* it finds anomalies, takes --threshold, and reads data as theirs */
     size_t predict_batch;     /* the default */
     /* Prints one image's result, and writes its pictures for -o. NULL where classes are ranked. */
     int (*draw)(const job *work, const whet_result *result, size_t sample, const char *path,

@@ -62,6 +62,10 @@ static void print_class_headings(const job *work)
         fputs(",label,score,x0,y0,x1,y1", stdout);
         return;
     }
+    if (model_traits(work)->verdicts) {
+        fputs(",score,anomalous", stdout);
+        return;
+    }
     if (model_traits(work)->numbers) {
         for (size_t i = 0; i < whet_model_class_count(work->model); i++)
             print_next_cell("", whet_model_class_name(work->model, i));

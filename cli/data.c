@@ -49,10 +49,9 @@ int open_data(job *work, const char *name, double fraction)
     whet_dataset_options_init(&options, sizeof options);
     options.seed = given->seed;
     options.ignore_label = given->ignore_label;
-    options.task = !task && traits_of(whet_model_task(work->model))->numbers
-                       ? whet_model_task(work->model)
-                       : task;
-    options.multi_label = traits_of(whet_model_task(work->model))->multi_label;
+    const task_traits *own = traits_of(whet_model_task(work->model));
+    options.task = !task && (own->numbers || own->verdicts) ? whet_model_task(work->model) : task;
+    options.multi_label = own->multi_label;
     options.labels = given->labels;
     options.encoding = given->encoding;
     if (fraction >= 0)
@@ -82,9 +81,9 @@ int command_data(job *work)
         }
         const task_traits *task = traits_of(whet_dataset_task(work->data));
         printf("finetune scales images to the model's size, and trains on %s\n",
-               task->numbers ? "each whole, without crops or flips"
-               : task->boxes ? "random crops, mosaics, colours and flips"
-                             : "random crops and flips");
+               task->numbers || task->verdicts ? "each whole, without crops or flips"
+               : task->boxes                   ? "random crops, mosaics, colours and flips"
+                                               : "random crops and flips");
         fflush(stdout);
     }
     json_array_foreach (json_object_get(work->report, "warnings"), index, line)

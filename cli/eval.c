@@ -21,8 +21,8 @@ static void print_figures(const json_t *object, const char *const *keys, size_t 
 
 static void print_metrics(const json_t *report)
 {
-    static const char *const totals[] = {"loss",           "top1", "top5",  "miou",
-                                         "pixel_accuracy", "map",  "map50", "map75"};
+    static const char *const totals[] = {"loss", "top1",  "top5",  "miou",  "pixel_accuracy",
+                                         "map",  "map50", "map75", "auroc", "pixel_auroc"};
     static const char *const sizes[] = {"map_small", "map_medium", "map_large"};
     static const char *const columns[] = {"precision", "recall", "iou", "average_precision",
                                           "ap50"};
@@ -38,7 +38,9 @@ static void print_metrics(const json_t *report)
         printf("\nthe best F1 is %.4f, at the threshold %.4g", number_in(report, "f1"),
                number_in(report, "threshold"));
     }
-    if (json_object_get(report, "macro_f1")) {
+    if (json_object_get(report, "auroc")) {
+        print_figures(report, (const char *[]){"threshold"}, 1, true);
+    } else if (json_object_get(report, "macro_f1")) {
         fputs("\nwith each class counting alike:", stdout);
         print_figures(report, (const char *[]){"balanced_accuracy", "macro_f1"}, 2, true);
     }
@@ -138,6 +140,9 @@ static void print_mistakes(const json_t *report)
 /* The first of these that the data has. Without either, all its images count as training images. */
 static whet_split usual_split(const whet_dataset *data)
 {
+    /* The validation images of anomalies are often all good. */
+    if (traits_of(whet_dataset_task(data))->verdicts && whet_dataset_count(data, WHET_SPLIT_TEST))
+        return WHET_SPLIT_TEST;
     return whet_dataset_count(data, WHET_SPLIT_VALIDATION) ? WHET_SPLIT_VALIDATION
            : whet_dataset_count(data, WHET_SPLIT_TEST)     ? WHET_SPLIT_TEST
                                                            : WHET_SPLIT_TRAIN;

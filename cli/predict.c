@@ -188,14 +188,17 @@ int command_predict(job *work)
     if (work->given.threshold > 1)
         return usage_error("--threshold must be from 0 to 1");
     TRY_EXIT(open_predictor(work));
-    if (work->given.threshold >= 0 && !model_traits(work)->boxes)
-        return usage_error("--threshold is for a detector's boxes");
+    if (work->given.threshold >= 0 && !model_traits(work)->boxes && !model_traits(work)->verdicts)
+        return usage_error("--threshold is for a detector's boxes, or for anomalies");
+    if ((work->given.top || work->given.embed) && model_traits(work)->verdicts)
+        return usage_error("an anomaly detector gives one score, and takes no --top or --embed");
     if (work->given.top && model_traits(work)->numbers)
         return usage_error("--top is for classes and boxes; a regression gives all its values");
     if (work->given.output && (!model_traits(work)->draw || work->given.embed))
-        return usage_error("-o is for a segmenter's masks or a detector's boxes; other results go "
-                           "to standard output%s",
-                           work->given.csv ? ", so use --csv > FILE" : "");
+        return usage_error(
+            "-o is for a segmenter's masks, a detector's boxes or heat maps; other results go "
+            "to standard output%s",
+            work->given.csv ? ", so use --csv > FILE" : "");
     image_list images = {0};
     work->given.images = &images;
     int status = predict_operands(work);

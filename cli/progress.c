@@ -54,8 +54,12 @@ static void print_epoch(const job *work, const whet_progress *progress)
         return;
     }
     clear_progress();
-    printf("epoch %2d/%d  loss %.4f", progress->epoch, progress->epochs, progress->loss);
-    if (!isnan(progress->validation_loss) || !isnan(progress->score))
+    bool has_loss = json_object_get(metrics, "loss");
+    if (has_loss)
+        printf("epoch %2d/%d  loss %.4f", progress->epoch, progress->epochs, progress->loss);
+    else
+        printf("threshold %.4f", number_in(metrics, "threshold"));
+    if (has_loss && (!isnan(progress->validation_loss) || !isnan(progress->score)))
         printf("  val loss %.4f", progress->validation_loss);
     const char *key;
     const json_t *value;

@@ -17,8 +17,10 @@ static void swap_ends(double *triple)
 static int override_preprocessing(whet_model *model, const arguments *given)
 {
     bool has_levels = given->levels[0] < given->levels[1];
-    if (!given->size[0] && given->fit < 0 && !given->bgr && given->mean[3] == 0 &&
-        given->std[3] == 0 && !has_levels)
+    if (given->tile[0] && (given->size[0] || given->fit >= 0))
+        return usage_error("--tile goes with neither --size nor --fit");
+    if (!given->tile[0] && !given->size[0] && given->fit < 0 && !given->bgr &&
+        given->mean[3] == 0 && given->std[3] == 0 && !has_levels)
         return EXIT_DONE;
     whet_preprocessing preprocessing;
     whet_preprocessing_init(&preprocessing, sizeof preprocessing);
@@ -26,6 +28,11 @@ static int override_preprocessing(whet_model *model, const arguments *given)
     if (given->size[0]) {
         preprocessing.width = given->size[0];
         preprocessing.height = given->size[1];
+    }
+    if (given->tile[0]) {
+        preprocessing.width = given->tile[0];
+        preprocessing.height = given->tile[1];
+        preprocessing.fit = WHET_FIT_TILE;
     }
     if (given->fit >= 0)
         preprocessing.fit = (whet_fit)given->fit;
@@ -54,7 +61,7 @@ static void print_triple(char *text, size_t size, const double *triple, bool gre
 /* ONNX and bare weights do not say how images become the input, so show what was guessed. */
 static void note_assumptions(const whet_model *model, const arguments *given)
 {
-    static const char *const fits[] = {"crop", "stretch", "letterbox", "stretch-crop"};
+    static const char *const fits[] = {"crop", "stretch", "letterbox", "stretch-crop", "tile"};
     whet_preprocessing used;
     whet_preprocessing_init(&used, sizeof used);
     if (whet_model_get_preprocessing(model, &used) != WHET_OK)
@@ -101,6 +108,17 @@ static int add_adapters(job *work)
     return exit_for(status);
 }
 
+static int take_task_of_data(job *work)
+{
+    whet_model *opened = work->model;
+    if (!work->data)
+        return EXIT_DONE;
+    whet_status status =
+        whet_model_retask(&work->model, opened, whet_dataset_task(work->data), work->given.seed);
+    whet_model_free(opened);
+    return exit_for(status);
+}
+
 int open_model(job *work, bool retask)
 {
     const char *source = work->given.operands[0];
@@ -116,16 +134,15 @@ int open_model(job *work, bool retask)
     whet_status status = whet_model_open(&work->model, downloaded ? downloaded : source, &options);
     free(downloaded);
     TRY(status);
-    if (retask && work->data) {
-        whet_model *opened = work->model;
-        status = whet_model_retask(&work->model, opened, whet_dataset_task(work->data),
-                                   work->given.seed);
-        whet_model_free(opened);
-        TRY(status);
-    }
+    /* Tiles decide which decoder a new segmenter gets, so they are set before that. */
+    bool has_tiles = work->given.tile[0] > 0;
     bool assumed;
+    if (retask && !has_tiles)
+        TRY_EXIT(take_task_of_data(work));
     TRY_EXIT(read_description(work, &assumed));
     TRY_EXIT(override_preprocessing(work->model, &work->given));
+    if (retask && has_tiles)
+        TRY_EXIT(take_task_of_data(work));
     if (assumed && work->given.inputs.count == 0 && !work->given.finetune.resume)
         note_assumptions(work->model, &work->given);
     return work->given.lora ? add_adapters(work) : EXIT_DONE;

@@ -17,6 +17,10 @@ static const task_traits traits[] = {
     [WHET_TASK_REGRESS] = {.synthetic_task = WHET_TASK_REGRESS,
                            .numbers = true,
                            .predict_batch = 32},
+    [WHET_TASK_ANOMALY] = {.synthetic_task = WHET_TASK_ANOMALY,
+                           .verdicts = true,
+                           .predict_batch = 4,
+                           .draw = write_verdict},
 };
 
 /* A newer library may have tasks that this command does not know. */

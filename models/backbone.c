@@ -14,7 +14,7 @@ void wh_add_map(wh_backbone *backbone, const wh_feature_map *map)
 void wh_offer_map(wh_backbone *backbone, const char *name, whet_value *x, int stride)
 {
     wh_feature_map map = {
-        wh_make_name("%s", name), {stride, stride}, whet_value_size(x, 1), x, NULL, 0};
+        wh_make_name("%s", name), {stride, stride}, whet_value_size(x, 1), .value = x};
     wh_add_map(backbone, &map);
 }
 

@@ -12,8 +12,9 @@ typedef struct wh_feature_map {
     int64_t channels;
     /* [N, C, H, W], or a transformer's tokens, [N, T, C]. wh_read_map gives both as the former. */
     whet_value *value;
-    whet_value *patches; /* NULL, but for tokens: a [N, C, H, W] with the size of their grid */
-    int extra_tokens;    /* come first, and stand for no patch: a class token, say */
+    whet_value *patches;      /* NULL, but for tokens: a [N, C, H, W] with the size of their grid */
+    int extra_tokens;         /* come first, and stand for no patch: a class token, say */
+    whet_value *early_tokens; /* as they were a third of the way through the blocks; or NULL */
 } wh_feature_map;
 
 /* The layers between the last map and the logits in a family's published classifier, under the

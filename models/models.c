@@ -164,18 +164,36 @@ static void add_pyramid(whet_graph *graph, const wh_backbone *backbone, whet_val
     whet_graph_output(graph, "output", wh_exported_detections(graph, &layers));
 }
 
+static void add_unet(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                     const wh_variant *variant)
+{
+    whet_graph_output(graph, "logits", wh_unet_head(graph, backbone, image, variant->classes));
+}
+
+static void add_patchcore(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                          const wh_variant *variant)
+{
+    wh_patch_outputs outputs = wh_patchcore_head(graph, backbone, image);
+    whet_graph_output(graph, "heat_map", outputs.heat_map);
+    whet_graph_output(graph, "score", outputs.score);
+    whet_graph_output(graph, WH_OWN_PATCHES, outputs.patches);
+}
+
 static const struct {
     const char *prefix; /* of the architecture's name */
     decoder_builder *build;
     const char *landmark;
     int output_stride;
-    bool finds_boxes;
+    whet_task task;
 } decoders[WH_DECODER_COUNT] = {
     [WH_NO_DECODER] = {.prefix = ""},
-    [WH_FCN] = {"fcn_", add_fcn, "classifier.0.weight", WH_SEGMENTER_STRIDE, false},
+    [WH_FCN] = {"fcn_", add_fcn, "classifier.0.weight", WH_SEGMENTER_STRIDE, WHET_TASK_SEGMENT},
     [WH_DEEPLAB_V3] = {"deeplabv3_", add_deeplab, "classifier.0.project.0.weight",
-                       WH_SEGMENTER_STRIDE, false},
-    [WH_PYRAMID] = {"fpn_", add_pyramid, WH_PYRAMID_PREFIX "smooth.0.conv.weight", 0, true},
+                       WH_SEGMENTER_STRIDE, WHET_TASK_SEGMENT},
+    [WH_PYRAMID] = {"fpn_", add_pyramid, WH_PYRAMID_PREFIX "smooth.0.conv.weight", 0,
+                    WHET_TASK_DETECT},
+    [WH_UNET] = {"unet_", add_unet, WH_UNET_PREFIX "merge.0.conv.weight", 0, WHET_TASK_SEGMENT},
+    [WH_PATCHCORE] = {"patchcore_", add_patchcore, WH_MEMORY_BANK, 0, WHET_TASK_ANOMALY},
 };
 
 wh_decoder wh_find_decoder(const char *name)
@@ -187,9 +205,9 @@ wh_decoder wh_find_decoder(const char *name)
     return WH_NO_DECODER;
 }
 
-bool wh_decoder_finds_boxes(wh_decoder decoder)
+whet_task wh_decoder_task(wh_decoder decoder)
 {
-    return decoders[decoder].finds_boxes;
+    return decoders[decoder].task;
 }
 
 const char *wh_decoder_landmark(wh_decoder decoder)

@@ -10,6 +10,8 @@ typedef enum wh_decoder {
     WH_FCN,
     WH_DEEPLAB_V3,
     WH_PYRAMID,
+    WH_UNET,
+    WH_PATCHCORE,
     WH_DECODER_COUNT
 } wh_decoder;
 
@@ -32,14 +34,14 @@ extern const wh_architecture wh_other_sizes[];
 
 /* Reads a name such as "resnet50", "fcn_resnet50" or "densenet121:growth=12,depths=4-4-4-4". */
 bool wh_find_architecture(const char *name, wh_architecture *found);
-/* "fcn", "deeplabv3" or "fpn", alone or before an underscore. */
+/* "fcn", "deeplabv3", "unet", "fpn" or "patchcore", alone or before an underscore. */
 wh_decoder wh_find_decoder(const char *name);
-/* Whether it makes a detector, and not a segmenter. */
-bool wh_decoder_finds_boxes(wh_decoder decoder);
+/* The task that a model with it has. */
+whet_task wh_decoder_task(wh_decoder decoder);
 /* The name of a weight that only this decoder has. */
 const char *wh_decoder_landmark(wh_decoder decoder);
-/* Puts a decoder on a classifier, in place of any that it has. False for a segmenter on a
- * transformer. */
+/* Puts a decoder on a classifier, in place of any that it has. False for FCN or DeepLabV3 on
+ * a transformer. */
 bool wh_set_decoder(wh_architecture *architecture, wh_decoder decoder);
 
 /* Adds the input, the backbone, and the head with its outputs. */

@@ -154,11 +154,15 @@ void wh_build_vit(wh_backbone *out, whet_graph *graph, whet_value *image,
 
     whet_value *patches;
     whet_value *x = embed(&at, image, &patches);
-    for (int i = 0; i < scaled(plan->layers, plan->depth); i++)
+    whet_value *early = NULL;
+    int layers = scaled(plan->layers, plan->depth);
+    for (int i = 0; i < layers; i++) {
         x = block(at, i, x);
+        early = i == (layers - 1) / 3 ? x : early;
+    }
     x = wh_layer_norm_layer(graph, HERE(&at, at.names->norm), x, at.epsilon);
-    wh_add_map(out,
-               &(wh_feature_map){{"norm"}, {plan->patch, plan->patch}, at.width, x, patches, 1});
+    wh_add_map(out, &(wh_feature_map){
+                        {"norm"}, {plan->patch, plan->patch}, at.width, x, patches, 1, early});
     out->classifier =
         (wh_classifier_layers){.mean_of_patches = at.names == &dinov2, .logits = at.names->head};
 }

@@ -49,7 +49,8 @@ typedef struct whet_sample {
     whet_image image;    /* in host memory; or, in its place, */
     const void *encoded; /* the bytes of an image file */
     size_t encoded_size;
-    whet_image mask;   /* for segmentation: grey u8 or u16 class numbers, of the image's size */
+    whet_image mask;   /* for segmentation: grey u8 or u16 class numbers, of the image's size. For
+                        * anomalies it may mark the defects, which only evaluation reads */
     const char *error; /* why `read` failed, for the message */
     void *handle;      /* yours, for `release` */
     /* For detection: the image's objects, which may be none. Every image is read once for these
@@ -66,7 +67,8 @@ typedef struct whet_dataset_source {
     size_t count;            /* images to train on */
     size_t validation_count; /* images whose indices follow those. With 0, a share is held out */
     /* Writes an image's class numbers, at most class_count, and returns how many. It is called once
-     * for each image while the data set is made, and not for segmentation or detection. */
+     * for each image while the data set is made, and not for segmentation or detection. For
+     * anomalies, 0 is good and 1 anomalous; NULL makes all good, and `classes` is not read. */
     size_t (*labels)(void *user, size_t index, int32_t *labels);
     /* Called on whet's threads, several at once. Nothing is copied: what the sample points to must
      * last until `release`, which follows each `read` on the same thread, and may be NULL. */

@@ -133,6 +133,9 @@ typedef struct whet_finetune_options {
     bool balanced_sampling;
     /* What picks the best epoch, such as "macro_f1" or "val_loss". NULL: the task's own score. */
     const char *best_metric;
+
+    /* For anomalies: the share of good images that may pass the threshold. 0.05 by default. */
+    double false_alarm_rate;
 } whet_finetune_options;
 
 WHET_API void whet_finetune_options_init(whet_finetune_options *options, size_t size);
@@ -157,10 +160,11 @@ WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t 
 
 /* JSON: split, count and loss; top1, top5, top_k and balanced_accuracy, or miou and pixel_accuracy,
  * or map, and for detection the figures in docs/detection.md; macro_f1; or for regression r2, mae
- * and rmse, which its classes have too; baseline, the score of always giving the commonest answer;
- * classes: [{label, count, precision, recall}], with iou or average_precision; confusion: a row per
- * true class, in the order of `classes`; mistakes: [{file, loss, true, predicted}], worst first;
- * and warnings. The data's classes are found in the model by name. Free with whet_text_free.
+ * and rmse, which its classes have too; or for anomalies auroc, pixel_auroc and threshold;
+ * baseline, the score of always giving the commonest answer; classes: [{label, count, precision,
+ * recall}], with iou or average_precision; confusion: a row per true class, in the order of
+ * `classes`; mistakes: [{file, loss, true, predicted}], worst first; and warnings. The data's
+ * classes are found in the model by name. Free with whet_text_free.
  */
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);

@@ -67,7 +67,10 @@ typedef enum whet_fit {
     WHET_FIT_CROP = 0,      /* scale to cover the size divided by crop_fraction; keep the centre */
     WHET_FIT_STRETCH = 1,   /* scale each side on its own */
     WHET_FIT_LETTERBOX = 2, /* scale to fit inside, and fill the rest with padding */
-    WHET_FIT_STRETCH_CROP = 3 /* stretch to the size divided by crop_fraction; keep the centre */
+    WHET_FIT_STRETCH_CROP = 3, /* stretch to the size divided by crop_fraction; keep the centre */
+    /* Do not scale: cut the image into overlapping tiles of the size, and join their results. For
+     * segmentation, detection and anomalies. */
+    WHET_FIT_TILE = 4
 } whet_fit;
 
 typedef enum whet_filter { WHET_FILTER_BILINEAR = 0, WHET_FILTER_BICUBIC = 1 } whet_filter;

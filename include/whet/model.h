@@ -20,13 +20,16 @@ typedef enum whet_task {
     WHET_TASK_DETECT = 4,
     /* values [N, C], each named as a class is; targets are f32 [N, C] in the same units, with NaN
      * for one that was not measured */
-    WHET_TASK_REGRESS = 5
+    WHET_TASK_REGRESS = 5,
+    /* "heat_map" [N, 1, H, W] and "score" [N], from 0 to 1. Its classes are "good" and "anomalous".
+     * It has no targets: whet_finetune learns it from good images, and a trainer cannot. */
+    WHET_TASK_ANOMALY = 6
 } whet_task;
 
 typedef struct whet_model_options {
     size_t struct_size;
-    /* Such as "resnet50"; overrides what the files say. "fcn", "deeplabv3" or "fpn" puts a new head
-     * of that kind on a built-in backbone. */
+    /* Such as "resnet50"; overrides what the files say. "fcn", "deeplabv3", "unet" or "fpn" puts a
+     * new head of that kind on a built-in backbone. */
     const char *architecture;
     const whet_graph *graph; /* for the saved weights of a graph of your own */
     uint64_t seed;           /* for random weights */
@@ -69,11 +72,11 @@ WHET_API whet_status whet_model_adapt(whet_model **out, const whet_model *model,
                                       uint64_t seed);
 
 /* Makes a model for another task. A classifier can take several labels, or one, with the weights
- * that it has. To or from regression, it needs whet_model_adapt afterwards. A built-in
- * convolutional network becomes an FCN segmenter with a new head, and a built-in or imported
- * network a detector with a feature pyramid; until their preprocessing is set, whet_finetune takes
- * their input size from the data. A model that gives only features gets a head.
- */
+ * that it has. To or from regression, it needs whet_model_adapt afterwards. A built-in or
+ * imported network gets a new head that segments, detects or finds anomalies; until the
+ * preprocessing is set, whet_finetune takes the first two's input size from the data. The segmenter
+ * is an FCN on a built-in convolutional network, unless its fit is WHET_FIT_TILE, and otherwise a
+ * light U-Net. A model that gives only features gets a head. */
 WHET_API whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_task task,
                                        uint64_t seed);
 

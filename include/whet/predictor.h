@@ -45,7 +45,9 @@ WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whe
 /* The graph's outputs come first, in order. A task adds "scores" (probabilities) and, for
  * segmentation, "mask"; for detection it adds only "candidates" or "detections", which
  * docs/detection.md describes; and for regression only "values", [N, C]. "embedding" is [N,
- * features]: the head's input, averaged over any pixels. whet_result_name is NULL past the last. */
+ * features]: the head's input, averaged over any pixels. whet_result_name is NULL past the last.
+ * Images that ran as tiles have only "mask", "candidates", or "heat_map" and "score": those of the
+ * first image, at its full size and in host memory. The functions below serve all the images. */
 WHET_API const char *whet_result_name(const whet_result *result, size_t index);
 WHET_API whet_status whet_result_get(const whet_result *result, const char *name,
                                      whet_tensor *tensor);
@@ -78,6 +80,20 @@ typedef struct whet_detection {
 WHET_API whet_status whet_result_boxes(const whet_result *result, size_t sample, int width,
                                        int height, double threshold, whet_detection *detections,
                                        size_t capacity, size_t *count);
+
+typedef struct whet_anomaly {
+    float score;     /* from 0 to 1: how far the most unusual part is from any good one */
+    float threshold; /* the model's */
+    bool anomalous;  /* the score is above it */
+} whet_anomaly;
+
+/* An anomaly detector's verdict on one sample. */
+WHET_API whet_status whet_result_anomaly(const whet_result *result, size_t sample,
+                                         whet_anomaly *verdict);
+
+/* Its score for each pixel, row by row, of a sample whose image had this size. */
+WHET_API whet_status whet_result_heat_map(const whet_result *result, size_t sample, int width,
+                                          int height, float *scores);
 
 WHET_END
 

@@ -41,6 +41,11 @@ typedef struct whet_trainer_options {
     double ema_decay;
     uint64_t seed;        /* for dropout and stochastic depth */
     bool sync_batch_norm; /* replicas share their statistics, as if the batch were on one device */
+    /* Segmentation adds this much of the Dice loss. Negative (the default): 1 with tiles, else 0.
+     */
+    double dice_weight;
+    /* Above 0, the cross-entropy of classification or segmentation becomes the focal loss. */
+    double focal_gamma;
 } whet_trainer_options;
 
 WHET_API void whet_trainer_options_init(whet_trainer_options *options, size_t size);

@@ -104,6 +104,18 @@ static inline void wh_example_release(wh_example *example)
         example->lender->release(example->lender->user, &example->lent);
 }
 
+/* An error if the sample's boxes are for an image of another size. */
+static inline whet_status wh_check_sample_size(const wh_sample *sample, int width, int height)
+{
+    if (!sample->width || (sample->width == width && sample->height == height))
+        return WHET_OK;
+    return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and its boxes are for an image of %dx%d",
+                   sample->path, width, height, sample->width, sample->height);
+}
+
+/* In defects.c. Gives an example that has its image a mask of 1 for a defect, and otherwise 0. */
+whet_status wh_take_defects(wh_example *example, const whet_image *drawn);
+
 static inline const int32_t *wh_labels_of(const whet_dataset *dataset, const wh_sample *sample)
 {
     return dataset->labels.items + sample->first_label;

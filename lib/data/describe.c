@@ -236,7 +236,8 @@ json_t *wh_describe_dataset(const whet_dataset *dataset, const wh_inspection *im
     say_depths(&job, images);
     for (size_t i = 0; i < dataset->warnings.count; i++)
         wh_json_say(&job.warnings, "%s", dataset->warnings.items[i]);
-    if (for_training && dataset->splits[WHET_SPLIT_TRAIN].count)
+    if (for_training && dataset->splits[WHET_SPLIT_TRAIN].count &&
+        !wh_finds_anomalies(dataset->task))
         warn_of_classes(&job);
     json_t *all = json_pack("{ss ss}", "layout", dataset->layout, "task", task);
     for (int split = 0; split < WH_SPLITS; split++)

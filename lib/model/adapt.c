@@ -80,6 +80,7 @@ whet_status whet_model_adapt(whet_model **out, const whet_model *model, const ch
     WH_NOT_NULL(classes);
     WH_REQUIRE((unsigned)head <= WHET_HEAD_EXTEND, "the choice of head %d is unknown", (int)head);
     WH_REQUIRE(wh_is_task(model->task), "a model with no task has no classes to change");
+    WH_REQUIRE(!wh_finds_anomalies(model->task), "an anomaly detector has no classes to change");
     WH_TRY(check_names(classes, count));
     if (!wh_has_head(model))
         return WH_FAIL(WHET_UNSUPPORTED,
@@ -147,6 +148,13 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(model);
     WH_REQUIRE(wh_is_task(task), "%d is not a task that a model can be given", (int)task);
+    if (wh_finds_anomalies(model->task)) {
+        WH_REQUIRE(wh_finds_anomalies(task),
+                   "an anomaly detector cannot take the task '%s'; start from its backbone, or for "
+                   "more good images pass --task anomaly",
+                   wh_task_of(task)->name);
+        return wh_model_copy(out, model, NULL, 0);
+    }
     WH_TRY(model->kind->retask(out, model, task, seed));
     if (wh_predicts_numbers(task) == wh_predicts_numbers(model->task))
         return WHET_OK;

@@ -17,7 +17,8 @@ static void list_architectures(const char *problem, const char *name)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s, ", entry->name);
     wh_set_error(
         "%s '%s'; the architectures are %sother sizes of them such as efficientnet_b2, any "
-        "after fpn_, any convolutional one after fcn_ or deeplabv3_; detr_resnet50 and dfine_nano",
+        "after fpn_, unet_ or patchcore_, any convolutional one after fcn_ or deeplabv3_; "
+        "detr_resnet50 and dfine_nano",
         problem, name, known);
 }
 #define UNKNOWN_ARCHITECTURE(status, problem, name) (list_architectures(problem, name), (status))
@@ -74,8 +75,8 @@ static whet_status consider_variant(search *at, const wh_architecture *candidate
     whet_model *model;
     WH_TRY(wh_model_build(&model, candidate, &variant));
     long score = agreement(at, model->graph);
-    const wh_blob *head =
-        variant.classes ? find_blob(at, wh_find_head(model->graph)->in[1]->name) : NULL;
+    const wh_node *layer = variant.classes ? wh_find_head(model->graph) : NULL;
+    const wh_blob *head = layer ? find_blob(at, layer->in[1]->name) : NULL;
     variant.channels = input_channels(at, model->graph);
     whet_model_free(model);
     if (score <= at->best)
@@ -118,7 +119,7 @@ wh_decoder wh_decoder_in(const wh_blob_list *tensors, const char *prefix)
     for (int i = WH_NO_DECODER + 1; i < WH_DECODER_COUNT; i++) {
         const wh_named_blob *landmark =
             wh_blob_list_find(tensors, WH_NAME("%s%s", prefix, wh_decoder_landmark((wh_decoder)i)));
-        if (landmark && landmark->blob->shape.rank == 4)
+        if (landmark && landmark->blob->shape.rank == (i == WH_PATCHCORE ? 2 : 4))
             return (wh_decoder)i;
     }
     return WH_NO_DECODER;

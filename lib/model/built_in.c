@@ -12,11 +12,9 @@ static const wh_model_kind built_in_kind;
 whet_status wh_model_build(whet_model **out, const wh_architecture *architecture,
                            const wh_variant *variant)
 {
-    bool finds_boxes = wh_decoder_finds_boxes(architecture->decoder);
-    wh_task_head head = finds_boxes             ? WH_BOX_HEAD
-                        : architecture->decoder ? WH_PIXEL_HEAD
-                                                : WH_IMAGE_HEAD;
-    whet_task task = variant->classes ? wh_task_for_head(head, finds_boxes) : WHET_TASK_NONE;
+    whet_task task = !variant->classes       ? WHET_TASK_NONE
+                     : architecture->decoder ? wh_decoder_task(architecture->decoder)
+                                             : wh_task_for_head(WH_IMAGE_HEAD, false);
     whet_graph *graph;
     whet_model *model;
     *out = NULL;
@@ -33,6 +31,7 @@ whet_status wh_model_build(whet_model **out, const wh_architecture *architecture
         model->preprocessing.width = model->preprocessing.height = DECODER_SIDE;
         wh_keep_whole_image(&model->preprocessing, task);
         model->size_is_open = true;
+        wh_settle_anomaly_size(model, WH_MAX(architecture->plan.patch, 1));
     }
     return wh_model_finish(out, model, model->architecture ? WHET_OK : WHET_OUT_OF_MEMORY);
 }
@@ -76,6 +75,7 @@ static whet_status fill_decoder(whet_model *model, const whet_model *source, uin
         preprocessing.width = preprocessing.height = DECODER_SIDE;
     wh_keep_whole_image(&preprocessing, model->task);
     model->preprocessing = preprocessing;
+    wh_settle_anomaly_size(model, WH_MAX(model->architecture->plan.patch, 1));
     model->chosen_settings = source->chosen_settings;
     model->preprocessing_assumed = source->preprocessing_assumed;
     model->warning = source->warning;
@@ -88,10 +88,15 @@ whet_status wh_attach_decoder(whet_model **out, const whet_model *model, wh_deco
 {
     *out = NULL;
     if (!model->architecture)
-        return wh_refuse_decoder("a graph", wh_decoder_finds_boxes(decoder));
+        return wh_refuse_decoder("a graph", wh_decoder_task(decoder));
     wh_architecture architecture = *model->architecture;
-    if (!architecture.backbone || !wh_set_decoder(&architecture, decoder))
-        return wh_refuse_decoder(architecture.name, wh_decoder_finds_boxes(decoder));
+    if (!architecture.backbone)
+        return wh_refuse_decoder(architecture.name, wh_decoder_task(decoder));
+    if (!wh_set_decoder(&architecture, decoder))
+        return WH_FAIL(
+            WHET_UNSUPPORTED,
+            "FCN and DeepLabV3 need a built-in CNN, and the model is %s; pass --arch unet",
+            architecture.name);
     bool keeps_naming = architecture.namings >> model->variant.naming & 1;
     wh_variant variant = {model->graph->inputs.items[0]->shape.dim[1], DECODER_CLASSES,
                           keeps_naming ? model->variant.naming : WH_NAMING_TIMM, .auxiliary = true,
@@ -169,8 +174,11 @@ static whet_status attach_classifier(whet_model **out, const whet_model *model, 
 
 static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
 {
+    bool is_light = model->architecture->plan.patch || wh_is_tiled(&model->preprocessing);
     if (wh_labels_pixels(task) && !wh_labels_pixels(model->task))
-        return wh_attach_decoder(out, model, WH_FCN, seed);
+        return wh_attach_decoder(out, model, is_light ? WH_UNET : WH_FCN, seed);
+    if (wh_finds_anomalies(task))
+        return wh_attach_decoder(out, model, WH_PATCHCORE, seed);
     if (wh_finds_boxes(task) && !wh_finds_boxes(model->task))
         return wh_attach_decoder(out, model, WH_PYRAMID, seed);
     if (!wh_is_task(model->task))

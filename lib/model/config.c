@@ -6,8 +6,8 @@
 
 #define BAD(...) WH_FAIL(WHET_BAD_FILE, __VA_ARGS__)
 
-const char *const wh_fit_names[] = {"crop", "stretch", "letterbox", "stretch-crop", NULL};
-const char *const wh_timm_fit_names[] = {"center", "squash", "border", "squash", NULL};
+const char *const wh_fit_names[] = {"crop", "stretch", "letterbox", "stretch-crop", "tile", NULL};
+const char *const wh_timm_fit_names[] = {"center", "squash", "border", "squash", "squash", NULL};
 const char *const wh_filter_names[] = {"bilinear", "bicubic", NULL};
 const char *const wh_channel_names[] = {"rgb", "bgr", "rgba", "bgra", "grey", NULL};
 

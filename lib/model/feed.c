@@ -80,14 +80,26 @@ static void judge_range(wh_feed *feed, const whet_model *model, whet_device *dev
                                  : "");
 }
 
+whet_status wh_feed_fetch(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                          whet_image *image, bool with_data)
+{
+    WH_TRY(wh_image_complete(image));
+    WH_REQUIRE(image->data || !with_data, "its data is NULL");
+    WH_TRY(fetch(feed, executor, image, with_data));
+    if (with_data && !feed->is_judged)
+        judge_range(feed, model, executor->device, image);
+    return WHET_OK;
+}
+
 static whet_status add_image(wh_feed *feed, const whet_model *model, wh_executor *executor,
                              whet_image image, void *pixels, bool with_data)
 {
-    WH_TRY(wh_image_complete(&image));
-    WH_REQUIRE(image.data || !with_data, "its data is NULL");
-    WH_TRY(fetch(feed, executor, &image, with_data));
-    if (with_data && !feed->is_judged)
-        judge_range(feed, model, executor->device, &image);
+    const whet_preprocessing *input = &model->preprocessing;
+    WH_TRY(wh_feed_fetch(feed, model, executor, &image, with_data));
+    WH_REQUIRE(!wh_is_tiled(input) ||
+                   (image.width <= input->width && image.height <= input->height),
+               "it is %dx%d, and a step takes tiles of %dx%d; cut it, or use whet_finetune",
+               image.width, image.height, input->width, input->height);
     wh_affine map = wh_fit(&model->preprocessing, image.width, image.height);
     return wh_resample(pixels, feed->tensors[0].dtype, &image, &map, &model->preprocessing,
                        &feed->resampling);

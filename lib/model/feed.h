@@ -25,6 +25,10 @@ whet_status wh_feed_tensors(wh_feed *feed, const whet_model *model, const whet_t
 whet_status wh_feed_images(wh_feed *feed, const whet_model *model, wh_executor *executor,
                            const whet_image *images, size_t count, bool with_data);
 
+/* Completes a caller's image, and gives it host memory that lasts until the next is fetched. */
+whet_status wh_feed_fetch(wh_feed *feed, const whet_model *model, wh_executor *executor,
+                          whet_image *image, bool with_data);
+
 /* Makes a target that is in the images' own pixels into a copy that is in the input's. */
 whet_status wh_feed_move_target(wh_feed *feed, const whet_model *model, wh_executor *executor,
                                 const whet_image *images, size_t count, whet_tensor *target);

@@ -4,12 +4,13 @@
 
 #include "core/os/file.h"
 #include "core/random.h"
+#include "heads.h"
 #include "model/adapters.h"
 #include "model/export.h"
 #include "model/feature_maps.h"
 #include "model/head.h"
+#include "model/imported_decoder.h"
 #include "model/imported_document.h"
-#include "model/imported_pyramid.h"
 #include "model/scales.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
@@ -37,7 +38,9 @@ static bool is_in_head(const whet_model *model, const whet_value *weight)
     if (wh_finds_boxes(model->task))
         return strncmp(weight->name, WH_PYRAMID_PREFIX, strlen(WH_PYRAMID_PREFIX)) == 0 ||
                wh_onnx_is_in_detector(document, weight->name);
-    return is_value(document, document->head.weight, weight) ||
+    return strncmp(weight->name, WH_UNET_PREFIX, strlen(WH_UNET_PREFIX)) == 0 ||
+           strcmp(weight->name, WH_MEMORY_BANK) == 0 ||
+           is_value(document, document->head.weight, weight) ||
            is_value(document, document->head.bias, weight);
 }
 
@@ -99,6 +102,14 @@ static whet_status check_gives_features(const whet_model *model)
     return status;
 }
 
+/* A graph that already labels pixels, or ends in a map of features, needs only a last layer. */
+static bool needs_decoder(const wh_onnx *document, const wh_translation *sample, whet_task task)
+{
+    const wh_onnx_head *head = &document->head;
+    bool ends_in_map = head->layer == WH_ABSENT && sample->terms[head->logits]->shape.rank == 4;
+    return wh_finds_anomalies(task) || (wh_labels_pixels(task) && !head->per_pixel && !ends_in_map);
+}
+
 /* A change to no classes only gives the head the form that the task needs. */
 static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
                              const whet_model *model, whet_task task, const wh_head_change *change)
@@ -106,6 +117,8 @@ static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
     wh_onnx_head_form form = {wh_labels_pixels(task), wh_task_of(task)->independent_classes,
                               wh_predicts_numbers(task)};
     wh_onnx_resizing resizing = {(int64_t)change->classes, change->kept > 0, new_contents, change};
+    if (needs_decoder(document, sample, task))
+        return wh_graft_decoder(document, sample, model, task, change->seed);
     if (!wh_finds_boxes(task))
         return change->classes ? wh_onnx_resize_head(document, sample, &resizing)
                                : wh_onnx_reform_head(document, sample, form);
@@ -113,7 +126,12 @@ static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
         return change->classes ? wh_onnx_resize_detector(document, &resizing) : WHET_OK;
     if (!wh_is_task(model->task))
         WH_TRY(check_gives_features(model));
-    return wh_graft_pyramid(document, sample, model, change->seed);
+    return wh_graft_decoder(document, sample, model, task, change->seed);
+}
+
+static bool has_unet(const whet_model *model)
+{
+    return wh_find_weight(model->graph, wh_decoder_landmark(WH_UNET)) != NULL;
 }
 
 static whet_status inherit(whet_model *edited, const whet_model *model, whet_task task,
@@ -127,9 +145,13 @@ static whet_status inherit(whet_model *edited, const whet_model *model, whet_tas
     edited->preprocessing_assumed = model->preprocessing_assumed;
     wh_keep_whole_image(&edited->preprocessing, task);
     bool gains_boxes = wh_finds_boxes(task) && !wh_finds_boxes(model->task);
-    edited->size_is_open = model->size_is_open || (gains_boxes && !model->chosen_settings &&
-                                                   wh_document_of(edited)->size_is_free);
-    bool same_head = has_head(model) && wh_is_task(model->task) && !gains_boxes;
+    bool gains_decoder = gains_boxes || wh_finds_anomalies(task) ||
+                         (wh_labels_pixels(task) && has_unet(edited) && !has_unet(model));
+    bool size_is_free = wh_document_of(gains_boxes ? edited : model)->size_is_free;
+    edited->size_is_open =
+        model->size_is_open || (gains_decoder && !model->chosen_settings && size_is_free);
+    wh_settle_anomaly_size(edited, 1);
+    bool same_head = has_head(model) && wh_is_task(model->task) && !gains_decoder;
     edited->fine_tuned = model->fine_tuned && same_head;
     if (change->classes)
         return WHET_OK;
@@ -164,7 +186,8 @@ static whet_status retask(whet_model **out, const whet_model *model, whet_task t
 {
     if (model->task == task && has_head(model))
         return wh_model_copy(out, model, NULL, 0);
-    WH_TRY(wh_check_keeps_boxes(model, task));
+    if (!wh_finds_anomalies(task))
+        WH_TRY(wh_check_keeps_boxes(model, task));
     return apply_edit(out, model, task, &(wh_head_change){.seed = seed});
 }
 

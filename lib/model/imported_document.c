@@ -2,7 +2,9 @@
 #include "model/imported_document.h"
 
 #include "core/text.h"
+#include "heads.h"
 #include "model/adapters.h"
+#include "model/imported_decoder.h"
 #include "model/yolo.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
@@ -118,7 +120,7 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
     whet_graph *graph = translation->graph;
     wh_call call = wh_translation_call(translation);
     wh_graph_set_origin(graph, "the logits");
-    bool has_logits = wh_is_task(task) && !wh_finds_boxes(task);
+    bool has_logits = wh_is_task(task) && !wh_finds_boxes(task) && !wh_finds_anomalies(task);
     if (wh_finds_boxes(task))
         add_detector_outputs(translation);
     if (has_logits)
@@ -131,8 +133,12 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
         wh_term *term = translation->terms[output];
         char renamed[256];
         snprintf(renamed, sizeof renamed, "onnx/%s", document->values.items[output].name);
+        const char *name =
+            misleads(document, output, task) ? renamed : document->values.items[output].name;
         add_output(graph,
-                   misleads(document, output, task) ? renamed : document->values.items[output].name,
+                   !wh_finds_anomalies(task) ? name
+                   : i                       ? "score"
+                                             : "heat_map",
                    term->type == WH_ONNX_FLOAT ? term->value : as_integers(graph, term->value));
     }
     size_t first = graph->outputs.count - document->main.outputs.count;
@@ -141,6 +147,9 @@ static whet_status finish(whet_graph **out, wh_translation *translation, whet_ta
         if (term->count)
             add_count(graph, graph->outputs.items[first + i].name, term);
     }
+    if (wh_finds_anomalies(task))
+        add_output(graph, WH_OWN_PATCHES,
+                   wh_term_value(&call, translation->terms[wh_find_patches(document)]));
     graph->origin = NULL;
     wh_prune(graph);
     WH_TRY(whet_graph_status(graph));
@@ -272,6 +281,8 @@ static bool suits_task(const wh_translation *sample, whet_task task)
     const wh_onnx *document = sample->document;
     if (wh_finds_boxes(task))
         return document->detector.count > 0;
+    if (wh_finds_anomalies(task))
+        return wh_find_patches(document) != WH_ABSENT;
     return !wh_is_task(task) || (document->inputs.count > 0 && document->head.classes > 0 &&
                                  document->head.per_pixel == wh_labels_pixels(task));
 }

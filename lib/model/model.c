@@ -3,7 +3,9 @@
 
 #include "core/random.h"
 #include "formats/paths.h"
+#include "heads.h"
 #include "ops/ops.h"
+#include "tasks/anomaly.h"
 
 void whet_model_options_init(whet_model_options *options, size_t size)
 {
@@ -36,8 +38,29 @@ size_t wh_output_classes(const whet_graph *graph)
 
 void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task)
 {
-    if ((wh_task_of(task)->spatial_targets || wh_predicts_numbers(task)) && wh_crops(preprocessing))
+    if ((wh_task_of(task)->spatial_targets || wh_predicts_numbers(task) ||
+         wh_finds_anomalies(task)) &&
+        wh_crops(preprocessing))
         preprocessing->fit = wh_finds_boxes(task) ? WHET_FIT_LETTERBOX : WHET_FIT_STRETCH;
+}
+
+void wh_settle_anomaly_size(whet_model *model, int patch)
+{
+    enum { USUAL_SIDE = 336 };
+    if (!wh_finds_anomalies(model->task) || !model->size_is_open)
+        return;
+    model->preprocessing.width = model->preprocessing.height =
+        patch * (int)wh_divide_up(USUAL_SIDE, patch);
+    model->size_is_open = false;
+}
+
+whet_status wh_check_tiling(const whet_model *model)
+{
+    WH_REQUIRE(!wh_is_tiled(&model->preprocessing) || wh_task_of(model->task)->count_image,
+               "--tile (in C, WHET_FIT_TILE) is for segmentation, detection and anomalies, and the "
+               "task is '%s'",
+               wh_task_of(model->task)->name);
+    return WHET_OK;
 }
 
 whet_status wh_check_keeps_boxes(const whet_model *model, whet_task task)
@@ -63,7 +86,8 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
     } forms[] = {[WH_NO_HEAD] = {0, ""},
                  [WH_IMAGE_HEAD] = {2, "[N, C]"},
                  [WH_PIXEL_HEAD] = {4, "[N, C, H, W]"},
-                 [WH_BOX_HEAD] = {3, "[N, boxes, C]"}};
+                 [WH_BOX_HEAD] = {3, "[N, boxes, C]"},
+                 [WH_PATCH_HEAD] = {4, "[N, 1, H, W]"}};
     wh_task_head head = wh_task_of(task)->head;
     const whet_value *logits = graph->outputs.items[0].value;
     bool fits = logits->shape.rank == forms[head].rank && wh_output_classes(graph) > 0 &&
@@ -71,6 +95,11 @@ static whet_status check_graph(const whet_graph *graph, whet_task task)
     WH_REQUIRE(!wh_is_task(task) || fits,
                "the first output has shape %s; this task needs logits %s with C known",
                wh_show(&logits->shape).text, forms[head].shape);
+    const whet_value *bank = wh_find_weight(graph, WH_MEMORY_BANK);
+    const whet_value *patches = wh_find_output(graph, WH_OWN_PATCHES);
+    WH_REQUIRE(head != WH_PATCH_HEAD ||
+                   (bank && bank->shape.rank == 2 && patches && patches->shape.rank == 3),
+               "the graph has no memory bank; give a backbone the task with whet_model_retask");
     return WHET_OK;
 }
 
@@ -198,6 +227,10 @@ whet_status wh_model_initialise(whet_model *model, uint64_t seed)
 
 whet_status wh_model_set_classes(whet_model *model, const char *const *names, size_t count)
 {
+    if (wh_finds_anomalies(model->task)) {
+        names = wh_verdict_names;
+        count = WH_VERDICTS;
+    }
     WH_REQUIRE(count <= WH_MAX_CLASSES, "%zu classes are over the limit of %d", count,
                WH_MAX_CLASSES);
     wh_pool *pool = &model->graph->pool;
@@ -217,7 +250,7 @@ whet_status wh_model_set_classes(whet_model *model, const char *const *names, si
 whet_status wh_model_unname_classes(whet_model *model)
 {
     WH_TRY(wh_model_set_classes(model, NULL, wh_output_classes(model->graph)));
-    for (size_t i = 0; i < model->class_count; i++)
+    for (size_t i = 0; !wh_finds_anomalies(model->task) && i < model->class_count; i++)
         model->classes[i] = "(no class)";
     return WHET_OK;
 }

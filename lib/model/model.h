@@ -38,7 +38,7 @@ struct whet_model {
     const wh_scale *scales; /* by class, in the graph's pool; or NULL */
     const char *warning;    /* a doubt that opening it left, as static text; or NULL */
     bool fine_tuned;
-    double threshold;      /* a fine-tuned detector's, from its validation; or 0 */
+    double threshold;      /* of boxes or of anomalies, from a validation; or 0 */
     bool untrained;        /* every weight is as it was initialised */
     json_t *source_config; /* a transformers model's, which is carried into what is saved */
     json_t *files;  /* those that it was opened from, for wh_is_noted; never changed. Or NULL */
@@ -167,8 +167,15 @@ static inline bool wh_is_own_output(const char *name)
 }
 
 /* Makes a preprocessing that crops suit a task whose targets are of the whole image: masks,
- * boxes or measurements. */
+ * boxes, measurements or anomalies. */
 void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task);
+
+/* An anomaly detector's size does not follow its data. If it is open, this gives it the usual one,
+ * in whole patches of this size. */
+void wh_settle_anomaly_size(whet_model *model, int patch);
+
+/* An error if its fit is tiles, and its task cannot join their results. */
+whet_status wh_check_tiling(const whet_model *model);
 
 /* An error for a detector that is to have a task without boxes. */
 whet_status wh_check_keeps_boxes(const whet_model *model, whet_task task);

@@ -90,10 +90,10 @@ whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_tas
     return WHET_OK;
 }
 
-whet_status wh_refuse_decoder(const char *model_name, bool for_boxes)
+whet_status wh_refuse_decoder(const char *model_name, whet_task task)
 {
-    return WH_FAIL(WHET_UNSUPPORTED, "%s, and the model is %s",
-                   for_boxes ? "detection needs a detector, or a built-in or imported backbone"
-                             : "segmentation needs a segmenter or a built-in CNN",
-                   model_name);
+    return WH_FAIL(WHET_UNSUPPORTED,
+                   "the task '%s' needs a model that has it, or a built-in or imported backbone, "
+                   "and the model is %s; export it as ONNX, and open that",
+                   wh_task_of(task)->name, model_name);
 }

@@ -21,6 +21,6 @@ whet_status wh_native_resize_head(whet_model **out, const whet_model *model,
 whet_status wh_native_retask(whet_model **out, const whet_model *model, whet_task task);
 
 /* The failure for a model that cannot take a decoder. */
-whet_status wh_refuse_decoder(const char *model_name, bool for_boxes);
+whet_status wh_refuse_decoder(const char *model_name, whet_task task);
 
 #endif

@@ -48,6 +48,7 @@ void whet_predictor_free(whet_predictor *predictor)
         return;
     wh_executor_close(&predictor->executor);
     wh_feed_release(&predictor->feed);
+    wh_stitcher_release(&predictor->stitcher);
     whet_model_free(predictor->model);
     whet_model_free(predictor->shared);
     free(predictor->result.tensors);
@@ -58,6 +59,7 @@ void whet_predictor_free(whet_predictor *predictor)
 static whet_status refresh(whet_predictor *predictor)
 {
     predictor->result.graph = NULL;
+    predictor->result.stitched = NULL;
     if (atomic_load(&predictor->shared->version) == atomic_load(&predictor->model->version))
         return WHET_OK;
     whet_model *fresh;
@@ -164,12 +166,76 @@ whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result *
     return WHET_OK;
 }
 
+/* Of all the outputs, only the one that is stitched is computed. */
+static whet_graph *build_tile_graph(whet_predictor *predictor)
+{
+    whet_graph *graph = build_graph(predictor);
+    if (!wh_graph_ok(graph))
+        return graph;
+    whet_value *output = wh_tile_output(graph, predictor->model);
+    graph->outputs.count = 0;
+    whet_graph_output(graph, "tiles", output);
+    return graph;
+}
+
+static whet_status run_tiles(whet_predictor *predictor, whet_image image, wh_stitched *result,
+                             bool with_data)
+{
+    enum { TAG = 2 }; /* the other programs have 0 or 1 */
+    const whet_model *model = predictor->model;
+    wh_executor *executor = &predictor->executor;
+    wh_feed *feed = &predictor->feed;
+    WH_TRY(wh_feed_fetch(feed, model, executor, &image, with_data));
+    wh_tiling tiling = wh_plan_tiles(model, executor->device, &image);
+    /* Preparing needs only the first row, whose batches have every size. */
+    while (wh_next_tiles(&tiling) && (with_data || tiling.row == 0)) {
+        WH_TRY(wh_feed_tiles(feed, model, &tiling, &image));
+        wh_program *program = wh_executor_find(executor, TAG, feed->tensors, 1);
+        if (!program)
+            WH_TRY(wh_executor_compile(executor, build_tile_graph(predictor), TAG, &program));
+        whet_tensor output;
+        WH_TRY(wh_program_feed(program, feed->tensors));
+        WH_TRY(wh_program_run(program, NULL));
+        WH_TRY(wh_program_output(program, 0, WHET_MEMORY_HOST, &output));
+        WH_TRY(wh_stitch(&predictor->stitcher, result, model->task, &tiling, &output));
+    }
+    return WHET_OK;
+}
+
+static whet_status run_tiled(whet_predictor *predictor, const whet_image *images, size_t count,
+                             const whet_result **result)
+{
+    wh_stitcher *stitcher = &predictor->stitcher;
+    WH_TRY(wh_check_tiling(predictor->model));
+    WH_REQUIRE(images && count > 0 && count <= WH_MAX_ELEMENTS, "a batch needs at least one image");
+    WH_TRY(wh_stitcher_prepare(stitcher, predictor->model->task, count));
+    for (size_t i = 0; i < count; i++) {
+        whet_status status =
+            run_tiles(predictor, images[i], &stitcher->images.items[i], result != NULL);
+        if (status != WHET_OK)
+            return WH_FAIL(status, "image %zu: %s", i, whet_last_error());
+    }
+    if (!result)
+        return WHET_OK;
+    whet_result *own = &predictor->result;
+    memcpy(own->tensors, stitcher->images.items[0].tensors,
+           sizeof stitcher->images.items[0].tensors);
+    own->graph = stitcher->names;
+    own->preprocessing = predictor->model->preprocessing;
+    own->stitched = stitcher->images.items;
+    own->stitched_count = count;
+    *result = own;
+    return WHET_OK;
+}
+
 /* Without a result, the run is on zeros and only prepares. */
 static whet_status run_images(whet_predictor *predictor, const whet_image *images, size_t count,
                               const whet_result **result)
 {
     WH_REQUIRE(predictor, "the predictor is NULL");
     WH_TRY(refresh(predictor));
+    if (wh_is_tiled(&predictor->model->preprocessing))
+        return run_tiled(predictor, images, count, result);
     WH_TRY(wh_feed_images(&predictor->feed, predictor->model, &predictor->executor, images, count,
                           result != NULL));
     return wh_predictor_run_feed(predictor, result);

@@ -2,7 +2,7 @@
 #ifndef WH_MODEL_PREDICTOR_H
 #define WH_MODEL_PREDICTOR_H
 
-#include "model/feed.h"
+#include "model/stitch.h"
 #include "tasks/task.h"
 
 #include <whet/predictor.h>
@@ -12,12 +12,25 @@ struct whet_result {
     const whet_graph *graph; /* for the outputs' names; NULL when there is no result */
     whet_tensor *tensors;
     whet_preprocessing preprocessing;
+    const wh_stitched *stitched; /* for each image that ran as tiles; else NULL */
+    size_t stitched_count;
 };
 
 static inline wh_named_tensors wh_result_outputs(const whet_result *result)
 {
-    return (wh_named_tensors){result->graph, result->tensors};
+    return (wh_named_tensors){result->graph, result->tensors, result->stitched != NULL};
 }
+
+/* One sample of a result. */
+typedef struct wh_sample_result {
+    wh_named_tensors outputs;
+    size_t sample; /* its place in those */
+    wh_affine fit; /* from its image to what they describe */
+} wh_sample_result;
+
+/* For an image of this size. */
+whet_status wh_result_sample(wh_sample_result *found, const whet_result *result, size_t sample,
+                             int width, int height);
 
 struct whet_predictor {
     whet_model *shared;
@@ -27,6 +40,7 @@ struct whet_predictor {
     bool has_warned; /* of an overflow */
     wh_executor executor;
     wh_feed feed;
+    wh_stitcher stitcher;
     whet_result result;
 };
 

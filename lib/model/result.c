@@ -1,6 +1,8 @@
-/* Reading a predictor's result: outputs by name, the likeliest classes, masks and boxes. */
+/* Reading a predictor's result: outputs by name, the likeliest classes, masks, boxes and anomalies.
+ */
 #include "data/transform/preprocess.h"
 #include "model/predictor.h"
+#include "tasks/anomaly.h"
 #include "tasks/detect/select.h"
 #include "tasks/mask.h"
 
@@ -37,6 +39,8 @@ whet_status whet_result_top(const whet_result *result, size_t sample, whet_predi
     WH_NOT_NULL(result);
     WH_REQUIRE(!wh_finds_boxes(result->model->task),
                "a detector gives boxes, and no ranking of classes; call whet_result_boxes");
+    WH_REQUIRE(!wh_finds_anomalies(result->model->task),
+               "an anomaly detector gives no ranking of classes; call whet_result_anomaly");
     WH_REQUIRE(!wh_predicts_numbers(result->model->task),
                "a regression gives numbers, and no ranking of classes; get its output \"values\"");
     WH_REQUIRE(wh_is_task(result->model->task) || !result->graph ||
@@ -75,19 +79,76 @@ static whet_status check_size(int width, int height, const char *what)
         wh_image_complete(&(whet_image){.width = width, .height = height, .dtype = WHET_U8}), what);
 }
 
+whet_status wh_result_sample(wh_sample_result *found, const whet_result *result, size_t sample,
+                             int width, int height)
+{
+    *found = (wh_sample_result){wh_result_outputs(result), sample,
+                                wh_fit(&result->preprocessing, width, height)};
+    if (!result->stitched)
+        return WHET_OK;
+    WH_REQUIRE(sample < result->stitched_count,
+               "the batch has %zu samples, so there is no sample %zu", result->stitched_count,
+               sample);
+    const wh_stitched *own = &result->stitched[sample];
+    found->outputs.tensors = own->tensors;
+    found->sample = 0;
+    found->fit = (wh_affine){.x = {0, width, own->width, 0, own->width},
+                             .y = {0, height, own->height, 0, own->height}};
+    return WHET_OK;
+}
+
 whet_status whet_result_mask(const whet_result *result, size_t sample, int width, int height,
                              int32_t *classes)
 {
     WH_NOT_NULL(classes);
     WH_NOT_NULL(result);
-    wh_named_tensors outputs = wh_result_outputs(result);
-    wh_predicted_mask mask;
-    WH_TRY(wh_find_predicted_mask(&mask, &outputs, sample));
     WH_TRY(check_size(width, height, "the mask"));
+    wh_sample_result own;
+    wh_predicted_mask mask;
+    WH_TRY(wh_result_sample(&own, result, sample, width, height));
+    WH_TRY(wh_find_predicted_mask(&mask, &own.outputs, own.sample));
     if (!wh_all_finite(mask.logits, (size_t)(mask.classes * mask.height * mask.width)))
         return wh_not_finite("the mask's logits are not all finite");
-    wh_affine map = wh_fit(&result->preprocessing, width, height);
-    wh_unwarp_mask(classes, &mask, &map);
+    wh_unwarp_mask(classes, &mask, &own.fit);
+    return WHET_OK;
+}
+
+static whet_status find_anomaly(wh_predicted_anomaly *found, const whet_result *result,
+                                const wh_sample_result *own)
+{
+    const whet_model *model = result->model;
+    WH_REQUIRE(wh_finds_anomalies(model->task),
+               "a verdict or a heat map needs an anomaly detector, and the model's task is '%s'",
+               wh_task_of(model->task)->name);
+    WH_REQUIRE(model->threshold > 0,
+               "the anomaly detector has seen no good images; fine-tune it first");
+    return wh_find_predicted_anomaly(found, &own->outputs, own->sample);
+}
+
+whet_status whet_result_anomaly(const whet_result *result, size_t sample, whet_anomaly *verdict)
+{
+    WH_NOT_NULL(verdict);
+    WH_NOT_NULL(result);
+    wh_sample_result own;
+    wh_predicted_anomaly found;
+    WH_TRY(wh_result_sample(&own, result, sample, 1, 1));
+    WH_TRY(find_anomaly(&found, result, &own));
+    float threshold = (float)result->model->threshold;
+    *verdict = (whet_anomaly){found.score, threshold, found.score > threshold};
+    return WHET_OK;
+}
+
+whet_status whet_result_heat_map(const whet_result *result, size_t sample, int width, int height,
+                                 float *scores)
+{
+    WH_NOT_NULL(scores);
+    WH_NOT_NULL(result);
+    WH_TRY(check_size(width, height, "the heat map"));
+    wh_sample_result own;
+    wh_predicted_anomaly found;
+    WH_TRY(wh_result_sample(&own, result, sample, width, height));
+    WH_TRY(find_anomaly(&found, result, &own));
+    wh_unwarp_heat(scores, &found.heat, &own.fit);
     return WHET_OK;
 }
 
@@ -104,16 +165,16 @@ whet_status whet_result_boxes(const whet_result *result, size_t sample, int widt
     WH_REQUIRE(wh_finds_boxes(model->task), "boxes need a detector, and the model's task is '%s'",
                wh_task_of(model->task)->name);
     WH_TRY(check_size(width, height, "the image"));
-    wh_named_tensors outputs = wh_result_outputs(result);
+    wh_sample_result own;
     wh_candidates from;
-    WH_TRY(wh_find_candidates(&from, &outputs, sample));
+    WH_TRY(wh_result_sample(&own, result, sample, width, height));
+    WH_TRY(wh_find_candidates(&from, &own.outputs, own.sample));
     if (!wh_all_finite((const float *)from.rows, from.count * WH_DETECTION_COLUMNS))
         return wh_not_finite("the boxes or their scores are not all finite");
-    wh_affine fit = wh_fit(&result->preprocessing, width, height);
     wh_detection *found;
     WH_TRY(wh_select_detections(&found, count, &from,
                                 threshold < 0 ? wh_model_threshold(model) : threshold, SIZE_MAX,
-                                &fit));
+                                &own.fit));
     for (size_t i = 0; i < WH_MIN(*count, capacity); i++) {
         size_t index = (size_t)found[i].class;
         detections[i] = (whet_detection){index, model->classes[index], .score = found[i].score};

@@ -8,7 +8,7 @@
 static whet_value *embedding(whet_graph *graph, const whet_model *model, whet_value *const *map)
 {
     const whet_value *features = wh_head_input(model);
-    if (!features && wh_finds_boxes(model->task))
+    if (!features && (wh_finds_boxes(model->task) || wh_finds_anomalies(model->task)))
         return NULL;
     whet_value *x = map[(features ? features : model->graph->outputs.items[0].value)->id];
     if (!x || !wh_is_float(x->dtype) || x->shape.rank < 2)
@@ -53,7 +53,7 @@ void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value 
     graph->origin = "scores";
     graph->keep_f32 = true;
     wh_task_values values = head_values(graph, model, map);
-    if (wh_is_task(model->task))
+    if (wh_task_of(model->task)->add_outputs)
         wh_task_of(model->task)->add_outputs(graph, &values);
     /* A single map's own output may have taken either name from which masks are drawn. */
     if (wh_has_single_map(model)) {

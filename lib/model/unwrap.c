@@ -182,7 +182,8 @@ static bool is_training_state(const void *user, const wh_named_blob *tensor)
         length = strcspn(part, ".");
         /* DINOv2's mask token under transformers' name is one of its graph's weights. */
         if (wh_part_matches(part, length, modules))
-            return strcmp(tensor->name, "embeddings.mask_token") != 0;
+            return strcmp(tensor->name, "embeddings.mask_token") != 0 &&
+                   strcmp(tensor->name, WH_BACKBONE_PREFIX "dinov2.embeddings.mask_token") != 0;
         if (!part[length])
             break;
     }

@@ -8,7 +8,7 @@ static whet_status retask(whet_model **out, const whet_model *model, whet_task t
 {
     wh_task_head head = wh_task_of(task)->head;
     if (head != WH_IMAGE_HEAD && head != wh_task_of(model->task)->head)
-        return wh_refuse_decoder("a graph", wh_finds_boxes(task));
+        return wh_refuse_decoder("a graph", task);
     return wh_native_retask(out, model, task);
 }
 

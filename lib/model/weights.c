@@ -87,7 +87,7 @@ static whet_status find_head(source *from, const wh_architecture *architecture, 
         return refuse_tensor(from->outside.items[0].name);
     /* Linking then names a head that differs from the config's. Others' configs state classes for a
      * network that has no head, too. */
-    bool is_single_map = architecture->decoder && !wh_decoder_finds_boxes(architecture->decoder) &&
+    bool is_single_map = wh_labels_pixels(wh_decoder_task(architecture->decoder)) &&
                          variant->classes == 1 && config->class_count == 2;
     if (config->class_count && !is_single_map &&
         (variant->classes || (config->from_whet && !drops_head)))
@@ -175,7 +175,7 @@ static void take_preprocessing(whet_model *model, const wh_config *config)
 static whet_status take_classes(whet_model *model, const wh_config *config)
 {
     size_t count = wh_is_task(model->task) ? wh_output_classes(model->graph) : 0;
-    if (!model->architecture && !config->classes)
+    if (wh_finds_anomalies(model->task) || (!model->architecture && !config->classes))
         return wh_model_set_classes(model, NULL, count);
     if (model->architecture && wh_labels_pixels(model->task) && count == 1) {
         count = 2;

@@ -226,8 +226,22 @@ static int batch_norm(const step *at)
     return y;
 }
 
+static int mean_of_rows(const step *at, int x)
+{
+    int mean = NODE("ReduceMean", x);
+    wh_onnx_put_ints(at->document, "axes", 1, (int64_t[]){-1});
+    return mean;
+}
+
 static int layer_norm(const step *at)
 {
+    if (at->document->opset < OPSET) {
+        int centred = NODE("Sub", at->in[0], mean_of_rows(at, at->in[0]));
+        int variance = mean_of_rows(at, NODE("Mul", centred, centred));
+        int epsilon = floats(at, WH_SHAPE(1), at->node->attributes);
+        int standard = NODE("Div", centred, NODE("Sqrt", NODE("Add", variance, epsilon)));
+        return NODE("Add", NODE("Mul", standard, at->in[1]), at->in[2]);
+    }
     int y = same(at);
     wh_onnx_put_float(at->document, "epsilon", *(const float *)at->node->attributes);
     return y;
@@ -592,7 +606,7 @@ whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_b
 {
     if (document->opset < OLDEST_OPSET)
         return WH_FAIL(WHET_UNSUPPORTED,
-                       "the file has opset %d, and a detector's head needs %d or later; export it "
+                       "the file has opset %d, and a new decoder needs %d or later; export it "
                        "again, or convert it with onnx.version_converter",
                        document->opset, OLDEST_OPSET);
     writer to;
@@ -600,12 +614,20 @@ whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_b
     int *given = wh_onnx_allocate(document, graph->inputs.count, sizeof *given);
     WH_TRY(document->status);
     memcpy(given, inputs, graph->inputs.count * sizeof *given);
-    int output = document->main.outputs.items[0];
-    take_name_from(document, output, given, graph->inputs.count);
-    document->main.outputs.count = 1;
-    document->values.items[output].has_shape = false;
-    to.needed[graph->outputs.items[0].value->id] = true;
+    int first = document->main.outputs.items[0];
+    take_name_from(document, first, given, graph->inputs.count);
+    document->main.outputs.count = 0;
+    document->values.items[first].has_shape = false;
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        to.needed[graph->outputs.items[i].value->id] = true;
     WH_TRY(write_needed(&to, given));
-    write_output(&to, graph->outputs.items[0].value, output);
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const wh_named_value *own = &graph->outputs.items[i];
+        int output = graph->outputs.count == 1 ? first : wh_onnx_add_value(document, own->name);
+        WH_TRY(document->status);
+        write_output(&to, own->value, output);
+        if (!WH_PUSH(document->main.outputs, output))
+            return WHET_OUT_OF_MEMORY;
+    }
     return document->status;
 }

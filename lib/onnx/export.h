@@ -10,8 +10,9 @@
 whet_status wh_onnx_from_graph(wh_onnx **out, const whet_graph *graph, wh_blob *const *weights,
                                bool (*hides)(const char *name));
 
-/* Adds a source graph to a document, whose `inputs` stand for the graph's own. The graph's one
- * output replaces all of the document's, under the name of the first. The caller tidies. */
+/* Adds a source graph to a document, whose `inputs` stand for the graph's own. The graph's
+ * outputs replace the document's; if it has only one, under the name of the first. The caller
+ * tidies. */
 whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_blob *const *weights,
                                 const int *inputs);
 

@@ -18,11 +18,18 @@ enum {
 wh_losses wh_cross_entropy(whet_graph *graph, whet_value *logits, whet_value *labels,
                            const wh_loss_options *options);
 
+/* Adds the Dice loss of the whole batch, times its weight in the options, to a mask's losses. */
+wh_losses wh_add_dice(whet_graph *graph, wh_losses parts, whet_value *logits, whet_value *labels,
+                      const wh_loss_options *options);
+
 /* The confusion matrix is left out anyway where there are too many classes. */
 void wh_size_class_counts(wh_tally *tally, bool with_confusion);
 
 /* Counts one predicted class for each true one. A label of -1 is not counted. */
 void wh_count_classes(const wh_counter *counter, whet_value *predicted, whet_value *labels);
+
+/* The same on the host, for this many things of one true and one predicted class. */
+void wh_count_pair(const wh_tally *tally, size_t actual, size_t predicted, double count);
 
 /* The mean of a metric over the classes for which it is defined, which are those where it is not
  * NaN. */

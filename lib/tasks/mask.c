@@ -2,6 +2,7 @@
 #include "tasks/mask.h"
 
 #include <math.h>
+#include <string.h>
 
 uint32_t whet_class_colour(size_t index)
 {
@@ -61,6 +62,12 @@ whet_status wh_find_predicted_mask(wh_predicted_mask *mask, const wh_named_tenso
 {
     whet_tensor logits;
     whet_tensor best;
+    if (outputs->is_stitched) {
+        WH_TRY(wh_tensor_named(outputs, "mask", &best));
+        *mask =
+            (wh_predicted_mask){.best = best.data, .height = best.shape[1], .width = best.shape[2]};
+        return WHET_OK;
+    }
     bool single_map = outputs->graph && wh_find_output(outputs->graph, "class_mask");
     WH_TRY(wh_tensor_named(outputs, single_map ? "class_logits" : "logits", &logits));
     WH_TRY(wh_tensor_named(outputs, single_map ? "class_mask" : "mask", &best));
@@ -86,6 +93,8 @@ static int32_t likeliest(const wh_predicted_mask *mask, wh_between y, wh_between
     int64_t width = mask->width;
     int64_t at[] = {y.first * width + x.first, y.first * width + x.second,
                     y.second * width + x.first, y.second * width + x.second};
+    if (!mask->logits)
+        return mask->best[at[2 * (y.share > 0.5F) + (x.share > 0.5F)]];
     /* A class that wins at all four corners wins between them. */
     int32_t winner = mask->best[at[0]];
     if (winner == mask->best[at[1]] && winner == mask->best[at[2]] && winner == mask->best[at[3]])
@@ -101,8 +110,17 @@ static int32_t likeliest(const wh_predicted_mask *mask, wh_between y, wh_between
     return winner;
 }
 
+static bool is_unmoved(const wh_axis_map *axis, int64_t pixels)
+{
+    return axis->length == pixels && axis->scaled == pixels && axis->size == pixels && !axis->shift;
+}
+
 void wh_unwarp_mask(int32_t *out, const wh_predicted_mask *mask, const wh_affine *map)
 {
+    if (is_unmoved(&map->x, mask->width) && is_unmoved(&map->y, mask->height) && !map->flip) {
+        memcpy(out, mask->best, (size_t)(mask->width * mask->height) * sizeof *out);
+        return;
+    }
     for (int row = map->y.start; row < map->y.start + map->y.length; row++) {
         wh_between y = wh_locate(wh_axis_apply(&map->y, row + 0.5), map->y.size, mask->height);
         for (int column = map->x.start; column < map->x.start + map->x.length; column++) {

@@ -35,7 +35,7 @@ static inline float wh_interpolate(const float *plane, int64_t width, wh_between
 
 /* One sample of a segmenter's result. */
 typedef struct wh_predicted_mask {
-    const float *logits; /* [classes, height, width] */
+    const float *logits; /* [classes, height, width]; NULL for a mask that tiles made */
     const int32_t *best; /* their argmax */
     int64_t classes;
     int64_t height;

@@ -20,8 +20,10 @@ static void add_outputs(whet_graph *graph, const wh_task_values *values)
 static wh_losses losses(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options)
 {
-    return wh_cross_entropy(graph, wh_task_value(values, "logits"), wh_task_value(values, "mask"),
-                            options);
+    whet_value *logits = wh_task_value(values, "logits");
+    whet_value *mask = wh_task_value(values, "mask");
+    return wh_add_dice(graph, wh_cross_entropy(graph, logits, mask, options), logits, mask,
+                       options);
 }
 
 static whet_status size_tally(wh_tally *tally)
@@ -34,6 +36,59 @@ static void count(const wh_counter *counter, const wh_task_values *values)
 {
     whet_value *predicted = whet_op_argmax(counter->graph, wh_task_value(values, "logits"), 1);
     wh_count_classes(counter, predicted, wh_task_value(values, "mask"));
+}
+
+/* A tiled image's mask has the image's own size. */
+static whet_status find_tiled_mask(wh_predicted_mask *mask, const wh_compared_image *image)
+{
+    WH_TRY(wh_find_predicted_mask(mask, &image->outputs, 0));
+    WH_REQUIRE(mask->width == image->truth.mask->width && mask->height == image->truth.mask->height,
+               "the mask differs in size from its image");
+    return WHET_OK;
+}
+
+/* Tiles' logits are not kept, so the loss is the share of wrong pixels. */
+static whet_status count_image(const wh_tally *tally, size_t sample, const wh_compared_image *image)
+{
+    wh_predicted_mask mask;
+    WH_TRY(find_tiled_mask(&mask, image));
+    const uint16_t *truth = image->truth.mask->data;
+    size_t area = (size_t)(mask.width * mask.height);
+    for (size_t start = 0, end = 0; start < area; start = end) {
+        while (end < area && truth[end] == truth[start] && mask.best[end] == mask.best[start])
+            end++;
+        if (truth[start] == WH_IGNORED)
+            continue;
+        int32_t actual = image->truth.model_classes[truth[start]];
+        wh_count_pair(tally, (size_t)actual, (size_t)mask.best[start], (double)(end - start));
+        size_t wrong = actual != mask.best[start] ? end - start : 0;
+        wh_count_loss(tally, sample, (double)wrong, (double)(end - start));
+    }
+    return WHET_OK;
+}
+
+/* The middle of the square that has the most wrong pixels. */
+static whet_status focus(wh_point *point, const wh_compared_image *image)
+{
+    enum { SQUARE = 64 };
+    wh_predicted_mask mask;
+    WH_TRY(find_tiled_mask(&mask, image));
+    const uint16_t *truth = image->truth.mask->data;
+    int most = -1;
+    for (int64_t top = 0; top < mask.height; top += SQUARE) {
+        for (int64_t left = 0; left < mask.width; left += SQUARE) {
+            int wrong = 0;
+            for (int64_t y = top; y < WH_MIN(top + SQUARE, mask.height); y++)
+                for (int64_t i = y * mask.width + left;
+                     i < y * mask.width + WH_MIN(left + SQUARE, mask.width); i++)
+                    wrong += truth[i] != WH_IGNORED &&
+                             image->truth.model_classes[truth[i]] != mask.best[i];
+            if (wrong > most)
+                *point = (wh_point){(double)left + SQUARE / 2.0, (double)top + SQUARE / 2.0};
+            most = WH_MAX(most, wrong);
+        }
+    }
+    return WHET_OK;
 }
 
 static void add_metrics(json_t **metrics, const wh_tally *tally)
@@ -119,6 +174,7 @@ const wh_task wh_task_segment = {
     .losses = losses,
     .size_tally = size_tally,
     .count = count,
+    .count_image = count_image,
     .add_metrics = add_metrics,
     .score = {"miou", "mean IoU"},
     .baseline = baseline,
@@ -129,4 +185,5 @@ const wh_task wh_task_segment = {
     .report.picture = "mask",
     .report.draw_truth = draw_truth,
     .report.draw_prediction = draw_prediction,
+    .report.focus = focus,
 };

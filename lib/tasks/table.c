@@ -10,6 +10,7 @@ static const wh_task *const tasks[] = {
     [WHET_TASK_SEGMENT] = &wh_task_segment,
     [WHET_TASK_DETECT] = &wh_task_detect,
     [WHET_TASK_REGRESS] = &wh_task_regress,
+    [WHET_TASK_ANOMALY] = &wh_task_anomaly,
 };
 
 _Static_assert(WH_COUNT(tasks) <= WH_MAX_TASKS, "raise WH_MAX_TASKS");

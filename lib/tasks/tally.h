@@ -26,6 +26,7 @@ typedef struct wh_tally {
     const wh_affine *fits; /* by sample, from its image to the input; only for a task with boxes */
     size_t classes;
     const char *const *class_names;
+    double threshold;             /* the model's */
     size_t sizes[WH_TALLY_PARTS]; /* 0 for a part that is not used */
     size_t starts[WH_TALLY_PARTS + 1];
     double *values; /* one array, so that the tallies of shards add up to that of the whole */
@@ -38,6 +39,14 @@ whet_status wh_tally_allocate(wh_tally *tally);
 static inline double *wh_tally_of(const wh_tally *tally, int part)
 {
     return tally->values + tally->starts[part];
+}
+
+/* Adds to an image that is counted on the host. The `loss` is the sum over `weight` things. */
+static inline void wh_count_loss(const wh_tally *tally, size_t sample, double loss, double weight)
+{
+    wh_tally_of(tally, WH_SAMPLE_LOSSES)[sample] += loss;
+    *wh_tally_of(tally, WH_LOSS_SUM) += loss;
+    *wh_tally_of(tally, WH_WEIGHT_SUM) += weight;
 }
 
 /* Builds the nodes that add a batch to a tally. */

@@ -33,6 +33,9 @@ size_t wh_target_count(const wh_task *task)
 
 whet_status wh_check_trainable(const wh_task *task)
 {
+    WH_REQUIRE(task->head != WH_PATCH_HEAD,
+               "an anomaly detector has no gradients to take steps by; it learns from good images "
+               "with 'whet finetune' (in C, whet_finetune)");
     WH_REQUIRE(
         task->losses,
         "the model has no task and no output named \"loss\", so there is nothing to train it by");

@@ -17,7 +17,8 @@ typedef enum wh_task_head {
     WH_NO_HEAD,
     WH_IMAGE_HEAD, /* logits [N, C] */
     WH_PIXEL_HEAD, /* logits [N, C, H, W] */
-    WH_BOX_HEAD    /* logits [N, boxes, C], and the other outputs in tasks/detect/heads.h */
+    WH_BOX_HEAD,   /* logits [N, boxes, C], and the other outputs in tasks/detect/heads.h */
+    WH_PATCH_HEAD  /* a heat map [N, 1, H, W] and a score [N], from a memory bank of patches */
 } wh_task_head;
 
 /* What a task's nodes read: the head's outputs, such as "logits"; "deviations", where the model
@@ -36,15 +37,26 @@ typedef struct wh_loss_options {
     int64_t ignore_label;
     double smoothing;
     whet_value *class_weights; /* [C], or NULL */
+    double dice_weight;
+    double focal_gamma;
 } wh_loss_options;
 
 /* What a predictor computed: a tensor for each of the graph's named outputs. */
 typedef struct wh_named_tensors {
     const whet_graph *graph; /* NULL for none */
     const whet_tensor *tensors;
+    bool is_stitched; /* they are of one image, and were joined from those of its tiles */
 } wh_named_tensors;
 
 whet_status wh_tensor_named(const wh_named_tensors *outputs, const char *name, whet_tensor *tensor);
+
+/* One image's truth, with any mask, beside a predictor's result for it alone. */
+typedef struct wh_compared_image {
+    wh_annotation truth;
+    wh_named_tensors outputs;
+    wh_affine fit; /* from the image to what the outputs describe */
+    wh_scratch *scratch;
+} wh_compared_image;
 
 /* A metric's key in JSON, and what the report calls it. */
 typedef struct wh_metric {
@@ -71,6 +83,7 @@ typedef struct wh_task_report {
     size_t most_mistakes;   /* from 1 to WH_MOST_MISTAKES */
     /* NULL if any image may be shown. */
     bool (*is_mistake)(const wh_tally *tally, size_t sample);
+    bool shows_near_misses; /* the gallery is filled up with the images that were nearly wrong */
     /* How many things are wrong in an image. Where it is left out, the loss tells the worst. */
     double (*errors)(const wh_tally *tally, size_t sample);
     /* An array of strings, or NULL if memory ran out. Left out where pictures say it all. */
@@ -86,6 +99,9 @@ typedef struct wh_task_report {
                               const wh_affine *image_to_canvas);
     whet_status (*draw_prediction)(const wh_canvas *canvas, const wh_named_tensors *outputs,
                                    const wh_affine *canvas_to_input);
+    /* The point of a tiled image that is most worth a close look. Where it is left out, the
+     * pictures show the whole image. */
+    whet_status (*focus)(wh_point *point, const wh_compared_image *image);
 } wh_task_report;
 
 typedef struct wh_task {
@@ -106,10 +122,10 @@ typedef struct wh_task {
                            */
     wh_target targets[WH_MAX_TARGETS]; /* up to the first without a name */
 
-    /* Prediction: adds named outputs, each with wh_offer_output. */
+    /* Prediction: adds named outputs, each with wh_offer_output. May be left out. */
     void (*add_outputs)(whet_graph *graph, const wh_task_values *values);
 
-    /* Training. */
+    /* Training. Left out where the model learns without gradients. */
     wh_losses (*losses)(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options);
 
@@ -117,6 +133,10 @@ typedef struct wh_task {
      * them into named metrics with wh_json_set. */
     whet_status (*size_tally)(wh_tally *tally);
     void (*count)(const wh_counter *counter, const wh_task_values *values);
+    /* In place of `count` for tiled images, and always where that is left out: adds one image on
+     * the host, with wh_count_loss. Left out where images cannot be tiled. */
+    whet_status (*count_image)(const wh_tally *tally, size_t sample,
+                               const wh_compared_image *image);
     void (*add_metrics)(json_t **metrics, const wh_tally *tally);
     wh_metric score;                           /* by default, the best epoch has the highest */
     double (*baseline)(const wh_tally *tally); /* the score of the best constant answer */
@@ -142,6 +162,7 @@ extern const wh_task wh_task_multi_label;
 extern const wh_task wh_task_segment;
 extern const wh_task wh_task_detect;
 extern const wh_task wh_task_regress;
+extern const wh_task wh_task_anomaly;
 
 /* NULL for a number past the table's end. WHET_TASK_NONE has a row with only a name. */
 const wh_task *wh_task_of(whet_task task);
@@ -157,6 +178,11 @@ static inline bool wh_labels_pixels(whet_task task)
 static inline bool wh_finds_boxes(whet_task task)
 {
     return wh_task_of(task)->head == WH_BOX_HEAD;
+}
+
+static inline bool wh_finds_anomalies(whet_task task)
+{
+    return wh_task_of(task)->head == WH_PATCH_HEAD;
 }
 
 static inline bool wh_predicts_numbers(whet_task task)

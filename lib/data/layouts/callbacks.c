@@ -5,6 +5,7 @@
 #include "data/layouts/opening.h"
 #include "data/layouts/skip_bad.h"
 #include "data/transform/preprocess.h"
+#include "tasks/anomaly.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -39,6 +40,8 @@ static whet_status take_mask(const whet_dataset *dataset, wh_example *example)
 {
     whet_image given = example->lent.mask;
     WH_TRY(wh_in_context(complete(&given), "the mask"));
+    if (wh_finds_anomalies(dataset->task))
+        return wh_take_defects(example, &given);
     WH_REQUIRE(given.format == WHET_PIXEL_GREY && given.dtype != WHET_F32 &&
                    given.width == example->image->width && given.height == example->image->height,
                "the mask must be grey u8 or u16, and %dx%d like its image", example->image->width,
@@ -53,7 +56,8 @@ static whet_status borrow(const whet_dataset *dataset, size_t index, wh_example 
     if (status != WHET_OK)
         return WH_FAIL(status, "%s",
                        example->lent.error ? example->lent.error : "the read callback failed");
-    if (!wh_task_of(dataset->task)->masks)
+    bool has_defects = wh_finds_anomalies(dataset->task) && example->lent.mask.data;
+    if (!wh_task_of(dataset->task)->masks && !has_defects)
         return take_image(example);
     example->view = NULL;
     WH_TRY(take_image(example));
@@ -226,18 +230,30 @@ static whet_status check_source(const whet_dataset_source *source)
     return WHET_OK;
 }
 
+static size_t label_as_good(void *user, size_t index, int32_t *labels)
+{
+    labels[0] = WH_GOOD;
+    return 1;
+}
+
 whet_status whet_dataset_create(whet_dataset **out, const whet_dataset_source *source,
                                 const whet_dataset_options *options)
 {
     WH_CLEAR_OUT(out);
     WH_NOT_NULL(source);
     WH_READ_OPTIONS(whet_dataset_source, given, source);
+    if (wh_is_task(given.task) && wh_finds_anomalies(given.task)) {
+        given.classes = wh_verdict_names;
+        given.class_count = WH_VERDICTS;
+        given.labels = given.labels ? given.labels : label_as_good;
+    }
     WH_TRY(check_source(&given));
     whet_dataset *dataset;
     whet_dataset_options known;
     WH_TRY(wh_dataset_start(&dataset, &known, options));
     /* The option `multi_label` may have turned one label for each image into several. */
-    if (!wh_task_of(given.task)->one_label || !has_labels(wh_task_of(dataset->task)))
+    if (!wh_task_of(given.task)->one_label || !has_labels(wh_task_of(dataset->task)) ||
+        wh_finds_anomalies(given.task) || wh_finds_anomalies(dataset->task))
         dataset->task = given.task;
     dataset->layout = "callbacks";
     dataset->classes_are_listed = true;

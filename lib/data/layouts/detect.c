@@ -3,13 +3,14 @@
 #include "data/layouts/layouts.h"
 #include "data/layouts/opening.h"
 
-enum { LABELS = 1, MASKS = 2, BOXES = 4, NUMBERS = 8 };
+enum { LABELS = 1, MASKS = 2, BOXES = 4, NUMBERS = 8, VERDICTS = 16 };
 
 static const struct {
     const char *name;
     wh_layout_reader read;
     unsigned gives;
-} layouts[] = {{"masks", wh_read_masks, MASKS},
+} layouts[] = {{"good and anomalous", wh_read_anomalies, VERDICTS},
+               {"masks", wh_read_masks, MASKS},
                {"boxes", wh_read_boxes, BOXES},
                {"RecordIO", wh_read_records, LABELS},
                {"list", wh_read_lists, LABELS | NUMBERS}};
@@ -17,6 +18,8 @@ static const struct {
 static bool is_wanted(const wh_reading *reading, unsigned given)
 {
     const wh_task *task = wh_task_of(reading->options->task);
+    if (wh_finds_anomalies(reading->options->task))
+        return given & VERDICTS;
     return !wh_is_task(reading->options->task) || given & (task->numbers ? NUMBERS
                                                            : task->masks ? MASKS
                                                            : task->boxes ? BOXES
@@ -88,6 +91,9 @@ static whet_status read_directory(wh_reading *reading)
         return WH_FAIL(WHET_BAD_FILE,
                        "%s has no list of numbers; put a .csv file beside the images, with a "
                        "header such as 'file,width_mm'",
+                       root->path);
+    if (wh_finds_anomalies(dataset->task))
+        return WH_FAIL(WHET_BAD_FILE, "%s has no good images; put them in it, or in train/good/",
                        root->path);
     /* A folder that holds the images themselves is the one class. */
     bool has_folders = false;

@@ -53,6 +53,7 @@ static inline bool wh_is_asked_for(const wh_reading *reading, const char *path)
 /* `level` is the root, or a folder in which all the images lie. */
 typedef whet_status (*wh_layout_reader)(wh_reading *reading, wh_folder *level);
 
+whet_status wh_read_anomalies(wh_reading *reading, wh_folder *level);
 whet_status wh_read_masks(wh_reading *reading, wh_folder *level);
 whet_status wh_read_records(wh_reading *reading, wh_folder *level);
 whet_status wh_read_lists(wh_reading *reading, wh_folder *level);

@@ -39,7 +39,9 @@ whet_status wh_dataset_finish(whet_dataset **out, whet_dataset *dataset,
 {
     if (status == WHET_OK && options->skip_bad)
         status = wh_drop_bad_samples(dataset, options->threads);
-    if (status == WHET_OK && dataset->splits[WHET_SPLIT_VALIDATION].count == 0)
+    if (status == WHET_OK && wh_finds_anomalies(dataset->task))
+        status = wh_hold_out_good(dataset, options->validation_fraction, options->seed);
+    else if (status == WHET_OK && dataset->splits[WHET_SPLIT_VALIDATION].count == 0)
         status = wh_hold_out(dataset, options->validation_fraction, options->seed);
     if (status == WHET_OK)
         *out = dataset;

@@ -2,6 +2,7 @@
 #include "data/layouts/split.h"
 
 #include "core/random.h"
+#include "tasks/anomaly.h"
 
 #include <math.h>
 
@@ -46,4 +47,22 @@ whet_status wh_hold_out(whet_dataset *dataset, double fraction, uint64_t seed)
     dataset->held_out = kept < all->count;
     all->count = kept;
     return WHET_OK;
+}
+
+whet_status wh_hold_out_good(whet_dataset *dataset, double fraction, uint64_t seed)
+{
+    wh_sample_list *training = &dataset->splits[WHET_SPLIT_TRAIN];
+    wh_sample_list *validation = &dataset->splits[WHET_SPLIT_VALIDATION];
+    bool has_good = false;
+    for (size_t i = 0; i < validation->count; i++)
+        has_good |= stratum_of(dataset, &validation->items[i]) == WH_GOOD;
+    size_t kept = 0;
+    for (size_t i = 0; i < training->count; i++) {
+        if (stratum_of(dataset, &training->items[i]) == WH_GOOD || (!has_good && fraction == 0))
+            training->items[kept++] = training->items[i];
+        else if (!WH_PUSH(*validation, training->items[i]))
+            return WHET_OUT_OF_MEMORY;
+    }
+    training->count = kept;
+    return has_good ? WHET_OK : wh_hold_out(dataset, fraction, seed);
 }

@@ -7,4 +7,8 @@
 /* Moves a share of the training samples to validation: of each class, where images have one. */
 whet_status wh_hold_out(whet_dataset *dataset, double fraction, uint64_t seed);
 
+/* The same for anomalies, unless the validation split has good images. Once it has any, the
+ * anomalous training images join them. */
+whet_status wh_hold_out_good(whet_dataset *dataset, double fraction, uint64_t seed);
+
 #endif

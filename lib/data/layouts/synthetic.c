@@ -1,9 +1,11 @@
 /* Synthetic data sets, which need no files. An image is noisy stripes, each in the colour of one of
  * its classes. For detection, each stripe shrinks to a box. For regression, the image is white from
- * some row on, and each value is a multiple of that row's number. */
+ * some row on, and each value is a multiple of that row's number. For anomalies, a good image is
+ * plain noise, and an anomalous one has a white box. */
 #include "core/random.h"
 #include "data/dataset.h"
 #include "data/decode/decode.h"
+#include "tasks/anomaly.h"
 
 #include <stdio.h>
 
@@ -42,6 +44,40 @@ static void clear_around(uint8_t *pixels, int row, const wh_object *object)
 static int first_white_row(uint64_t key)
 {
     return SIDE / 8 + (int)(wh_mix(key, STRIPES) % (3 * SIDE / 4));
+}
+
+static whet_status draw_part(const whet_dataset *dataset, const wh_sample *sample,
+                             wh_example *example)
+{
+    WH_TRY(wh_image_create(&example->image, SIDE, SIDE, WHET_PIXEL_GREY, WHET_U8));
+    WH_TRY(wh_image_create(&example->mask, SIDE, SIDE, WHET_PIXEL_GREY, WHET_U16));
+    wh_object defect = object_in_stripe(dataset, sample->place, 0);
+    for (int y = 0; y < SIDE; y++) {
+        for (int x = 0; x < SIDE; x++) {
+            bool is_defect = wh_labels_of(dataset, sample)[0] == WH_ANOMALOUS &&
+                             (float)x >= defect.box[0] && (float)x < defect.box[2] &&
+                             (float)y >= defect.box[1] && (float)y < defect.box[3];
+            uint64_t noise = wh_mix(wh_mix(sample->place, (uint64_t)y), (uint64_t)x) % 16;
+            wh_image_row(example->image, y)[x] = is_defect ? 255 : (uint8_t)(100 + noise);
+            wh_mask_row(example->mask, y)[x] = is_defect;
+        }
+    }
+    return WHET_OK;
+}
+
+/* Every second validation image is anomalous. */
+static whet_status fill_parts(whet_dataset *dataset, size_t count, uint64_t seed)
+{
+    dataset->read = draw_part;
+    for (int i = 0; i < WH_VERDICTS; i++)
+        WH_TRY(wh_add_class(dataset, wh_verdict_names[i]));
+    for (size_t i = 0; i < count + (count + 3) / 4; i++) {
+        wh_sample sample = {.path = "synthetic", .place = wh_mix(seed, i)};
+        WH_TRY(wh_add_label(dataset, &sample, i > count && (i - count) % 2));
+        if (!WH_PUSH(dataset->splits[i >= count], sample))
+            return WHET_OUT_OF_MEMORY;
+    }
+    return WHET_OK;
 }
 
 static whet_status draw(const whet_dataset *dataset, const wh_sample *sample, wh_example *example)
@@ -112,7 +148,8 @@ whet_status whet_dataset_synthetic(whet_dataset **out, whet_task task, size_t co
     WH_NEW(dataset, 1);
     *dataset = (whet_dataset){
         .task = task, .layout = "synthetic", .read = draw, .threads = 1, .mask_size = {SIDE, SIDE}};
-    whet_status status = fill(dataset, count, classes, seed);
+    whet_status status = wh_finds_anomalies(task) ? fill_parts(dataset, count, seed)
+                                                  : fill(dataset, count, classes, seed);
     if (status == WHET_OK)
         *out = dataset;
     else

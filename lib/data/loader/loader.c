@@ -51,20 +51,15 @@ struct wh_loader {
     slot slots[RING];
 };
 
-static size_t sample_count(const wh_loader_plan *plan)
-{
-    return plan->data->splits[plan->split].count;
-}
-
 /* A set that is smaller than a batch is one batch, whatever becomes of short ones. */
 static size_t full_size(const wh_loader_plan *plan)
 {
-    return WH_MIN(plan->batch_size, sample_count(plan));
+    return WH_MIN(plan->batch_size, wh_epoch_size(plan));
 }
 
 size_t wh_batches_until(const wh_loader_plan *plan, int epochs)
 {
-    size_t count = sample_count(plan);
+    size_t count = wh_epoch_size(plan);
     size_t size = full_size(plan);
     if (plan->last_batch == WHET_LAST_BATCH_ROLL)
         return ((size_t)epochs * count + (epochs == plan->epochs ? size - 1 : 0)) / size;
@@ -77,7 +72,7 @@ size_t wh_batches_until(const wh_loader_plan *plan, int epochs)
 static size_t moved_to_last(const wh_loader_plan *plan)
 {
     size_t size = full_size(plan);
-    size_t rest = sample_count(plan) % size;
+    size_t rest = wh_epoch_size(plan) % size;
     bool is_tiny = rest == 1 || (rest > 0 && 4 * rest < size);
     return plan->last_batch == WHET_LAST_BATCH_AUTO && is_tiny ? (size - rest) / 2 : 0;
 }
@@ -85,7 +80,7 @@ static size_t moved_to_last(const wh_loader_plan *plan)
 /* Gives a batch's sizes, and where it starts in the run of all epochs' samples. */
 static size_t measure(const wh_loader_plan *plan, size_t index, wh_loaded_batch *batch)
 {
-    size_t count = sample_count(plan);
+    size_t count = wh_epoch_size(plan);
     size_t start = index * full_size(plan);
     size_t limit = (size_t)plan->epochs * count;
     if (plan->last_batch != WHET_LAST_BATCH_ROLL) {
@@ -137,9 +132,9 @@ static bool claim(wh_loader *loader, job *claimed)
     wh_loaded_batch batch;
     size_t position = measure(&loader->plan, claimed->batch, &batch);
     position += batch.first + loader->next.place++;
-    claimed->epoch = position / sample_count(&loader->plan);
+    claimed->epoch = position / wh_epoch_size(&loader->plan);
     claimed->draw =
-        wh_sampler_draw(&loader->sampler, claimed->epoch, position % sample_count(&loader->plan));
+        wh_sampler_draw(&loader->sampler, claimed->epoch, position % wh_epoch_size(&loader->plan));
     return true;
 }
 
@@ -163,8 +158,9 @@ static wh_targets targets_in(const wh_loader *loader, const slot *from, size_t s
 static whet_status prepare(const wh_loader *loader, const job *work, wh_scratch *scratch)
 {
     const slot *into = &loader->slots[work->batch % RING];
-    wh_sample_request request = {.sample = work->draw % sample_count(&loader->plan),
-                                 .repeat = work->draw / sample_count(&loader->plan),
+    size_t images = loader->plan.data->splits[loader->plan.split].count;
+    wh_sample_request request = {.sample = work->draw % images,
+                                 .repeat = work->draw / images,
                                  .epoch = work->epoch,
                                  .pixels = into->pixels + work->place * loader->image_size};
     for (size_t i = 0; i < wh_target_count(loader->task); i++)

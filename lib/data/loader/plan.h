@@ -23,6 +23,7 @@ typedef struct wh_loader_plan {
     int shard;          /* which part of each batch to load, */
     int shards;         /* and of how many */
     int threads;
+    size_t repeats; /* how often an epoch has each image, as it does for tiles; 0 counts as 1 */
     bool shuffle;
     bool balanced; /* with `shuffle`: each class gets an equal share of an epoch */
     wh_augmentation augmentation;
@@ -31,6 +32,12 @@ typedef struct wh_loader_plan {
     wh_image_cache *cache; /* may be NULL; only one plan for each split may use it */
     uint8_t *pixels; /* room for WH_LOADER_BATCHES of wh_batch_bytes; NULL: the loader's own */
 } wh_loader_plan;
+
+/* The samples in an epoch. */
+static inline size_t wh_epoch_size(const wh_loader_plan *plan)
+{
+    return plan->data->splits[plan->split].count * WH_MAX(plan->repeats, 1);
+}
 
 static inline whet_dtype wh_planned_dtype(const wh_loader_plan *plan)
 {

@@ -2,15 +2,17 @@
  * shows or finding it in the cache, and resampling. The pixels are the same either way. */
 #include "data/loader/prepare.h"
 
+#include "data/loader/focus.h"
 #include "data/transform/turn.h"
 
 typedef struct framing {
     wh_view view; /* first, for `choose` to find the rest by */
     const wh_loader_plan *plan;
     const wh_sample_request *request;
-    const wh_tile *tile; /* NULL for the whole input */
-    wh_affine map;       /* from the whole image, at its full size */
-    bool keep;           /* the decoded image is for the cache, so all of it is wanted */
+    const wh_tile *tile;    /* NULL for the whole input */
+    const whet_image *mask; /* once it has been read; or NULL */
+    wh_affine map;          /* from the whole image, at its full size */
+    bool keep;              /* the decoded image is for the cache, so all of it is wanted */
 } framing;
 
 /* Whether every epoch gives the same pixels, and the targets need no map. The cache then
@@ -54,17 +56,32 @@ static wh_affine reduced_map(wh_affine map, int halvings)
     return map;
 }
 
+static const wh_sample *sample_of(const framing *frame)
+{
+    return &frame->plan->data->splits[frame->plan->split].items[frame->request->sample];
+}
+
+static wh_affine draw_map(const framing *frame, int width, int height)
+{
+    const wh_loader_plan *plan = frame->plan;
+    const whet_preprocessing *input = &plan->preprocessing;
+    wh_sample_seed seed = wh_seed_of(plan, frame->request);
+    if (frame->tile)
+        return wh_augment_tile(&plan->augmentation, frame->tile, input, width, height);
+    if (!plan->augmentation.random_tile)
+        return wh_augment(&plan->augmentation, &seed, input, width, height);
+    wh_point size = {width, height};
+    wh_annotation annotation = wh_annotation_of(plan->data, sample_of(frame), frame->mask, NULL);
+    wh_point focus = wh_draw_focus(&annotation, &size, wh_sample_stream(&seed, WH_STREAM_FOCUS));
+    return wh_augment_around(&plan->augmentation, &seed, input, focus, &size);
+}
+
 /* Called once the image's size is known. Draws the map, and chooses what to decode for it. */
 static void choose(wh_view *view)
 {
     framing *frame = (framing *)view;
     const wh_loader_plan *plan = frame->plan;
-    wh_sample_seed seed = wh_seed_of(plan, frame->request);
-    const whet_preprocessing *input = &plan->preprocessing;
-    frame->map =
-        frame->tile
-            ? wh_augment_tile(&plan->augmentation, frame->tile, input, view->width, view->height)
-            : wh_augment(&plan->augmentation, &seed, input, view->width, view->height);
+    frame->map = draw_map(frame, view->width, view->height);
     view->halvings = view->reducible ? count_halvings(plan, &frame->map) : 0;
     view->box = wh_whole_view(view);
     /* An image that is decoded whole in any case is offered to the cache once its depth is known.
@@ -89,17 +106,13 @@ static const wh_cached *find_cached(framing *frame)
             wh_image_cache_find(plan->cache, plan->split, frame->request->sample, halvings);
         if (any) {
             frame->view = any->view;
+            frame->mask = any->mask;
             choose(&frame->view);
             return wh_image_cache_find(plan->cache, plan->split, frame->request->sample,
                                        frame->view.halvings);
         }
     }
     return NULL;
-}
-
-static const wh_sample *sample_of(const framing *frame)
-{
-    return &frame->plan->data->splits[frame->plan->split].items[frame->request->sample];
 }
 
 static void call_writers(const wh_loader_plan *plan, const wh_sample_request *request,
@@ -164,13 +177,11 @@ static whet_status read_and_place(framing *frame, wh_example *example, wh_scratc
     if (!view->reducible) {
         view->width = example->image->width;
         view->height = example->image->height;
+        frame->mask = example->mask;
         choose(view);
         view->box = wh_whole_view(view);
     }
-    const wh_sample *sample = sample_of(frame);
-    if (sample->width && (sample->width != view->width || sample->height != view->height))
-        return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and its boxes are for an image of %dx%d",
-                       sample->path, view->width, view->height, sample->width, sample->height);
+    WH_TRY(wh_check_sample_size(sample_of(frame), view->width, view->height));
     WH_TRY(place(frame, *example->image, example->mask, view->box, scratch));
     return frame->keep ? wh_image_cache_keep(plan->cache, plan->split, frame->request->sample,
                                              example, view)

@@ -40,7 +40,7 @@ static void form_groups(wh_sampler *sampler)
 whet_status wh_sampler_open(wh_sampler *sampler, const wh_loader_plan *plan)
 {
     *sampler = (wh_sampler){.plan = plan, .epoch = SIZE_MAX};
-    WH_NEW(sampler->order, samples_of(sampler)->count);
+    WH_NEW(sampler->order, wh_epoch_size(plan));
     if (!plan->balanced)
         return WHET_OK;
     WH_NEW(sampler->shuffled, samples_of(sampler)->count);
@@ -71,7 +71,8 @@ static void draw_balanced(const wh_sampler *sampler, uint64_t key)
     for (size_t i = 0, place = sampler->epoch; i <= sampler->plan->data->classes.count; i++) {
         wh_sample_group *group = &sampler->groups[i];
         group->seen = 0;
-        group->share = group->size ? part_of(count, place++, sampler->group_count) : 0;
+        group->share =
+            group->size ? part_of(wh_epoch_size(sampler->plan), place++, sampler->group_count) : 0;
     }
     wh_shuffle(wh_mix(key, count), sampler->shuffled, count);
     /* Each draw goes to a random place among those so far, as in wh_shuffle. */
@@ -99,7 +100,7 @@ size_t wh_sampler_draw(wh_sampler *sampler, size_t epoch, size_t place)
         if (sampler->plan->balanced)
             draw_balanced(sampler, key);
         else
-            wh_shuffle(key, sampler->order, samples_of(sampler)->count);
+            wh_shuffle(key, sampler->order, wh_epoch_size(sampler->plan));
     }
     return sampler->order[place];
 }

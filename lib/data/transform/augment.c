@@ -121,3 +121,25 @@ wh_affine wh_augment(const wh_augmentation *augmentation, const wh_sample_seed *
     map.flip = augmentation->random_flip && wh_uniform(flip_key, seed->sample) < 0.5;
     return wh_add_turns(map, augmentation, turn_key, image.width, image.height);
 }
+
+static wh_axis_map axis_around(double focus, int length, int size, double draw)
+{
+    int start = (int)floor(focus) - (int)(draw * size);
+    return wh_tile_axis(WH_MAX(WH_MIN(start, length - size), 0), length, size);
+}
+
+wh_affine wh_augment_around(const wh_augmentation *augmentation, const wh_sample_seed *seed,
+                            const whet_preprocessing *preprocessing, wh_point focus,
+                            const wh_point *size)
+{
+    uint64_t key = wh_sample_stream(seed, WH_STREAM_CROP);
+    uint64_t turn_key = wh_sample_stream(seed, WH_STREAM_TURN);
+    wh_box image = turned_size(augmentation, turn_key, (int)size->x, (int)size->y);
+    if (wh_draw_quarters(augmentation, turn_key) % 2)
+        focus = (wh_point){focus.y, focus.x};
+    wh_affine map = {
+        .x = axis_around(focus.x, image.width, preprocessing->width, wh_uniform(key, 0)),
+        .y = axis_around(focus.y, image.height, preprocessing->height, wh_uniform(key, 1)),
+        .flip = augmentation->random_flip && wh_uniform(key, 2) < 0.5};
+    return wh_add_turns(map, augmentation, turn_key, image.width, image.height);
+}

@@ -21,6 +21,7 @@ typedef struct wh_augmentation {
     double shift;      /* the most, as a share of each side of the output */
     double brightness; /* these two are the natural logarithms of the largest factors */
     double contrast;
+    bool random_tile; /* a part of the image at its own scale, in place of a crop or a zoom */
 } wh_augmentation;
 
 enum { WH_MOSAIC_TILES = 4 };
@@ -33,9 +34,10 @@ static inline bool wh_varies_colours(const wh_augmentation *augmentation)
 
 static inline bool wh_augments(const wh_augmentation *augmentation)
 {
-    return augmentation->random_crop || augmentation->random_flip || augmentation->random_zoom ||
-           augmentation->mosaic > 0 || augmentation->flip_vertical || augmentation->quarter_turns ||
-           augmentation->rotation > 0 || augmentation->shift > 0 || wh_varies_colours(augmentation);
+    return augmentation->random_tile || augmentation->random_crop || augmentation->random_flip ||
+           augmentation->random_zoom || augmentation->mosaic > 0 || augmentation->flip_vertical ||
+           augmentation->quarter_turns || augmentation->rotation > 0 || augmentation->shift > 0 ||
+           wh_varies_colours(augmentation);
 }
 
 /* Each kind of choice has its own random stream, so switching one off changes no other. A resumed
@@ -47,7 +49,8 @@ typedef enum wh_stream {
     WH_STREAM_ZOOM,
     WH_STREAM_MOSAIC,
     WH_STREAM_COLOUR,
-    WH_STREAM_TURN
+    WH_STREAM_TURN,
+    WH_STREAM_FOCUS
 } wh_stream;
 
 static inline uint64_t wh_stream_key(uint64_t seed, wh_stream stream, size_t epoch)
@@ -70,6 +73,11 @@ static inline uint64_t wh_sample_stream(const wh_sample_seed *seed, wh_stream st
 /* Draws the map from an image of this size to the model's input. */
 wh_affine wh_augment(const wh_augmentation *augmentation, const wh_sample_seed *seed,
                      const whet_preprocessing *preprocessing, int width, int height);
+
+/* The same for a random tile, which has the `focus` anywhere in it. */
+wh_affine wh_augment_around(const wh_augmentation *augmentation, const wh_sample_seed *seed,
+                            const whet_preprocessing *preprocessing, wh_point focus,
+                            const wh_point *size);
 
 /* For a caller that places the window itself. The first draws the quarter turns: after an odd
  * number, the window must be drawn on an image with its width and height exchanged. The second adds

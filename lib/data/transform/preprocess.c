@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MAX_INPUT_SIDE = 16384 };
+enum { MAX_INPUT_SIDE = 16384, LEAST_TILE = 32 };
 
 void whet_preprocessing_init(whet_preprocessing *preprocessing, size_t size)
 {
@@ -57,9 +57,11 @@ whet_status wh_preprocessing_validate(const whet_preprocessing *preprocessing)
     WH_REQUIRE(WH_MIN(p->width, p->height) >= 1 && WH_MAX(p->width, p->height) <= MAX_INPUT_SIDE,
                "the input size is %dx%d; each side must be from 1 to %d", p->width, p->height,
                MAX_INPUT_SIDE);
-    WH_REQUIRE((unsigned)p->fit <= WHET_FIT_STRETCH_CROP &&
-                   (unsigned)p->filter <= WHET_FILTER_BICUBIC,
+    WH_REQUIRE((unsigned)p->fit <= WHET_FIT_TILE && (unsigned)p->filter <= WHET_FILTER_BICUBIC,
                "the preprocessing has an unknown fit or filter");
+    WH_REQUIRE(!wh_is_tiled(p) || WH_MIN(p->width, p->height) >= LEAST_TILE,
+               "the tiles are %dx%d; each side must be at least %d", p->width, p->height,
+               LEAST_TILE);
     WH_REQUIRE(p->crop_fraction >= 0.01 && p->crop_fraction <= 1,
                "the crop fraction is %g; it must be from 0.01 to 1", p->crop_fraction);
     WH_REQUIRE(p->channels == WHET_PIXEL_RGB || p->channels == WHET_PIXEL_BGR ||
@@ -116,6 +118,9 @@ static wh_axis_map centred(int length, double scaled, int wanted)
 
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height)
 {
+    if (wh_is_tiled(preprocessing))
+        return (wh_affine){.x = wh_tile_axis(0, width, preprocessing->width),
+                           .y = wh_tile_axis(0, height, preprocessing->height)};
     double fraction = wh_crops(preprocessing) ? preprocessing->crop_fraction : 1;
     double across = floor(preprocessing->width / fraction);
     double down = floor(preprocessing->height / fraction);

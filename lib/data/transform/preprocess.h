@@ -36,13 +36,25 @@ static inline bool wh_crops(const whet_preprocessing *preprocessing)
     return preprocessing->fit == WHET_FIT_CROP || preprocessing->fit == WHET_FIT_STRETCH_CROP;
 }
 
+static inline bool wh_is_tiled(const whet_preprocessing *preprocessing)
+{
+    return preprocessing->fit == WHET_FIT_TILE;
+}
+
 static inline double wh_padding_colour(const whet_preprocessing *preprocessing, int channel)
 {
     return preprocessing->padding > 0 ? preprocessing->padding : preprocessing->mean[channel];
 }
 
-/* The map that prediction uses for an image of this size. */
+/* The map that prediction uses for an image of this size. With tiles, it is the first one's. */
 wh_affine wh_fit(const whet_preprocessing *preprocessing, int width, int height);
+
+/* A tile's axis, from `start` of an image's `length`. What lies past the image is padding. */
+static inline wh_axis_map wh_tile_axis(int start, int length, int size)
+{
+    int shown = WH_MIN(size, length - start);
+    return (wh_axis_map){start, shown, shown, 0, size};
+}
 
 /* Writes channels-last u8 or f32 pixels, in 0 to 255 units, from a completed host image and under
  * the preprocessing's levels. It reads only the part of the image that the map shows. A map

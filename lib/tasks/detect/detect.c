@@ -123,6 +123,7 @@ const wh_task wh_task_detect = {
     .losses = losses,
     .size_tally = wh_size_detection_tally,
     .count = count,
+    .count_image = wh_tally_detected_image,
     .add_metrics = wh_add_detection_metrics,
     .score = {"map", "average precision"},
     .baseline = baseline,

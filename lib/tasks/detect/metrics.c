@@ -48,19 +48,34 @@ static size_t outcome_count(const wh_tally *tally, size_t sample)
     return (size_t)wh_tally_of(tally, OUTCOME_COUNTS)[sample];
 }
 
-whet_status wh_tally_detections(const wh_tally *tally, size_t sample, const float *row)
+static whet_status tally_candidates(const wh_tally *tally, size_t sample, const wh_candidates *from,
+                                    const wh_affine *fit)
 {
-    const settings *kept = tally->index;
-    wh_candidates from = {(const wh_detection *)row, kept->candidates, kept->overlap};
     wh_detection *detections;
     size_t count;
-    WH_TRY(wh_select_detections(&detections, &count, &from, least_score, MOST_DETECTIONS,
-                                &tally->fits[sample]));
+    WH_TRY(wh_select_detections(&detections, &count, from, least_score, MOST_DETECTIONS, fit));
     wh_tally_of(tally, OUTCOME_COUNTS)[sample] = (double)count;
     whet_status status = wh_match_detections(outcomes_of(tally, sample), detections, count,
                                              &tally->annotations[sample]);
     free(detections);
     return status;
+}
+
+whet_status wh_tally_detections(const wh_tally *tally, size_t sample, const float *row)
+{
+    const settings *kept = tally->index;
+    wh_candidates from = {(const wh_detection *)row, kept->candidates, kept->overlap};
+    return tally_candidates(tally, sample, &from, &tally->fits[sample]);
+}
+
+/* No loss is defined for joined tiles, so it is left at 0. */
+whet_status wh_tally_detected_image(const wh_tally *tally, size_t sample,
+                                    const wh_compared_image *image)
+{
+    wh_candidates from;
+    WH_TRY(wh_find_candidates(&from, &image->outputs, 0));
+    wh_count_loss(tally, sample, 0, 1);
+    return tally_candidates(tally, sample, &from, &image->fit);
 }
 
 static bool has_bit(double mask, int range, int level)

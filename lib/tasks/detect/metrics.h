@@ -9,6 +9,8 @@ whet_status wh_size_detection_tally(wh_tally *tally);
 /* Records a batch's candidates, [N, K, 6], which then reach wh_tally_detections row by row. */
 void wh_count_candidates(const wh_counter *counter, whet_value *candidates, bool overlap);
 whet_status wh_tally_detections(const wh_tally *tally, size_t sample, const float *row);
+whet_status wh_tally_detected_image(const wh_tally *tally, size_t sample,
+                                    const wh_compared_image *image);
 
 void wh_add_detection_metrics(json_t **metrics, const wh_tally *tally);
 

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "model/predictor.h"
 #include "model/task.h"
+#include "train/evaluation/by_image.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -65,8 +66,7 @@ whet_status wh_report(const wh_reporter *reporter, whet_device *device)
 bool wh_is_short(const wh_loader_plan *plan)
 {
     double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
-    return pixels * (double)plan->data->splits[plan->split].count * plan->epochs <
-           2e10 * plan->shards;
+    return pixels * (double)wh_epoch_size(plan) * plan->epochs < 2e10 * plan->shards;
 }
 
 static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
@@ -132,6 +132,7 @@ whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const w
                "the model's task is '%s', and the data's is '%s'; fine-tune the model on this "
                "data, or say how to read it with --task (in C, task)",
                wh_task_of(model->task)->name, wh_task_of(data->task)->name);
+    WH_TRY(wh_check_tiling(model));
     WH_TRY(whet_model_get_preprocessing(model, &plan->preprocessing));
     for (size_t i = 0; i < data->splits[split].count; i++)
         plan->most_objects = WH_MAX(plan->most_objects, data->splits[split].items[i].object_count);
@@ -280,7 +281,8 @@ static whet_status start_tally(const evaluator *job, wh_tally *tally, const wh_l
     *tally = (wh_tally){.samples = samples->count,
                         .annotations = annotations,
                         .classes = job->model->class_count,
-                        .class_names = job->model->classes};
+                        .class_names = job->model->classes,
+                        .threshold = job->model->threshold};
     if (!job->task->boxes)
         return wh_start_tally(job->task, tally);
     wh_affine *fits;
@@ -303,7 +305,9 @@ static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *d
                               wh_mix(wh_mix(wh_dataset_fingerprint(plan->data), plan->batch_size),
                                      plan->data->splits[plan->split].count)));
     WH_TRY(start_tally(job, &result->tally, plan));
-    WH_TRY(count_split(job, plan, device, reporter));
+    WH_TRY(wh_is_tiled(&plan->preprocessing) || !job->task->count
+               ? wh_count_by_image(result, device, reporter)
+               : count_split(job, plan, device, reporter));
     result->metrics = wh_metrics_json(job->task, &result->tally);
     return result->metrics
                ? WHET_OK

@@ -40,7 +40,7 @@ whet_status wh_distrust(wh_findings *findings, const char *format, ...)
 static whet_status tell_variation(wh_findings *findings, const wh_loader_plan *plan)
 {
     const wh_augmentation *augmentation = &plan->augmentation;
-    if (plan->balanced)
+    if (plan->balanced && !augmentation->random_tile)
         WH_TRY(wh_tell(findings, "each class gets an equal share of every epoch (--balance)"));
     if (augmentation->flip_vertical)
         WH_TRY(wh_tell(findings, "training flips images upside down (--flip-vertical)"));
@@ -73,8 +73,16 @@ static whet_status tell_sizing(wh_findings *findings, const wh_loader_plan *plan
     else if (input->fit == WHET_FIT_CROP)
         snprintf(fit, sizeof fit, "keeps the centre of each image, %.0f%% of its shorter side",
                  100 * input->crop_fraction);
-    WH_TRY(wh_tell(findings, "the model takes %dx%d pixels, and %s (--size, --fit)", input->width,
-                   input->height, fit));
+    if (wh_is_tiled(input))
+        WH_TRY(wh_tell(findings,
+                       "the model takes tiles of %dx%d pixels, at each image's own scale (--tile)",
+                       input->width, input->height));
+    else
+        WH_TRY(wh_tell(findings, "the model takes %dx%d pixels, and %s (--size, --fit)",
+                       input->width, input->height, fit));
+    if (augmentation->random_tile)
+        WH_TRY(wh_tell(findings, "an epoch has %zu tiles, drawn so that rare classes are seen",
+                       wh_epoch_size(plan)));
     if (augmentation->mosaic > 0)
         WH_TRY(wh_tell(findings,
                        "%.0f%% of the samples are mosaics of four images, until the last fifth of "
@@ -180,6 +188,11 @@ whet_status wh_judge_metrics(wh_findings *findings, const wh_task *task, const j
                    : wh_distrust(findings,
                                  "these values are predicted little better than by %s: %s",
                                  wh_constant_answer(task), missed.text);
+    if (missed.count && task->head == WH_PATCH_HEAD)
+        return wh_distrust(findings,
+                           "no image was found %s; check that they are taken as the "
+                           "training images were, or try a larger --size or --tile",
+                           missed.text);
     if (missed.count)
         WH_TRY(wh_distrust(findings,
                            "these classes are never predicted: %s; fine-tune with more images of "

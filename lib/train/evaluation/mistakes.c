@@ -4,6 +4,7 @@
 #include "core/os/file.h"
 #include "data/transform/preprocess.h"
 #include "model/predictor.h"
+#include "train/evaluation/by_image.h"
 #include "train/evaluation/html.h"
 
 #include <math.h>
@@ -47,37 +48,64 @@ static wh_canvas fresh_canvas(gallery *show)
                        wh_json_get(show->evaluation->metrics, "threshold")};
 }
 
-static whet_status put_drawings(gallery *show, const whet_image *image,
-                                const wh_annotation *annotation, const wh_affine *image_to_canvas)
+static whet_status put_image(gallery *show, const whet_image *image, const wh_affine *map)
 {
-    wh_canvas canvas = fresh_canvas(show);
-    WH_TRY(show->shown->draw_truth(&canvas, annotation, image_to_canvas));
-    WH_TRY(put_picture(show, canvas.pixels, "true ", show->shown->picture));
+    WH_TRY(wh_resample(show->image, WHET_U8, image, map, &show->thumbnail, &show->scratch));
+    return put_picture(show, show->image, "", "image");
+}
 
-    const whet_result *result;
-    WH_TRY(whet_predictor_run_images(show->predictor, image, 1, &result));
-    wh_named_tensors outputs = wh_result_outputs(result);
-    wh_affine canvas_to_input = wh_fit(&result->preprocessing, canvas.width, canvas.height);
+/* A window of the image at its own scale, and the map from there to the image. */
+static void look_closely(wh_axis_map *to_canvas, wh_axis_map *from_canvas, double focus)
+{
+    int length = to_canvas->length;
+    int size = WH_MIN(length, WH_LARGEST_PICTURE);
+    int start = WH_MAX(WH_MIN((int)focus - size / 2, length - size), 0);
+    *to_canvas = wh_tile_axis(start, length, size);
+    *from_canvas = (wh_axis_map){0, size, size, -start, length};
+}
+
+/* The image, and the truth and the prediction drawn on it. They have the image's shape. */
+static whet_status put_drawings(gallery *show, const whet_image *image,
+                                const wh_annotation *annotation)
+{
+    whet_preprocessing *size = &show->thumbnail;
+    int longest = WH_MAX(image->width, image->height);
+    int side = show->shown->side ? show->shown->side : SIDE;
+    size->width = WH_MAX(side * image->width / longest, 1);
+    size->height = WH_MAX(side * image->height / longest, 1);
+    size->fit = WHET_FIT_STRETCH;
+    wh_compared_image compared;
+    wh_sample_result small;
+    WH_TRY(wh_compare_image(&compared, show->predictor, image, annotation, &show->scratch));
+    WH_TRY(wh_result_sample(&small, &show->predictor->result, 0, size->width, size->height));
+    wh_affine to_canvas = wh_fit(size, image->width, image->height);
+    if (compared.outputs.is_stitched && show->shown->focus) {
+        wh_point focus = {0};
+        WH_TRY(show->shown->focus(&focus, &compared));
+        look_closely(&to_canvas.x, &small.fit.x, focus.x);
+        look_closely(&to_canvas.y, &small.fit.y, focus.y);
+        size->width = to_canvas.x.size;
+        size->height = to_canvas.y.size;
+    }
+    WH_TRY(put_image(show, image, &to_canvas));
+    wh_canvas canvas = fresh_canvas(show);
+    WH_TRY(show->shown->draw_truth(&canvas, annotation, &to_canvas));
+    WH_TRY(put_picture(show, canvas.pixels, "true ", show->shown->picture));
     canvas = fresh_canvas(show);
-    WH_TRY(show->shown->draw_prediction(&canvas, &outputs, &canvas_to_input));
+    WH_TRY(show->shown->draw_prediction(&canvas, &compared.outputs, &small.fit));
     return put_picture(show, canvas.pixels, "predicted ", show->shown->picture);
 }
 
-/* A thumbnail that is drawn on has its image's shape. Others are padded to a square. */
+/* A thumbnail that is not drawn on is padded to a square. */
 static whet_status put_pictures(gallery *show, whet_image *image, const wh_annotation *annotation)
 {
-    whet_preprocessing *size = &show->thumbnail;
-    bool draws = show->shown->picture != NULL;
     WH_TRY(wh_image_complete(image));
-    int longest = WH_MAX(image->width, image->height);
-    int side = show->shown->side ? show->shown->side : SIDE;
-    size->width = draws ? WH_MAX(side * image->width / longest, 1) : side;
-    size->height = draws ? WH_MAX(side * image->height / longest, 1) : side;
-    size->fit = draws ? WHET_FIT_STRETCH : WHET_FIT_LETTERBOX;
-    wh_affine map = wh_fit(size, image->width, image->height);
-    WH_TRY(wh_resample(show->image, WHET_U8, image, &map, size, &show->scratch));
-    WH_TRY(put_picture(show, show->image, "", "image"));
-    return draws ? put_drawings(show, image, annotation, &map) : WHET_OK;
+    if (show->shown->picture)
+        return put_drawings(show, image, annotation);
+    show->thumbnail.width = show->thumbnail.height = show->shown->side ? show->shown->side : SIDE;
+    show->thumbnail.fit = WHET_FIT_LETTERBOX;
+    wh_affine map = wh_fit(&show->thumbnail, image->width, image->height);
+    return put_image(show, image, &map);
 }
 
 static whet_status put_words(const gallery *show, size_t index, bool predicted)
@@ -155,7 +183,10 @@ json_t *wh_mistakes_json(const wh_evaluation *evaluation)
 {
     const wh_loader_plan *plan = &evaluation->plan;
     const wh_task *task = wh_task_of(plan->data->task);
-    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
+    const wh_tally *tally = &evaluation->tally;
+    double pixels = wh_is_tiled(&plan->preprocessing)
+                        ? *wh_tally_of(tally, WH_WEIGHT_SUM) / (double)tally->samples
+                        : (double)plan->preprocessing.width * plan->preprocessing.height;
     size_t count;
     mistake *found = find_mistakes(&task->report, &evaluation->tally, &count);
     json_t *list = found ? json_array() : NULL;
@@ -180,7 +211,11 @@ static void put_legend(FILE *page, const whet_model *model, const wh_task_report
 {
     fprintf(page, "<p>The image, its true %s, and the predicted %s.<br>\n", shown->picture,
             shown->picture);
-    for (size_t i = 0; i < model->class_count; i++) {
+    if (wh_is_tiled(&model->preprocessing) && shown->focus)
+        fputs("Each shows the worst part of its image, at full size.<br>\n", page);
+    if (wh_finds_anomalies(model->task))
+        fputs("Yellow is below the threshold, orange at it, and red above.\n", page);
+    for (size_t i = 0; !wh_finds_anomalies(model->task) && i < model->class_count; i++) {
         fprintf(page, "<span style=\"color:#%06x\">&#9632;</span>&nbsp;",
                 (unsigned)whet_class_colour(i + shown->first_colour));
         wh_put_escaped(page, model->classes[i]);
@@ -196,8 +231,11 @@ whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device
     gallery *show;
     WH_NEW(show, 1);
     size_t count;
-    mistake *worst = find_mistakes(shown, &evaluation->tally, &count);
-    fprintf(page, "<h2>Worst mistakes</h2>\n%s", count ? "" : "<p>None.\n");
+    wh_task_report chosen = *shown;
+    chosen.is_mistake = shown->shows_near_misses ? NULL : shown->is_mistake;
+    mistake *worst = find_mistakes(&chosen, &evaluation->tally, &count);
+    fprintf(page, "<h2>Worst mistakes%s</h2>\n%s",
+            shown->shows_near_misses ? " and near misses" : "", count ? "" : "<p>None.\n");
     if (shown->picture)
         put_legend(page, model, shown);
     show->page = page;
@@ -209,9 +247,6 @@ whet_status wh_write_mistakes(FILE *page, whet_model *model, whet_device *device
     whet_status status = worst ? WHET_OK : WHET_OUT_OF_MEMORY;
     if (status == WHET_OK && shown->picture)
         status = whet_predictor_create(&show->predictor, model, device, NULL);
-    /* The run has warned of the data's values already. */
-    if (show->predictor)
-        show->predictor->feed.is_judged = true;
     for (size_t i = 0; status == WHET_OK && i < WH_MIN(count, shown->most_mistakes); i++)
         status = put_figure(show, worst[i].sample);
     free(worst);

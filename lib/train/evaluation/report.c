@@ -3,6 +3,7 @@
 
 #include "core/json.h"
 #include "core/os/file.h"
+#include "train/evaluation/histogram.h"
 #include "train/evaluation/html.h"
 #include "train/evaluation/mistakes.h"
 #include "train/evaluation/scatter.h"
@@ -236,7 +237,7 @@ static void write_heading(FILE *page, const wh_run_summary *run)
     const json_t *metrics = run->evaluation->metrics;
     fprintf(page, "%s<h1>", head);
     wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
-    fprintf(page, ", %s</h1>\n", run->history ? "fine-tuned" : "evaluated");
+    fprintf(page, ", %s</h1>\n", run->training_images ? "fine-tuned" : "evaluated");
     for (size_t i = 0; i < json_array_size(run->warnings); i++) {
         fputs(i ? "<li>Warning: " : "<ul class=\"warnings\">\n<li>Warning: ", page);
         wh_put_escaped(page, json_string_value(json_array_get(run->warnings, i)));
@@ -248,7 +249,7 @@ static void write_heading(FILE *page, const wh_run_summary *run)
                 "%zu epochs on %zu images at %d&times;%d. The saved model is that of epoch %d.\n",
                 json_array_size(run->history), run->training_images, model->preprocessing.width,
                 model->preprocessing.height, run->saved_epoch);
-    if (!metrics)
+    if (!metrics || (wh_finds_anomalies(model->task) && isnan(wh_json_get(metrics, score.key))))
         return;
     fprintf(page, "On %.0f %s images its %s is <b>%.4f</b>, and its loss %.4f.\n",
             wh_json_get(metrics, "count"), wh_split_title(run->evaluation->plan.split), score.title,
@@ -299,7 +300,8 @@ static whet_status write_report(FILE *page, const wh_run_summary *run)
         (task->numbers ? write_values : write_classes)(page, classes, &task->report);
     if (metrics && task->report.point)
         wh_write_scatter_plots(page, &task->report, &run->evaluation->tally);
-    if (json_object_get(metrics, "threshold"))
+    wh_write_histogram(page, metrics);
+    if (json_object_get(metrics, "map50"))
         write_curves(page, metrics);
     if (json_object_get(metrics, "confusion"))
         write_confusion(page, json_object_get(metrics, "confusion"), classes);

@@ -40,6 +40,8 @@ static whet_status introduce(wh_findings *findings, const whet_model *model,
                              const whet_dataset *data, const whet_evaluate_options *options,
                              bool *deep)
 {
+    WH_REQUIRE(!wh_finds_anomalies(model->task) || model->threshold > 0,
+               "the anomaly detector has seen no good images; fine-tune it first");
     wh_loader_plan plan;
     whet_status status =
         wh_plan_split(&plan, model, data, options->split, findings->device, options->batch_size);

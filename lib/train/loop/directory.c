@@ -102,6 +102,8 @@ static unsigned chosen_settings(const wh_run *run, const whet_model *model)
     unsigned settings = model->chosen_settings & ~(unsigned)WH_SETTING_SIZE;
     for (size_t i = 0; i < WH_COUNT(options); i++)
         settings |= (unsigned)wh_is_given(&run->recipe, options[i]) << i;
+    if (wh_is_given(&run->recipe, "tile"))
+        settings |= WH_SETTING_SIZE;
     return settings;
 }
 
@@ -212,14 +214,15 @@ whet_status wh_run_save_metrics(const wh_run *run)
 static whet_status save_report(const wh_run *run, whet_model *model,
                                const wh_evaluation *evaluation)
 {
+    bool has_steps = run->steps > 0;
     json_t *recipe = wh_recipe_words(&run->recipe);
     wh_run_summary summary = {.model = model,
                               .warnings = run->findings.warnings,
                               .understood = run->findings.understood,
                               .evaluation = evaluation,
                               .device = run->device,
-                              .history = run->history,
-                              .recipe = recipe,
+                              .history = has_steps ? run->history : NULL,
+                              .recipe = has_steps ? recipe : NULL,
                               .criterion = run->criterion.metric,
                               .saved_epoch =
                                   wh_keeps_best(run) ? run->best_epoch : wh_epochs_done(run),
@@ -228,6 +231,16 @@ static whet_status save_report(const wh_run *run, whet_model *model,
                                 : WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory");
     json_decref(recipe);
     return status;
+}
+
+whet_status wh_run_save_evaluated(const wh_run *run, whet_model *model,
+                                  const wh_evaluation *evaluation)
+{
+    if (!writes(run))
+        return WHET_OK;
+    WH_TRY(whet_model_save(model, run->recipe.run.directory));
+    WH_TRY(wh_run_save_metrics(run));
+    return save_report(run, model, evaluation);
 }
 
 whet_status wh_run_save_result(wh_run *run, whet_model *model)

@@ -71,7 +71,7 @@ static whet_status train_epoch(wh_run *run)
 {
     int epoch = wh_epochs_done(run);
     int every = run->recipe.run.checkpoint_steps;
-    size_t count = run->data->splits[WHET_SPLIT_TRAIN].count;
+    size_t count = wh_epoch_size(&run->plan);
     size_t end = wh_batches_until(&run->plan, epoch + 1);
     size_t images_before = run->images;
     double start = wh_seconds();
@@ -312,6 +312,12 @@ whet_status whet_finetune(whet_model **out, const whet_model *model, const whet_
     run.history = json_array();
     wh_checkpoint checkpoint = {0};
     whet_model *result = NULL;
+    if (wh_finds_anomalies(data->task)) {
+        whet_status status = wh_learn_good_images(&result, &run, model);
+        status = status == WHET_CANCELLED ? status : wh_peers_settle(&device->peers, status);
+        release_run(&run);
+        return wh_model_finish(out, result, status);
+    }
     whet_status status = wh_run_start(&run, model, &checkpoint);
     wh_checkpoint_release(&checkpoint);
     if (status == WHET_OK)

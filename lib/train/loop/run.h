@@ -65,13 +65,24 @@ whet_status wh_run_recall_preprocessing(const wh_run *run, const wh_checkpoint *
 whet_status wh_run_resume(wh_run *run, const wh_checkpoint *checkpoint);
 whet_status wh_run_save_checkpoint(wh_run *run);
 whet_status wh_run_save_metrics(const wh_run *run);
+/* Saves the model and the report of an evaluation that has been made. */
+whet_status wh_run_save_evaluated(const wh_run *run, whet_model *model,
+                                  const wh_evaluation *evaluation);
 /* Saves the model, judges it and writes the report. */
 whet_status wh_run_save_result(wh_run *run, whet_model *model);
 
 /* ---- In start.c. ---- */
 
+/* Plans the loading of the training images, for a model that has the data's task and classes. */
+whet_status wh_run_plan(wh_run *run, const whet_model *model);
+
 /* Leaves the run ready for its next step. The caller releases the checkpoint. */
 whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
+
+/* ---- In anomalies.c. ---- */
+
+/* The whole run of an anomaly detector, which has no trainer. The caller frees the result. */
+whet_status wh_learn_good_images(whet_model **result, wh_run *run, const whet_model *model);
 
 /* ---- In trust.c. ---- */
 

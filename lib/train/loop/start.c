@@ -2,6 +2,8 @@
  */
 #include "core/os/clock.h"
 #include "core/text.h"
+#include "model/architecture.h"
+#include "model/built_in.h"
 #include "model/scales.h"
 #include "train/loop/run.h"
 #include "train/options/class_weights.h"
@@ -33,9 +35,9 @@ static whet_status take_size_from_data(whet_model *model, const whet_dataset *da
     double size[2];
     find_data_size(size, data);
     double scale = fmin(1, LONGEST_SIDE / fmax(size[0], size[1]));
-    /* A pyramid's coarsest stride divides the size. */
+    /* A transformer's patch, or a pyramid's coarsest stride, divides the size. */
     int patch = model->architecture ? model->architecture->plan.patch : 0;
-    int step = !wh_finds_boxes(model->task) ? 1 : patch ? 2 * patch : 32;
+    int step = !wh_finds_boxes(model->task) ? WH_MAX(patch, 1) : patch ? 2 * patch : 32;
     whet_preprocessing preprocessing = model->preprocessing;
     preprocessing.width = step * (int)ceil(scale * size[0] / step);
     preprocessing.height = step * (int)ceil(scale * size[1] / step);
@@ -61,12 +63,25 @@ static whet_status take_scales_from_data(whet_model *model, const whet_dataset *
     return wh_rescale(model, scales);
 }
 
+/* The first run's --tile or --arch chose a decoder, and a run that resumes may leave them out. */
+static whet_status retask(whet_model **out, const wh_run *run, const whet_model *model,
+                          const wh_checkpoint *checkpoint)
+{
+    wh_decoder saved = checkpoint->note && model->architecture
+                           ? wh_decoder_in(&checkpoint->tensors, "")
+                           : WH_NO_DECODER;
+    return saved && saved != model->architecture->decoder &&
+                   wh_decoder_task(saved) == run->data->task
+               ? wh_attach_decoder(out, model, saved, run->recipe.run.seed)
+               : whet_model_retask(out, model, run->data->task, run->recipe.run.seed);
+}
+
 static whet_status adapt(whet_model **out, wh_run *run, const whet_model *model,
                          const wh_checkpoint *checkpoint)
 {
     const whet_dataset *data = run->data;
     whet_model *retasked;
-    WH_TRY(whet_model_retask(&retasked, model, data->task, run->recipe.run.seed));
+    WH_TRY(retask(&retasked, run, model, checkpoint));
     whet_status status = whet_model_adapt(out, retasked, data->classes.items, data->classes.count,
                                           run->recipe.run.head, run->recipe.run.seed);
     if (status == WHET_OK && checkpoint->note)
@@ -81,15 +96,16 @@ static whet_status adapt(whet_model **out, wh_run *run, const whet_model *model,
     if (wh_predicts_numbers(data->task))
         WH_TRY(take_scales_from_data(*out, data, &run->pool));
     /* Only a caller that names what it has chosen can be known not to have meant the usual size. */
-    bool left_size =
-        model->size_is_unchanged && run->recipe.run.given && !wh_is_given(&run->recipe, "size");
+    bool left_size = model->size_is_unchanged && !wh_is_tiled(&model->preprocessing) &&
+                     run->recipe.run.given && !wh_is_given(&run->recipe, "size");
     return (*out)->size_is_open || left_size ? take_size_from_data(*out, data) : WHET_OK;
 }
 
 static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetune_options *options,
-                                     const wh_task *task)
+                                     const wh_task *task, bool tiles)
 {
-    bool zooms = task->boxes && options->random_crop;
+    bool zooms = task->boxes && options->random_crop && !tiles;
+    WH_REQUIRE(!tiles || options->mosaic <= 0, "--mosaic and --tile do not go together");
     WH_REQUIRE(task->boxes || options->mosaic <= 0, "--mosaic is only for detection");
     if (options->mosaic < 0)
         options->mosaic = zooms ? 0.5 : 0;
@@ -100,7 +116,8 @@ static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetun
         options->brightness = expm1(0.3 * options->colour_jitter);
     if (options->contrast < 0)
         options->contrast = expm1(0.2 * options->colour_jitter);
-    *augmentation = (wh_augmentation){.random_crop = options->random_crop && !zooms,
+    *augmentation = (wh_augmentation){.random_crop = options->random_crop && !zooms && !tiles,
+                                      .random_tile = tiles,
                                       .crop_area = options->crop_area,
                                       .random_flip = options->random_flip,
                                       .random_zoom = zooms,
@@ -115,9 +132,9 @@ static whet_status plan_augmentation(wh_augmentation *augmentation, whet_finetun
     return WHET_OK;
 }
 
-/* A crop changes every length, and a flip every position and angle. So measurements get neither
- * unless the caller has asked; a run that resumes has what it started with. */
-static void spare_measurements(wh_recipe *recipe)
+/* A crop changes every length, and a flip every position and angle. So measurements and good
+ * parts get neither unless the caller has asked; a run that resumes has what it started with. */
+static void spare_whole_images(wh_recipe *recipe)
 {
     whet_finetune_options usual;
     whet_finetune_options_init(&usual, sizeof usual);
@@ -129,12 +146,23 @@ static void spare_measurements(wh_recipe *recipe)
     recipe->run.random_flip &= wh_is_given(recipe, "random_flip") || wh_is_given(recipe, "flip");
 }
 
-static whet_status plan_training(wh_run *run)
+/* An epoch has a few tiles of each image, and at least 256 of 256x256 or 128 of 512x512. Images
+ * with a rare class are drawn more often. */
+static void plan_tiles(wh_loader_plan *plan)
+{
+    enum { LEAST_REPEATS = 4, SIDES_IN_EPOCH = 1 << 16 };
+    double side = sqrt((double)plan->preprocessing.width * plan->preprocessing.height);
+    double images = (double)plan->data->splits[plan->split].count;
+    plan->repeats = (size_t)fmax(ceil(fmin(SIDES_IN_EPOCH / side, 512) / images), LEAST_REPEATS);
+    plan->balanced = !wh_task_of(plan->data->task)->masks || !plan->data->source.read;
+}
+
+whet_status wh_run_plan(wh_run *run, const whet_model *model)
 {
     whet_finetune_options *options = &run->recipe.run;
     wh_loader_plan *plan = &run->plan;
-    WH_TRY(wh_plan_split(plan, run->trainer->model, run->data, WHET_SPLIT_TRAIN, run->device,
-                         options->batch_size));
+    WH_TRY(
+        wh_plan_split(plan, model, run->data, WHET_SPLIT_TRAIN, run->device, options->batch_size));
     options->batch_size = (int)plan->batch_size;
     options->epochs = options->epochs ? options->epochs : wh_task_of(run->data->task)->epochs;
     plan->epochs = options->epochs;
@@ -145,17 +173,28 @@ static whet_status plan_training(wh_run *run)
                "masks from callbacks are not counted, so their classes cannot be sampled evenly");
     WH_REQUIRE(!plan->balanced || !wh_predicts_numbers(run->data->task),
                "--balance (in C, balanced_sampling) is for classes, and regression has none");
-    if (wh_predicts_numbers(run->data->task))
-        spare_measurements(&run->recipe);
-    WH_TRY(plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task)));
+    if (wh_predicts_numbers(run->data->task) || wh_finds_anomalies(run->data->task))
+        spare_whole_images(&run->recipe);
+    bool draws_tiles = wh_is_tiled(&plan->preprocessing) && !wh_finds_anomalies(run->data->task);
+    if (draws_tiles)
+        plan_tiles(plan);
+    WH_TRY(
+        plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task), draws_tiles));
     plan->seed = options->seed;
     plan->decoding = options->decoding;
+    return WHET_OK;
+}
+
+static whet_status plan_training(wh_run *run)
+{
+    const wh_loader_plan *plan = &run->plan;
+    WH_TRY(wh_run_plan(run, run->trainer->model));
     for (int i = 0; wh_is_short(plan) && i < wh_local_replicas(run->trainer); i++)
         wh_executor_expect_few_runs(&wh_replica(run->trainer, i)->executor);
     for (int epoch = 0; epoch < plan->epochs; epoch++)
         run->steps += (size_t)wh_divide_up(
             (int64_t)(wh_batches_until(plan, epoch + 1) - wh_batches_until(plan, epoch)),
-            options->accumulate);
+            run->recipe.run.accumulate);
     return WHET_OK;
 }
 
@@ -190,6 +229,7 @@ static whet_status create_trainer(wh_run *run, const whet_model *model,
     WH_TRY(status);
     run->recipe.trainer.rate = run->trainer->options.rate;
     run->recipe.trainer.head_rate_factor = run->trainer->options.head_rate_factor;
+    run->recipe.trainer.dice_weight = run->trainer->options.dice_weight;
     run->recipe.trainer.weight_decay = run->trainer->options.weight_decay;
     return WHET_OK;
 }
@@ -197,7 +237,7 @@ static whet_status create_trainer(wh_run *run, const whet_model *model,
 static whet_status start_loading(wh_run *run)
 {
     wh_loader_plan *plan = &run->plan;
-    bool repeats = plan->epochs - wh_epochs_done(run) > 1;
+    bool repeats = plan->epochs - wh_epochs_done(run) > 1 || plan->repeats > 1;
     WH_TRY(
         wh_image_cache_create(&plan->cache, run->data, repeats ? run->recipe.run.image_cache : 0));
     /* Replicas each fetch their own shard, through their own queues. */

@@ -1,5 +1,6 @@
 /* Reasons to distrust a fine-tuning run, before its first step and after its last. */
 #include "core/text.h"
+#include "model/tiles.h"
 #include "train/loop/run.h"
 
 #include <math.h>
@@ -24,8 +25,7 @@ static whet_status judge_batch(wh_run *run)
 {
     size_t replicas =
         run->recipe.trainer.sync_batch_norm ? 1 : (size_t)wh_replica_count(run->device);
-    size_t batch =
-        WH_MIN(run->plan.batch_size, run->data->splits[WHET_SPLIT_TRAIN].count) / replicas;
+    size_t batch = WH_MIN(run->plan.batch_size, wh_epoch_size(&run->plan)) / replicas;
     size_t least = wh_task_of(run->data->task)->spatial_targets ? LEAST_SPATIAL_BATCH : LEAST_BATCH;
     if (batch >= least || !trains_batch_norm(run->trainer))
         return WHET_OK;
@@ -56,6 +56,27 @@ static whet_status judge_old_classes(wh_run *run)
                        "the data has no images of these classes of the model, so it will forget "
                        "them: %s; add some of their images, or pass --head new to drop them",
                        absent.text);
+}
+
+/* An object is found in one tile, so one that is larger than their overlap may be cut. */
+static whet_status judge_tiles(wh_run *run)
+{
+    const whet_preprocessing *tile = &run->plan.preprocessing;
+    const whet_dataset *data = run->data;
+    float across = (float)wh_tile_overlap(data->task, tile->width);
+    float down = (float)wh_tile_overlap(data->task, tile->height);
+    size_t large = 0;
+    for (size_t i = 0; wh_is_tiled(tile) && i < data->objects.count; i++) {
+        const float *box = data->objects.items[i].box;
+        large += box[2] - box[0] > 1.25F * across || box[3] - box[1] > 1.25F * down;
+    }
+    if (20 * large <= data->objects.count)
+        return WHET_OK;
+    return wh_distrust(
+        &run->findings,
+        "%zu of %zu objects are well over the %.0f pixels that tiles overlap by, and "
+        "may be cut in two; pass a --tile of four times their size, or none",
+        large, data->objects.count, fminf(across, down));
 }
 
 /* A run in which nothing counts towards the loss cannot learn. */
@@ -89,6 +110,7 @@ whet_status wh_judge_start(wh_run *run)
 {
     WH_TRY(check_something_counts(run));
     WH_TRY(judge_batch(run));
+    WH_TRY(judge_tiles(run));
     const char *weights = run->recipe.run.class_weights;
     if (run->plan.balanced && wh_task_of(run->data->task)->one_label && weights &&
         strcmp(weights, "balanced") == 0)

@@ -80,8 +80,27 @@ void whet_trainer_options_init(whet_trainer_options *options, size_t size)
                                      .beta2 = 0.999,
                                      .epsilon = 1e-8,
                                      .loss_scale = 1024,
-                                     .aux_weight = 0.5};
+                                     .aux_weight = 0.5,
+                                     .dice_weight = -1};
     wh_sized_write(options, size, &defaults, sizeof defaults);
+}
+
+static whet_status settle_losses(whet_trainer_options *options, const whet_model *model)
+{
+    const wh_task *task = wh_task_of(model->task);
+    if (options->dice_weight < 0)
+        options->dice_weight = task->masks && wh_is_tiled(&model->preprocessing);
+    WH_REQUIRE(options->dice_weight <= 1000 && options->focal_gamma >= 0 &&
+                   options->focal_gamma <= 10,
+               "the Dice loss's weight (%g) must be at most 1000, and the focal loss's gamma (%g) "
+               "from 0 to 10",
+               options->dice_weight, options->focal_gamma);
+    WH_REQUIRE(options->dice_weight == 0 || task->masks,
+               "the Dice loss is for segmentation, and the task is '%s'", task->name);
+    WH_REQUIRE(options->focal_gamma == 0 || task->masks || task->one_label,
+               "the focal loss is for classification and segmentation, and the task is '%s'",
+               task->name);
+    return WHET_OK;
 }
 
 whet_status wh_settle_options(whet_trainer_options *options, const whet_model *model)
@@ -120,5 +139,5 @@ whet_status wh_settle_options(whet_trainer_options *options, const whet_model *m
                "label smoothing is for classes, and regression has none");
     WH_REQUIRE(!options->nesterov || options->optimizer == WHET_OPTIMIZER_SGD,
                "Nesterov's momentum needs the optimizer SGD");
-    return WHET_OK;
+    return settle_losses(options, model);
 }

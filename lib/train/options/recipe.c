@@ -75,6 +75,8 @@ static const field fields[] = {
     RUN(contrast, DOUBLE, "contrast"),
     RUN(balanced_sampling, BOOL, "balance"),
     RUN(best_metric, TEXT, "best"),
+    TRAINER(dice_weight, DOUBLE, "dice"),
+    TRAINER(focal_gamma, DOUBLE, "focal"),
     {"class_weights_by_name", offsetof(wh_recipe, run.class_weights), TEXT, false, "class-weights"},
     {"sync_batch_norm", offsetof(wh_recipe, trainer.sync_batch_norm), BOOL, true, "sync-bn"},
     {"dropout_seed", offsetof(wh_recipe, trainer.seed), SEED, false, NULL}};
@@ -133,7 +135,8 @@ void whet_finetune_options_init(whet_finetune_options *options, size_t size)
                                       .mosaic = -1,
                                       .colour_jitter = -1,
                                       .brightness = -1,
-                                      .contrast = -1};
+                                      .contrast = -1,
+                                      .false_alarm_rate = 0.05};
     wh_sized_write(options, size, &defaults, sizeof defaults);
 }
 
@@ -177,6 +180,9 @@ whet_status wh_recipe_check(const wh_recipe *recipe)
     WH_REQUIRE(run->gamma >= 0 && run->gamma <= 1 && run->power >= 0 && isfinite(run->power),
                "gamma is %g and the power %g; they must be from 0 to 1, and from 0 up", run->gamma,
                run->power);
+    WH_REQUIRE(run->false_alarm_rate > 0 && run->false_alarm_rate < 1,
+               "the rate of false alarms is %g; it must be a share above 0 and below 1",
+               run->false_alarm_rate);
     WH_REQUIRE(run->accumulate >= 1, "a step accumulates %d batches; it needs at least 1",
                run->accumulate);
     WH_REQUIRE(run->patience >= 0 && run->checkpoint_epochs >= 0 && run->checkpoint_steps >= 0,

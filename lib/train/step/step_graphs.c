@@ -60,6 +60,8 @@ static wh_loss_options loss_options(whet_graph *graph, const whet_trainer *train
         wh_tensor_over(weights, WHET_F32, &WH_SHAPE((int64_t)trainer->model->class_count));
     return (wh_loss_options){.ignore_label = ignore_label,
                              .smoothing = trainer->options.label_smoothing,
+                             .dice_weight = trainer->options.dice_weight,
+                             .focal_gamma = trainer->options.focal_gamma,
                              .class_weights = weights ? whet_graph_constant(graph, &listed) : NULL};
 }
 

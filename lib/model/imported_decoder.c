@@ -1,9 +1,11 @@
-/* The pyramid is built as a graph of its own, whose inputs stand for the backbone's maps. That
+/* The decoder is built as a graph of its own, whose inputs stand for the backbone's maps. That
  * graph is then written into the document in place of its old head. */
-#include "model/imported_pyramid.h"
+#include "model/imported_decoder.h"
 
+#include "heads.h"
 #include "onnx/edits/detector.h"
 #include "onnx/export.h"
+#include "onnx/translation/sizes.h"
 
 /* The inputs are the image, and each map with perhaps its patches. */
 typedef struct graft {
@@ -35,10 +37,26 @@ static whet_value *stand_in(graft *at, const whet_value *value)
                                                  shape.rank, shape.dim);
 }
 
-static whet_status build(graft *at, const wh_backbone *found)
+static void add_decoder(whet_graph *graph, const wh_backbone *backbone, whet_value *image,
+                        whet_task task)
 {
     enum { PLACEHOLDERS = 2 };
-    whet_value *image = wh_image_input(at->graph, 3);
+    if (wh_finds_anomalies(task)) {
+        wh_patch_outputs outputs = wh_patchcore_head(graph, backbone, image);
+        whet_graph_output(graph, "heat_map", outputs.heat_map);
+        whet_graph_output(graph, "score", outputs.score);
+    } else if (wh_finds_boxes(task)) {
+        wh_dense_layers layers = wh_pyramid_head(graph, backbone, image, PLACEHOLDERS);
+        whet_graph_output(graph, "output", wh_exported_detections(graph, &layers));
+    } else {
+        whet_graph_output(graph, "output", wh_unet_head(graph, backbone, image, PLACEHOLDERS));
+    }
+}
+
+static whet_status build(graft *at, const wh_backbone *found, const whet_model *model,
+                         whet_task task)
+{
+    whet_value *image = wh_image_input(at->graph, wh_channel_count(model->preprocessing.channels));
     wh_backbone backbone = {0};
     for (int i = 0; i < found->count; i++) {
         wh_feature_map map = found->maps[i];
@@ -49,8 +67,7 @@ static whet_status build(graft *at, const wh_backbone *found)
     WH_TRY(whet_graph_status(at->graph));
     if (backbone.count == 0)
         return WH_FAIL(WHET_UNSUPPORTED, "none of the graph's nodes gives a feature map");
-    wh_dense_layers layers = wh_pyramid_head(at->graph, &backbone, image, PLACEHOLDERS);
-    whet_graph_output(at->graph, "output", wh_exported_detections(at->graph, &layers));
+    add_decoder(at->graph, &backbone, image, task);
     return whet_graph_status(at->graph);
 }
 
@@ -71,8 +88,16 @@ static whet_status write_into(wh_onnx *document, const graft *at, uint64_t seed)
     return status;
 }
 
-whet_status wh_graft_pyramid(wh_onnx *document, const wh_translation *sample,
-                             const whet_model *model, uint64_t seed)
+/* The decoder reads sizes from its inputs, which would make the document's size look built in. */
+static void declare_size_free(wh_onnx *document)
+{
+    int height = wh_onnx_is_channels_last(document) ? 1 : 2;
+    wh_shape *shape = &document->values.items[document->inputs.items[0]].shape;
+    shape->dim[height] = shape->dim[height + 1] = WHET_UNKNOWN;
+}
+
+whet_status wh_graft_decoder(wh_onnx *document, const wh_translation *sample,
+                             const whet_model *model, whet_task task, uint64_t seed)
 {
     whet_graph *sized;
     wh_backbone found;
@@ -80,10 +105,25 @@ whet_status wh_graft_pyramid(wh_onnx *document, const wh_translation *sample,
     graft at = {.sample = sample, .inputs = {wh_onnx_image(document)}};
     whet_status status = whet_graph_create(&at.graph);
     if (status == WHET_OK)
-        status = build(&at, &found);
+        status = build(&at, &found, model, task);
     if (status == WHET_OK)
         status = write_into(document, &at, seed);
+    if (status == WHET_OK && document->size_is_free && !wh_finds_boxes(task))
+        declare_size_free(document);
     whet_graph_free(at.graph);
     whet_graph_free(sized);
     return status;
+}
+
+int wh_find_patches(const wh_onnx *document)
+{
+    const wh_onnx_node *nodes = document->main.nodes.items;
+    for (size_t i = 0; document->main.outputs.count == 2 && i < document->main.nodes.count; i++) {
+        int turn = wh_onnx_is(&nodes[i], "MatMul") ? document->values.items[nodes[i].in[1]].producer
+                                                   : WH_ABSENT;
+        if (turn >= 0 && wh_onnx_is(&nodes[turn], "Transpose") &&
+            strcmp(document->values.items[nodes[turn].in[0]].name, WH_MEMORY_BANK) == 0)
+            return nodes[i].in[0];
+    }
+    return WH_ABSENT;
 }
