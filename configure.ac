@@ -26,6 +26,9 @@ AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported],
 WHET_REQUIRE([JANSSON], [jansson >= 2.11], [libjansson-dev])
 WHET_REQUIRE([IMAGE], [libjpeg >= 2.0.6 libpng >= 1.6.32 libtiff-4 >= 4.5 libwebp libwebpdemux],
              [libjpeg-dev (libjpeg-turbo), libpng-dev, libtiff-dev and libwebp-dev])
+# libtiff may need LERC, which is C++, and Debian's libtiff-4.pc leaves out that language's library.
+AC_SUBST([TIFF_STATIC_LIBS],
+         [`$PKG_CONFIG --static --libs libtiff-4 | $SED 's/-lLerc/& -lstdc++/g'`])
 WHET_REQUIRE([STB], [stb], [libstb-dev])
 WHET_REQUIRE([UTF8PROC], [libutf8proc >= 2.3], [libutf8proc-dev])
 WHET_REQUIRE([MARKUP], [expat >= 2.4 yaml-0.1], [libexpat1-dev and libyaml-dev])

@@ -119,6 +119,9 @@ typedef struct whet_finetune_options {
     double mosaic;
     double colour_jitter; /* how much brightness, contrast, saturation and hue vary: 0 to 2 */
 
+    /* Each class gets an equal share of every epoch. An image counts under its rarest class. */
+    bool balanced_sampling;
+
     /* More augmentation, all off by default. Masks and boxes move with the pixels. */
     bool flip_vertical;
     bool quarter_turns;
@@ -129,8 +132,6 @@ typedef struct whet_finetune_options {
     double brightness;
     double contrast;
 
-    /* Each class gets an equal share of every epoch. An image counts under its rarest class. */
-    bool balanced_sampling;
     /* What picks the best epoch, such as "macro_f1" or "val_loss". NULL: the task's own score. */
     const char *best_metric;
 

@@ -126,7 +126,8 @@ def test_doubt_is_named_with_the_option_that_settles_it():
     assert "no column 'size'" in refusal("d", "--labels", "size")
 
     write("d/a.csv", "file,grade\n" + rows("{i}.png,{k}.5"))
-    assert "--task classify" in refusal("d")
+    report = understood("d")
+    assert report["task"] == "regress" and "--task classify" in report["summary"][1]
     assert totals(understood("d", "--task", "classify")) == {"0.5": 8, "1.5": 4}
 
     write("d/a.csv", "file,label\n" + rows('{i}.png,"{name}, a {name}"'))

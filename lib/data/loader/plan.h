@@ -15,7 +15,7 @@ typedef struct wh_loader_plan {
     size_t class_count;    /* the model's */
     size_t most_objects;   /* in one of the split's images */
     whet_preprocessing preprocessing;
-    bool deep; /* some images have over 8 bits, so the batches are f32 */
+    size_t repeats; /* how often an epoch has each image, as it does for tiles; 0 counts as 1 */
     size_t batch_size;
     whet_last_batch last_batch;
     int epochs;
@@ -23,7 +23,7 @@ typedef struct wh_loader_plan {
     int shard;          /* which part of each batch to load, */
     int shards;         /* and of how many */
     int threads;
-    size_t repeats; /* how often an epoch has each image, as it does for tiles; 0 counts as 1 */
+    bool deep; /* some images have over 8 bits, so the batches are f32 */
     bool shuffle;
     bool balanced; /* with `shuffle`: each class gets an equal share of an epoch */
     wh_augmentation augmentation;

@@ -451,6 +451,11 @@ static whet_status choose(const chooser *job, const wh_columns *like)
                        "column %zu of %s holds measurements, and the training list has classes; "
                        "pass --task regress or --task classify (in C, task)",
                        measured + 1, job->table->path);
+    if (measured < columns->count)
+        WH_TRY(wh_note(job->reading->dataset,
+                       "column %zu holds measurements; if each value is a class, pass --task "
+                       "classify (in C, task)",
+                       measured + 1));
     columns->numbers |= measured < columns->count;
     columns->ticked &= !columns->numbers;
     return measured < columns->count && !columns->headed ? choose_numbers(job, NULL) : WHET_OK;
