@@ -83,6 +83,8 @@ libwhet_la_SOURCES = \
 	lib/onnx/edits/detector.h \
 	lib/onnx/edits/head.c \
 	lib/onnx/edits/head.h \
+	lib/onnx/edits/opset.c \
+	lib/onnx/edits/opset.h \
 	lib/onnx/edits/tidy.c \
 	lib/onnx/edits/tidy.h \
 	lib/onnx/format/file.h \
@@ -750,7 +752,7 @@ clean-local:
 # ---- clang-tidy, on every C and C++ file that this configuration can build ----
 
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
-	$(fuzz_sources) examples/count.c examples/finetune.c examples/graph.c
+	$(fuzz_sources) examples/anomalies.c examples/count.c examples/finetune.c examples/graph.c
 
 # The steps that the analyser spends on a function. Its own default, 225000, takes five times as
 # long, so .ci/release uses that.

@@ -48,6 +48,7 @@ c_tests += \
 	tests/unit/test_finetune \
 	tests/unit/test_formats \
 	tests/unit/test_graph \
+	tests/unit/test_inspection \
 	tests/unit/test_layouts \
 	tests/unit/test_loader \
 	tests/unit/test_model \

@@ -6,6 +6,7 @@
 #include "onnx/edits/detector.h"
 #include "onnx/export.h"
 #include "onnx/translation/sizes.h"
+#include "ops/ops.h"
 
 /* The inputs are the image, and each map with perhaps its patches. */
 typedef struct graft {
@@ -14,9 +15,12 @@ typedef struct graft {
     int inputs[1 + 2 * WH_MAX_FEATURE_MAPS];
 } graft;
 
-/* Two translations at one size number their values alike. */
+/* Two translations at one size number their values alike. Only a model's has aliases, for outputs.
+ */
 static int find_value(const wh_translation *sample, const whet_value *value)
 {
+    while (value->producer && value->producer->op == &wh_op_alias)
+        value = value->producer->in[0];
     for (size_t i = 0; i < sample->document->values.count; i++)
         if (sample->terms[i] && sample->terms[i]->value && sample->terms[i]->value->id == value->id)
             return (int)i;
@@ -102,10 +106,12 @@ whet_status wh_graft_decoder(wh_onnx *document, const wh_translation *sample,
     whet_graph *sized;
     wh_backbone found;
     WH_TRY(wh_model_backbone(&sized, &found, model, 1));
-    graft at = {.sample = sample, .inputs = {wh_onnx_image(document)}};
+    graft at = {.sample = sample};
     whet_status status = whet_graph_create(&at.graph);
     if (status == WHET_OK)
         status = build(&at, &found, model, task);
+    /* This may add a value, of which the sample knows nothing. */
+    at.inputs[0] = wh_onnx_image(document);
     if (status == WHET_OK)
         status = write_into(document, &at, seed);
     if (status == WHET_OK && document->size_is_free && !wh_finds_boxes(task))

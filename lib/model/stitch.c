@@ -35,13 +35,14 @@ static bool ends_row(const wh_tiling *tiling)
 
 /* ---- Planes ---- */
 
-/* A tile knows least at its edges, so its weight rises with the square of the distance from them.
- */
+/* A tile knows least where it cuts the image, so its weight rises with the square of the distance
+ * from there. */
 static float edge_weight(const wh_tile_row *side, int tile, int position)
 {
     int inside = position - wh_tile_start(side, tile);
-    float depth = (float)WH_MIN(inside + 1, side->size - inside);
-    return depth > 0 ? depth * depth : 0;
+    int depth = WH_MIN(tile > 0 ? inside + 1 : side->size,
+                       tile + 1 < side->count ? side->size - inside : side->size);
+    return inside >= 0 && inside < side->size ? (float)depth * (float)depth : 0;
 }
 
 /* Fills [tiles, size] with weights that add up to 1 at each position. */

@@ -1,6 +1,7 @@
 /* Turns a source graph into an ONNX document. Unknown sizes stay unknown. */
 #include "onnx/export.h"
 
+#include "onnx/edits/opset.h"
 #include "onnx/edits/tidy.h"
 #include "ops/ops.h"
 
@@ -9,9 +10,6 @@
 
 /* The first opset with LayerNormalization, which every current runtime reads. */
 enum { OPSET = 17, IR_VERSION = 8 };
-
-/* Heads are added to others' documents from this opset on, which is the first with Range. */
-enum { OLDEST_OPSET = 11 };
 
 /* One node that is being written. */
 typedef struct step {
@@ -604,11 +602,7 @@ static void take_name_from(wh_onnx *document, int output, int *inputs, size_t co
 whet_status wh_onnx_replace_end(wh_onnx *document, const whet_graph *graph, wh_blob *const *weights,
                                 const int *inputs)
 {
-    if (document->opset < OLDEST_OPSET)
-        return WH_FAIL(WHET_UNSUPPORTED,
-                       "the file has opset %d, and a new decoder needs %d or later; export it "
-                       "again, or convert it with onnx.version_converter",
-                       document->opset, OLDEST_OPSET);
+    WH_TRY(wh_onnx_raise_opset(document));
     writer to;
     WH_TRY(start_writer(&to, document, graph, weights));
     int *given = wh_onnx_allocate(document, graph->inputs.count, sizeof *given);

@@ -25,6 +25,7 @@ extern const wh_op wh_op_layer_norm;   /* composite */
 extern const wh_op wh_op_mean;         /* composite */
 extern const wh_op wh_op_sum;          /* composite */
 extern const wh_op wh_op_max;          /* composite */
+extern const wh_op wh_op_alias;
 extern const wh_op wh_op_argmax;
 extern const wh_op wh_op_average_pool;
 extern const wh_op wh_op_broadcast_like;

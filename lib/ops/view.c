@@ -103,11 +103,12 @@ static bool lower_alias(whet_graph *graph, const wh_node *node, whet_value **out
     return true;
 }
 
+const wh_op wh_op_alias = {
+    .name = "alias", .output_count = 1, .infer = infer_alias, .lower = lower_alias};
+
 whet_value *wh_alias(whet_graph *graph, whet_value *x)
 {
-    static const wh_op alias = {
-        .name = "alias", .output_count = 1, .infer = infer_alias, .lower = lower_alias};
-    return WH_APPLY(graph, &alias, NULL, x);
+    return WH_APPLY(graph, &wh_op_alias, NULL, x);
 }
 
 static wh_shape along_axis(int64_t size, int axis, int rank)

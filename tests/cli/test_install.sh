@@ -13,6 +13,7 @@ library=$(find "$scratch/root" -name libwhet.so)
 LD_LIBRARY_PATH=$(dirname "$library")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export LD_LIBRARY_PATH
 
+$CC -std=c11 -Wall -Werror "$examples/anomalies.c" "${flags[@]}" -o anomalies
 $CC -std=c11 -Wall -Werror "$examples/count.c" "${flags[@]}" -o count
 $CC -std=c11 -Wall -Werror "$examples/finetune.c" "${flags[@]}" -o finetune
 $CC -std=c11 -Wall -Werror "$examples/graph.c" "${flags[@]}" -o graph
@@ -27,6 +28,7 @@ grep -q 'a good frame looks good' output || fail "every frame looks scratched"
 
 if [ -n "${CI:-}" ] || [ -d "$WHET_TEST_DATA" ]; then
     expect 0 '^ +1 dog$' ./count "$WHET_TEST_DATA"/{onnx/yolox-nano.onnx,voc/images/2008_002536.jpg}
+    expect 0 '^anomalous: ' ./anomalies "$WHET_TEST_DATA"/{onnx/squeezenet-fp16.onnx,tiles/test/good,voc/images/2008_002536.jpg}
 fi
 
 # The README's example is a list of calls, each of which must succeed.

@@ -17,7 +17,7 @@ library = c.CDLL(str(BUILD / ".libs/libwhet.so"))
 library.whet_last_error.restype = c.c_char_p
 library.whet_result_name.restype = c.c_char_p
 
-NONE, CLASSIFY, MULTI_LABEL, SEGMENT, DETECT = range(5)
+NONE, CLASSIFY, MULTI_LABEL, SEGMENT, DETECT, REGRESS, ANOMALY = range(7)
 DTYPES = {np.dtype("float32"): 0, np.dtype("int32"): 3, np.dtype("int64"): 4, np.dtype("uint8"): 5}
 SAMPLES = {np.dtype("float32"): 0, np.dtype("uint8"): 5, np.dtype("uint16"): 6}
 TYPES = {
@@ -56,7 +56,8 @@ SIZED = {
     "trainer_options": "optimizer:int rate:double head_rate_factor:double weight_decay:double"
     " decay_vectors:bool momentum:double beta2:double epsilon:double loss_scale:double freeze:text"
     " stream:pointer nesterov:bool clip_norm:double label_smoothing:double class_weights:pointer"
-    " class_weight_count:size aux_weight:double ema_decay:double",
+    " class_weight_count:size aux_weight:double ema_decay:double seed:i64 sync_batch_norm:bool"
+    " dice_weight:double focal_gamma:double",
     "batch": "images:pointer image_count:size inputs:pointer input_count:size targets:pointer"
     " ignore_label:i64",
     "resizing": "mode:int align_corners:bool like:pointer size:pair scale:doubles",

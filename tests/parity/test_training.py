@@ -71,6 +71,35 @@ def test_loss_gradients_and_statistics_match(task, smoothing, weighted, device):
         assert relative_error(trainer.read(name, buffer), buffer) < 1e-4
 
 
+def dice_loss(logits, targets):
+    counted = (targets != 5)[:, None]
+    truth = nn.functional.one_hot(targets, 6)[..., :5].movedim(-1, 1)
+    predicted = logits.softmax(1) * counted
+    shared, total, area = (x.sum((0, 2, 3)) for x in (predicted * truth, predicted + truth, truth))
+    return (1 - (2 * shared + 1) / (total + 1))[area > 0].mean()
+
+
+@pytest.mark.parametrize("device", ["ref", DEVICE])
+@pytest.mark.parametrize(
+    ("task", "dice", "gamma"),
+    [(binding.CLASSIFY, 0, 2), (binding.SEGMENT, 1.5, 0), (binding.SEGMENT, 1, 0.5)],
+)
+def test_dice_and_focal_losses_match(task, dice, gamma, device):
+    network = Small(per_pixel=task == binding.SEGMENT)
+    trainer = Trainer(network.in_whet(task), device, dice_weight=dice, focal_gamma=gamma)
+    inputs, targets = torch.randn(4, 3, 9, 7), TARGETS[task]()
+    targets[targets == 3] = 0
+    logits = network(inputs)
+    plain = nn.functional.cross_entropy(logits, targets, ignore_index=5, reduction="none")
+    plain = plain[targets != 5]
+    loss = (plain * (1 - (-plain).exp()) ** gamma).mean()
+    loss = loss + dice * dice_loss(logits, targets) if dice else loss
+    loss.backward()
+    assert relative_error(trainer.accumulate(inputs, targets, ignore_label=5), loss) < 1e-4
+    for name, parameter in network.named_parameters():
+        assert relative_error(trainer.read(name, parameter, gradient=True), parameter.grad) < 1e-4
+
+
 OPTIMIZERS = {
     "adamw": ({"optimizer": 0}, torch.optim.AdamW),
     "sgd": ({"optimizer": 1}, lambda groups: torch.optim.SGD(groups, momentum=0.9)),

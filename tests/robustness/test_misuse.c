@@ -262,6 +262,23 @@ static void predictors(void **state)
     MISUSE(whet_result_boxes, NEEDED(result), OR(0, 1), OR(2, 0), OR(2, -2), OR(OR(0.0, 1.5), NAN),
            NEEDED(found), 1, NEEDED(&count));
     CHECK(whet_result_top(result, 0, best, 1) != WHET_OK);
+    whet_anomaly verdict;
+    float heat[4];
+    CHECK(whet_result_anomaly(result, 0, &verdict) != WHET_OK);
+    whet_predictor_free(good.predictor);
+
+    whet_dataset *parts;
+    whet_model *tuned;
+    whet_model_free(good.model);
+    good.model = open_at_size("resnet18:width=12%", 32, 32);
+    OK(whet_dataset_synthetic(&parts, WHET_TASK_ANOMALY, 4, 2, 0));
+    OK(whet_finetune(&tuned, good.model, parts, good.device, NULL));
+    OK(whet_predictor_create(&good.predictor, tuned, good.device, NULL));
+    OK(whet_predictor_run_images(good.predictor, &image, 1, &result));
+    MISUSE(whet_result_anomaly, NEEDED(result), OR(0, 1), NEEDED(&verdict));
+    MISUSE(whet_result_heat_map, NEEDED(result), OR(0, 1), OR(2, 0), OR(2, -2), NEEDED(heat));
+    whet_model_free(tuned);
+    whet_dataset_free(parts);
     release(&good);
 }
 
