@@ -500,6 +500,7 @@ libwhet_la_SOURCES = \
 	lib/train/loop/anomalies.c \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
+	lib/train/loop/priors.c \
 	lib/train/loop/roster.c \
 	lib/train/loop/roster.h \
 	lib/train/loop/run.h \

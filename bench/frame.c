@@ -3,13 +3,14 @@
  *
  *   bench/frame MODEL [DEVICE]
  *
- * It also times a frame that already has the model's size, so the difference is the resizing. */
+ * A segmenter's answer is its mask at the frame's size. It also times a frame that already has the
+ * model's size, so the difference is the resizing. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <whet/whet.h>
 
-enum { WIDTH = 4000, HEIGHT = 3000, FRAMES = 5, RUNS = 300 };
+enum { WIDTH = 4000, HEIGHT = 3000, FRAMES = 5, RUNS = 300, MOST_MS = 30000 };
 
 static void must(whet_status status)
 {
@@ -19,15 +20,16 @@ static void must(whet_status status)
     exit(1);
 }
 
-static double time_once(whet_predictor *predictor, const whet_image *frame)
+static double time_once(whet_predictor *predictor, const whet_image *frame, bool has_mask)
 {
+    static int32_t mask[WIDTH * HEIGHT];
     struct timespec start;
     struct timespec end;
     const whet_result *result;
-    whet_tensor scores;
     clock_gettime(CLOCK_MONOTONIC, &start);
     must(whet_predictor_run_images(predictor, frame, 1, &result));
-    must(whet_result_get(result, "scores", &scores));
+    if (has_mask)
+        must(whet_result_mask(result, 0, frame->width, frame->height, mask));
     clock_gettime(CLOCK_MONOTONIC, &end);
     return 1e3 * (double)(end.tv_sec - start.tv_sec) + 1e-6 * (double)(end.tv_nsec - start.tv_nsec);
 }
@@ -38,7 +40,8 @@ static int by_value(const void *left, const void *right)
     return (difference > 0) - (difference < 0);
 }
 
-static void compare_frames(whet_predictor *predictor, const whet_preprocessing *preprocessing)
+static void compare_frames(whet_predictor *predictor, const whet_preprocessing *preprocessing,
+                           bool has_mask)
 {
     static const char *const kinds[FRAMES] = {"BGR", "BGR", "BGR", "grey", "16-bit grey"};
     static _Alignas(uint16_t) unsigned char pixels[3 * WIDTH * HEIGHT];
@@ -54,15 +57,16 @@ static void compare_frames(whet_predictor *predictor, const whet_preprocessing *
         {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U8},
         {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U16}};
     for (int i = 0; i < FRAMES; i++)
-        time_once(predictor, &frames[i]);
-    for (int run = 0; run < RUNS; run++)
+        time_once(predictor, &frames[i], has_mask);
+    size_t runs = 0;
+    for (double spent = 0; runs < RUNS && spent < MOST_MS; runs++)
         for (int i = 0; i < FRAMES; i++)
-            times[i][run] = time_once(predictor, &frames[i]);
+            spent += times[i][runs] = time_once(predictor, &frames[i], has_mask);
     for (int i = 0; i < FRAMES; i++) {
-        qsort(times[i], RUNS, sizeof **times, by_value);
+        qsort(times[i], runs, sizeof **times, by_value);
         printf("{\"frame\": \"%dx%d %s\", \"median_ms\": %.3f, \"p99_ms\": %.3f}\n",
-               frames[i].width, frames[i].height, kinds[i], times[i][RUNS / 2],
-               times[i][RUNS * 99 / 100]);
+               frames[i].width, frames[i].height, kinds[i], times[i][runs / 2],
+               times[i][runs * 99 / 100]);
     }
 }
 
@@ -81,7 +85,7 @@ int main(int argc, char **argv)
     must(whet_model_open(&model, argv[1], NULL));
     must(whet_model_get_preprocessing(model, &preprocessing));
     must(whet_predictor_create(&predictor, model, device, NULL));
-    compare_frames(predictor, &preprocessing);
+    compare_frames(predictor, &preprocessing, whet_model_task(model) == WHET_TASK_SEGMENT);
     whet_predictor_free(predictor);
     whet_model_free(model);
     whet_device_free(device);

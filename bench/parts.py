@@ -8,7 +8,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
@@ -50,7 +49,7 @@ def write_sheets(folder: Path, size: tuple[int, int] = (4000, 3000), counts: tup
             (folder / split / content).mkdir(parents=True)
         for index in range(count):
             pixels, mask = sheet(rng, size)
-            tifffile.imwrite(folder / split / "images" / f"{index}.tif", pixels)
+            Image.fromarray(pixels).save(folder / split / "images" / f"{index}.tif")
             mask.save(folder / split / "masks" / f"{index}.png")
 
 

@@ -219,7 +219,7 @@ static const option_row rows[] = {
     {"label-smoothing", 0, FINETUNE, as_number, FIELD(trainer.label_smoothing), "X", "(0)"},
     {"class-weights", 0, FINETUNE, as_weights, 0, "WEIGHTS", "balanced, NAME=X,... or a number for each class"},
     {"balance", 0, FINETUNE, as_flag, FIELD(finetune.balanced_sampling), NULL, "give each class an equal share of every epoch"},
-    {"dice", 0, FINETUNE | CHECK, as_number, FIELD(trainer.dice_weight), "X", "how much of the Dice loss a segmenter adds (0; with --tile 1)"},
+    {"dice", 0, FINETUNE | CHECK, as_number, FIELD(trainer.dice_weight), "X", "how much of the Dice loss a segmenter adds (0; with --tile or a U-Net 1)"},
     {"focal", 0, FINETUNE | CHECK, as_number, FIELD(trainer.focal_gamma), "GAMMA", "use the focal loss, with a gamma such as 2"},
     {"false-alarms", 0, FINETUNE, as_number, FIELD(finetune.false_alarm_rate), "SHARE", "of good images that may count as anomalous (0.05)"},
     {"aux-weight", 0, FINETUNE, as_number, FIELD(trainer.aux_weight), "X", "of a segmenter's auxiliary loss (0.5)"},

@@ -79,7 +79,7 @@ wh_patch_outputs wh_patchcore_head(whet_graph *graph, const wh_backbone *backbon
     whet_value *patches =
         map->patches ? token_features(graph, map) : map_features(graph, map, finer);
     int64_t shape[] = {WH_MEMORY_ROWS, map->channels + (finer ? finer->channels : 0)};
-    whet_value *bank = whet_graph_parameter(graph, WH_MEMORY_BANK, WHET_INIT_ZEROS, 2, shape);
+    whet_value *bank = whet_graph_parameter(graph, WH_MEMORY_BANK, WHET_INIT_UNIFORM, 2, shape);
     whet_value *cosine =
         whet_op_max(graph, whet_op_linear(graph, patches, bank, NULL), 1, (int[]){2}, false);
     /* Half the distance between the two vectors, and so from 0 to 1. */

@@ -3,7 +3,13 @@
  * transformer, a few convolutions on the image give it. */
 #include "heads.h"
 
-enum { MAX_LEVELS = WH_MAX_FEATURE_MAPS + 5, WIDEST = 128, WIDTH_PER_STRIDE = 8 };
+enum {
+    MAX_LEVELS = WH_MAX_FEATURE_MAPS + 5,
+    NARROWEST = 32,
+    WIDEST = 128,
+    WIDTH_PER_STRIDE = 8,
+    GAIN = 8
+};
 
 typedef struct level {
     whet_value *value;
@@ -26,7 +32,7 @@ static whet_value *resize_like(whet_graph *graph, whet_value *x, whet_value *lik
 
 static int64_t width_at(int stride)
 {
-    int64_t width = (int64_t)2 * WIDTH_PER_STRIDE;
+    int64_t width = NARROWEST;
     while (width < WIDEST && width < (int64_t)WIDTH_PER_STRIDE * stride)
         width *= 2;
     return width;
@@ -70,7 +76,9 @@ whet_value *wh_unet_head(whet_graph *graph, const wh_backbone *backbone, whet_va
         x = unit(graph, WH_NAME("merge.%d", i), finer,
                  (wh_conv){levels[i > 0 ? i - 1 : 0].width, .size = 3});
     }
-    x = wh_conv_layer(graph, WH_UNET_PREFIX "logits", x,
+    /* A logit moves by the rate times its number of inputs. The gain makes up for there being few,
+     * so that a short run can reach confident answers. */
+    x = wh_conv_layer(graph, WH_UNET_PREFIX "logits", wh_times(graph, x, GAIN),
                       (wh_conv){classes, 1, .bias = true, .in_head = true});
     return resize_like(graph, x, image);
 }

@@ -41,7 +41,8 @@ typedef struct whet_trainer_options {
     double ema_decay;
     uint64_t seed;        /* for dropout and stochastic depth */
     bool sync_batch_norm; /* replicas share their statistics, as if the batch were on one device */
-    /* Segmentation adds this much of the Dice loss. Negative (the default): 1 with tiles, else 0.
+    /* Segmentation adds this much of the Dice loss. Negative (the default): 1 with tiles or a
+     * U-Net, and otherwise 0.
      */
     double dice_weight;
     /* Above 0, the cross-entropy of classification or segmentation becomes the focal loss. */

@@ -129,11 +129,6 @@ static whet_status edit_head(wh_onnx *document, const wh_translation *sample,
     return wh_graft_decoder(document, sample, model, task, change->seed);
 }
 
-static bool has_unet(const whet_model *model)
-{
-    return wh_find_weight(model->graph, wh_decoder_landmark(WH_UNET)) != NULL;
-}
-
 static whet_status inherit(whet_model *edited, const whet_model *model, whet_task task,
                            const wh_head_change *change)
 {
@@ -146,7 +141,7 @@ static whet_status inherit(whet_model *edited, const whet_model *model, whet_tas
     wh_keep_whole_image(&edited->preprocessing, task);
     bool gains_boxes = wh_finds_boxes(task) && !wh_finds_boxes(model->task);
     bool gains_decoder = gains_boxes || wh_finds_anomalies(task) ||
-                         (wh_labels_pixels(task) && has_unet(edited) && !has_unet(model));
+                         (wh_labels_pixels(task) && wh_has_unet(edited) && !wh_has_unet(model));
     bool size_is_free = wh_document_of(gains_boxes ? edited : model)->size_is_free;
     edited->size_is_open =
         model->size_is_open || (gains_decoder && !model->chosen_settings && size_is_free);

@@ -129,6 +129,11 @@ static inline bool wh_has_single_map(const whet_model *model)
            wh_output_classes(model->graph) == 1;
 }
 
+static inline bool wh_has_unet(const whet_model *model)
+{
+    return wh_find_weight(model->graph, wh_decoder_landmark(WH_UNET)) != NULL;
+}
+
 /* The graph with its inputs' unknown batch and image sizes filled in. */
 whet_status wh_model_sized_graph(whet_graph **out, const whet_model *model, int64_t batch_size);
 

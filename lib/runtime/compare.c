@@ -295,6 +295,17 @@ static judgement judge(const snapshot *seen, float **expected, float **moved, bo
     return worst;
 }
 
+/* How coarsely a kernel may round its terms before it adds them. Fused attention multiplies by
+ * weights that it has rounded to 16 bits. */
+static double inner_rounding(const wh_group *group, bool tf32)
+{
+    bool attends = group->nodes[0]->op->code == WH_OP_ATTENTION_BACKWARD;
+    whet_dtype dtype = group->out[0]->dtype;
+    return attends && dtype == WHET_BF16            ? 0x1p-8
+           : tf32 || (attends && dtype == WHET_F16) ? 0x1p-11
+                                                    : 0x1p-20;
+}
+
 static whet_status compare(wh_comparison *comparison, const wh_executor *executor, snapshot *seen,
                            judgement *found)
 {
@@ -313,7 +324,7 @@ static whet_status compare(wh_comparison *comparison, const wh_executor *executo
     for (int attempt = 0; found->error > found->limit && attempt < attempts; attempt++) {
         snapshot nudged = {0};
         float **moved;
-        double size = (tf32 ? 0x1p-11 : 0x1p-20) * (attempt % 2 ? -1 : 1);
+        double size = inner_rounding(seen->group, tf32) * (attempt % 2 ? -1 : 1);
         whet_status status = evaluate_nudged(comparison, seen, size, attempt >= 2, &nudged, &moved);
         if (status == WHET_OK)
             *found = judge(seen, expected, moved, tf32);

@@ -71,7 +71,7 @@ static whet_status add_tensors(wh_synthetic *synthetic, const whet_model *model,
     synthetic->batch.input_count = wh_model_input_count(model);
     if (synthetic->batch.input_count < synthetic->count)
         synthetic->batch.targets = &synthetic->tensors[synthetic->count - 1];
-    if (!wh_is_task(model->task) || wh_find_output(sized, "loss"))
+    if (!wh_target_count(wh_task_of(model->task)) || wh_find_output(sized, "loss"))
         return WHET_OK;
     synthetic->batch.targets = &synthetic->tensors[synthetic->count];
     return add_targets(synthetic, model, &sized->outputs.items[0].value->shape, seed);

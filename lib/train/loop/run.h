@@ -79,6 +79,10 @@ whet_status wh_run_plan(wh_run *run, const whet_model *model);
 /* Leaves the run ready for its next step. The caller releases the checkpoint. */
 whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
 
+/* ---- In priors.c. Does nothing but for a new U-Net. ---- */
+
+whet_status wh_start_at_priors(whet_model *model, const whet_dataset *data, wh_pool *pool);
+
 /* ---- In anomalies.c. ---- */
 
 /* The whole run of an anomaly detector, which has no trainer. The caller frees the result. */

@@ -95,6 +95,7 @@ static whet_status adapt(whet_model **out, wh_run *run, const whet_model *model,
         return wh_run_recall_preprocessing(run, checkpoint, *out);
     if (wh_predicts_numbers(data->task))
         WH_TRY(take_scales_from_data(*out, data, &run->pool));
+    WH_TRY(wh_start_at_priors(*out, data, &run->pool));
     /* Only a caller that names what it has chosen can be known not to have meant the usual size. */
     bool left_size = model->size_is_unchanged && !wh_is_tiled(&model->preprocessing) &&
                      run->recipe.run.given && !wh_is_given(&run->recipe, "size");
@@ -148,12 +149,15 @@ static void spare_whole_images(wh_recipe *recipe)
 
 /* An epoch has a few tiles of each image, and at least 256 of 256x256 or 128 of 512x512. Images
  * with a rare class are drawn more often. */
-static void plan_tiles(wh_loader_plan *plan)
+static void plan_tiles(wh_loader_plan *plan, bool has_batch_size)
 {
     enum { LEAST_REPEATS = 4, SIDES_IN_EPOCH = 1 << 16 };
     double side = sqrt((double)plan->preprocessing.width * plan->preprocessing.height);
     double images = (double)plan->data->splits[plan->split].count;
     plan->repeats = (size_t)fmax(ceil(fmin(SIDES_IN_EPOCH / side, 512) / images), LEAST_REPEATS);
+    /* Larger tiles would leave an epoch with too few steps. */
+    if (!has_batch_size && side > 384)
+        plan->batch_size = side > 768 ? 2 : 4;
     plan->balanced = !wh_task_of(plan->data->task)->masks || !plan->data->source.read;
 }
 
@@ -163,7 +167,6 @@ whet_status wh_run_plan(wh_run *run, const whet_model *model)
     wh_loader_plan *plan = &run->plan;
     WH_TRY(
         wh_plan_split(plan, model, run->data, WHET_SPLIT_TRAIN, run->device, options->batch_size));
-    options->batch_size = (int)plan->batch_size;
     options->epochs = options->epochs ? options->epochs : wh_task_of(run->data->task)->epochs;
     plan->epochs = options->epochs;
     plan->last_batch = options->last_batch;
@@ -177,7 +180,8 @@ whet_status wh_run_plan(wh_run *run, const whet_model *model)
         spare_whole_images(&run->recipe);
     bool draws_tiles = wh_is_tiled(&plan->preprocessing) && !wh_finds_anomalies(run->data->task);
     if (draws_tiles)
-        plan_tiles(plan);
+        plan_tiles(plan, options->batch_size > 0);
+    options->batch_size = (int)plan->batch_size;
     WH_TRY(
         plan_augmentation(&plan->augmentation, options, wh_task_of(run->data->task), draws_tiles));
     plan->seed = options->seed;

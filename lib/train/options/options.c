@@ -89,7 +89,8 @@ static whet_status settle_losses(whet_trainer_options *options, const whet_model
 {
     const wh_task *task = wh_task_of(model->task);
     if (options->dice_weight < 0)
-        options->dice_weight = task->masks && wh_is_tiled(&model->preprocessing);
+        options->dice_weight =
+            task->masks && (wh_is_tiled(&model->preprocessing) || wh_has_unet(model));
     WH_REQUIRE(options->dice_weight <= 1000 && options->focal_gamma >= 0 &&
                    options->focal_gamma <= 10,
                "the Dice loss's weight (%g) must be at most 1000, and the focal loss's gamma (%g) "
