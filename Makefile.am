@@ -320,6 +320,13 @@ libwhet_la_SOURCES = \
 	lib/data/layouts/names.h \
 	lib/data/layouts/opening.c \
 	lib/data/layouts/opening.h \
+	lib/data/layouts/polygons/drawing.c \
+	lib/data/layouts/polygons/drawing.h \
+	lib/data/layouts/polygons/labelme.c \
+	lib/data/layouts/polygons/outlines.c \
+	lib/data/layouts/polygons/outlines.h \
+	lib/data/layouts/polygons/polygons.c \
+	lib/data/layouts/polygons/polygons.h \
 	lib/data/layouts/records.c \
 	lib/data/layouts/skip_bad.c \
 	lib/data/layouts/skip_bad.h \

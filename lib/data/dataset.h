@@ -20,6 +20,7 @@ typedef struct wh_sample {
     uint32_t first_label;
     uint32_t label_count;
     uint32_t mask_checksum;
+    uint32_t drawing; /* in the data set's `drawings`, where it has them */
     /* Detection: its objects in the data set's `objects`, and its upright image's size. Its labels
      * are the classes of those objects. */
     uint32_t first_object;
@@ -76,6 +77,7 @@ struct whet_dataset {
     /* Segmentation. */
     int ignore_label;
     const struct wh_mask_code *mask_code; /* NULL where masks hold class numbers */
+    const struct wh_drawing *drawings;    /* NULL unless the masks are given as polygons */
     double *class_pixels;                 /* in the training masks; NULL where not counted */
     int mask_size[2];                     /* the first mask's width and height */
 };

@@ -123,7 +123,7 @@ VOC = "<annotation><object><name>cat</name><bndbox></bndbox></object></annotatio
     [
         (("train2017", "val2017"), "annotations/instances_train2017.json", COCO, "'categories'"),
         (("images",), "annotations.xml", '<annotations><image><box xtl="1"/>', "CVAT's own"),
-        ((".",), "0.json", '{"shapes": [{"points": []}]}', "LabelMe's shapes"),
+        ((".",), "0.json", '{"shapes": [{"points": []}]}', "0.json, line 1: a shape has no"),
         (("images",), "labels.csv", "file,xmin,ymin,xmax,ymax,class\n0.png,3,4,9,9,a\n", "boxes"),
         (
             ("train",),

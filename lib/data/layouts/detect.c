@@ -11,7 +11,7 @@ static const struct {
     unsigned gives;
 } layouts[] = {{"good and anomalous", wh_read_anomalies, VERDICTS},
                {"masks", wh_read_masks, MASKS},
-               {"boxes", wh_read_boxes, BOXES},
+               {"boxes", wh_read_boxes, BOXES | MASKS},
                {"RecordIO", wh_read_records, LABELS},
                {"list", wh_read_lists, LABELS | NUMBERS}};
 
@@ -79,7 +79,7 @@ static whet_status read_directory(wh_reading *reading)
     if (wh_task_of(dataset->task)->masks)
         return WH_FAIL(WHET_BAD_FILE,
                        "%s has no masks; put them in masks/ beside images/, under their images' "
-                       "names",
+                       "names, or give polygons in COCO's, LabelMe's or YOLO's files",
                        root->path);
     if (wh_task_of(dataset->task)->boxes)
         return WH_FAIL(

@@ -1,8 +1,9 @@
-/* Data with boxes: recognises the annotation files of detection tools by a look at their ends, and
+/* Data with boxes or polygons: recognises annotation tools' files by a look at their ends, and
  * hands over to their format's reader. Formats without one are refused by name, so that their
  * folders do not become classes. */
 #include "data/layouts/boxes/samples.h"
 #include "data/layouts/boxes/splits.h"
+#include "data/layouts/polygons/polygons.h"
 
 enum { PEEKED_BYTES = 1 << 16, FILES_PER_FOLDER = 8, MOST_JSON_FILES = 64 };
 
@@ -24,15 +25,17 @@ typedef struct format {
     const char *name;
     whet_status (*read)(wh_collection *all);
     const char *what;
+    bool has_polygons;
 } format;
 
 /* Of several in one data set, the first is read. Those without a reader come last. */
-enum { DATA_YAML, COCO, VOC, YOLO, READERS };
+enum { DATA_YAML, COCO, VOC, YOLO, LABELME, READERS };
 
-static const format formats[READERS] = {{"YOLO", wh_read_yolo, "YOLO's boxes"},
-                                        {"COCO", wh_read_coco, "COCO's boxes"},
-                                        {"Pascal VOC", wh_read_voc, "Pascal VOC's boxes"},
-                                        {"YOLO", wh_read_yolo, "YOLO's boxes"}};
+static const format formats[READERS] = {{"YOLO", wh_read_yolo, "YOLO's boxes", true},
+                                        {"COCO", wh_read_coco, "COCO's boxes", true},
+                                        {"Pascal VOC", wh_read_voc, "Pascal VOC's boxes", false},
+                                        {"YOLO", wh_read_yolo, "YOLO's boxes", true},
+                                        {"LabelMe", wh_read_labelme, "LabelMe's shapes", true}};
 
 typedef struct sign {
     const char *endings;
@@ -46,7 +49,7 @@ static const sign signs[] = {
     {"json", {"\"bbox\"", "\"images\""}, COCO, NULL},
     {"json", {"\"image_id\"", "\"categories\""}, COCO, NULL},
     {"json", {"\"images\"", "\"file_name\""}, COCO, NULL},
-    {"json", {"\"shapes\"", "\"points\""}, READERS, "LabelMe's shapes"},
+    {"json", {"\"shapes\"", "\"points\""}, LABELME, NULL},
     {"json", {"\"shape_attributes\"", ""}, READERS, "VIA's regions"},
     {"json", {"\"rectanglelabels\"", ""}, READERS, "Label Studio's own form of boxes"},
     {"json", {"\"polygonlabels\"", ""}, READERS, "Label Studio's own form of polygons"},
@@ -170,13 +173,16 @@ static whet_status read_as(search *job, int chosen)
     dataset->layout = formats[chosen].name;
     dataset->task = WHET_TASK_DETECT;
     wh_collection all = {job->reading, .finder.tree = &job->reading->tree,
-                         .files = job->files[chosen]};
+                         .files = job->files[chosen],
+                         .wants_outlines = wh_task_of(job->reading->options->task)->masks};
     job->files[chosen] = (wh_text_list){0};
     whet_status status = formats[chosen].read(&all);
     if (status == WHET_OK)
         status = wh_settle_splits(&all);
     if (status == WHET_OK)
         status = wh_add_annotated_images(&all);
+    if (status == WHET_OK && all.wants_outlines)
+        status = wh_turn_into_masks(&all);
     wh_collection_release(&all);
     return status;
 }
@@ -184,21 +190,25 @@ static whet_status read_as(search *job, int chosen)
 static whet_status decide(search *job, wh_folder *level)
 {
     wh_reading *reading = job->reading;
-    bool wants_boxes = wh_task_of(reading->options->task)->boxes;
+    const wh_task *asked = wh_task_of(reading->options->task);
     int chosen = 0;
     /* Any program may have a YAML file with names. */
     if (!reading->file && !job->files[YOLO].count && !wh_find_folder(level, "labels") &&
         !wh_find_folder(wh_find_folder(level, "train"), "labels"))
         chosen++;
-    while (chosen <= READERS && job->files[chosen].count == 0)
+    while (chosen <= READERS &&
+           (job->files[chosen].count == 0 ||
+            (asked->masks && chosen < READERS && !formats[chosen].has_polygons)))
         chosen++;
     if (chosen > READERS)
         return WHET_OK;
     bool has_classes = !reading->file && wh_has_class_folders(reading, level);
-    if (has_classes && job->beside_classes && !wants_boxes)
+    if (has_classes && job->beside_classes && !asked->boxes && !asked->masks)
         return wh_warn(reading->dataset, "the folders are the classes, though %s holds %s%s",
                        job->beside_classes, job->what,
-                       chosen < READERS ? "; to learn those, pass --task detect (in C, task)" : "");
+                       chosen == LABELME  ? "; to learn those, pass --task segment (in C, task)"
+                       : chosen < READERS ? "; to learn those, pass --task detect (in C, task)"
+                                          : "");
     if (chosen < READERS)
         return read_as(job, chosen);
     return WH_FAIL(WHET_UNSUPPORTED,
@@ -234,8 +244,9 @@ whet_status wh_read_boxes(wh_reading *reading, wh_folder *level)
 {
     const wh_task *asked = wh_task_of(reading->options->task);
     /* Folders that only wrap others are left to the innermost, which may hold class folders. */
-    if (!reading->file && (wh_only_folder(level) ||
-                           (!asked->boxes && wh_find_file(level, "train.csv train.tsv train.rec"))))
+    if (!reading->file &&
+        (wh_only_folder(level) ||
+         (!asked->boxes && !asked->masks && wh_find_file(level, "train.csv train.tsv train.rec"))))
         return WHET_OK;
     search job = {.reading = reading};
     WH_NEW(job.text, 2 * PEEKED_BYTES + 1);
@@ -243,7 +254,7 @@ whet_status wh_read_boxes(wh_reading *reading, wh_folder *level)
                              ? look_at(&job, reading->file)
                              : wh_explore(&reading->tree, reading->tree.root, look_in, &job);
     if (reading->file)
-        job.files[VOC].count = job.files[YOLO].count = 0;
+        job.files[VOC].count = job.files[YOLO].count = job.files[LABELME].count = 0;
     if (status == WHET_OK && reading->file)
         status = open_around_file(reading);
     if (status == WHET_OK)

@@ -1,7 +1,6 @@
-/* COCO's JSON. Most of a file is polygons, which are passed over without being parsed. */
-#include "data/layouts/boxes/collection.h"
+/* COCO's JSON. Most of a file is polygons, which detection passes over without parsing. */
 #include "data/layouts/classes.h"
-#include "formats/json_outline.h"
+#include "data/layouts/polygons/outlines.h"
 
 enum { CATEGORIES, IMAGES, ANNOTATIONS, PARTS };
 enum { IMAGE_ID, CATEGORY_ID, BBOX, AREA, IS_CROWD, IGNORE, SEGMENTATION, FIELDS };
@@ -141,7 +140,30 @@ static whet_status look_up(const json_t **found, const json_t *table, const json
                             "an annotation has the %s %s, which the file does not list", name, key);
 }
 
-static whet_status add_box(coco_file *file, json_t *const *fields, const char *start)
+/* Other values stand for no segmentation: null, "", [] and [[]]. */
+static bool holds_numbers(const wh_json_span *value)
+{
+    return value->start && strchr("[{", *value->start) &&
+           value->start + strspn(value->start, "[]{}, \t\r\n") < value->end;
+}
+
+/* For segmentation, the outlines give the box. */
+static whet_status read_extent(coco_file *file, float *box, json_t *const *fields,
+                               const wh_json_span *segmentation)
+{
+    bool is_outlined = holds_numbers(segmentation);
+    file->all->outlined += is_outlined;
+    if (is_outlined && file->all->wants_outlines)
+        return wh_read_segmentation(file->all, box, &file->outline, segmentation);
+    whet_status status = read_corners(box, fields[BBOX], fields[SEGMENTATION]);
+    return status == WHET_OK || !json_is_object(fields[SEGMENTATION])
+               ? status
+               : WH_FAIL(status, "%s; to learn its RLE, pass --task segment (in C, task)",
+                         whet_last_error());
+}
+
+static whet_status add_box(coco_file *file, json_t *const *fields, const char *start,
+                           const wh_json_span *segmentation)
 {
     wh_reading *reading = file->all->reading;
     const json_t *image;
@@ -156,7 +178,7 @@ static whet_status add_box(coco_file *file, json_t *const *fields, const char *s
     if (json_is_string(class))
         WH_TRY(wh_class_named(&object.label, reading->dataset, reading->known,
                               json_string_value(class)));
-    WH_TRY(read_corners(object.box, fields[BBOX], fields[SEGMENTATION]));
+    WH_TRY(read_extent(file, object.box, fields, segmentation));
     return wh_collect_box(file->all, (size_t)json_integer_value(image),
                           wh_json_line(&file->outline, start), &object);
 }
@@ -169,10 +191,10 @@ static whet_status add_annotation(coco_file *file, const wh_json_span *entry)
     json_t *fields[FIELDS] = {NULL};
     whet_status status = wh_json_members(&file->outline, entry->start, keys, FIELDS, spans);
     for (int i = 0; status == WHET_OK && i < FIELDS; i++)
-        if (i != SEGMENTATION || json_array_size(fields[BBOX]) == 0)
+        if (i != SEGMENTATION || (!file->all->wants_outlines && json_array_size(fields[BBOX]) == 0))
             status = wh_json_read(&fields[i], &file->outline, &spans[i]);
     if (status == WHET_OK)
-        status = add_box(file, fields, entry->start);
+        status = add_box(file, fields, entry->start, &spans[SEGMENTATION]);
     for (int i = 0; i < FIELDS; i++)
         json_decref(fields[i]);
     return status;

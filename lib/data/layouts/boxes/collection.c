@@ -11,11 +11,15 @@ void wh_collection_release(wh_collection *all)
     free(all->files.items);
     free(all->images.items);
     free(all->boxes.items);
+    free(all->outlines.items);
+    free(all->numbers.items);
+    free(all->drawings.items);
 }
 
 whet_status wh_begin_image(wh_collection *all, const char *file, int split)
 {
     wh_annotated_image image = {.file = file, .split = split};
+    all->first_unclaimed = all->outlines.count;
     return WH_PUSH(all->images, image) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
@@ -85,9 +89,12 @@ whet_status wh_end_image(wh_collection *all, wh_annotated_image *image, whet_sta
 
 whet_status wh_collect_box(wh_collection *all, size_t image, size_t line, const wh_object *object)
 {
-    if (all->boxes.count == MAX_COUNT)
+    if (all->boxes.count == MAX_COUNT || all->outlines.count > MAX_COUNT)
         return WH_FAIL(WHET_UNSUPPORTED, "the data has over %d boxes", MAX_COUNT);
-    wh_annotated_box box = {*object, (uint32_t)image, (uint32_t)line};
+    wh_annotated_box box = {*object, (uint32_t)image, (uint32_t)line,
+                            (uint32_t)all->first_unclaimed,
+                            (uint32_t)(all->outlines.count - all->first_unclaimed)};
+    all->first_unclaimed = all->outlines.count;
     return WH_PUSH(all->boxes, box) ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 

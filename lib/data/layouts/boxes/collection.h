@@ -4,6 +4,7 @@
 
 #include "data/layouts/finder.h"
 #include "data/layouts/layouts.h"
+#include "data/layouts/polygons/drawing.h"
 
 #include <math.h>
 
@@ -18,6 +19,8 @@ typedef struct wh_annotated_box {
     wh_object object; /* an area of 0 stands for the box's own */
     uint32_t image;
     uint32_t line;
+    uint32_t first_outline; /* in the collection's */
+    uint32_t outline_count;
 } wh_annotated_box;
 
 typedef struct wh_collection {
@@ -28,6 +31,14 @@ typedef struct wh_collection {
     WH_LIST(wh_annotated_image) images;
     WH_LIST(wh_annotated_box) boxes;
     const char *test_fault; /* why the test split cannot be used, or NULL */
+    size_t outlined;        /* objects that the files give as more than a box */
+
+    /* For segmentation. */
+    bool wants_outlines;
+    WH_LIST(wh_outline) outlines;
+    size_t first_unclaimed; /* outlines from here on belong to the next box */
+    WH_LIST(float) numbers; /* of the outline that is being read */
+    WH_LIST(wh_drawing) drawings;
 } wh_collection;
 
 void wh_collection_release(wh_collection *all);
@@ -61,8 +72,16 @@ whet_status wh_collect_box(wh_collection *all, size_t image, size_t line, const 
     }
 void wh_grow_box(float *box, size_t index, double coordinate);
 
+/* Whether a stated width and height are these, or these scaled and rounded. */
+static inline bool wh_has_shape(const double *stated, double width, double height)
+{
+    return fabs(stated[0] * height - stated[1] * width) <=
+           fmax(fmax(width, height), fmax(stated[0], stated[1]));
+}
+
 /* The formats' readers. Each leaves the collection empty if the files are not what they seemed. */
 whet_status wh_read_coco(wh_collection *all);
+whet_status wh_read_labelme(wh_collection *all);
 whet_status wh_read_voc(wh_collection *all);
 whet_status wh_read_yolo(wh_collection *all);
 

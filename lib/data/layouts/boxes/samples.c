@@ -3,6 +3,7 @@
 #include "data/layouts/boxes/samples.h"
 
 #include "core/parallel.h"
+#include "data/layouts/polygons/polygons.h"
 #include "tasks/detect/boxes.h"
 
 typedef struct measured {
@@ -38,29 +39,21 @@ static whet_status measure(void *user, size_t index)
     return own->status == WHET_OK || own->reason ? WHET_OK : WHET_OUT_OF_MEMORY;
 }
 
-/* Whether the stated size is this one, or this one scaled and rounded. */
-static bool has_shape(const wh_annotated_image *image, double width, double height)
-{
-    const double *stated = image->stated;
-    return fabs(stated[0] * height - stated[1] * width) <=
-           fmax(fmax(width, height), fmax(stated[0], stated[1]));
-}
-
 /* Some tools draw on the upright image, and some on the stored one. Only a quarter turn of an
  * oblong shows which, and the other images are taken to be like those. */
 static bool shows_convention(const wh_annotated_image *image, const wh_image_size *size)
 {
     return size->orientation >= WH_FIRST_QUARTER_TURN && image->stated[0] > 0 &&
            image->stated[1] > 0 &&
-           has_shape(image, size->width, size->height) !=
-               has_shape(image, size->height, size->width);
+           wh_has_shape(image->stated, size->width, size->height) !=
+               wh_has_shape(image->stated, size->height, size->width);
 }
 
 static bool is_drawn_as_stored(const placing *job, size_t index)
 {
     const wh_annotated_image *image = &job->all->images.items[index];
     const wh_image_size *size = &job->images[index].size;
-    return shows_convention(image, size) ? has_shape(image, size->width, size->height)
+    return shows_convention(image, size) ? wh_has_shape(image->stated, size->width, size->height)
                                          : job->as_stored > job->as_upright;
 }
 
@@ -73,7 +66,7 @@ static whet_status find_scale(double *scale, placing *job, const wh_annotated_im
     scale[1] = job->all->in_shares ? height : 1;
     if (stated[0] <= 0 || stated[1] <= 0 || (stated[0] == width && stated[1] == height))
         return WHET_OK;
-    if (!has_shape(image, width, height))
+    if (!wh_has_shape(image->stated, width, height))
         return WH_FAIL(WHET_BAD_FILE,
                        "%s is %dx%d, and %s has its boxes for an image of %.0fx%.0f; mend that, or "
                        "pass --skip-bad (in C, skip_bad)",
@@ -134,6 +127,10 @@ static whet_status add_image(placing *job, size_t index, const wh_annotated_box 
         wh_list_name(&job->turned, wh_short_path(job->dataset, image->path));
     for (size_t i = 0; i < count; i++)
         WH_TRY(add_box(job, &sample, &boxes[i], scale, as_stored));
+    wh_drawing drawing = {as_stored ? *size : (wh_image_size){sample.width, sample.height, 0},
+                          .scale = {scale[0], scale[1]}};
+    if (job->all->wants_outlines)
+        WH_TRY(wh_add_drawing(job->all, &sample, drawing, boxes, count));
     job->dataset->has_training_split |= image->split == WHET_SPLIT_TRAIN;
     return WH_PUSH(job->dataset->splits[WH_MAX(image->split, WHET_SPLIT_TRAIN)], sample)
                ? WHET_OK
@@ -172,6 +169,7 @@ static whet_status add_images(placing *job, wh_annotated_box *sorted, size_t *en
 static whet_status judge_boxes(const placing *job)
 {
     whet_dataset *dataset = job->dataset;
+    const char *noun = job->all->wants_outlines ? "shapes" : "boxes";
     size_t crowds = 0;
     size_t difficult = 0;
     for (size_t i = 0; i < dataset->objects.count; i++) {
@@ -179,7 +177,7 @@ static whet_status judge_boxes(const placing *job)
         difficult += dataset->objects.items[i].kind == WHET_BOX_DIFFICULT;
     }
     if (job->boxes == 0)
-        return WH_FAIL(WHET_BAD_FILE, "the annotations in %s hold no boxes", dataset->root);
+        return WH_FAIL(WHET_BAD_FILE, "the annotations in %s hold no %s", dataset->root, noun);
     if (job->tiny_boxes == job->boxes)
         return WH_FAIL(WHET_BAD_FILE,
                        "every box in %s lies in its image's first pixels; %s files give boxes in "
@@ -187,16 +185,18 @@ static whet_status judge_boxes(const placing *job)
                        dataset->root, dataset->layout);
     if (2 * job->no_area.count > job->boxes)
         return WH_FAIL(WHET_BAD_FILE,
-                       "%zu of the %zu boxes have no area inside their images: %s; check the order "
+                       "%zu of the %zu %s have no area inside their images: %s; check the order "
                        "and the units of their numbers",
-                       job->no_area.count, job->boxes, job->no_area.text);
-    WH_TRY(wh_note(dataset, "%zu boxes", dataset->objects.count));
+                       job->no_area.count, job->boxes, noun, job->no_area.text);
+    WH_TRY(wh_note(dataset, "%zu %s", dataset->objects.count, noun));
+    if (job->all->outlined && !job->all->wants_outlines)
+        WH_TRY(wh_note(dataset, "the files have polygons; to learn those, pass --task segment"));
     if (crowds + difficult)
         WH_TRY(wh_note(dataset,
                        "of those, %zu crowds and %zu difficult ones are not learnt or scored",
                        crowds, difficult));
     if (job->no_area.count)
-        WH_TRY(wh_warn(dataset, "boxes with no area inside their images are left out: %s",
+        WH_TRY(wh_warn(dataset, "%s with no area inside their images are left out: %s", noun,
                        job->no_area.text));
     if (job->overhanging.count >= 5 && 5 * job->overhanging.count > job->boxes)
         WH_TRY(wh_warn(dataset,
@@ -205,12 +205,12 @@ static whet_status judge_boxes(const placing *job)
                        job->overhanging.count, job->boxes, job->overhanging.text));
     if (job->rescaled.count)
         WH_TRY(wh_warn(dataset,
-                       "these images were resized after they were annotated, so their boxes are "
+                       "these images were resized after they were annotated, so their %s are "
                        "scaled to match: %s",
-                       job->rescaled.text));
+                       noun, job->rescaled.text));
     return job->turned.count
-               ? wh_note(dataset, "EXIF turns %s; their boxes are read as drawn on the %s images",
-                         job->turned.text,
+               ? wh_note(dataset, "EXIF turns %s; their %s are read as drawn on the %s images",
+                         job->turned.text, noun,
                          !job->as_stored   ? "upright"
                          : job->as_upright ? "stored or upright"
                                            : "stored")

@@ -3,6 +3,7 @@
 #include "data/layouts/boxes/yolo_labels.h"
 
 #include "data/layouts/classes.h"
+#include "data/layouts/polygons/outlines.h"
 
 /* Boxes may reach past the edge, but a number this large is in pixels. */
 static const double largest_share = 2;
@@ -91,12 +92,13 @@ static whet_status find_class(int32_t *class, const wh_collection *all,
 }
 
 /* A sixth number is a score or a track's id. */
-static whet_status read_line(wh_object *object, const wh_collection *all,
-                             const wh_yolo_config *config, const char *line)
+static whet_status read_line(wh_object *object, wh_collection *all, const wh_yolo_config *config,
+                             const char *line)
 {
     double numbers[5];
     size_t count = 0;
     size_t first_in_pixels = SIZE_MAX;
+    all->numbers.count = 0;
     for (const char *at = line, *next; *at; at = next, count++) {
         double number;
         next = wh_read_number(&number, at);
@@ -105,8 +107,8 @@ static whet_status read_line(wh_object *object, const wh_collection *all,
                            (int)WH_MIN(strcspn(at, " \t"), 40), at);
         if (count < WH_COUNT(numbers))
             numbers[count] = number;
-        if (count > 0)
-            wh_grow_box(object->box, count - 1, number);
+        if (count > 0 && !WH_PUSH(all->numbers, (float)number))
+            return WHET_OUT_OF_MEMORY;
         if (count > 0 && fabs(number) > largest_share)
             first_in_pixels = WH_MIN(first_in_pixels, count);
     }
@@ -122,6 +124,9 @@ static whet_status read_line(wh_object *object, const wh_collection *all,
                        "from 0 to 1");
     for (int i = 0; !is_polygon && i < 4; i++)
         object->box[i] = (float)(numbers[1 + i % 2] + (i < 2 ? -0.5 : 0.5) * numbers[3 + i % 2]);
+    if (is_polygon)
+        WH_TRY(wh_collect_polygon(all, object->box, all->numbers.items, all->numbers.count));
+    all->outlined += is_polygon;
     return find_class(&object->label, all, config, numbers[0]);
 }
 
