@@ -278,6 +278,7 @@ libwhet_la_SOURCES = \
 	lib/tasks/metrics.h \
 	lib/tasks/multi_label.c \
 	lib/tasks/object.h \
+	lib/tasks/regions.c \
 	lib/tasks/regress.c \
 	lib/tasks/segment.c \
 	lib/tasks/table.c \
@@ -511,6 +512,7 @@ libwhet_la_SOURCES = \
 	lib/train/loop/roster.c \
 	lib/train/loop/roster.h \
 	lib/train/loop/run.h \
+	lib/train/loop/shrinking.c \
 	lib/train/loop/start.c \
 	lib/train/loop/trust.c \
 	lib/train/loop/upload.c \

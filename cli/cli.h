@@ -184,7 +184,7 @@ int fetch_from_hub(const char *name, char **directory);
 
 /* In predict.c: prints, and releases, an image's [{index, label, score}]. The files may be NULL. */
 void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
-                   const char *overlay);
+                   const char *overlay, json_t *regions);
 
 /* In masks.c: writes one image's mask and overlay, and prints what it holds. */
 int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,

@@ -1,10 +1,15 @@
-/* What `whet predict` makes of a segmenter's result: a mask, an overlay, and each class's share. */
+/* What `whet predict` makes of a segmenter's result: a mask, an overlay, each class's share, and
+ * its regions. */
 #include "predict.h"
 
 #include <limits.h>
 #include <png.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+/* Text shows the largest. JSON has all. */
+enum { SHOWN_REGIONS = 10 };
 
 typedef struct canvas {
     const whet_image *image;
@@ -14,6 +19,7 @@ typedef struct canvas {
     size_t *counts;
     float *shares;
     uint8_t *pixels;
+    json_t *regions;
     char paths[2][PATH_MAX];
 } canvas;
 
@@ -46,11 +52,55 @@ static int write_files(const canvas *art, const whet_model *model)
     return write_png(art->paths[1], art->image, art->pixels, PNG_FORMAT_RGB, NULL);
 }
 
+/* This spoils the mask, by taking its background out. */
+static int list_regions(canvas *art, const whet_model *model)
+{
+    const char *first = whet_model_class_name(model, 0);
+    bool has_background = strcasecmp(first, "background") == 0 || strcmp(first, "0") == 0;
+    for (size_t i = 0; has_background && i < art->area; i++)
+        art->classes[i] = art->classes[i] ? art->classes[i] : -1;
+    size_t count;
+    TRY(whet_mask_regions(art->classes, art->image->width, art->image->height, NULL, 0, &count));
+    whet_region *regions = calloc(count + 1, sizeof *regions);
+    art->regions = json_array();
+    int status = regions && art->regions
+                     ? exit_for(whet_mask_regions(art->classes, art->image->width,
+                                                  art->image->height, regions, count, &count))
+                     : EXIT_FAILED;
+    for (size_t i = 0; status == EXIT_DONE && i < count; i++) {
+        const whet_region *own = &regions[i];
+        json_array_append_new(art->regions,
+                              json_pack("{sI ss sI s[iiii]}", "index", (json_int_t)own->index,
+                                        "label", whet_model_class_name(model, own->index), "area",
+                                        (json_int_t)own->area, "box", own->box[0], own->box[1],
+                                        own->box[2], own->box[3]));
+    }
+    bool is_whole = regions && art->regions && json_array_size(art->regions) == count;
+    free(regions);
+    return is_whole ? status : failure("out of memory for a mask's %zu regions", count);
+}
+
+static void print_regions(const json_t *regions)
+{
+    size_t count = json_array_size(regions);
+    printf("  %zu region%s%s\n", count, count == 1 ? "" : "s",
+           count > SHOWN_REGIONS ? "; the largest (--json lists all):"
+           : count               ? ":"
+                                 : "");
+    for (size_t i = 0; i < count && i < SHOWN_REGIONS; i++) {
+        const json_t *region = json_array_get(regions, i);
+        printf("  %9.0f pixels in", number_in(region, "area"));
+        for (size_t j = 0; j < 4; j++)
+            printf(" %5.0f", json_number_value(json_array_get(json_object_get(region, "box"), j)));
+        fputs("  ", stdout);
+        print_plain(text_in(region, "label"));
+        putchar('\n');
+    }
+}
+
 static void print_shares(const job *work, canvas *art, const char *path)
 {
     json_t *list = json_array();
-    for (size_t i = 0; i < art->area; i++)
-        art->counts[art->classes[i]]++;
     for (size_t i = 0; i < art->class_count; i++)
         art->shares[i] = (float)((double)art->counts[i] / (double)art->area);
     for (size_t left = art->area; left > 0;) {
@@ -70,7 +120,9 @@ static void print_shares(const job *work, canvas *art, const char *path)
     if (work->given.csv)
         print_csv_classes(work, path, list, art->shares, mask, overlay);
     else
-        print_ranking(&work->given, path, json_incref(list), mask, overlay);
+        print_ranking(&work->given, path, json_incref(list), mask, overlay, art->regions);
+    if (!work->given.csv && !work->given.json)
+        print_regions(art->regions);
     json_decref(list);
 }
 
@@ -83,6 +135,10 @@ static int paint(const job *work, const whet_result *result, size_t sample, cons
         TRY_EXIT(prepare_picture_path(art->paths[1], &work->given, path, OVERLAY_PICTURE));
         TRY_EXIT(write_files(art, work->model));
     }
+    for (size_t i = 0; i < art->area; i++)
+        art->counts[art->classes[i]]++;
+    if (!work->given.csv)
+        TRY_EXIT(list_regions(art, work->model));
     print_shares(work, art, path);
     return EXIT_DONE;
 }
@@ -100,6 +156,7 @@ int write_mask(const job *work, const whet_result *result, size_t sample, const 
     int status = art.classes && art.counts && art.shares && art.pixels
                      ? paint(work, result, sample, path, &art)
                      : failure("out of memory for the mask of %s", path);
+    json_decref(art.regions);
     free(art.classes);
     free(art.counts);
     free(art.shares);

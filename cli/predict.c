@@ -29,12 +29,12 @@ static int open_predictor(job *work)
 }
 
 void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
-                   const char *overlay)
+                   const char *overlay, json_t *regions)
 {
     if (given->json) {
-        print_json(json_pack("{so so so* so*}", "file", json_path(path), "top", top, "mask",
+        print_json(json_pack("{so so so* so* sO*}", "file", json_path(path), "top", top, "mask",
                              mask ? json_path(mask) : NULL, "overlay",
-                             overlay ? json_path(overlay) : NULL));
+                             overlay ? json_path(overlay) : NULL, "regions", regions));
         return;
     }
     print_plain(path);
@@ -93,7 +93,7 @@ static int print_classes(const job *work, const whet_result *result, size_t samp
     if (work->given.csv)
         print_csv_classes(work, path, list, row, NULL, NULL);
     else
-        print_ranking(&work->given, path, json_incref(list), NULL, NULL);
+        print_ranking(&work->given, path, json_incref(list), NULL, NULL, NULL);
     json_decref(list);
     return EXIT_DONE;
 }

@@ -67,6 +67,19 @@ WHET_API whet_status whet_result_top(const whet_result *result, size_t sample,
 WHET_API whet_status whet_result_mask(const whet_result *result, size_t sample, int width,
                                       int height, int32_t *classes);
 
+typedef struct whet_region {
+    size_t index; /* of its class */
+    size_t area;  /* in pixels */
+    int box[4];   /* x0, y0, x1, y1; the last two lie just past it */
+} whet_region;
+
+/* The regions of a mask, such as whet_result_mask's, largest first. A region is pixels of one class
+ * that touch by a side or a corner; pixels of a negative class belong to none. `count` gets how
+ * many there are, of which at most `capacity` are written; so to count them, `regions` may be NULL.
+ */
+WHET_API whet_status whet_mask_regions(const int32_t *classes, int width, int height,
+                                       whet_region *regions, size_t capacity, size_t *count);
+
 typedef struct whet_detection {
     size_t index;
     const char *label; /* lives as long as the model */

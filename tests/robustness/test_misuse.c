@@ -250,8 +250,11 @@ static void predictors(void **state)
     OK(whet_predictor_create(&good.predictor, good.model, good.device, NULL));
     OK(whet_predictor_run_images(good.predictor, &image, 1, &result));
     MISUSE(whet_result_mask, NEEDED(result), OR(0, 1), OR(2, 0), OR(2, -2), NEEDED(mask));
-    whet_detection found[1];
+    whet_region regions[1];
     size_t count;
+    MISUSE(whet_mask_regions, NEEDED(mask), OR(2, 0), OR(2, -2), NEEDED(regions), 1,
+           NEEDED(&count));
+    whet_detection found[1];
     CHECK(whet_result_boxes(result, 0, 2, 2, 0, found, 1, &count) != WHET_OK);
     release(&good);
 

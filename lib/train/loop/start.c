@@ -267,6 +267,7 @@ static whet_status introduce(wh_run *run, size_t gone)
                 : model->class_count > 1          ? "values"
                                                   : "value",
                 run->trainer->options.rate, wh_precision_name(run->trainer->executor.precision)));
+    WH_TRY(wh_judge_shrinking(run));
     return wh_judge_start(run);
 }
 
