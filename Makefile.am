@@ -422,6 +422,7 @@ libwhet_la_SOURCES = \
 	lib/model/config.h \
 	lib/model/config_write.c \
 	lib/model/describe.c \
+	lib/model/explain.c \
 	lib/model/export.c \
 	lib/model/export.h \
 	lib/model/feature_maps.c \
@@ -442,6 +443,8 @@ libwhet_la_SOURCES = \
 	lib/model/model.h \
 	lib/model/native.c \
 	lib/model/native.h \
+	lib/model/novelty.c \
+	lib/model/novelty.h \
 	lib/model/open.c \
 	lib/model/open.h \
 	lib/model/positions.c \
@@ -509,6 +512,7 @@ libwhet_la_SOURCES = \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
 	lib/train/loop/priors.c \
+	lib/train/loop/prototypes.c \
 	lib/train/loop/roster.c \
 	lib/train/loop/roster.h \
 	lib/train/loop/run.h \
@@ -700,6 +704,7 @@ cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_
 cli_whet_SOURCES = \
 	cli/anomalies.c \
 	cli/boxes.c \
+	cli/classes.c \
 	cli/cli.h \
 	cli/clock.h \
 	cli/csv.c \

@@ -85,6 +85,7 @@ typedef struct arguments {
     bool multi_label;
     bool skip_bad;
     bool embed;
+    bool explain;
     bool csv;
     bool train;
     bool profile;
@@ -108,6 +109,7 @@ typedef struct job {
     whet_device *device;
     whet_dataset *data;
     whet_predictor *predictor;
+    whet_predictor *explainer; /* only with --explain */
     json_t *report;
 } job;
 
@@ -181,10 +183,6 @@ void catch_signals(void);
 
 /* In hub/: downloads "OWNER/NAME[@REVISION]" unless it is cached. The caller frees `directory`. */
 int fetch_from_hub(const char *name, char **directory);
-
-/* In predict.c: prints, and releases, an image's [{index, label, score}]. The files may be NULL. */
-void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
-                   const char *overlay, json_t *regions);
 
 /* In masks.c: writes one image's mask and overlay, and prints what it holds. */
 int write_mask(const job *work, const whet_result *result, size_t sample, const char *path,

@@ -71,7 +71,7 @@ static void print_class_headings(const job *work)
             print_next_cell("", whet_model_class_name(work->model, i));
         return;
     }
-    if (work->given.output)
+    if (work->given.output && !work->given.explain)
         fputs(",mask,overlay", stdout);
     if (model_traits(work)->multi_label)
         fputs(",labels", stdout);
@@ -95,6 +95,10 @@ int print_csv_header(const job *work, const whet_result *result)
         printf(",embedding_%lld", (long long)i);
     if (!work->given.embed)
         print_class_headings(work);
+    if (!work->given.embed && has_novelty(result))
+        fputs(",novelty,unknown", stdout);
+    if (work->given.explain)
+        fputs(",picture", stdout);
     putchar('\n');
     return EXIT_DONE;
 }
@@ -147,6 +151,15 @@ void print_csv_classes(const job *work, const char *path, const json_t *top, con
         print_numbers(scores, whet_model_class_count(work->model));
     else
         print_places(work, top);
+}
+
+void end_csv_classes(const json_t *answer, const char *picture)
+{
+    if (json_object_get(answer, "unknown"))
+        printf(",%.7g,%d", number_in(answer, "novelty"),
+               json_is_true(json_object_get(answer, "unknown")));
+    if (picture)
+        print_next_cell("", picture);
     putchar('\n');
 }
 

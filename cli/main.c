@@ -28,6 +28,7 @@ static const command commands[] = {
     {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL FILE-OR-FOLDER...", "classify, detect, segment, measure or embed",
      "  whet predict tuned new.jpg --top 2\n"
      "  whet predict tuned photos --csv\n"
+     "  whet predict tuned new.jpg --explain -o pictures\n"
      "  whet predict tuned new.jpg --embed --json\n"},
     {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too",
      "  whet eval tuned photos\n"
@@ -117,6 +118,7 @@ int main(int argc, char **argv)
     int status = dispatch(&work, argc, argv);
     json_decref(work.report);
     whet_predictor_free(work.predictor);
+    whet_predictor_free(work.explainer);
     whet_dataset_free(work.data);
     whet_model_free(work.model);
     status = close_device(&work, status);

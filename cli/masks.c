@@ -117,12 +117,20 @@ static void print_shares(const job *work, canvas *art, const char *path)
     }
     const char *mask = work->given.output ? art->paths[0] : NULL;
     const char *overlay = work->given.output ? art->paths[1] : NULL;
-    if (work->given.csv)
+    if (work->given.csv) {
         print_csv_classes(work, path, list, art->shares, mask, overlay);
-    else
-        print_ranking(&work->given, path, json_incref(list), mask, overlay, art->regions);
-    if (!work->given.csv && !work->given.json)
+        end_csv_classes(NULL, NULL);
+    } else if (work->given.json) {
+        print_json(json_pack("{so sO so* so* sO}", "file", json_path(path), "top", list, "mask",
+                             mask ? json_path(mask) : NULL, "overlay",
+                             overlay ? json_path(overlay) : NULL, "regions", art->regions));
+    } else {
+        print_plain(path);
+        fputs(mask ? " -> " : "", stdout);
+        print_plain(mask ? mask : "");
+        print_ranking(list);
         print_regions(art->regions);
+    }
     json_decref(list);
 }
 

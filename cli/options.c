@@ -253,6 +253,7 @@ static const option_row rows[] = {
     {"skip-bad", 0, DATA | FINETUNE | EVAL, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
     {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
     {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
+    {"explain", 0, PREDICT, as_flag, FIELD(explain), NULL, "draw what speaks for a classifier's answer, to -o DIR"},
     {"embed", 0, PREDICT, as_flag, FIELD(embed), NULL, "print each image's embedding"},
     {"csv", 0, PREDICT, as_flag, FIELD(csv), NULL, "print a CSV table, a row per image or box"},
     {"top", 0, PREDICT, as_count, FIELD(top), "K", "how many classes (5) or boxes (all) to show"},

@@ -28,30 +28,6 @@ static int open_predictor(job *work)
     return exit_for(whet_predictor_create(&work->predictor, work->model, work->device, NULL));
 }
 
-void print_ranking(const arguments *given, const char *path, json_t *top, const char *mask,
-                   const char *overlay, json_t *regions)
-{
-    if (given->json) {
-        print_json(json_pack("{so so so* so* sO*}", "file", json_path(path), "top", top, "mask",
-                             mask ? json_path(mask) : NULL, "overlay",
-                             overlay ? json_path(overlay) : NULL, "regions", regions));
-        return;
-    }
-    print_plain(path);
-    if (mask) {
-        fputs(" -> ", stdout);
-        print_plain(mask);
-    }
-    size_t index;
-    const json_t *row;
-    json_array_foreach (top, index, row) {
-        printf("\n  %.4f  ", number_in(row, "score"));
-        print_plain(text_in(row, "label"));
-    }
-    putchar('\n');
-    json_decref(top);
-}
-
 static int print_embedding(const job *work, const whet_result *result, size_t sample,
                            const char *path)
 {
@@ -79,25 +55,6 @@ static int print_embedding(const job *work, const whet_result *result, size_t sa
     return EXIT_DONE;
 }
 
-static int print_classes(const job *work, const whet_result *result, size_t sample,
-                         const char *path, whet_prediction *top, size_t k)
-{
-    whet_tensor scores;
-    TRY(whet_result_top(result, sample, top, k));
-    TRY(whet_result_get(result, "scores", &scores));
-    json_t *list = json_array();
-    for (size_t i = 0; i < k; i++)
-        json_array_append_new(list, json_pack("{sI ss sf}", "index", (json_int_t)top[i].index,
-                                              "label", top[i].label, "score", top[i].score));
-    const float *row = (const float *)scores.data + sample * (size_t)scores.shape[1];
-    if (work->given.csv)
-        print_csv_classes(work, path, list, row, NULL, NULL);
-    else
-        print_ranking(&work->given, path, json_incref(list), NULL, NULL, NULL);
-    json_decref(list);
-    return EXIT_DONE;
-}
-
 static int predict_pending(const job *work, pending *batch, whet_prediction *top, size_t k)
 {
     const task_traits *task = model_traits(work);
@@ -112,7 +69,7 @@ static int predict_pending(const job *work, pending *batch, whet_prediction *top
             status = work->given.embed ? print_embedding(work, result, i, path)
                      : task->numbers   ? print_values(work, result, i, path)
                      : task->draw      ? task->draw(work, result, i, path, &batch->images[i])
-                                       : print_classes(work, result, i, path, top, k);
+                                  : print_classes(work, result, i, path, &batch->images[i], top, k);
         whet_image_free(batch->owned[i]);
     }
     batch->is_first = false;
@@ -167,7 +124,7 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
 static int predict_operands(const job *work)
 {
     const arguments *given = &work->given;
-    TRY_EXIT(list_images(given->images, given, model_traits(work)->draw != NULL));
+    TRY_EXIT(list_images(given->images, given, model_traits(work)->draw || given->explain));
     if (given->output) {
         TRY_EXIT(check_picture_names(given));
         TRY_EXIT(make_directories(given->output));
@@ -194,11 +151,13 @@ int command_predict(job *work)
         return usage_error("an anomaly detector gives one score, and takes no --top or --embed");
     if (work->given.top && model_traits(work)->numbers)
         return usage_error("--top is for classes and boxes; a regression gives all its values");
-    if (work->given.output && (!model_traits(work)->draw || work->given.embed))
-        return usage_error(
-            "-o is for a segmenter's masks, a detector's boxes or heat maps; other results go "
-            "to standard output%s",
-            work->given.csv ? ", so use --csv > FILE" : "");
+    if (work->given.explain)
+        TRY_EXIT(open_explainer(work));
+    else if (work->given.output && (!model_traits(work)->draw || work->given.embed))
+        return usage_error("-o is for a segmenter's masks, a detector's boxes or heat maps "
+                           "(--explain); other results go "
+                           "to standard output%s",
+                           work->given.csv ? ", so use --csv > FILE" : "");
     image_list images = {0};
     work->given.images = &images;
     int status = predict_operands(work);

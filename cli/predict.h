@@ -38,6 +38,13 @@ void draw_image(uint8_t *rgb, const whet_image *image, const whet_model *model);
 void draw_heat(uint8_t *rgb, const float *heat, size_t area, float low, float high);
 void draw_boxes(uint8_t *rgb, const whet_image *image, const whet_detection *boxes, size_t count);
 
+/* In classes.c. A ranking is [{index, label, score}], and goes on from the current line. */
+int open_explainer(job *work);
+bool has_novelty(const whet_result *result);
+int print_classes(const job *work, const whet_result *result, size_t sample, const char *path,
+                  const whet_image *image, whet_prediction *top, size_t k);
+void print_ranking(const json_t *top);
+
 /* In values.c. */
 int print_values(const job *work, const whet_result *result, size_t sample, const char *path);
 
@@ -46,6 +53,8 @@ int print_values(const job *work, const whet_result *result, size_t sample, cons
 int print_csv_header(const job *work, const whet_result *result);
 void print_csv_classes(const job *work, const char *path, const json_t *top, const float *scores,
                        const char *mask, const char *overlay);
+/* Ends that row, with any novelty that a classifier's JSON `answer` has. Either may be NULL. */
+void end_csv_classes(const json_t *answer, const char *picture);
 void print_csv_box(const char *path, const whet_detection *box); /* NULL for an image with none */
 void print_csv_numbers(const char *path, const float *values, size_t count);
 

@@ -179,6 +179,8 @@ static void print_info(const json_t *report)
     print_plain(text_in(report, "architecture"));
     printf(": %.0f parameters, task %s\n", number_in(report, "parameters"),
            text_in(report, "task"));
+    if (json_object_get(report, "novelty_threshold"))
+        printf("unknown: a novelty over %.4f\n", number_in(report, "novelty_threshold"));
     printf("input: %.0fx%.0f %s, %s (%g), %s, mean ", number_in(input, "width"),
            number_in(input, "height"), text_in(input, "channels"), text_in(input, "fit"),
            number_in(input, "crop_fraction"), text_in(input, "filter"));

@@ -42,6 +42,16 @@ WHET_API whet_status whet_predictor_prepare_images(whet_predictor *predictor,
 WHET_API whet_status whet_predictor_prepare(whet_predictor *predictor, const whet_tensor *inputs,
                                             size_t count);
 
+/* A classifier's class activation map for one image and class: how much each pixel, row by row,
+ * speaks for that class, from 0 to 1. What the model's crop leaves out gets 0. `heat` is in host
+ * memory. Like any call, this ends the predictor's last result. */
+WHET_API whet_status whet_predictor_explain(whet_predictor *predictor, const whet_image *image,
+                                            size_t index, float *heat);
+
+/* A classifier that whet_finetune made has two last outputs, both f32 [N]: "novelty", which grows
+ * from 0 as an image is less like the training images; and "unknown", which is 1 where that is over
+ * the model's threshold, and else 0. */
+
 /* The graph's outputs come first, in order. A task adds "scores" (probabilities) and, for
  * segmentation, "mask"; for detection it adds only "candidates" or "detections", which
  * docs/detection.md describes; and for regression only "values", [N, C]. "embedding" is [N,

@@ -1,5 +1,6 @@
 /* Gives a model a head for other classes, keeping what it knows of them by name if asked to. */
 #include "core/text.h"
+#include "model/novelty.h"
 #include "model/scales.h"
 
 static whet_status check_names(const char *const *classes, size_t count)
@@ -66,6 +67,7 @@ static whet_status resize_head(whet_model **out, const whet_model *model, const 
     WH_TRY(model->kind->resize_head(out, model, rows));
     (*out)->fine_tuned &= rows->kept > 0;
     (*out)->threshold = 0;
+    wh_forget_novelty(*out);
     whet_status status = wh_model_set_classes(*out, names, count);
     if (status == WHET_OK)
         status = wh_inherit_scales(*out, model, rows->kept);
@@ -156,6 +158,8 @@ whet_status whet_model_retask(whet_model **out, const whet_model *model, whet_ta
         return wh_model_copy(out, model, NULL, 0);
     }
     WH_TRY(model->kind->retask(out, model, task, seed));
+    if (!wh_classifies(task))
+        wh_forget_novelty(*out);
     if (wh_predicts_numbers(task) == wh_predicts_numbers(model->task))
         return WHET_OK;
     /* A head that knows classes knows nothing of measurements, nor the other way round. */

@@ -338,6 +338,7 @@ static void read_whet(reader top, wh_config *config)
     config->own_graph = !config->architecture;
     read_size(section(top, "model_args"), "img_size", config->image_size);
     config->outline = field(own, "onnx");
+    config->novelty = field(own, "novelty");
     config->scales = field(own, "scales");
     config->scales_are_folded = !json_is_false(field(own, "scales_folded"));
     config->adapter_rank = read_count(own, "lora_rank", 0);

@@ -23,6 +23,7 @@ typedef struct wh_config {
     double threshold;     /* 0: not stated */
     const json_t *scales; /* a regression's, or NULL */
     bool scales_are_folded;
+    const json_t *novelty; /* a classifier's, or NULL */
     const json_t *outline; /* a checkpoint's ONNX graph, or NULL */
     int adapter_rank;
     int heads;         /* a transformer's; 0: not stated */

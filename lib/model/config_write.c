@@ -121,6 +121,8 @@ json_t *wh_saved_config_json(const whet_model *model)
                   wh_preprocessing_json(&model->preprocessing));
     if (model->threshold > 0)
         wh_json_set(&own, "threshold", json_real(model->threshold));
+    if (model->novelty)
+        wh_json_set(&own, "novelty", json_deep_copy(model->novelty));
     if (model->scales)
         wh_json_set(&own, "scales", wh_scales_json(model));
     if (json_object_set_new(json, "whet", own) == 0)

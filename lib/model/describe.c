@@ -64,6 +64,9 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
         classes, "inputs", inputs, "outputs", outputs, "tensors", tensors, "layers", layers);
     if (wh_finds_boxes(model->task) || model->threshold > 0)
         wh_json_set(&report, "threshold", json_real(wh_model_threshold(model)));
+    if (model->novelty)
+        wh_json_set(&report, "novelty_threshold",
+                    json_real(wh_json_get(model->novelty, "threshold")));
     if (!failed)
         return report;
     json_decref(report);

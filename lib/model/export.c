@@ -34,6 +34,8 @@ static whet_status add_metadata(wh_onnx *document, const whet_model *model)
                                  wh_task_of(model->task)->name, "fine_tuned", model->fine_tuned);
     if (model->threshold > 0)
         wh_json_set(&settings, "threshold", json_real(model->threshold));
+    if (model->novelty)
+        wh_json_set(&settings, "novelty", json_deep_copy(model->novelty));
     if (model->scales)
         wh_json_set(&settings, "scales", wh_scales_json(model));
     bool done = set_metadata(document, LABELS, labels) &&

@@ -11,6 +11,7 @@
 #include "model/head.h"
 #include "model/imported_decoder.h"
 #include "model/imported_document.h"
+#include "model/novelty.h"
 #include "model/scales.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
@@ -288,6 +289,7 @@ static whet_status apply_config(whet_model *model, const wh_config *config)
     bool names_them = config->classes && config->class_count == model->class_count;
     if (names_them)
         WH_TRY(wh_model_set_classes(model, config->classes, config->class_count));
+    WH_TRY(wh_read_novelty(model, config->novelty));
     return wh_read_scales(model, config->scales, config->scales_are_folded);
 }
 

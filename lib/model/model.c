@@ -157,6 +157,7 @@ void whet_model_free(whet_model *model)
     wh_blob_list_release(&model->tensors);
     json_decref(model->source_config);
     json_decref(model->files);
+    json_decref(model->novelty);
     if (model->source)
         model->kind->release_source(model->source);
     whet_graph_free(model->graph);
@@ -278,6 +279,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     copy->warning = model->warning;
     copy->fine_tuned = model->fine_tuned;
     copy->threshold = model->threshold;
+    copy->novelty = json_incref(model->novelty);
     copy->source_config = json_incref(model->source_config);
     copy->files = json_incref(model->files);
 

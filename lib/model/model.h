@@ -39,6 +39,7 @@ struct whet_model {
     const char *warning;    /* a doubt that opening it left, as static text; or NULL */
     bool fine_tuned;
     double threshold;      /* of boxes or of anomalies, from a validation; or 0 */
+    json_t *novelty;       /* a fine-tuned classifier's, as model/novelty.h says; or NULL */
     bool untrained;        /* every weight is as it was initialised */
     json_t *source_config; /* a transformers model's, which is carried into what is saved */
     json_t *files;  /* those that it was opened from, for wh_is_noted; never changed. Or NULL */

@@ -3,8 +3,8 @@
 
 #include "model/task.h"
 
-/* A task's outputs and the embedding come after the graph's own. */
-enum { ADDED_OUTPUTS = WH_MAX_TASK_OUTPUTS + 1 };
+/* A task's outputs, the embedding and the two of novelty come after the graph's own. */
+enum { ADDED_OUTPUTS = WH_MAX_TASK_OUTPUTS + 3 };
 
 void whet_predictor_options_init(whet_predictor_options *options, size_t size)
 {
@@ -55,8 +55,7 @@ void whet_predictor_free(whet_predictor *predictor)
     free(predictor);
 }
 
-/* Starts a call: ends the last result, and catches up with any change to the shared model. */
-static whet_status refresh(whet_predictor *predictor)
+whet_status wh_predictor_refresh(whet_predictor *predictor)
 {
     predictor->result.graph = NULL;
     predictor->result.stitched = NULL;
@@ -233,7 +232,7 @@ static whet_status run_images(whet_predictor *predictor, const whet_image *image
                               const whet_result **result)
 {
     WH_REQUIRE(predictor, "the predictor is NULL");
-    WH_TRY(refresh(predictor));
+    WH_TRY(wh_predictor_refresh(predictor));
     if (wh_is_tiled(&predictor->model->preprocessing))
         return run_tiled(predictor, images, count, result);
     WH_TRY(wh_feed_images(&predictor->feed, predictor->model, &predictor->executor, images, count,
@@ -245,7 +244,7 @@ static whet_status run_tensors(whet_predictor *predictor, const whet_tensor *inp
                                const whet_result **result)
 {
     WH_REQUIRE(predictor, "the predictor is NULL");
-    WH_TRY(refresh(predictor));
+    WH_TRY(wh_predictor_refresh(predictor));
     WH_TRY(wh_feed_tensors(&predictor->feed, predictor->model, inputs, count, result != NULL));
     return wh_predictor_run_feed(predictor, result);
 }

@@ -47,6 +47,12 @@ struct whet_predictor {
 /* WHET_DIVERGED, with the causes that results which are not finite can have. */
 whet_status wh_not_finite(const char *symptom);
 
+/* The tag of the programs that explain. Those that predict have low numbers. */
+enum { WH_EXPLAINING = 16 };
+
+/* Starts a call: ends the last result, and catches up with any change to the shared model. */
+whet_status wh_predictor_refresh(whet_predictor *predictor);
+
 /* Runs what is in the predictor's feed. */
 whet_status wh_predictor_run_feed(whet_predictor *predictor, const whet_result **result);
 

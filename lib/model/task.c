@@ -1,6 +1,7 @@
 /* Joins a model's graph to its task's row. */
 #include "model/task.h"
 
+#include "model/novelty.h"
 #include "model/scales.h"
 #include "runtime/executor.h"
 
@@ -60,7 +61,9 @@ void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value 
         wh_offer_output(graph, "class_logits", values.items[0].value);
         wh_offer_output(graph, "class_mask", whet_op_argmax(graph, values.items[0].value, 1));
     }
-    wh_offer_output(graph, "embedding", embedding(graph, model, map));
+    whet_value *features = embedding(graph, model, map);
+    wh_offer_output(graph, "embedding", features);
+    wh_add_novelty_outputs(graph, model, features);
     graph->keep_f32 = false;
 }
 

@@ -5,7 +5,8 @@
 #include "model/model.h"
 #include "tasks/task.h"
 
-/* Adds the task's outputs, and the embedding. A name that the graph already has is left to it. */
+/* Adds the task's outputs, the embedding and any novelty. A name that the graph already has is left
+ * to it. */
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map);
 
 /* A head's logits with one for each class. A single map gets zeros before it, so that a softmax of

@@ -5,6 +5,7 @@
 #include "model/architecture.h"
 #include "model/built_in.h"
 #include "model/head.h"
+#include "model/novelty.h"
 #include "model/positions.h"
 #include "model/saved_head.h"
 #include "model/scales.h"
@@ -212,6 +213,7 @@ static whet_status fill_model(whet_model *model, const source *from)
         model->source_config = json_incref(from->json);
     take_preprocessing(model, config);
     WH_TRY(take_classes(model, config));
+    WH_TRY(wh_read_novelty(model, model->fine_tuned ? config->novelty : NULL));
     return wh_read_scales(model, config->scales, config->scales_are_folded);
 }
 

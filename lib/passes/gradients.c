@@ -27,15 +27,15 @@ static void apply_rule(whet_graph *graph, const wh_node *node, whet_value **grad
     }
 }
 
-void wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed, wh_take_gradient take,
-                      void *user)
+whet_value **wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed,
+                              wh_take_gradient take, void *user)
 {
     if (!wh_graph_ok(graph))
-        return;
+        return NULL;
     const wh_node **first_readers = find_first_readers(graph);
     whet_value **gradients = wh_graph_allocate(graph, graph->values.count, sizeof(whet_value *));
     if (!first_readers || !gradients)
-        return;
+        return NULL;
     gradients[loss->id] = seed;
     for (size_t i = graph->nodes.count; wh_graph_ok(graph) && i-- > 0;) {
         const wh_node *node = graph->nodes.items[i];
@@ -52,4 +52,5 @@ void wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed, wh_
         }
     }
     graph->keep_f32 = false;
+    return wh_graph_ok(graph) ? gradients : NULL;
 }

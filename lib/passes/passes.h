@@ -25,9 +25,10 @@ whet_value **wh_specialise(whet_graph *graph, const wh_specialisation *how);
 typedef void (*wh_take_gradient)(void *user, whet_graph *graph, whet_value *leaf,
                                  whet_value *gradient);
 
-/* Adds the backward pass of `loss`, whose own gradient is `seed`, to each leaf that needs one. */
-void wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed, wh_take_gradient take,
-                      void *user);
+/* Adds the backward pass of `loss`, whose own gradient is `seed`, to each leaf that needs one.
+ * Returns the gradients of computed values, by id; or NULL on failure. */
+whet_value **wh_add_gradients(whet_graph *graph, whet_value *loss, whet_value *seed,
+                              wh_take_gradient take, void *user);
 
 /* Removes the nodes that lead to no output and no state. */
 void wh_prune(whet_graph *graph);

@@ -243,6 +243,9 @@ static void predictors(void **state)
     MISUSE(whet_result_top, NEEDED(result), OR(0, 1), NEEDED(best), OR(3, 4));
     CHECK(!whet_result_name(result, SIZE_MAX));
     CHECK(whet_result_mask(result, 0, 2, 2, mask) != WHET_OK);
+    float explained[16 * 16];
+    MISUSE(whet_predictor_explain, NEEDED(good.predictor),
+           NEEDED(OR(OR(&image, &negative), &hollow)), OR(0, 3), NEEDED(explained));
     release(&good);
 
     good.device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);

@@ -257,6 +257,9 @@ static void write_heading(FILE *page, const wh_run_summary *run)
     const char *constant = wh_constant_answer(wh_task_of(model->task));
     fprintf(page, "%c%s scores %.4f.\n", constant[0] - 'a' + 'A', constant + 1,
             wh_json_get(metrics, "baseline"));
+    if (model->novelty)
+        fprintf(page, "An image whose novelty is over %.4f is reported as unknown.\n",
+                wh_json_get(model->novelty, "threshold"));
 }
 
 static void write_method(FILE *page, const wh_run_summary *run)

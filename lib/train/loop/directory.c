@@ -245,6 +245,7 @@ whet_status wh_run_save_evaluated(const wh_run *run, whet_model *model,
 
 whet_status wh_run_save_result(wh_run *run, whet_model *model)
 {
+    WH_TRY(wh_learn_novelty(run, model));
     if (!run->recipe.run.directory)
         return wh_judge_end(run, wh_keeps_best(run) ? run->best_metrics : run->last_metrics);
     if (writes(run))

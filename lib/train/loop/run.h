@@ -88,6 +88,11 @@ whet_status wh_start_at_priors(whet_model *model, const whet_dataset *data, wh_p
 /* The whole run of an anomaly detector, which has no trainer. The caller frees the result. */
 whet_status wh_learn_good_images(whet_model **result, wh_run *run, const whet_model *model);
 
+/* ---- In prototypes.c. ---- */
+
+/* Gives a classifier its novelty, if there are validation images. */
+whet_status wh_learn_novelty(wh_run *run, whet_model *model);
+
 /* ---- In shrinking.c. ---- */
 
 whet_status wh_judge_shrinking(wh_run *run);

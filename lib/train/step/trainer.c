@@ -2,6 +2,7 @@
 #include "train/step/trainer.h"
 
 #include "core/random.h"
+#include "model/novelty.h"
 #include "ops/ops.h"
 #include "tasks/task.h"
 #include "train/options/options.h"
@@ -41,6 +42,7 @@ static whet_status start(whet_trainer *trainer, const whet_model *model, whet_de
 {
     wh_executor *executor = &trainer->executor;
     WH_TRY(wh_model_copy(&trainer->model, model, NULL, 0));
+    wh_forget_novelty(trainer->model);
     WH_TRY(keep_lists(trainer));
     WH_TRY(wh_place_weights(trainer, trainer->options.freeze));
     for (size_t i = 0; i < model->graph->nodes.count; i++)
