@@ -82,13 +82,18 @@ numbers() {
     predict "$@" --json | grep -oE '(: |\[|, )-?[0-9]+(\.[0-9]+(e-?[0-9]+)?|e-[0-9]+)' |
         sed -E 's/^[^0-9-]*//; s/\.0$//; s/e-([0-9])$/e-0\1/' | xargs
 }
-read -r first second <<<"$(numbers classes $light)"
+# test_novelty.py checks the last two columns.
+without_novelty() {
+    sed -E 's/,[^,]*,(unknown|0|1)$//'
+}
+read -r first second _ <<<"$(numbers classes $light)"
 same "the ranking" "file,label,score,label_2,score_2
-$light,light,$first,dark,$second" "$(predict classes $light --csv)"
-same "the best class" "file,label,score $light,light,$first" "$(predict classes $light --csv --top 1 | xargs)"
-read -r first second <<<"$(numbers labels $light)"
+$light,light,$first,dark,$second" "$(predict classes $light --csv | without_novelty)"
+same "the best class" "file,label,score $light,light,$first" \
+    "$(predict classes $light --csv --top 1 | without_novelty | xargs)"
+read -r first second _ <<<"$(numbers labels $light)"
 same "the labels" "file,labels,score_dark,score_light
-$light,\"light\",$second,$first" "$(predict labels $light --csv)"
+$light,\"light\",$second,$first" "$(predict labels $light --csv | without_novelty)"
 predict classes $light --csv --embed >table
 read -ra embedding <<<"$(numbers classes $light --embed)"
 same "the embedding" "file $(seq -f 'embedding_%g' 0 $((${#embedding[@]} - 1)) | xargs) $light ${embedding[*]}" \
@@ -105,7 +110,7 @@ cells=("'=x" "'+x" "'-x" "'@x" $'"\'\tx"' $'"\'\rx"' '"a,b"' '"a""b"' $'"a\nb"' 
 place $dark "${names[@]}"
 same "the table" "file,label,score,label_2,score_2
 $(printf '%s,'\''=1+1,N,"'\''@a, ""b""",N\n' "${cells[@]}")" \
-    "$(whet predict formulas --csv --device cpu -q -- "${names[@]}" | sed -E 's/,[0-9][0-9.e-]*/,N/g')"
+    "$(whet predict formulas --csv --device cpu -q -- "${names[@]}" | without_novelty | sed -E 's/,[0-9][0-9.e-]*/,N/g')"
 rename_classes labels tags '-1' '+1'
 expect 0 "^$dark,\"'-1\"," predict tags $dark --csv
 

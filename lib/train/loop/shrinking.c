@@ -157,6 +157,8 @@ whet_status wh_judge_shrinking(wh_run *run)
 {
     const wh_task *task = wh_task_of(run->data->task);
     const wh_sample_list *samples = &run->data->splits[WHET_SPLIT_TRAIN];
+    if (wh_is_tiled(&run->plan.preprocessing))
+        return WHET_OK;
     class_survey *classes;
     WH_NEW(classes, run->data->classes.count);
     for (size_t i = 0; task->boxes && i < samples->count; i++)

@@ -59,10 +59,7 @@ static whet_status read_drawn(const whet_dataset *dataset, const wh_sample *samp
                               wh_example *example)
 {
     WH_TRY(wh_image_load(&example->image, sample->path, NULL));
-    if (example->image->width != sample->width || example->image->height != sample->height)
-        return WH_FAIL(WHET_BAD_FILE, "%s is %dx%d, and was %dx%d when the data set was opened",
-                       sample->path, example->image->width, example->image->height, sample->width,
-                       sample->height);
+    WH_TRY(wh_check_sample_size(sample, example->image->width, example->image->height));
     return wh_rasterise(&example->mask, &dataset->drawings[sample->drawing]);
 }
 
