@@ -503,6 +503,8 @@ libwhet_la_SOURCES = \
 	lib/train/evaluation/html.h \
 	lib/train/evaluation/mistakes.c \
 	lib/train/evaluation/mistakes.h \
+	lib/train/evaluation/progress.c \
+	lib/train/evaluation/progress.h \
 	lib/train/evaluation/report.c \
 	lib/train/evaluation/report.h \
 	lib/train/evaluation/scatter.c \

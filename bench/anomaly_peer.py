@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 SIDE, BATCH, ROWS = 336, 8, 4096
+MEAN, STD = torch.tensor([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]])
 Features = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -40,9 +41,9 @@ def patches_of(files: list[Path], features: Features) -> torch.Tensor:
     parts = []
     for start in range(0, len(files), BATCH):
         images = [Image.open(file).convert("RGB") for file in files[start : start + BATCH]]
-        pixels = np.stack([each.resize((SIDE, SIDE), Image.Resampling.BICUBIC) for each in images])
-        pixels = (pixels - np.float32([123.675, 116.28, 103.53])) / np.float32([58.4, 57.12, 57.38])
-        parts.append(features(torch.from_numpy(pixels).permute(0, 3, 1, 2)))
+        sized = [np.asarray(each.resize((SIDE, SIDE), Image.Resampling.BICUBIC)) for each in images]
+        pixels = (torch.from_numpy(np.stack(sized)) - MEAN) / STD
+        parts.append(features(pixels.permute(0, 3, 1, 2)))
     return torch.cat(parts)
 
 

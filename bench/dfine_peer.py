@@ -47,7 +47,8 @@ def build(name: str) -> Any:
     import transformers
 
     levels = len(SIZES[name]["encoder_in_channels"])
-    backbone = transformers.HGNetV2Config(
+    configure: Any = transformers.HGNetV2Config
+    backbone = configure(
         stem_channels=[3, 16, 16],
         stage_in_channels=[16, 64, 256, 512],
         stage_mid_channels=[16, 32, 64, 128],

@@ -5,6 +5,7 @@ python bench/parts.py washers DIR    # good and damaged washers, in MVTec AD's l
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -29,20 +30,26 @@ def draw_scratch(
     pen.line([(x, y) for x, y in start + np.cumsum(steps, 0)], fill=1, width=3)
 
 
-def sheet(rng: np.random.Generator, size: tuple[int, int]) -> tuple[NDArray[np.uint16], Image.Image]:
+def sheet(
+    rng: np.random.Generator, size: tuple[int, int]
+) -> tuple[NDArray[np.uint16], Image.Image]:
     """Unevenly lit, streaked and speckled. Scratches are 250 to 600 darker, of 4095."""
     metal = 2000 + 250 * smooth_noise(rng, size, (900, 900)) + 70 * smooth_noise(rng, size, (90, 2))
     metal += 60 * rng.standard_normal(metal.shape, np.float32)
     mask = Image.new("L", size)
     for _ in range(4):
         one = Image.new("L", size)
-        draw_scratch(ImageDraw.Draw(one), rng, rng.uniform(0.1, 0.9, 2) * size, rng.uniform(150, 500))
+        draw_scratch(
+            ImageDraw.Draw(one), rng, rng.uniform(0.1, 0.9, 2) * size, rng.uniform(150, 500)
+        )
         metal -= rng.uniform(250, 600) * np.asarray(one, np.float32)
         mask.paste(255, mask=one.point([0] + [255] * 255))
     return metal.clip(0, 4095).astype(np.uint16), mask
 
 
-def write_sheets(folder: Path, size: tuple[int, int] = (4000, 3000), counts: tuple[int, int] = (8, 2)) -> None:
+def write_sheets(
+    folder: Path, size: tuple[int, int] = (4000, 3000), counts: tuple[int, int] = (8, 2)
+) -> None:
     rng = np.random.default_rng(0)
     for split, count in zip(("train", "val", "test"), (*counts, counts[1]), strict=True):
         for content in ("images", "masks"):
@@ -91,7 +98,7 @@ def write_washers(folder: Path, side: int = 320, counts: tuple[int, int] = (100,
 
 
 if __name__ == "__main__":
-    writers = {"sheets": write_sheets, "washers": write_washers}
+    writers: dict[str, Callable[[Path], None]] = {"sheets": write_sheets, "washers": write_washers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=writers)
     parser.add_argument("folder", type=Path)

@@ -25,7 +25,7 @@ static const command commands[] = {
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n"
      "  whet finetune net.onnx labels.csv -o tuned --freeze backbone --skip-bad\n"
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned --resume\n"},
-    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL FILE-OR-FOLDER...", "classify, detect, segment, measure or embed",
+    {"predict", PREDICT, command_predict, 2, INT_MAX, "MODEL FILE-OR-FOLDER...", "classify, detect, segment, inspect, measure or embed",
      "  whet predict tuned new.jpg --top 2\n"
      "  whet predict tuned photos --csv\n"
      "  whet predict tuned new.jpg --explain -o pictures\n"

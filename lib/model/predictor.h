@@ -44,9 +44,6 @@ struct whet_predictor {
     whet_result result;
 };
 
-/* WHET_DIVERGED, with the causes that results which are not finite can have. */
-whet_status wh_not_finite(const char *symptom);
-
 /* The tag of the programs that explain. Those that predict have low numbers. */
 enum { WH_EXPLAINING = 16 };
 

@@ -8,14 +8,6 @@
 
 #include <math.h>
 
-whet_status wh_not_finite(const char *symptom)
-{
-    return WH_FAIL(WHET_DIVERGED,
-                   "%s: the weights or the input hold a number that is not finite, or fp16 "
-                   "overflowed; try bf16 or f32",
-                   symptom);
-}
-
 const char *whet_result_name(const whet_result *result, size_t index)
 {
     return result && result->graph && index < result->graph->outputs.count

@@ -3,7 +3,6 @@
 #include "model/stitch.h"
 
 #include "core/parallel.h"
-#include "model/predictor.h"
 #include "ops/ops.h"
 #include "tasks/detect/select.h"
 

@@ -30,10 +30,7 @@ whet_status wh_find_predicted_anomaly(wh_predicted_anomaly *found, const wh_name
         (const float *)heat.data + (int64_t)sample * heat.shape[2] * heat.shape[3];
     *found = (wh_predicted_anomaly){{values, heat.shape[2], heat.shape[3]},
                                     ((const float *)score.data)[sample]};
-    if (isfinite(found->score))
-        return WHET_OK;
-    return WH_FAIL(WHET_DIVERGED, "the anomaly score is not finite: the weights or the input hold "
-                                  "such a number, or fp16 overflowed; try bf16 or f32");
+    return isfinite(found->score) ? WHET_OK : wh_not_finite("the anomaly score is not finite");
 }
 
 /* ---- Counting ---- */

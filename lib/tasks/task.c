@@ -23,6 +23,14 @@ whet_status wh_tensor_named(const wh_named_tensors *outputs, const char *name, w
                    "the result has no output '%s'; 'whet run' names the model's own", name);
 }
 
+whet_status wh_not_finite(const char *symptom)
+{
+    return WH_FAIL(WHET_DIVERGED,
+                   "%s: the weights or the input hold a number that is not finite, or fp16 "
+                   "overflowed; try bf16 or f32",
+                   symptom);
+}
+
 size_t wh_target_count(const wh_task *task)
 {
     size_t count = 0;

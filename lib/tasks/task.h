@@ -50,6 +50,9 @@ typedef struct wh_named_tensors {
 
 whet_status wh_tensor_named(const wh_named_tensors *outputs, const char *name, whet_tensor *tensor);
 
+/* WHET_DIVERGED, with the causes that results which are not finite can have. */
+whet_status wh_not_finite(const char *symptom);
+
 /* One image's truth, with any mask, beside a predictor's result for it alone. */
 typedef struct wh_compared_image {
     wh_annotation truth;

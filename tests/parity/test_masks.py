@@ -117,7 +117,8 @@ def test_masks_under_any_name_are_no_class():
 
 
 def test_data_for_anomaly_detection(data):
-    assert "anomaly detection" in refusal(data / "tiles")
+    assert understood(data / "tiles")["task"] == "anomaly"
+    assert "anomaly detection" in refusal(data / "tiles", "--task", "segment")
 
 
 def test_masks_that_match_no_image():

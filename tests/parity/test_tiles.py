@@ -172,7 +172,9 @@ def test_an_old_graph_keeps_its_meaning_under_a_decoder(opset):
         else node("Upsample" if opset == 9 else "Resize", ["x", "scales"], ["up"], mode="linear"),
         node("Pad", ["up"], ["padded"], pads=[0, 0, 1, 1, 0, 0, 1, 1], value=0.5),
         node("Conv", ["padded", "w"], ["conv"], strides=[2, 2]),
-        node("BatchNormalization", ["conv", *"sbmv"], ["bn"], **{"spatial": 1} if opset < 9 else {}),
+        node(
+            "BatchNormalization", ["conv", *"sbmv"], ["bn"], **{"spatial": 1} if opset < 9 else {}
+        ),
         node("Clip", ["bn"], ["clipped"], max=2.0),
         node("Slice", ["clipped"], ["features"], **bounds)
         if opset < 10

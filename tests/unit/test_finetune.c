@@ -118,7 +118,7 @@ static void several_labels_and_masks_are_learnt(void **state)
     whet_model_free(tuned);
 
     use_stripes(&test, WHET_TASK_SEGMENT, 32);
-    FAILS(finetune(&tuned, &test), WHET_UNSUPPORTED, "needs a segmenter or a built-in CNN");
+    FAILS(finetune(&tuned, &test), WHET_UNSUPPORTED, "a built-in or imported backbone");
     whet_model_free(test.model);
     OK(whet_model_open(&test.model, "resnet18:width=12%,depths=1-1-1-1", NULL));
     OK(finetune(&tuned, &test));

@@ -26,11 +26,15 @@ static void every_row_is_complete_and_has_its_own_name(void **state)
     for (; wh_is_task(number); number++) {
         const wh_task *task = wh_task_of(number);
         CHECK(task->name && task->batch_size > 0 && task->epochs > 0 && task->head != WH_NO_HEAD);
-        CHECK(task->add_outputs && task->losses && task->size_tally && task->count &&
-              task->add_metrics);
+        CHECK(task->size_tally && task->add_metrics);
         CHECK(task->score.key && task->score.title);
         CHECK(!(task->masks || task->boxes) || task->spatial_targets);
-        check_targets(task);
+        if (task->head == WH_PATCH_HEAD) {
+            CHECK(task->count_image && !task->losses && wh_target_count(task) == 0);
+        } else {
+            CHECK(task->add_outputs && task->losses && task->count);
+            check_targets(task);
+        }
         check_report(&task->report);
         for (whet_task earlier = WHET_TASK_NONE; earlier < number; earlier++)
             assert_string_not_equal(wh_task_of(earlier)->name, task->name);

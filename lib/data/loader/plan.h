@@ -39,6 +39,15 @@ static inline size_t wh_epoch_size(const wh_loader_plan *plan)
     return plan->data->splits[plan->split].count * WH_MAX(plan->repeats, 1);
 }
 
+/* Whether a plan is too short for tuned kernels to win back the time that tuning takes. The limit
+ * is about 400,000 images of 224x224: under a minute of ResNet-50 on an H100, of which tuning would
+ * save a quarter. */
+static inline bool wh_is_short(const wh_loader_plan *plan)
+{
+    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
+    return pixels * (double)wh_epoch_size(plan) * plan->epochs < 2e10 * plan->shards;
+}
+
 static inline whet_dtype wh_planned_dtype(const wh_loader_plan *plan)
 {
     return plan->deep ? WHET_F32 : WHET_U8;

@@ -18,10 +18,10 @@ whet_status wh_compare_image(wh_compared_image *out, whet_predictor *predictor,
     return WHET_OK;
 }
 
-static whet_status count_example(const wh_evaluation *evaluation, whet_predictor *predictor,
-                                 size_t index, wh_example *example, wh_scratch *scratch)
+static whet_status count_example(const wh_tally *tally, const wh_loader_plan *plan,
+                                 whet_predictor *predictor, size_t index, wh_example *example,
+                                 wh_scratch *scratch)
 {
-    const wh_loader_plan *plan = &evaluation->plan;
     const wh_sample *sample = &plan->data->splits[plan->split].items[index];
     WH_TRY(plan->data->read(plan->data, sample, example));
     WH_TRY(wh_check_sample_size(sample, example->image->width, example->image->height));
@@ -29,15 +29,14 @@ static whet_status count_example(const wh_evaluation *evaluation, whet_predictor
     wh_compared_image image;
     WH_TRY(wh_in_context(wh_compare_image(&image, predictor, example->image, &truth, scratch),
                          sample->path));
-    return wh_task_of(plan->data->task)->count_image(&evaluation->tally, index, &image);
+    return wh_task_of(plan->data->task)->count_image(tally, index, &image);
 }
 
-whet_status wh_count_by_image(wh_evaluation *evaluation, whet_device *device, wh_reporter *reporter)
+whet_status wh_count_by_image(const wh_tally *tally, whet_model *model, const wh_loader_plan *plan,
+                              whet_device *device, wh_reporter *reporter)
 {
-    const wh_loader_plan *plan = &evaluation->plan;
-    const wh_tally *tally = &evaluation->tally;
     whet_predictor *predictor;
-    WH_TRY(whet_predictor_create(&predictor, evaluation->model, device, NULL));
+    WH_TRY(whet_predictor_create(&predictor, model, device, NULL));
     if (wh_is_short(plan))
         wh_executor_expect_few_runs(&predictor->executor);
     double start = wh_seconds();
@@ -50,7 +49,7 @@ whet_status wh_count_by_image(wh_evaluation *evaluation, whet_device *device, wh
         size_t index = progress->done + (size_t)plan->shard;
         wh_example example = {0};
         if (index < tally->samples)
-            status = count_example(evaluation, predictor, index, &example, &scratch);
+            status = count_example(tally, plan, predictor, index, &example, &scratch);
         wh_example_release(&example);
         progress->done = WH_MIN(progress->done + (size_t)plan->shards, progress->total);
         progress->images_per_s = (double)progress->done / (wh_seconds() - start);

@@ -36,39 +36,6 @@ typedef struct evaluator {
     size_t row_width;
 } evaluator;
 
-whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs)
-{
-    return (whet_progress){stage,
-                           epoch,
-                           epochs,
-                           .loss = NAN,
-                           .images_per_s = NAN,
-                           .top1 = NAN,
-                           .validation_loss = NAN,
-                           .miou = NAN,
-                           .map = NAN,
-                           .rate = NAN,
-                           .seconds_left = NAN,
-                           .score = NAN};
-}
-
-whet_status wh_report(const wh_reporter *reporter, whet_device *device)
-{
-    bool cancelled = reporter->callback && !reporter->callback(reporter->user, &reporter->progress);
-    if (device->peers.calls.ranks > 1)
-        WH_TRY(wh_peers_any(&device->peers, "reporting progress", &cancelled));
-    return cancelled ? WH_FAIL(WHET_CANCELLED, "the progress callback cancelled the work")
-                     : WHET_OK;
-}
-
-/* About 400,000 images of 224x224: under a minute of ResNet-50 on an H100, of which tuning would
- * save a quarter. */
-bool wh_is_short(const wh_loader_plan *plan)
-{
-    double pixels = (double)plan->preprocessing.width * plan->preprocessing.height;
-    return pixels * (double)wh_epoch_size(plan) * plan->epochs < 2e10 * plan->shards;
-}
-
 static whet_status match_classes(wh_loader_plan *plan, const whet_model *model)
 {
     const whet_dataset *data = plan->data;
@@ -306,7 +273,7 @@ static whet_status measure(evaluator *job, wh_evaluation *result, whet_device *d
                                      plan->data->splits[plan->split].count)));
     WH_TRY(start_tally(job, &result->tally, plan));
     WH_TRY(wh_is_tiled(&plan->preprocessing) || !job->task->count
-               ? wh_count_by_image(result, device, reporter)
+               ? wh_count_by_image(&result->tally, job->model, plan, device, reporter)
                : count_split(job, plan, device, reporter));
     result->metrics = wh_metrics_json(job->task, &result->tally);
     return result->metrics

@@ -4,23 +4,7 @@
 
 #include "data/loader/loader.h"
 #include "model/model.h"
-#include "runtime/device.h"
-
-/* The caller's progress callback, and what it is next to be told. */
-typedef struct wh_reporter {
-    whet_progress_callback callback;
-    void *user;
-    whet_progress progress;
-} wh_reporter;
-
-/* Progress whose metrics, rates and times are all NaN. */
-whet_progress wh_blank_progress(whet_stage stage, int epoch, int epochs);
-
-/* WHET_CANCELLED if the callback says so on any rank. */
-whet_status wh_report(const wh_reporter *reporter, whet_device *device);
-
-/* Whether a plan is too short for tuned kernels to win back the time that tuning takes. */
-bool wh_is_short(const wh_loader_plan *plan);
+#include "train/evaluation/progress.h"
 
 /* A loader's plan for one unshuffled pass over a split. The caller frees `plan->labels`. */
 whet_status wh_plan_split(wh_loader_plan *plan, const whet_model *model, const whet_dataset *data,

@@ -1,6 +1,5 @@
 /* whet_evaluate: says what is scored, measures it, and judges and reports the result. */
 #include "core/os/file.h"
-#include "model/predictor.h"
 #include "train/evaluation/findings.h"
 #include "train/evaluation/mistakes.h"
 #include "train/evaluation/report.h"

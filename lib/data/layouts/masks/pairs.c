@@ -279,8 +279,8 @@ static whet_status find_pairs(pairing *job)
     if (job->splits == 1U << (WHET_SPLIT_TEST + 1) && wh_find_folder(tree->root, "train"))
         return WH_FAIL(WHET_UNSUPPORTED,
                        "only the test images of %s have masks, as in data for anomaly detection, "
-                       "which whet cannot learn yet; to learn the classes in train/, pass --task "
-                       "classify (in C, task)",
+                       "which --task anomaly (in C, task) reads; to learn the classes in train/, "
+                       "pass --task classify",
                        tree->root->path);
     /* An image may have several kinds of mask, but a few chance pairs make no layout. */
     size_t images = 0;
