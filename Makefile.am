@@ -60,7 +60,11 @@ libwhet_la_SOURCES = \
 	lib/core/tensor.h \
 	lib/core/text.c \
 	lib/core/text.h \
+	lib/core/thread_pool.c \
+	lib/core/thread_pool.h \
 	lib/core/os/clock.h \
+	lib/core/os/cores.c \
+	lib/core/os/cores.h \
 	lib/core/os/file.c \
 	lib/core/os/file.h \
 	lib/core/os/library.h \
@@ -150,6 +154,7 @@ libwhet_la_SOURCES = \
 	lib/ops/window.h \
 	lib/passes/epilogue.c \
 	lib/passes/fuse.c \
+	lib/passes/flatten.c \
 	lib/passes/gemm_epilogue.c \
 	lib/passes/gradients.c \
 	lib/passes/in_place_concat.c \
@@ -174,9 +179,14 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/gather.c \
 	lib/backend_cpu/kernels.h \
 	lib/backend_cpu/libraries.c \
+	lib/backend_cpu/matmul/attention.c \
+	lib/backend_cpu/matmul/batched.c \
+	lib/backend_cpu/matmul/product.c \
+	lib/backend_cpu/matmul/product.h \
 	lib/backend_cpu/move.c \
 	lib/backend_cpu/packed.c \
 	lib/backend_cpu/pool.c \
+	lib/backend_cpu/threads.c \
 	lib/backend_cpu/conv/conv.c \
 	lib/backend_cpu/conv/conv.h \
 	lib/backend_cpu/conv/depthwise.c \
@@ -188,8 +198,11 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/fused/interpreter.c \
 	lib/backend_cpu/fused/interpreter.h \
 	lib/backend_cpu/fused/region.c \
-	lib/backend_cpu/fused/thread_pool.c \
-	lib/backend_cpu/fused/thread_pool.h \
+	lib/backend_cpu/fused/rows.c \
+	lib/backend_cpu/fused/tile.c \
+	lib/backend_cpu/fused/tile.h \
+	lib/backend_cpu/fused/threaded.c \
+	lib/backend_cpu/fused/threaded.h \
 	lib/backend_cpu/ref/attention.c \
 	lib/backend_cpu/ref/elementwise.c \
 	lib/backend_cpu/ref/gemm.c \
@@ -209,6 +222,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/vector/pool.h \
 	lib/backend_cpu/vector/portable.c \
 	lib/backend_cpu/vector/register_epilogue.h \
+	lib/backend_cpu/vector/rows.h \
 	lib/backend_cpu/vector/table.h \
 	lib/backend_cpu/vector/winograd.h \
 	lib/runtime/backends.c \

@@ -14,16 +14,28 @@ import numpy as np
 Step = Callable[[], object]
 
 
-def images(batch: int, side: int = 224) -> np.ndarray:
-    return np.random.default_rng(0).uniform(-2, 2, (batch, 3, side, side)).astype(np.float32)
+def images(shape: list[int]) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-2, 2, shape).astype(np.float32)
 
 
 def export(arguments: argparse.Namespace) -> None:
+    import timm
     import torch
     import torchvision
 
-    network = torchvision.models.get_model(arguments.model).eval()
-    example = torch.from_numpy(images(1))
+    name = arguments.model.removeprefix("timm/")
+    if name == arguments.model:
+        network = torchvision.models.get_model(name).eval()
+    else:
+        network = timm.create_model(name, **({"img_size": 224} if "dinov2" in name else {})).eval()
+    # Without statistics that suit the random weights, late layers would compute with denormals.
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            layer.train()
+    network(torch.from_numpy(images([4, 3, 224, 224])))
+    network.eval()
+    example = torch.from_numpy(images(arguments.shape))
     torch.onnx.export(
         network,
         (example,),
@@ -40,10 +52,13 @@ def onnx_runtime(arguments: argparse.Namespace) -> Step:
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.intra_op_num_threads = arguments.threads
-    options.add_free_dimension_override_by_name("batch", arguments.batch)
+    options.add_free_dimension_override_by_name("batch", arguments.shape[0])
     session = onnxruntime.InferenceSession(arguments.onnx, options, ["CPUExecutionProvider"])
-    feed = {session.get_inputs()[0].name: images(arguments.batch, arguments.side)}
+    declared = session.get_inputs()[0]
+    x = images(arguments.shape)
+    feed = {declared.name: x.astype(np.float16) if "float16" in declared.type else x}
     return lambda: session.run(None, feed)
 
 
@@ -53,7 +68,7 @@ def open_vino(arguments: argparse.Namespace) -> Step:
     import openvino
 
     core = openvino.Core()
-    x = images(arguments.batch, arguments.side)
+    x = images(arguments.shape)
     model = core.read_model(arguments.onnx)
     model.reshape(list(x.shape))
     settings = {
@@ -71,10 +86,10 @@ def pytorch(arguments: argparse.Namespace) -> Step:
 
     torch.set_num_threads(arguments.threads)
     network = torchvision.models.get_model(arguments.model).to(memory_format=torch.channels_last)
-    x = torch.from_numpy(images(arguments.batch, arguments.side)).contiguous(
+    x = torch.from_numpy(images(arguments.shape)).contiguous(
         memory_format=torch.channels_last
     )
-    labels = torch.randint(1000, (arguments.batch,))
+    labels = torch.randint(1000, (arguments.shape[0],))
     optimizer = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(network) if arguments.engine == "compile" else network
 
@@ -107,10 +122,9 @@ def main() -> None:
     parser.add_argument("engine", choices=["export", *ENGINES])
     parser.add_argument("model")
     parser.add_argument("onnx", type=Path)
-    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--shape", type=int, nargs=4, default=[1, 3, 224, 224])
     parser.add_argument("--precision", default="f32")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--side", type=int, default=224)
     arguments = parser.parse_args()
     if arguments.engine == "export":
         export(arguments)

@@ -1,6 +1,6 @@
 /* whet's side of bench/cpu.py, which says how the two talk.
  *
- *     cpu_worker MODEL infer|train BATCH f32|bf16 THREADS SIDE
+ *     cpu_worker MODEL infer|train f32|bf16 THREADS N C H W
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <whet/whet.h>
 
-enum { CLASSES = 1000, MOST_IMAGES = 256, MOST_PIXELS = MOST_IMAGES * 224 * 224 };
+enum { CLASSES = 1000, MOST_IMAGES = 256, MOST_ELEMENTS = MOST_IMAGES * 3 * 224 * 224 };
 
 typedef struct job {
     whet_model *model;
@@ -43,20 +43,21 @@ static uint32_t draw(void)
 }
 
 /* The peers' inference takes NCHW, and their training channels-last. */
-static void make_batch(job *work, int count, int side)
+static void make_batch(job *work, const int64_t *shape)
 {
-    static float pixels[3 * MOST_PIXELS];
+    static float pixels[MOST_ELEMENTS];
     static int32_t labels[MOST_IMAGES];
-    for (int i = 0; i < count * 3 * side * side; i++)
+    for (int i = 0; i < shape[0] * shape[1] * shape[2] * shape[3]; i++)
         pixels[i] = (float)draw() * 0x1p-22F - 2;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < shape[0]; i++)
         labels[i] = (int32_t)(draw() % CLASSES);
     work->input =
         (whet_tensor){.data = pixels,
                       .layout = work->trainer ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN,
                       .rank = 4,
-                      .shape = {count, 3, side, side}};
-    work->targets = (whet_tensor){.data = labels, .dtype = WHET_I32, .rank = 1, .shape = {count}};
+                      .shape = {shape[0], shape[1], shape[2], shape[3]}};
+    work->targets =
+        (whet_tensor){.data = labels, .dtype = WHET_I32, .rank = 1, .shape = {shape[0]}};
     whet_batch_init(&work->batch, sizeof work->batch);
     work->batch.inputs = &work->input;
     work->batch.input_count = 1;
@@ -101,24 +102,28 @@ static void serve(job *work)
 
 int main(int count, char **arguments)
 {
-    int images = count == 7 ? (int)strtol(arguments[3], NULL, 10) : 0;
-    int side = count == 7 ? (int)strtol(arguments[6], NULL, 10) : 0;
-    if (images < 1 || images > MOST_IMAGES || side < 1 || side > MOST_PIXELS / images / side) {
-        fputs("usage: cpu_worker MODEL infer|train BATCH f32|bf16 THREADS SIDE\n", stderr);
+    int64_t shape[4] = {0};
+    double elements = 1;
+    for (int i = 0; i < 4; i++) {
+        shape[i] = count == 9 ? labs(strtol(arguments[5 + i], NULL, 10)) : 0;
+        elements *= (double)shape[i];
+    }
+    if (elements < 1 || elements > MOST_ELEMENTS || shape[0] > MOST_IMAGES) {
+        fputs("usage: cpu_worker MODEL infer|train f32|bf16 THREADS N C H W\n", stderr);
         return 2;
     }
     job work = {0};
     whet_device_options options;
     whet_device_options_init(&options, sizeof options);
-    options.precision = strcmp(arguments[4], "bf16") ? WHET_PRECISION_F32 : WHET_PRECISION_BF16;
-    options.threads = (int)strtol(arguments[5], NULL, 10);
+    options.precision = strcmp(arguments[3], "bf16") ? WHET_PRECISION_F32 : WHET_PRECISION_BF16;
+    options.threads = (int)strtol(arguments[4], NULL, 10);
     check(whet_device_open(&work.device, "cpu", &options));
     check(whet_model_open(&work.model, arguments[1], NULL));
     if (strcmp(arguments[2], "train") == 0)
         create_trainer(&work);
     else
         check(whet_predictor_create(&work.predictor, work.model, work.device, NULL));
-    make_batch(&work, images, side);
+    make_batch(&work, shape);
     serve(&work);
     whet_trainer_free(work.trainer);
     whet_predictor_free(work.predictor);

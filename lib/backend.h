@@ -222,6 +222,7 @@ static inline bool wh_is_forced(const wh_prepare_request *request, const char *a
 typedef struct wh_host {
     struct whet_device *device;
     int threads;
+    struct wh_thread_pool *pool; /* of so many */
     bool deterministic;
     int capability_limit;
     void (*set_error)(const char *format, ...) WH_PRINTF(1, 2);
@@ -238,20 +239,24 @@ typedef struct wh_host {
 typedef struct wh_device_info {
     char description[160];
     unsigned precisions;                /* a bit per whet_precision */
+    unsigned fused_attention;           /* likewise: those in which it has the kernels */
     whet_precision inference_precision; /* what "auto" means */
     whet_precision training_precision;
     whet_layout layout;
     int index;            /* among its backend's devices */
     int lanes;            /* streams in a queue: 1 or 2 */
     int longest_row;      /* of a region that runs by row, or 0 */
+    int longest_column;   /* likewise, where its rows lie across memory */
     int channel_multiple; /* that its fast 16-bit convolutions need, or 0 */
     bool host_memory;
-    bool fuses;          /* runs pointwise nodes and reductions as regions, and only so */
-    bool autotunes;      /* an untuned program runs other kernels than a tuned one */
-    bool gemm_epilogues; /* a matmul may have a bias, and then a residual, as inputs */
+    bool fuses;             /* runs pointwise nodes and reductions as regions, and only so */
+    bool autotunes;         /* an untuned program runs other kernels than a tuned one */
+    bool gemm_epilogues;    /* a matmul may have a bias, and then a residual, as inputs */
+    bool matmul_epilogues;  /* a matmul may instead have any region as its fused epilogue */
+    bool strided_epilogues; /* one may as well store into a part of a concatenation */
+    bool any_head_size;     /* in fused attention */
     bool asymmetric_padding;
     bool strided_dilation; /* in an input gradient */
-    bool fused_attention;  /* in fp16 and bf16 */
 } wh_device_info;
 
 typedef enum wh_copy_kind { WH_TO_DEVICE, WH_TO_HOST, WH_WITHIN_DEVICE } wh_copy_kind;

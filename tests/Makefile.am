@@ -59,6 +59,7 @@ c_tests += \
 	tests/unit/test_regression \
 	tests/unit/test_sampling \
 	tests/unit/test_tasks \
+	tests/unit/test_threads \
 	tests/unit/test_trainer \
 	tests/unit/test_transformers
 

@@ -2,12 +2,17 @@
  * nothing. */
 #include "backend_cpu/backends.h"
 
-#include "backend_cpu/fused/thread_pool.h"
+#include "backend_cpu/fused/interpreter.h"
+#include "backend_cpu/kernels.h"
 
 #include <omp.h>
 #include <stdio.h>
 
-enum { LEAST_SHARED = 256 << 10 }; /* bytes of a copy that repay waking the threads */
+enum {
+    LEAST_SHARED = 256 << 10, /* bytes of a copy that repay waking the threads */
+    LONGEST_ROW = 4096,
+    LONGEST_COLUMN = 256
+};
 
 /* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
  * reference's kernels. */
@@ -23,6 +28,8 @@ static const wh_cpu_prepare other_kernels[WH_OP_COUNT] = {
     [WH_OP_CONV_WEIGHT_GRADIENT] = wh_ref_prepare,
     [WH_OP_MATMUL] = wh_ref_prepare,
 #endif
+    [WH_OP_ATTENTION_FORWARD] = wh_cpu_prepare_attention,
+    [WH_OP_ATTENTION_BACKWARD] = wh_cpu_prepare_attention,
     [WH_OP_TOP_K] = wh_cpu_prepare_top_k,
     [WH_OP_GATHER] = wh_cpu_prepare_indexing,
     [WH_OP_SCATTER] = wh_cpu_prepare_indexing,
@@ -104,11 +111,15 @@ static whet_status open_cpu(const wh_host *host, int index, void **device, wh_de
         info->precisions |= 1U << WHET_PRECISION_BF16;
         info->training_precision = WHET_PRECISION_BF16;
     }
+    info->fused_attention = info->precisions;
+    info->matmul_epilogues = info->strided_epilogues = info->any_head_size = true;
+    info->longest_column = LONGEST_COLUMN;
+    info->longest_row = LONGEST_ROW;
 #ifdef HAVE_DNNL
     return wh_dnnl_open(*device, info);
 #else
     host->log(host->device, WHET_LOG_WARNING,
-              "this whet was built without oneDNN, so attention and grouped convolutions are slow");
+              "this whet was built without oneDNN, so grouped convolutions are slow");
     return WHET_OK;
 #endif
 }
@@ -161,19 +172,29 @@ static void queue_free(void *queue)
 {
 }
 
+typedef struct shared_copy {
+    char *to;
+    const char *from;
+    size_t size;
+    int pieces;
+} shared_copy;
+
+static void copy_piece(void *user, int index)
+{
+    const shared_copy *job = user;
+    wh_range own = wh_share((int64_t)job->size, index, job->pieces);
+    memcpy(job->to + own.first, job->from + own.first, (size_t)(own.end - own.first));
+}
+
 static whet_status copy(void *queue, wh_copy_kind kind, void *to, const void *from, size_t size)
 {
+    const wh_cpu *cpu = queue;
     bool overlaps = (uintptr_t)to - (uintptr_t)from + size < 2 * size;
-    if (size < LEAST_SHARED || overlaps) {
+    if (size < LEAST_SHARED || overlaps)
         memmove(to, from, size);
-        return WHET_OK;
-    }
-#pragma omp parallel
-    {
-        wh_range own = wh_share((int64_t)size, omp_get_thread_num(), omp_get_num_threads());
-        memcpy((char *)to + own.first, (const char *)from + own.first,
-               (size_t)(own.end - own.first));
-    }
+    else
+        wh_cpu_run_pieces(cpu, cpu->host->threads, copy_piece,
+                          &(shared_copy){to, from, size, cpu->host->threads});
     return WHET_OK;
 }
 
@@ -222,6 +243,8 @@ static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request 
     wh_cpu_prepare other = other_kernels[wh_opcode_of(group)];
     if (wh_is_forced(request, WH_CPU_ONEDNN) && wh_is_conv(wh_opcode_of(group)) && !group->epilogue)
         return other;
+    if (group->region && group->region->by_row)
+        return wh_cpu_prepare_rows;
     if (group->region)
         return wh_cpu_suits_interpreter(cpu, group) ? wh_cpu_prepare_interpreted
                                                     : wh_cpu_prepare_region;
@@ -229,6 +252,8 @@ static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request 
         return wh_cpu_prepare_conv;
     if (wh_cpu_takes_max_pool(cpu->loops, wh_producer(group)))
         return wh_cpu_prepare_max_pool;
+    if (wh_cpu_takes_batched_matmul(cpu->loops, group))
+        return wh_cpu_prepare_batched_matmul;
     return other ? other : wh_ref_prepare;
 }
 

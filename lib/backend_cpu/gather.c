@@ -3,33 +3,31 @@
 
 typedef struct index_kernel {
     wh_kernel base;
+    wh_opcode code;
     wh_indexing how;
     whet_dtype dtype; /* of x */
     size_t element;
     bool has_start; /* a scatter's third input */
 } index_kernel;
 
-static whet_status run_gather(wh_kernel *base, const wh_launch_context *context)
+static void gather_rows(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const index_kernel *kernel = (index_kernel *)base;
+    const index_kernel *kernel = (const index_kernel *)base;
     const wh_indexing *how = &kernel->how;
     size_t run = how->index_step ? 1 : (size_t)how->inner;
     size_t inner = (size_t)how->inner;
-#pragma omp parallel for if (how->outer * how->count * how->inner > WH_LEAST_SHARED)
-    for (int row = 0; row < how->outer * how->count; row++) {
+    for (int row = (int)own.first; row < own.end; row++) {
         for (size_t column = 0; column < inner; column += run) {
-            int at = wh_index_at(how, context->addresses[1], row, (int)column);
-            char *to =
-                (char *)context->addresses[2] + ((size_t)row * inner + column) * kernel->element;
+            int at = wh_index_at(how, addresses[1], row, (int)column);
+            char *to = (char *)addresses[2] + ((size_t)row * inner + column) * kernel->element;
             size_t from = (size_t)(row / how->count * how->size + at) * inner + column;
             if (at < 0)
                 memset(to, 0, run * kernel->element);
             else
-                memcpy(to, (const char *)context->addresses[0] + from * kernel->element,
+                memcpy(to, (const char *)addresses[0] + from * kernel->element,
                        run * kernel->element);
         }
     }
-    return WHET_OK;
 }
 
 WH_VECTORISED static void scatter_plane(const wh_indexing *how, float *out, const float *indices,
@@ -51,22 +49,19 @@ WH_VECTORISED static void scatter_plane(const wh_indexing *how, float *out, cons
     }
 }
 
-static whet_status run_scatter(wh_kernel *base, const wh_launch_context *context)
+static void scatter_planes(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const index_kernel *kernel = (index_kernel *)base;
+    const index_kernel *kernel = (const index_kernel *)base;
     const wh_indexing *how = &kernel->how;
     size_t size = (size_t)how->size * (size_t)how->inner;
-#pragma omp parallel for if ((size_t)how->outer * size > WH_LEAST_SHARED)
-    for (int plane = 0; plane < how->outer; plane++) {
-        float *out = (float *)context->addresses[2 + kernel->has_start] + (size_t)plane * size;
+    for (int plane = (int)own.first; plane < own.end; plane++) {
+        float *out = (float *)addresses[2 + kernel->has_start] + (size_t)plane * size;
         if (kernel->has_start)
-            memcpy(out, (const float *)context->addresses[2] + (size_t)plane * size,
-                   size * sizeof *out);
+            memcpy(out, (const float *)addresses[2] + (size_t)plane * size, size * sizeof *out);
         else
             memset(out, 0, size * sizeof *out);
-        scatter_plane(how, out, context->addresses[0], context->addresses[1], plane);
+        scatter_plane(how, out, addresses[0], addresses[1], plane);
     }
-    return WHET_OK;
 }
 
 enum { PIECE = 64 }; /* columns at a time */
@@ -122,25 +117,16 @@ WH_VECTORISED static void dot_row(const index_kernel *kernel, void *const *addre
     }
 }
 
-static whet_status run_by_row(const index_kernel *kernel, void *const *addresses,
-                              void (*run)(const index_kernel *, void *const *, int))
+static void sum_rows(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const wh_indexing *how = &kernel->how;
-    int rows = how->outer * how->count;
-#pragma omp parallel for if ((int64_t)rows * how->taps * how->inner > WH_LEAST_SHARED)
-    for (int row = 0; row < rows; row++)
-        run(kernel, addresses, row);
-    return WHET_OK;
+    for (int row = (int)own.first; row < own.end; row++)
+        sum_row((const index_kernel *)base, addresses, row);
 }
 
-static whet_status run_gather_sum(wh_kernel *base, const wh_launch_context *context)
+static void dot_rows(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    return run_by_row((index_kernel *)base, context->addresses, sum_row);
-}
-
-static whet_status run_gather_dot(wh_kernel *base, const wh_launch_context *context)
-{
-    return run_by_row((index_kernel *)base, context->addresses, dot_row);
+    for (int row = (int)own.first; row < own.end; row++)
+        dot_row((const index_kernel *)base, addresses, row);
 }
 
 WH_VECTORISED static void spread_plane(const wh_indexing *how, void *const *addresses, int plane)
@@ -159,25 +145,39 @@ WH_VECTORISED static void spread_plane(const wh_indexing *how, void *const *addr
     }
 }
 
-static whet_status run_scatter_sum(wh_kernel *base, const wh_launch_context *context)
+static void spread_planes(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const wh_indexing *how = &((index_kernel *)base)->how;
-#pragma omp parallel for if (how->outer * how->size * how->inner > WH_LEAST_SHARED)
-    for (int plane = 0; plane < how->outer; plane++)
-        spread_plane(how, context->addresses, plane);
-    return WHET_OK;
+    for (int plane = (int)own.first; plane < own.end; plane++)
+        spread_plane(&((const index_kernel *)base)->how, addresses, plane);
+}
+
+/* Threads share the rows, or where two rows may write one place, the planes. */
+static const struct {
+    wh_range_kernel run;
+    bool by_plane;
+} operators[WH_OP_COUNT] = {
+    [WH_OP_GATHER] = {gather_rows, false},  [WH_OP_SCATTER] = {scatter_planes, true},
+    [WH_OP_GATHER_SUM] = {sum_rows, false}, [WH_OP_SCATTER_SUM] = {spread_planes, true},
+    [WH_OP_GATHER_DOT] = {dot_rows, false},
+};
+
+static whet_status run(wh_kernel *base, const wh_launch_context *context)
+{
+    const index_kernel *kernel = (index_kernel *)base;
+    const wh_indexing *how = &kernel->how;
+    bool by_plane = operators[kernel->code].by_plane;
+    int64_t rows = (int64_t)how->outer * how->count;
+    int64_t touched = rows * WH_MAX(how->taps, 1) + (by_plane ? how->outer * how->size : 0);
+    return wh_cpu_share(base, context, by_plane ? how->outer : rows, touched * how->inner,
+                        operators[kernel->code].run);
 }
 
 whet_status wh_cpu_prepare_indexing(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
 {
-    static whet_status (*const runs[WH_OP_COUNT])(wh_kernel *, const wh_launch_context *) = {
-        [WH_OP_GATHER] = run_gather,         [WH_OP_SCATTER] = run_scatter,
-        [WH_OP_GATHER_SUM] = run_gather_sum, [WH_OP_SCATTER_SUM] = run_scatter_sum,
-        [WH_OP_GATHER_DOT] = run_gather_dot,
-    };
     const wh_group *group = request->group;
-    WH_TRY(wh_kernel_create(out, sizeof(index_kernel), runs[wh_opcode_of(group)]));
+    WH_TRY(wh_kernel_create(out, sizeof(index_kernel), run));
     index_kernel *kernel = (index_kernel *)*out;
+    kernel->code = wh_opcode_of(group);
     kernel->how = *(const wh_indexing *)group->nodes[0]->attributes;
     kernel->dtype = group->in[0]->dtype;
     kernel->element = wh_dtype_size(group->out[0]->dtype);

@@ -3,6 +3,7 @@
 #define WH_BACKEND_CPU_KERNELS_H
 
 #include "backend_cpu/vector/loops.h"
+#include "core/thread_pool.h"
 
 /* The names of the convolution algorithms. */
 #define WH_CPU_GEMM "im2col GEMM"
@@ -25,7 +26,32 @@ typedef struct wh_cpu {
     const wh_loops *loops; /* NULL on `ref` */
     wh_packed *packed;
     struct wh_dnnl *dnnl; /* NULL on `ref`, and in a build without oneDNN */
+    atomic_int dnnl_kernels;
 } wh_cpu;
+
+typedef struct wh_range {
+    int64_t first;
+    int64_t end;
+} wh_range;
+
+static inline wh_range wh_share(int64_t count, int64_t part, int64_t parts)
+{
+    return (wh_range){count * part / parts, count * (part + 1) / parts};
+}
+
+/* As wh_run_pieces. A launch's queue is its wh_cpu. */
+void wh_cpu_run_pieces(const wh_cpu *cpu, int count, wh_piece run, void *user);
+
+/* Divides the indices below `count` among as many threads as so many elements are worth. */
+typedef void (*wh_range_kernel)(const wh_kernel *kernel, void *const *addresses, wh_range own);
+whet_status wh_cpu_share(const wh_kernel *kernel, const wh_launch_context *context, int64_t count,
+                         int64_t elements, wh_range_kernel run);
+
+/* For pieces that need no more than this. */
+typedef struct wh_running {
+    const wh_kernel *kernel;
+    const wh_launch_context *context;
+} wh_running;
 
 typedef whet_status (*wh_cpu_prepare)(wh_cpu *cpu, const wh_prepare_request *request,
                                       wh_kernel **out);
@@ -36,12 +62,15 @@ whet_status wh_packed_acquire(wh_cpu *cpu, const whet_value *weight, uint64_t fo
                               wh_packed **out, bool *empty);
 void wh_packed_release(wh_cpu *cpu, wh_packed *packed);
 
-/* Each of these three kernels is prepared only for what its test takes. */
+/* Each of these kernels is prepared only for what its test takes. */
 bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool fused);
 whet_status wh_cpu_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer);
 whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *request,
                                     wh_kernel **out);
+bool wh_cpu_takes_batched_matmul(const wh_loops *loops, const wh_group *group);
+whet_status wh_cpu_prepare_batched_matmul(wh_cpu *cpu, const wh_prepare_request *request,
+                                          wh_kernel **out);
 bool wh_cpu_suits_interpreter(const wh_cpu *cpu, const wh_group *group);
 whet_status wh_cpu_prepare_interpreted(wh_cpu *cpu, const wh_prepare_request *request,
                                        wh_kernel **out);
@@ -50,9 +79,11 @@ bool wh_ref_has_kernel(const wh_node *node);
 whet_status wh_ref_prepare(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 
 whet_status wh_cpu_prepare_region(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
+whet_status wh_cpu_prepare_rows(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
+whet_status wh_cpu_prepare_attention(wh_cpu *cpu, const wh_prepare_request *request,
+                                     wh_kernel **out);
 whet_status wh_cpu_prepare_pool(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 
-enum { WH_LEAST_SHARED = 1 << 14 }; /* elements for which the next two wake the threads */
 whet_status wh_cpu_prepare_top_k(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_cpu_prepare_indexing(wh_cpu *cpu, const wh_prepare_request *request,
                                     wh_kernel **out);

@@ -19,7 +19,7 @@ void wh_cpu_libraries(wh_take_library take, void *user)
              : "it does not use OpenMP, so it ignores the thread count; install a build that does");
 #else
     take(user, "oneDNN", NULL,
-         "attention and grouped convolutions on the CPU are slow; install libdnnl-dev, and build "
+         "grouped convolutions on the CPU are slow; install libdnnl-dev, and build "
          "whet again");
 #endif
     sscanf(openblas_get_config(), "OpenBLAS %39s", version);

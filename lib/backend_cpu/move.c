@@ -8,20 +8,25 @@ typedef struct move_kernel {
     int chunks;
 } move_kernel;
 
-static whet_status run_concat(wh_kernel *base, const wh_launch_context *context)
+static void concat_rows(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const wh_group *group = ((move_kernel *)base)->group;
+    const wh_group *group = ((const move_kernel *)base)->group;
     size_t element = wh_dtype_size(group->out[0]->dtype);
     size_t first = (size_t)wh_concat_run(group, 0) * element;
     size_t second = (size_t)wh_concat_run(group, 1) * element;
-    size_t size = wh_bytes(group->out[0]->dtype, &group->out[0]->shape);
-#pragma omp parallel for if (size > 1 << 17)
-    for (size_t row = 0; row < size / (first + second); row++) {
-        char *out = (char *)context->addresses[2] + row * (first + second);
-        wh_copy_run(out, (const char *)context->addresses[0] + row * first, first);
-        wh_copy_run(out + first, (const char *)context->addresses[1] + row * second, second);
+    for (size_t row = (size_t)own.first; row < (size_t)own.end; row++) {
+        char *out = (char *)addresses[2] + row * (first + second);
+        wh_copy_run(out, (const char *)addresses[0] + row * first, first);
+        wh_copy_run(out + first, (const char *)addresses[1] + row * second, second);
     }
-    return WHET_OK;
+}
+
+static whet_status run_concat(wh_kernel *base, const wh_launch_context *context)
+{
+    const wh_group *group = ((move_kernel *)base)->group;
+    int64_t count = wh_shape_count(&group->out[0]->shape);
+    return wh_cpu_share(base, context, count / (wh_concat_run(group, 0) + wh_concat_run(group, 1)),
+                        count / 2, concat_rows);
 }
 
 static inline void add_scaled(float *sum, const float *values, float weight, int64_t count)
@@ -38,8 +43,8 @@ static size_t row_floats(const wh_group *group)
 }
 
 /* Blends source rows into one, then resamples along it. */
-WH_VECTORISED static void resample_line(const wh_group *group, void *const *addresses, int64_t line,
-                                        float *scratch)
+WH_VECTORISED static void resample_line(const wh_loops *loops, const wh_group *group,
+                                        void *const *addresses, int64_t line, float *scratch)
 {
     const whet_value *x = group->in[0];
     const whet_value *y = group->out[0];
@@ -48,7 +53,7 @@ WH_VECTORISED static void resample_line(const wh_group *group, void *const *addr
     int64_t written = y->shape.dim[3] * channels;
     float *blended = scratch + read;
     float *out = blended + read;
-    memset(blended, 0, (size_t)(read + written) * sizeof(float));
+    memset(blended, 0, (size_t)read * sizeof(float));
 
     int64_t width = group->in[1]->shape.dim[1];
     const float *weights = (const float *)addresses[1] + line % y->shape.dim[2] * width;
@@ -59,28 +64,28 @@ WH_VECTORISED static void resample_line(const wh_group *group, void *const *addr
             add_scaled(blended, scratch, weights[tap], read);
         }
     }
-    width = group->in[2]->shape.dim[1];
-    weights = addresses[2];
-    for (int64_t column = 0; column < y->shape.dim[3]; column++, weights += width)
-        for (int64_t tap = 1; tap < width; tap++)
-            if (weights[tap] != 0)
-                add_scaled(out + column * channels,
-                           blended + ((int64_t)weights[0] + tap - 1) * channels, weights[tap],
-                           channels);
+    loops->blend_pixels(out, blended, addresses[2], (int)group->in[2]->shape.dim[1] - 1,
+                        y->shape.dim[3], channels);
     wh_store_floats(addresses[3], y->dtype, line * written, 1, out, written);
+}
+
+static void resample_chunk(void *user, int chunk)
+{
+    const wh_running *job = user;
+    const move_kernel *kernel = (const move_kernel *)job->kernel;
+    const whet_value *y = kernel->group->out[0];
+    wh_range own =
+        wh_share(wh_shape_span(&y->shape, 0, 3) / wh_interleaved(y), chunk, kernel->chunks);
+    for (int64_t line = own.first; line < own.end; line++)
+        resample_line(((const wh_cpu *)job->context->queue)->loops, kernel->group,
+                      job->context->addresses, line,
+                      (float *)job->context->workspace + (size_t)chunk * row_floats(kernel->group));
 }
 
 static whet_status run_resample(wh_kernel *base, const wh_launch_context *context)
 {
-    const move_kernel *kernel = (move_kernel *)base;
-    const whet_value *y = kernel->group->out[0];
-    int64_t lines = wh_shape_span(&y->shape, 0, 3) / wh_interleaved(y);
-#pragma omp parallel for
-    for (int chunk = 0; chunk < kernel->chunks; chunk++)
-        for (int64_t line = lines * chunk / kernel->chunks;
-             line < lines * (chunk + 1) / kernel->chunks; line++)
-            resample_line(kernel->group, context->addresses, line,
-                          (float *)context->workspace + (size_t)chunk * row_floats(kernel->group));
+    wh_cpu_run_pieces(context->queue, ((move_kernel *)base)->chunks, resample_chunk,
+                      &(wh_running){base, context});
     return WHET_OK;
 }
 

@@ -110,21 +110,27 @@ WH_VECTORISED static void backward(const pool_kernel *kernel, void *const *addre
     store(result, kernel, addresses, 0, at);
 }
 
-static whet_status run(wh_kernel *base, const wh_launch_context *context)
+static void run_lines(const wh_kernel *base, void *const *addresses, wh_range own)
 {
-    const pool_kernel *kernel = (pool_kernel *)base;
+    const pool_kernel *kernel = (const pool_kernel *)base;
     const int64_t *out = kernel->group->out[0]->shape.dim;
-#pragma omp parallel for
-    for (int64_t line = 0; line < out[0] * out[2]; line++) {
+    for (int64_t line = own.first; line < own.end; line++) {
         for (int column = 0; column < out[3]; column++) {
             for (int64_t channel = 0; channel < out[1]; channel += BLOCK) {
                 block at = {line / out[2], channel, WH_MIN(BLOCK, out[1] - channel),
                             (int)(line % out[2]), column};
-                (kernel->backward ? backward : forward)(kernel, context->addresses, &at);
+                (kernel->backward ? backward : forward)(kernel, addresses, &at);
             }
         }
     }
-    return WHET_OK;
+}
+
+static whet_status run(wh_kernel *base, const wh_launch_context *context)
+{
+    const wh_group *group = ((pool_kernel *)base)->group;
+    const wh_shape *out = &group->out[0]->shape;
+    return wh_cpu_share(base, context, out->dim[0] * out->dim[2],
+                        wh_shape_count(out) + wh_shape_count(&group->in[0]->shape), run_lines);
 }
 
 whet_status wh_cpu_prepare_pool(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)

@@ -96,8 +96,9 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;
     /* Its backward kernel adds in no fixed order. */
-    info->fused_attention = gpu->capability >= FIRST_WITH_BF16 && !host->deterministic &&
-                            wh_cudnn_attention_is_sound(host);
+    if (gpu->capability >= FIRST_WITH_BF16 && !host->deterministic &&
+        wh_cudnn_attention_is_sound(host))
+        info->fused_attention = 1U << WHET_PRECISION_FP16 | 1U << WHET_PRECISION_BF16;
     int cudnn = (int)cudnnGetVersion();
     snprintf(info->description, sizeof info->description, "%s, sm_%d, cuDNN %d.%d", gpu->name,
              gpu->capability, cudnn / 10000, cudnn / 100 % 100);

@@ -61,6 +61,7 @@ typedef struct wh_lowering {
     bool asymmetric_padding; /* the backend's convolutions take it as it is */
     bool strided_dilation;   /* its input gradients take a stride and a dilation together */
     bool fused_attention;    /* the backend has its kernels, in this program's precision */
+    bool any_head_size;      /* and they take heads of any size */
     bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
 
     /* A replica's place among all. */

@@ -7,7 +7,7 @@
 enum { QUERY, KEY, VALUE };
 enum { SAMPLES, TOKENS, HEADS, SIZE };
 
-/* What the fused kernels take. */
+/* What a GPU's fused kernels take. */
 enum { SIZE_MULTIPLE = 8, MAX_FUSED_SIZE = 128, LEAST_FUSED_TOKENS = 2 };
 
 static whet_status infer_attention(wh_node *node)
@@ -105,9 +105,10 @@ static whet_value *find_joint(const wh_node *node)
 static bool lower_attention(whet_graph *graph, const wh_node *node, whet_value **out)
 {
     const wh_shape *shape = &node->in[QUERY]->shape;
+    bool fits = graph->lowering->any_head_size ||
+                (shape->dim[SIZE] % SIZE_MULTIPLE == 0 && shape->dim[SIZE] <= MAX_FUSED_SIZE);
     if (!graph->lowering->fused_attention || !wh_shape_equal(shape, &node->in[VALUE]->shape) ||
-        shape->dim[SIZE] % SIZE_MULTIPLE != 0 || shape->dim[SIZE] > MAX_FUSED_SIZE ||
-        shape->dim[TOKENS] < LEAST_FUSED_TOKENS)
+        !fits || shape->dim[TOKENS] < LEAST_FUSED_TOKENS)
         return lower_apart(graph, node, out);
     wh_attention how = *(const wh_attention *)node->attributes;
     whet_value *joint = find_joint(node);

@@ -1,5 +1,5 @@
-/* Epilogue fusion: a convolution or pool moves down to the region that first reads its result, so
- * that a backend can run the region on that result before it ever reaches memory. */
+/* Epilogue fusion: a convolution, matmul or pool moves down to the region that first reads its
+ * result, so that a backend can run the region on that result before it ever reaches memory. */
 #include "passes/passes.h"
 
 #include <string.h>
@@ -31,7 +31,7 @@ static bool can_lead(const wh_group *producer, const wh_group *epilogue, const b
 {
     const whet_value *y = producer->out[0];
     if (producer->region || producer->producer || producer->out_count != 1 || y->constant ||
-        y->layout != WHET_LAYOUT_CHANNELS_LAST ||
+        (y->layout != WHET_LAYOUT_CHANNELS_LAST && y->shape.rank != 2) ||
         !wh_shape_equal(&y->shape, wh_index_space(epilogue->nodes[0])))
         return false;
     for (int i = 0; i < epilogue->in_count; i++)

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* A shorter run gains nothing over the copying kernel. */
+/* A shorter run gains nothing over the copying kernel, unless epilogues write its parts. */
 enum { LEAST_STEPS = 3 };
 
 typedef struct concat_stage {
@@ -32,24 +32,33 @@ static void write_part(whet_graph *graph, whet_value *buffer, int axis, int64_t 
         written->dtype = buffer->dtype;
 }
 
+static bool is_pointwise_image(const whet_value *value)
+{
+    return value->shape.rank == 4 && !value->constant && value->producer &&
+           value->producer->op->formula;
+}
+
 /* The buffer for a run that starts at this node, or NULL if the run is short. */
 static whet_value *start_run(whet_graph *graph, const wh_node *node, const concat_stage *stages,
-                             whet_layout layout)
+                             const wh_device_info *device)
 {
     const whet_value *last = node->out[0];
     int steps = 1;
     for (; stages[last->id].next; steps++)
         last = stages[last->id].next->out[0];
+    bool gains = steps >= LEAST_STEPS ||
+                 (device->strided_epilogues && steps == 1 && axis_of(node) == 1 &&
+                  is_pointwise_image(node->in[0]) && is_pointwise_image(node->in[1]));
     whet_value *buffer =
-        steps >= LEAST_STEPS ? wh_leaf(graph, WH_COMPUTED, NULL, last->dtype, &last->shape) : NULL;
+        gains ? wh_leaf(graph, WH_COMPUTED, NULL, last->dtype, &last->shape) : NULL;
     if (buffer) {
-        buffer->layout = last->shape.rank == 4 ? layout : WHET_LAYOUT_PLAIN;
+        buffer->layout = last->shape.rank == 4 ? device->layout : WHET_LAYOUT_PLAIN;
         write_part(graph, buffer, axis_of(node), 0, node->in[0]);
     }
     return buffer;
 }
 
-void wh_concat_in_place(whet_graph *graph, whet_layout layout)
+void wh_concat_in_place(whet_graph *graph, const wh_device_info *device)
 {
     concat_stage *stages = wh_graph_allocate(graph, graph->values.count, sizeof *stages);
     if (!wh_graph_ok(graph))
@@ -71,7 +80,7 @@ void wh_concat_in_place(whet_graph *graph, whet_layout layout)
                 node->in[j] = stages[node->in[j]->id].view;
         graph->origin = node->name;
         if (axis >= 0 && !buffer)
-            buffer = start_run(graph, node, stages, layout);
+            buffer = start_run(graph, node, stages, device);
         if (!buffer) {
             wh_graph_append(graph, node);
             continue;

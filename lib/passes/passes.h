@@ -47,6 +47,10 @@ void wh_assign_precision(whet_graph *graph, whet_precision precision);
  * nodes that this leaves unused are still to prune. */
 void wh_fuse_gemm_epilogues(whet_graph *graph);
 
+/* Moves the reshape after a linear layer's matmul past the pointwise nodes that follow, so that
+ * those can be its fused epilogue. The nodes that this leaves unused are still to prune. */
+void wh_flatten_after_matmuls(whet_graph *graph);
+
 /* Records what each value computes, for wh_verify_rewrites. NULL if the graph has failed. */
 typedef struct wh_numbering wh_numbering;
 const wh_numbering *wh_number_values(whet_graph *graph);
@@ -54,7 +58,7 @@ const wh_numbering *wh_number_values(whet_graph *graph);
 /* Turns each run of concatenations that extend one value into writes to one buffer, and views of
  * it.
  */
-void wh_concat_in_place(whet_graph *graph, whet_layout layout);
+void wh_concat_in_place(whet_graph *graph, const wh_device_info *device);
 
 /* Gives a late reader of a cheap pointwise result its own copy of the nodes that make it, where the
  * result then need not be stored or read. The nodes that this leaves unused are still to prune. */
@@ -91,8 +95,8 @@ const wh_region *wh_describe_rows(whet_graph *graph, const wh_group *group, cons
 /* Joins convolutions and the like to the regions that read them, where the backend takes that. */
 void wh_fuse_epilogues(whet_graph *graph, wh_group_list *groups, const wh_backend *backend);
 
-/* Joins the regions around reductions over rows of at most this length. */
-void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, int longest);
+/* Joins the regions around reductions over rows that are short enough for the device. */
+void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, const wh_device_info *device);
 
 /* Fails the graph, naming the first wrong node, unless the groups in their order compute what the
  * graph did when it was numbered. */

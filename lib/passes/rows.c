@@ -50,8 +50,8 @@ static int count_registers(const wh_group *group)
     return count;
 }
 
-/* Rows are one axis, which lies innermost in memory. */
-static rows rows_of(const wh_group *group, int longest)
+/* Rows are one axis, which for some devices must lie innermost in memory. */
+static rows rows_of(const wh_group *group, const wh_device_info *device)
 {
     const wh_region *region = group->region;
     rows found = {.axis = NO_AXIS, .can_join = region && !group->out[0]->constant};
@@ -63,8 +63,10 @@ static rows rows_of(const wh_group *group, int longest)
             continue;
         unsigned axes = ((const wh_axes *)node->attributes)->mask;
         found.axis = __builtin_ctz(axes | 1U << (WHET_MAX_RANK - 1));
-        found.can_join = axes == 1U << found.axis && region->reduced == 1U << (region->rank - 1) &&
-                         found.space.dim[found.axis] <= longest;
+        int longest = region->reduced == 1U << (region->rank - 1) ? device->longest_row
+                      : region->reduced                           ? device->longest_column
+                                                                  : 0;
+        found.can_join &= axes == 1U << found.axis && found.space.dim[found.axis] <= longest;
     }
     return found;
 }
@@ -165,7 +167,7 @@ static bool takes_in_another(const row_pass *pass, size_t to)
     return false;
 }
 
-void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, int longest)
+void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, const wh_device_info *device)
 {
     row_pass pass = {graph, groups->items, wh_graph_allocate(graph, groups->count, sizeof(rows)),
                      wh_graph_allocate(graph, graph->values.count, sizeof(buffer_use))};
@@ -173,7 +175,7 @@ void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, int longest)
         return;
     find_uses(&pass, groups->count);
     for (size_t i = 0; wh_graph_ok(graph) && i < groups->count; i++) {
-        pass.of[i] = rows_of(&groups->items[i], longest);
+        pass.of[i] = rows_of(&groups->items[i], device);
         while (pass.of[i].can_join && takes_in_another(&pass, i))
             continue;
     }

@@ -124,7 +124,7 @@ static wh_group_list form_groups(whet_graph *graph, const wh_executor *executor)
     const wh_numbering *before = wh_number_values(graph);
     bool fuses = executor->fuse && device->info.fuses;
     if (fuses) {
-        wh_concat_in_place(graph, device->info.layout);
+        wh_concat_in_place(graph, &device->info);
         wh_recompute(graph);
         wh_prune(graph);
         wh_rematerialise(graph, device->rematerialise_from);
@@ -134,7 +134,7 @@ static wh_group_list form_groups(whet_graph *graph, const wh_executor *executor)
     if (fuses && device->backend->fuses_epilogue)
         wh_fuse_epilogues(graph, &groups, device->backend);
     if (fuses && device->info.longest_row)
-        wh_fuse_rows(graph, &groups, device->info.longest_row);
+        wh_fuse_rows(graph, &groups, &device->info);
     wh_verify_rewrites(graph, before, groups);
     return groups;
 }
@@ -154,6 +154,8 @@ whet_status wh_program_compile(wh_program *program)
     wh_assign_precision(graph, executor->precision);
     if (executor->fuse && device->info.gemm_epilogues)
         wh_fuse_gemm_epilogues(graph);
+    if (executor->fuse && device->info.matmul_epilogues)
+        wh_flatten_after_matmuls(graph);
     wh_prune(graph);
     wh_group_list groups = form_groups(graph, executor);
     WH_TRY(whet_graph_status(graph));

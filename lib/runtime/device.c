@@ -2,6 +2,7 @@
 #include "runtime/device.h"
 
 #include "core/json.h"
+#include "core/os/cores.h"
 #include "core/os/process.h"
 #include "runtime/backends.h"
 
@@ -125,9 +126,11 @@ static whet_status start(whet_device *device, const char *name, int turn,
     device->options.collectives = NULL;
     device->options.mpi_communicator = NULL;
     device->rematerialise_from = 4.0 * (1 << 30);
+    device->pool.threads = options->threads ? options->threads : wh_available_cores();
     device->host = (wh_host){
         .device = device,
-        .threads = options->threads ? options->threads : wh_available_cores(),
+        .threads = device->pool.threads,
+        .pool = &device->pool,
         .deterministic = options->deterministic,
         .capability_limit = options->capability_limit,
         .set_error = wh_set_error,
@@ -239,6 +242,7 @@ void whet_device_free(whet_device *device)
         wh_mutex_lock(device->lock);
         device->backend->close(device->state);
         wh_mutex_unlock(device->lock);
+        wh_thread_pool_release(&device->pool);
     }
     wh_mutex_destroy(&device->own_lock);
     free(device->cache_directory);

@@ -4,6 +4,7 @@
 
 #include "backend.h"
 #include "core/os/thread.h"
+#include "core/thread_pool.h"
 #include "runtime/peers.h"
 
 #define WH_CONSTANT_BUCKETS 1024
@@ -15,6 +16,7 @@ struct whet_device {
     void *state;
     wh_device_info info;
     wh_host host;
+    wh_thread_pool pool;
     whet_device_options options; /* with no strings: the copy below is the device's own */
     char *cache_directory;       /* NULL: no disk cache */
     /* Tests change these two, to reach every path with small shapes. */
@@ -77,8 +79,8 @@ static inline int wh_replica_count(const whet_device *device)
     return device->peers.calls.ranks + (int)device->others.count;
 }
 
-/* In fork.c. Neither CUDA nor OpenMP survives a fork, so in the child of a process that had opened
- * a device, work is refused, and freeing leaves alone all that belongs to one. */
+/* In fork.c. Neither CUDA nor a thread pool survives a fork, so in the child of a process that had
+ * opened a device, work is refused, and freeing leaves alone all that belongs to one. */
 whet_status wh_claim_process(void);
 bool wh_is_forked(void);
 whet_status wh_refuse_if_forked(void);

@@ -1,7 +1,7 @@
 /* whet_doctor: what this machine has, whether it fits together, and whether it computes right. */
 #include "backend_cpu/backends.h"
 #include "core/json.h"
-#include "core/os/process.h"
+#include "core/os/cores.h"
 #include "core/random.h"
 #include "runtime/backends.h"
 #include "runtime/executor.h"

@@ -11,6 +11,7 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->precision = wh_device_precision(device, training);
     executor->lowering.asymmetric_padding = device->info.asymmetric_padding;
     executor->lowering.strided_dilation = device->info.strided_dilation;
+    executor->lowering.any_head_size = device->info.any_head_size;
     executor->fuse = true;
     executor->tuning.algorithm = device->forced_algorithm;
     intptr_t saved = wh_device_enter(device);
@@ -27,8 +28,7 @@ whet_graph *wh_executor_graph(wh_executor *executor)
 {
     whet_graph *graph;
     executor->lowering.fused_attention =
-        executor->device->info.fused_attention &&
-        (executor->precision == WHET_PRECISION_FP16 || executor->precision == WHET_PRECISION_BF16);
+        executor->device->info.fused_attention >> executor->precision & 1;
     if (whet_graph_create(&graph) == WHET_OK)
         graph->lowering = &executor->lowering;
     return graph;

@@ -1,4 +1,5 @@
 /* Opens what a device's name and options stand for: one device, a list, or one rank of several. */
+#include "core/os/cores.h"
 #include "core/os/process.h"
 #include "core/random.h"
 #include "runtime/backends.h"

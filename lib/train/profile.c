@@ -46,6 +46,10 @@ static double count_operations(const wh_group *group)
     const wh_shape *out = &node->out[0]->shape;
     if (node->op->code == WH_OP_MATMUL)
         return 2 * (double)wh_shape_count(&node->in[0]->shape) * (double)out->dim[out->rank - 1];
+    if (node->op->code == WH_OP_ATTENTION_FORWARD)
+        return 4 * (double)wh_shape_count(out) * (double)out->dim[1];
+    if (node->op->code == WH_OP_ATTENTION_BACKWARD)
+        return 10 * (double)wh_shape_count(&node->in[3]->shape) * (double)node->in[3]->shape.dim[1];
     return wh_is_conv(wh_opcode_of(group)) ? 2 * wh_conv_work(wh_producer(group)) : 0;
 }
 

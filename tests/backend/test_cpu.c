@@ -73,6 +73,40 @@ static whet_model *build(const network *plan)
     return model;
 }
 
+/* More tokens than a block of attention, heads wider than a panel, and rows in both directions. */
+static whet_model *build_transformer(void)
+{
+    enum { HEIGHT = 7, WIDTH = 15, TOKENS = HEIGHT * WIDTH, HEADS = 2, SIZE = 69 };
+    const int64_t channels = (int64_t)HEADS * SIZE;
+    whet_graph *graph;
+    whet_model *model;
+    OK(whet_graph_create(&graph));
+    whet_value *x =
+        whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, HEIGHT, WIDTH});
+    whet_value *halves[] = {
+        whet_op_relu(graph, wh_conv_layer(graph, "a", x, (wh_conv){SIZE, .size = 3})),
+        whet_op_silu(graph, wh_conv_layer(graph, "b", x, (wh_conv){SIZE, .size = 1}))};
+    x = whet_op_reshape(graph, whet_op_concat(graph, 2, halves, 1), 3, (int64_t[]){0, 0, TOKENS});
+    x = whet_op_transpose(graph, x, 3, (int[]){0, 2, 1});
+    whet_value *joint =
+        wh_linear_layer(graph, "qkv", wh_layer_norm_layer(graph, "norm", x, 1e-5F), 3 * channels);
+    whet_value *parts[3];
+    for (int i = 0; i < 3; i++)
+        parts[i] = whet_op_reshape(graph, whet_op_slice(graph, joint, 2, i * channels, channels), 4,
+                                   (int64_t[]){0, TOKENS, HEADS, SIZE});
+    whet_value *y = whet_op_attention(graph, parts[0], parts[1], parts[2], 0.1F);
+    y = whet_op_reshape(graph, y, 3, (int64_t[]){0, TOKENS, channels});
+    x = whet_op_add(graph, x, whet_op_gelu(graph, wh_linear_layer(graph, "out", y, channels)));
+    whet_value *across =
+        whet_op_transpose(graph, whet_op_softmax(graph, x, 1), 3, (int[]){0, 2, 1});
+    x = wh_linear_layer(graph, "few", whet_op_matmul(graph, across, x), 5);
+    whet_graph_output(graph, "logits",
+                      whet_op_mean(graph, whet_op_softmax(graph, x, 2), 1, (int[]){1}, false));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    whet_graph_free(graph);
+    return model;
+}
+
 typedef struct trial {
     const wh_loops *loops;
     whet_precision precision;
@@ -108,6 +142,7 @@ static void every_launch_agrees_with_ref(void **state)
     whet_device *device = open_with(*state);
     for (size_t i = 0; i < WH_COUNT(networks); i++)
         check_and_free(build(&networks[i]), device, BATCH, networks[i].reaches);
+    check_and_free(build_transformer(), device, BATCH, "transformer");
     /* test_operators has the best instruction set, and threads would only wait here. */
     for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)
         for (uint64_t seed = 0; seed < OPERATOR_SEEDS; seed++)

@@ -37,8 +37,8 @@ void __real_wh_recompute(whet_graph *graph);
 void __wrap_wh_recompute(whet_graph *graph);
 void __real_wh_rematerialise(whet_graph *graph, double least_bytes);
 void __wrap_wh_rematerialise(whet_graph *graph, double least_bytes);
-void __real_wh_concat_in_place(whet_graph *graph, whet_layout layout);
-void __wrap_wh_concat_in_place(whet_graph *graph, whet_layout layout);
+void __real_wh_concat_in_place(whet_graph *graph, const wh_device_info *device);
+void __wrap_wh_concat_in_place(whet_graph *graph, const wh_device_info *device);
 
 void __wrap_wh_recompute(whet_graph *graph)
 {
@@ -54,10 +54,10 @@ void __wrap_wh_rematerialise(whet_graph *graph, double least_bytes)
     spoil_once("rematerialise", graph, old_values);
 }
 
-void __wrap_wh_concat_in_place(whet_graph *graph, whet_layout layout)
+void __wrap_wh_concat_in_place(whet_graph *graph, const wh_device_info *device)
 {
     size_t old_values = graph->values.count;
-    __real_wh_concat_in_place(graph, layout);
+    __real_wh_concat_in_place(graph, device);
     spoil_once("concat", graph, old_values);
 }
 // NOLINTEND(bugprone-reserved-identifier)

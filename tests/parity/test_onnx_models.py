@@ -60,6 +60,7 @@ def test_torchvision_by_both_exporters(name, tmp_path):
         path = export(network, batch[:1], tmp_path / f"{name}-{exporter}.onnx", exporter)
         layers = [layer["op"] for layer in assert_agrees(path, batch).describe()["layers"]]
         assert layers.count("attention") == (12 if name == "vit_b_16" else 0)
+        assert "erf" not in layers, "a GELU was not recognised"
         for file in tmp_path.iterdir():
             file.unlink()
 

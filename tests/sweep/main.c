@@ -3,7 +3,7 @@
 #include "sweep.h"
 
 #include "core/os/clock.h"
-#include "core/os/process.h"
+#include "core/os/cores.h"
 
 #include <getopt.h>
 #include <sys/mman.h>

@@ -59,7 +59,8 @@ static void fused_kernels_give_the_gradients_of_the_unfused(void **state)
     static float apart[QKV];
     whet_device *device = open_or_skip(*state, WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
     whet_model *model = open_small(TINY_VIT);
-    device->info.fused_attention = device->info.gemm_epilogues = true;
+    device->info.fused_attention = 1U << WHET_PRECISION_FP16;
+    device->info.gemm_epilogues = true;
     read_gradient(fused, model, device);
     device->info.fused_attention = device->info.gemm_epilogues = false;
     read_gradient(apart, model, device);

@@ -3,7 +3,7 @@
 #ifndef WH_BACKEND_CPU_CONV_CONV_H
 #define WH_BACKEND_CPU_CONV_CONV_H
 
-#include "backend_cpu/fused/thread_pool.h"
+#include "backend_cpu/fused/threaded.h"
 
 enum { WH_MOST_PHASES = 16 };
 
@@ -61,11 +61,6 @@ static inline wh_range wh_own_pixels(const wh_conv_task *task, const int *grid, 
 static inline wh_range wh_own_panels(const wh_conv_task *task, wh_split split, int worker)
 {
     return wh_share(wh_panel_count(wh_made_channels(task)), worker % split.columns, split.columns);
-}
-
-static inline wh_rows wh_dense_rows(void *at, int64_t columns, bool half)
-{
-    return (wh_rows){at, columns * wh_element_bytes(half), half};
 }
 
 /* x as y sees it; and dy as dx sees it, with its pixels spread by the stride and the taps reversed.

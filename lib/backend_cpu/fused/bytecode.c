@@ -37,6 +37,7 @@ static const struct {
     {WH_FUNCTION_clamp, WH_CODE_CLAMP, 0x6},
     {WH_FUNCTION_sigmoid, WH_CODE_SIGMOID, 0},
     {WH_FUNCTION_silu, WH_CODE_SILU, 0},
+    {WH_FUNCTION_gelu, WH_CODE_GELU, 0},
     {WH_FUNCTION_hard_swish, WH_CODE_HARD_SWISH, 0},
     {WH_FUNCTION_hard_swish_backward, WH_CODE_HARD_SWISH_BACKWARD, 0},
     {WH_FUNCTION_select, WH_CODE_SELECT, 0},

@@ -114,6 +114,7 @@ static void drop_steps(wh_dnnl_kernel *kernel)
 static void release(wh_kernel *base)
 {
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)base;
+    kernel->cpu->dnnl_kernels--;
     drop_steps(kernel);
     wh_packed_release(kernel->cpu, kernel->packed);
     for (int i = 0; i < kernel->layout_count; i++)
@@ -138,6 +139,7 @@ whet_status wh_dnnl_kernel_create(wh_cpu *cpu, const wh_group *group, wh_kernel 
     wh_dnnl_kernel *kernel = (wh_dnnl_kernel *)*out;
     kernel->base.release = release;
     kernel->cpu = cpu;
+    cpu->dnnl_kernels++;
     kernel->group = group;
     if (WH_DNNL(kernel,
                 dnnl_stream_create(&kernel->stream, cpu->dnnl->engine, dnnl_stream_default_flags)))

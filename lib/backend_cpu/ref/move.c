@@ -114,7 +114,6 @@ void wh_ref_random_mask(const wh_ref_call *call)
 {
     const wh_random_mask *draw = call->node->attributes;
     int64_t size = wh_shape_span(&draw->shape, 1, draw->shape.rank);
-#pragma omp parallel for if (size > 4096)
     for (int64_t sample = 0; sample < draw->shape.dim[0]; sample++) {
         uint64_t key = wh_sample_key(call->in[0], draw->key, (uint64_t)sample);
         for (int64_t i = 0; i < size; i++)

@@ -21,6 +21,11 @@ INLINE vec multiply_add(vec a, vec b, vec c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE float multiply_add_one(float a, float b, float c)
+{
+    return fmaf(a, b, c);
+}
+
 INLINE vec at_least(vec a, vec low)
 {
     return _mm256_max_ps(low, a);

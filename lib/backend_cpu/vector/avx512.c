@@ -20,6 +20,11 @@ INLINE vec multiply_add(vec a, vec b, vec c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE float multiply_add_one(float a, float b, float c)
+{
+    return fmaf(a, b, c);
+}
+
 INLINE vec at_least(vec a, vec low)
 {
     return _mm512_max_ps(low, a);
@@ -52,6 +57,14 @@ INLINE void copy_bytes(char *to, const char *from, int64_t size)
         _mm512_storeu_si512(to, _mm512_loadu_si512(from));
     __mmask64 bytes = _bzhi_u64(~0ULL, (unsigned)size);
     _mm512_mask_storeu_epi8(to, bytes, _mm512_maskz_loadu_epi8(bytes, from));
+}
+
+INLINE void fill_bytes(char *to, int byte, int64_t size)
+{
+    __m512i same = _mm512_set1_epi8((char)byte);
+    for (; size > 64; size -= 64, to += 64)
+        _mm512_storeu_si512(to, same);
+    _mm512_mask_storeu_epi8(to, _bzhi_u64(~0ULL, (unsigned)size), same);
 }
 
 /* The two bf16 instructions are volatile assembly, so that the compiler neither adds one nor moves

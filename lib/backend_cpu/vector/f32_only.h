@@ -2,6 +2,8 @@
 
 enum { HALVES = 0 };
 
+#define fill_bytes(to, byte, size) memset(to, byte, (size_t)(size))
+
 /* Code that is guarded by HALVES still names these three. */
 #define multiply_add_words(a, b, c, pairs) multiply_add(a, b, c)
 #define round_to_half(a) (a)

@@ -7,7 +7,7 @@ INLINE float polynomial(float x, const float *terms, int count)
     float sum = terms[0];
     UNROLLED
     for (int i = 1; i < count; i++)
-        sum = sum * x + terms[i];
+        sum = multiply_add_one(sum, x, terms[i]);
     return sum;
 }
 

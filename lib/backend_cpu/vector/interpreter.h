@@ -181,6 +181,9 @@ INLINE void run_step(const wh_interpreter_job *job, const wh_instruction *step, 
     case WH_CODE_SILU:
         EACH(held[i] = silu(held[i]));
         break;
+    case WH_CODE_GELU:
+        EACH(held[i] = gelu(held[i]));
+        break;
     case WH_CODE_HARD_SWISH:
         EACH(held[i] = hard_swish(held[i]));
         break;

@@ -30,6 +30,11 @@ static inline int64_t wh_element_bytes(bool half)
     return half ? 2 : 4;
 }
 
+static inline wh_rows wh_dense_rows(void *at, int64_t columns, bool half)
+{
+    return (wh_rows){at, columns * wh_element_bytes(half), half};
+}
+
 static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
 {
     rows.at += row * rows.stride + column * wh_element_bytes(rows.half);
@@ -150,6 +155,7 @@ typedef enum wh_instruction_code {
     WH_CODE_CLAMP,
     WH_CODE_SIGMOID,
     WH_CODE_SILU,
+    WH_CODE_GELU,
     WH_CODE_HARD_SWISH,
     WH_CODE_HARD_SWISH_BACKWARD,
     WH_CODE_SELECT,
@@ -235,6 +241,22 @@ typedef struct wh_loops {
     bool halves; /* it reads, writes and multiplies bf16 */
     const wh_formula_loop *formulas;
     void (*interpret)(const wh_interpreter_job *job);
+
+    /* The sizes are those of `to`. */
+    void (*copy_rows)(wh_rows to, wh_rows from, int rows, int columns);
+    void (*transpose_rows)(wh_rows to, wh_rows from, int rows, int columns);
+    /* These go between dense rows and a float for each row, or for each column, in which case the
+     * totals are aligned and padded. Statistics give the mean. */
+    void (*reduce_rows)(float *totals, const float *from, int rows, int columns, wh_reduction kind);
+    void (*reduce_columns)(float *totals, const float *from, int rows, int columns,
+                           wh_reduction kind);
+    void (*spread_rows)(float *to, const float *from, int rows, int columns);
+    /* Resamples a row. The table has, for each new pixel, its first source pixel and the weights.
+     */
+    void (*blend_pixels)(float *to, const float *from, const float *table, int taps, int64_t pixels,
+                         int64_t channels);
+    /* Turns each x of an aligned and padded row into e^(x - shift), and returns their sum. */
+    float (*exponentiate)(float *row, int columns, float shift);
 
     void (*multiply)(const wh_gemm *gemm);
     /* Both make a GEMM's b, in pairs or else as f32, from `depth` elements of each column. The

@@ -174,6 +174,28 @@ TARGET static void gather_taps(char *to, const wh_patches *from, cell at, int64_
     }
 }
 
+/* A patch that reaches into the padding, where the pixels of a row lie side by side. */
+INLINE void gather_clipped(char *to, const wh_patches *from, cell at, int64_t size)
+{
+    const wh_window *window = &from->window;
+    int left = wh_tap_position(window, 1, at.column, 0);
+    int first = WH_MAX(0, -left);
+    int end = WH_MIN(window->size[1], window->input[1] - left);
+    for (int down = 0; down < window->size[0]; down++, to += size * window->size[1]) {
+        const char *pixel =
+            find_pixel(from, at.image, wh_tap_position(window, 0, at.row, down), left + first);
+        if (!pixel || first >= end) {
+            fill_bytes(to, 0, size * window->size[1]);
+            continue;
+        }
+        if (first > 0)
+            fill_bytes(to, 0, size * first);
+        copy_bytes(to + size * first, pixel, size * (end - first));
+        if (end < window->size[1])
+            fill_bytes(to + size * end, 0, size * (window->size[1] - end));
+    }
+}
+
 INLINE void copy_runs(char *to, int64_t to_step, const char *from, int64_t from_step, int count,
                       int64_t size)
 {
@@ -206,6 +228,8 @@ TARGET static void gather(wh_rows to, const wh_patches *patches, int64_t first, 
                             room / window->stride[1] + 1);
             for (int row = 0; row < window->size[0]; row++)
                 copy_runs(to.at + row * run, to.stride, corner + row * down, across, pixels, run);
+        } else if (in_runs) {
+            gather_clipped(to.at, &from, at, size);
         } else {
             gather_taps(to.at, patches, at, size);
         }

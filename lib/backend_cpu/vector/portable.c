@@ -29,6 +29,11 @@ INLINE vec multiply_add(vec a, vec b, vec c)
 #endif
 }
 
+INLINE float multiply_add_one(float a, float b, float c)
+{
+    return a * b + c;
+}
+
 INLINE vec choose(truths which, vec then, vec otherwise)
 {
     return (vec)(((truths)then & which) | ((truths)otherwise & ~which));

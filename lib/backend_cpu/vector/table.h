@@ -73,9 +73,11 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 #include "backend_cpu/vector/interpreter.h"
 #include "backend_cpu/vector/microkernel.h"
 #include "backend_cpu/vector/pool.h"
+#include "backend_cpu/vector/rows.h"
 #include "backend_cpu/vector/winograd.h"
 
 #define LOOPS \
-    formulas, interpret, multiply, pack, pack_transposed, gather, store_row, transform_inputs, \
-        transform_outputs, untransform_outputs, transform_filters, untransform_filters, depthwise, \
-        depthwise_gradient, maximum, maximum_gradient
+    formulas, interpret, copy_rows, transpose_rows, reduce_rows, reduce_columns, spread_rows, \
+        blend_pixels, exponentiate, multiply, pack, pack_transposed, gather, store_row, \
+        transform_inputs, transform_outputs, untransform_outputs, transform_filters, \
+        untransform_filters, depthwise, depthwise_gradient, maximum, maximum_gradient

@@ -1,7 +1,6 @@
 /* This process, its environment and the machine that it runs on. */
 #include "core/os/process.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,17 +14,6 @@ long wh_process_id(void)
 const char *wh_environment(const char *name)
 {
     return secure_getenv(name);
-}
-
-int wh_available_cores(void)
-{
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-int wh_machine_cores(void)
-{
-    return (int)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 void wh_host_name(char name[WH_HOST_NAME_SIZE])

@@ -10,10 +10,6 @@ long wh_process_id(void);
 /* NULL if the variable is not set, or if the program is setuid. */
 const char *wh_environment(const char *name);
 
-/* The cores that this process may run on, and those of the whole machine. */
-int wh_available_cores(void);
-int wh_machine_cores(void);
-
 enum { WH_HOST_NAME_SIZE = 256 };
 void wh_host_name(char name[WH_HOST_NAME_SIZE]);
 

@@ -3,6 +3,7 @@
 #define WH_CORE_OS_THREAD_H
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <time.h>
@@ -36,6 +37,21 @@ static inline void wh_thread_join(wh_thread thread)
 static inline void wh_thread_detach(wh_thread thread)
 {
     pthread_detach(thread);
+}
+
+static inline void wh_thread_yield(void)
+{
+    sched_yield();
+}
+
+/* For each turn of a loop that waits. */
+static inline void wh_thread_pause(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
 }
 
 static inline void wh_call_once(wh_once *once, void (*run)(void))

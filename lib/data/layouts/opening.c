@@ -1,7 +1,7 @@
 /* The steps before and after a layout's reader: options, bad images and the validation split. */
 #include "data/layouts/opening.h"
 
-#include "core/os/process.h"
+#include "core/os/cores.h"
 #include "data/layouts/skip_bad.h"
 #include "data/layouts/split.h"
 

@@ -19,16 +19,68 @@ static wh_term *plain(wh_call *call)
     return wh_term_map(call, call->variant, call->node->in_count, call->in);
 }
 
-/* Exporters spell SiLU as x * sigmoid(x). */
+static bool is_near(const whet_value *value, double number)
+{
+    return value->kind == WH_CONSTANT && wh_shape_count(&value->shape) == 1 &&
+           fabs(*(const float *)value->blob->data / number - 1) < 2e-7;
+}
+
+/* x, if the value is x + number, x * number or x / number, as `function` says. Otherwise NULL. */
+static whet_value *undo(const whet_value *value, int function, double number)
+{
+    const wh_node *node = value ? value->producer : NULL;
+    if (!node || node->op != &wh_pointwise_ops[function])
+        return NULL;
+    for (int i = function == WH_FUNCTION_divide; i < 2; i++)
+        if (is_near(node->in[i], number) && wh_shape_equal(&node->in[!i]->shape, &value->shape))
+            return node->in[!i];
+    return NULL;
+}
+
+/* Whether the gate is 1 + erf(x / sqrt(2)). */
+static bool is_gelu_gate(const whet_value *gate, const whet_value *x)
+{
+    const whet_value *error = undo(gate, WH_FUNCTION_add, 1);
+    const wh_node *node = error ? error->producer : NULL;
+    return x && node && node->op == WH_POINTWISE_OP(erf) &&
+           (undo(node->in[0], WH_FUNCTION_divide, M_SQRT2) == x ||
+            undo(node->in[0], WH_FUNCTION_multiply, M_SQRT1_2) == x);
+}
+
+/* x, if a times b is x * gate * 0.5 in any order. Otherwise NULL. */
+static whet_value *find_gelu_input(whet_value *a, const whet_value *b)
+{
+    whet_value *halved = undo(a, WH_FUNCTION_multiply, 0.5);
+    if (is_gelu_gate(b, halved))
+        return halved;
+    if (is_gelu_gate(undo(b, WH_FUNCTION_multiply, 0.5), a))
+        return a;
+    const wh_node *node = a->producer;
+    if (!node || node->op != WH_POINTWISE_OP(multiply) || !is_near(b, 0.5) ||
+        b->shape.rank > a->shape.rank)
+        return NULL;
+    return is_gelu_gate(node->in[1], node->in[0])   ? node->in[0]
+           : is_gelu_gate(node->in[0], node->in[1]) ? node->in[1]
+                                                    : NULL;
+}
+
+/* Exporters spell SiLU as x * sigmoid(x), and GELU with the error function. */
 static wh_term *product(wh_call *call)
 {
     for (int i = 0; i < 2; i++) {
-        const whet_value *gate = call->in[i]->value;
+        whet_value *gate = call->in[i]->numbers ? NULL : call->in[i]->value;
         const wh_node *node = gate ? gate->producer : NULL;
         if (node && node->op == WH_POINTWISE_OP(sigmoid) && node->in[0] == call->in[!i]->value)
             return WH_TERM(call, silu, call->in[!i]);
     }
-    return WH_TERM(call, multiply, call->in[0], call->in[1]);
+    wh_term *result = WH_TERM(call, multiply, call->in[0], call->in[1]);
+    const wh_node *node = result->numbers ? NULL : result->value->producer;
+    for (int i = 0; node && i < 2; i++) {
+        whet_value *x = find_gelu_input(node->in[i], node->in[!i]);
+        if (x)
+            return WH_TERM(call, gelu, wh_term_of(call, WH_ONNX_FLOAT, x));
+    }
+    return result;
 }
 
 static wh_term *identity(wh_call *call)

@@ -1,6 +1,6 @@
 /* Runs a kernel's stages on the thread pool, and lays out its workspace. The simplest such kernel
  * only interprets a region. */
-#include "backend_cpu/fused/thread_pool.h"
+#include "backend_cpu/fused/threaded.h"
 
 enum {
     LEAST_CYCLES = 6000, /* of work for which a thread is worth waking */
@@ -38,18 +38,21 @@ static wh_worker find_worker(const wh_threaded_kernel *threaded, const wh_launch
     };
 }
 
-static void run_stage(const wh_threaded_kernel *threaded, const wh_launch_context *context,
-                      wh_stage stage)
+typedef struct stage_run {
+    const wh_threaded_kernel *threaded;
+    const wh_launch_context *context;
+    wh_stage stage;
+} stage_run;
+
+static void run_worker(void *user, int index)
 {
-#pragma omp for schedule(static) nowait
-    for (int i = 0; i < threaded->workers; i++) {
-        wh_worker worker = find_worker(threaded, context, i);
-        if (stage == threaded->work) {
-            wh_interpreter_start(&worker.interpreter);
-            wh_prefetch_clear(worker.prefetches);
-        }
-        stage(&worker);
+    const stage_run *job = user;
+    wh_worker worker = find_worker(job->threaded, job->context, index);
+    if (job->stage == job->threaded->work) {
+        wh_interpreter_start(&worker.interpreter);
+        wh_prefetch_clear(worker.prefetches);
     }
+    job->stage(&worker);
 #ifdef __x86_64__
     /* Streamed stores are not ordered with the rest. */
     __builtin_ia32_sfence();
@@ -59,18 +62,11 @@ static void run_stage(const wh_threaded_kernel *threaded, const wh_launch_contex
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     const wh_threaded_kernel *threaded = (wh_threaded_kernel *)base;
-#pragma omp parallel if (threaded->workers > 1)
-    {
-        if (threaded->pack && !threaded->packed) {
-            run_stage(threaded, context, threaded->pack);
-#pragma omp barrier
-        }
-        run_stage(threaded, context, threaded->work);
-        if (threaded->merge) {
-#pragma omp barrier
-            run_stage(threaded, context, threaded->merge);
-        }
-    }
+    wh_stage stages[] = {threaded->packed ? NULL : threaded->pack, threaded->work, threaded->merge};
+    for (size_t i = 0; i < WH_COUNT(stages); i++)
+        if (stages[i])
+            wh_cpu_run_pieces(threaded->cpu, threaded->workers, run_worker,
+                              &(stage_run){threaded, context, stages[i]});
     wh_worker first = find_worker(threaded, context, 0);
     wh_interpreter_finish(&first.interpreter, threaded->workers, worker_size(threaded));
     return WHET_OK;
@@ -108,18 +104,23 @@ whet_status wh_threaded_create(wh_cpu *cpu, const wh_group *group, size_t size, 
                : WH_FAIL(WHET_INTERNAL_ERROR, "an epilogue was fused that cannot be interpreted");
 }
 
+static void pack_share(void *user, int index)
+{
+    wh_worker worker = *(const wh_worker *)user;
+    worker.index = index;
+    worker.threaded->pack(&worker);
+}
+
 static whet_status pack_once(wh_threaded_kernel *threaded, const wh_prepare_request *request,
                              uint64_t format)
 {
     bool empty;
     WH_TRY(wh_packed_acquire(threaded->cpu, request->group->in[1], format, threaded->shared_size,
                              &threaded->packed, &empty));
-    if (!empty)
-        return WHET_OK;
-#pragma omp parallel for if (threaded->workers > 1)
-    for (int i = 0; i < threaded->workers; i++)
-        threaded->pack(
-            &(wh_worker){threaded, i, request->addresses, .shared = threaded->packed->data});
+    if (empty)
+        wh_cpu_run_pieces(
+            threaded->cpu, threaded->workers, pack_share,
+            &(wh_worker){threaded, 0, request->addresses, .shared = threaded->packed->data});
     return WHET_OK;
 }
 

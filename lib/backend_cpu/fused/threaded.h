@@ -1,8 +1,8 @@
-/* Kernels that run on OpenMP's thread pool. A launch is divided among a fixed number of workers, so
+/* Kernels that run on the thread pool. A launch is divided among a fixed number of workers, so
  * that its sums are the same on every run. Each worker runs the fused epilogue on a block of its
  * result while that block is still in its cache. */
-#ifndef WH_BACKEND_CPU_FUSED_THREAD_POOL_H
-#define WH_BACKEND_CPU_FUSED_THREAD_POOL_H
+#ifndef WH_BACKEND_CPU_FUSED_THREADED_H
+#define WH_BACKEND_CPU_FUSED_THREADED_H
 
 #include "backend_cpu/fused/interpreter.h"
 #include "backend_cpu/kernels.h"
@@ -47,16 +47,6 @@ whet_status wh_threaded_complete(wh_threaded_kernel *threaded, const wh_prepare_
 
 /* How many workers repay their start, for work that would take one of them so many cycles. */
 int wh_useful_workers(const wh_cpu *cpu, double cycles);
-
-typedef struct wh_range {
-    int64_t first;
-    int64_t end;
-} wh_range;
-
-static inline wh_range wh_share(int64_t count, int64_t part, int64_t parts)
-{
-    return (wh_range){count * part / parts, count * (part + 1) / parts};
-}
 
 static inline wh_range wh_part_of(wh_range whole, int64_t part, int64_t parts)
 {
