@@ -443,6 +443,10 @@ libwhet_la_SOURCES = \
 	lib/model/feature_maps.h \
 	lib/model/feed.c \
 	lib/model/feed.h \
+	lib/model/features.c \
+	lib/model/features.h \
+	lib/model/frames.c \
+	lib/model/frames.h \
 	lib/model/head.c \
 	lib/model/head.h \
 	lib/model/imagenet.c \
@@ -527,6 +531,7 @@ libwhet_la_SOURCES = \
 	lib/train/loop/anomalies.c \
 	lib/train/loop/directory.c \
 	lib/train/loop/finetune.c \
+	lib/train/loop/frozen.c \
 	lib/train/loop/priors.c \
 	lib/train/loop/prototypes.c \
 	lib/train/loop/roster.c \
@@ -748,6 +753,7 @@ cli_whet_SOURCES = \
 	cli/predict.c \
 	cli/predict.h \
 	cli/progress.c \
+	cli/reader.c \
 	cli/reports.c \
 	cli/setup.c \
 	cli/tasks.c \

@@ -1,7 +1,9 @@
 /* Times the way from a frame in memory to a model's answer: 1080p BGR, and 12 megapixels of BGR,
  * grey and 16-bit grey.
  *
- *   bench/frame MODEL [DEVICE]
+ *   bench/frame MODEL [DEVICE [resident]]
+ *
+ * With "resident", the frames are in the device's memory.
  *
  * A segmenter's answer is its mask at the frame's size. It also times a frame that already has the
  * model's size, so the difference is the resizing. */
@@ -40,11 +42,34 @@ static int by_value(const void *left, const void *right)
     return (difference > 0) - (difference < 0);
 }
 
+/* A predictor that hands its input back is a way to the device's memory that needs no CUDA. */
+static const void *upload(whet_predictor **keeper, whet_device *device, const void *bytes,
+                          int64_t size)
+{
+    whet_graph *graph;
+    whet_model *model;
+    whet_predictor_options options;
+    const whet_result *result;
+    whet_tensor tensor = {.data = bytes, .rank = 1, .shape = {size / (int64_t)sizeof(float)}};
+    must(whet_graph_create(&graph));
+    whet_graph_output(graph, "copy", whet_graph_input(graph, "bytes", WHET_F32, 1, tensor.shape));
+    must(whet_model_create(&model, graph, WHET_TASK_NONE, 0));
+    whet_predictor_options_init(&options, sizeof options);
+    options.output_memory = WHET_MEMORY_DEVICE;
+    must(whet_predictor_create(keeper, model, device, &options));
+    must(whet_predictor_run(*keeper, &tensor, 1, &result));
+    must(whet_result_get(result, "copy", &tensor));
+    whet_model_free(model);
+    whet_graph_free(graph);
+    return tensor.data;
+}
+
+/* `home` is the device that holds the frames, or NULL for the host. */
 static void compare_frames(whet_predictor *predictor, const whet_preprocessing *preprocessing,
-                           bool has_mask)
+                           bool has_mask, whet_device *home)
 {
     static const char *const kinds[FRAMES] = {"BGR", "BGR", "BGR", "grey", "16-bit grey"};
-    static _Alignas(uint16_t) unsigned char pixels[3 * WIDTH * HEIGHT];
+    static _Alignas(float) unsigned char pixels[3 * WIDTH * HEIGHT];
     static double times[FRAMES][RUNS];
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = (unsigned char)(i * i >> 9);
@@ -56,8 +81,13 @@ static void compare_frames(whet_predictor *predictor, const whet_preprocessing *
         {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_BGR, .dtype = WHET_U8},
         {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U8},
         {pixels, WIDTH, HEIGHT, .format = WHET_PIXEL_GREY, .dtype = WHET_U16}};
-    for (int i = 0; i < FRAMES; i++)
+    whet_predictor *keeper = NULL;
+    const void *data = home ? upload(&keeper, home, pixels, sizeof pixels) : pixels;
+    for (int i = 0; i < FRAMES; i++) {
+        frames[i].data = data;
+        frames[i].memory = home ? WHET_MEMORY_DEVICE : WHET_MEMORY_HOST;
         time_once(predictor, &frames[i], has_mask);
+    }
     size_t runs = 0;
     for (double spent = 0; runs < RUNS && spent < MOST_MS; runs++)
         for (int i = 0; i < FRAMES; i++)
@@ -68,12 +98,13 @@ static void compare_frames(whet_predictor *predictor, const whet_preprocessing *
                frames[i].width, frames[i].height, kinds[i], times[i][runs / 2],
                times[i][runs * 99 / 100]);
     }
+    whet_predictor_free(keeper);
 }
 
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        fputs("usage: bench/frame MODEL [DEVICE]\n", stderr);
+        fputs("usage: bench/frame MODEL [DEVICE [resident]]\n", stderr);
         return 2;
     }
     whet_device *device;
@@ -85,7 +116,8 @@ int main(int argc, char **argv)
     must(whet_model_open(&model, argv[1], NULL));
     must(whet_model_get_preprocessing(model, &preprocessing));
     must(whet_predictor_create(&predictor, model, device, NULL));
-    compare_frames(predictor, &preprocessing, whet_model_task(model) == WHET_TASK_SEGMENT);
+    compare_frames(predictor, &preprocessing, whet_model_task(model) == WHET_TASK_SEGMENT,
+                   argc > 3 ? device : NULL);
     whet_predictor_free(predictor);
     whet_model_free(model);
     whet_device_free(device);

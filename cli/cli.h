@@ -154,6 +154,10 @@ static inline int exit_for(whet_status status)
 /* In devices.c. Closing passes an exit status on. */
 whet_device_options device_options(const arguments *given);
 int open_device(job *work);
+int thread_count(const arguments *given);
+/* Turns the device "auto" into the CPU, if that would be done with so many images before a GPU had
+ * started. */
+int prefer_cpu_if_brief(job *work, size_t images);
 int close_device(job *work, int status);
 
 /* In setup.c. */

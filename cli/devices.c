@@ -1,6 +1,7 @@
 /* Turns the common options into an open device. */
 #include "cli.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +53,35 @@ static bool is_absent(const char *name, const whet_device_options *failed)
     whet_status status = whet_device_open(&device, name, &plain);
     whet_device_free(device);
     return status == WHET_UNSUPPORTED;
+}
+
+int thread_count(const arguments *given)
+{
+    cpu_set_t cores;
+    if (given->threads)
+        return given->threads;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+int prefer_cpu_if_brief(job *work, size_t images)
+{
+    /* CUDA takes over a second to start. A slow core does this many multiply-adds in one. */
+    const double per_core = 1e10;
+    enum { MOST_CORES = 8 };
+    arguments *given = &work->given;
+    if ((given->device && strcmp(given->device, "auto") != 0) ||
+        given->precision != WHET_PRECISION_AUTO)
+        return EXIT_DONE;
+    char *text;
+    TRY(whet_model_describe(&text, work->model));
+    json_t *model = json_loads(text, 0, NULL);
+    whet_text_free(text);
+    bool is_tiled = strcmp(text_in(json_object_get(model, "preprocessing"), "fit"), "tile") == 0;
+    int cores = thread_count(given) < MOST_CORES ? thread_count(given) : MOST_CORES;
+    if (!is_tiled && number_in(model, "multiply_adds") * (double)images < per_core * cores)
+        given->device = "cpu";
+    json_decref(model);
+    return EXIT_DONE;
 }
 
 int open_device(job *work)

@@ -24,7 +24,6 @@ typedef struct pending {
 static int open_predictor(job *work)
 {
     TRY_EXIT(open_device(work));
-    TRY_EXIT(open_model(work, false));
     return exit_for(whet_predictor_create(&work->predictor, work->model, work->device, NULL));
 }
 
@@ -93,7 +92,7 @@ static void show_count(size_t done, size_t count)
 }
 
 /* An image that cannot be read is reported, and does not cost the others their answers. */
-static int predict_all(const job *work, whet_prediction *top, size_t k)
+static int predict_all(const job *work, image_reader *reader, whet_prediction *top, size_t k)
 {
     const arguments *given = &work->given;
     size_t batch_size = given->batch > MAX_BATCH ? MAX_BATCH
@@ -103,12 +102,12 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     pending batch = {.is_first = true};
     int status = list->is_incomplete ? EXIT_FAILED : EXIT_DONE;
     for (size_t i = 0; i < list->count; i++) {
-        whet_image *image;
-        if (exit_for(whet_image_load_unchanged(&image, list->items[i].path)) == EXIT_DONE) {
+        whet_image *image = read_image(reader);
+        if (image) {
             batch.paths[batch.count] = list->items[i].path;
             batch.owned[batch.count] = image;
             batch.images[batch.count++] = *image;
-            batch.bytes += image->row_stride * (size_t)image->height;
+            batch.bytes += image_bytes(image);
         } else {
             status = EXIT_FAILED;
         }
@@ -121,18 +120,32 @@ static int predict_all(const job *work, whet_prediction *top, size_t k)
     return status;
 }
 
-static int predict_operands(const job *work)
+static int predict_listed(job *work, image_reader *reader)
 {
     const arguments *given = &work->given;
-    TRY_EXIT(list_images(given->images, given, model_traits(work)->draw || given->explain));
+    TRY_EXIT(prefer_cpu_if_brief(work, given->images->count));
+    TRY_EXIT(open_predictor(work));
+    if (given->explain)
+        TRY_EXIT(open_explainer(work));
     if (given->output) {
         TRY_EXIT(check_picture_names(given));
         TRY_EXIT(make_directories(given->output));
     }
     size_t k = ranking_length(work);
     whet_prediction *top = calloc(k + 1, sizeof *top);
-    int status = top ? predict_all(work, top, k) : failure("out of memory");
+    int status = top ? predict_all(work, reader, top, k) : failure("out of memory");
     free(top);
+    return status;
+}
+
+/* The first images are decoded while a GPU starts. */
+static int predict_operands(job *work)
+{
+    const arguments *given = &work->given;
+    TRY_EXIT(list_images(given->images, given, model_traits(work)->draw || given->explain));
+    image_reader *reader = start_reader(given->images, thread_count(given));
+    int status = reader ? predict_listed(work, reader) : failure("out of memory");
+    stop_reader(reader);
     return status;
 }
 
@@ -144,16 +157,15 @@ int command_predict(job *work)
         return usage_error("-o needs the name of a directory");
     if (work->given.threshold > 1)
         return usage_error("--threshold must be from 0 to 1");
-    TRY_EXIT(open_predictor(work));
+    TRY_EXIT(open_model(work, false));
     if (work->given.threshold >= 0 && !model_traits(work)->boxes && !model_traits(work)->verdicts)
         return usage_error("--threshold is for a detector's boxes, or for anomalies");
     if ((work->given.top || work->given.embed) && model_traits(work)->verdicts)
         return usage_error("an anomaly detector gives one score, and takes no --top or --embed");
     if (work->given.top && model_traits(work)->numbers)
         return usage_error("--top is for classes and boxes; a regression gives all its values");
-    if (work->given.explain)
-        TRY_EXIT(open_explainer(work));
-    else if (work->given.output && (!model_traits(work)->draw || work->given.embed))
+    if (!work->given.explain && work->given.output &&
+        (!model_traits(work)->draw || work->given.embed))
         return usage_error("-o is for a segmenter's masks, a detector's boxes or heat maps "
                            "(--explain); other results go "
                            "to standard output%s",
@@ -233,6 +245,7 @@ int command_run(job *work)
 {
     if (!work->given.output || !*work->given.output || work->given.inputs.count == 0)
         return usage_error("run needs -i X.npy and -o DIR");
+    TRY_EXIT(open_model(work, false));
     TRY_EXIT(open_predictor(work));
     char *description;
     TRY(whet_model_describe(&description, work->model));

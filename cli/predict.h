@@ -26,6 +26,14 @@ typedef struct image_list {
 int list_images(image_list *list, const arguments *given, bool draws);
 void release_images(image_list *list);
 
+/* In reader.c. Starting gives NULL if memory ran out. Reading gives the list's next image, for the
+ * caller to free; or reports why it cannot, and gives NULL. */
+typedef struct image_reader image_reader;
+image_reader *start_reader(const image_list *list, int threads);
+whet_image *read_image(image_reader *reader);
+void stop_reader(image_reader *reader);
+size_t image_bytes(const whet_image *image);
+
 /* In picture_names.c. The second gives the path of an image's picture, and makes its folder. */
 enum { MASK_PICTURE, OVERLAY_PICTURE, BOXES_PICTURE, HEAT_PICTURE, PICTURES };
 bool is_picture_name(const char *name);

@@ -1,6 +1,7 @@
 /* A model's description as JSON. */
 #include "graph/graph.h"
 #include "model/config.h"
+#include "ops/ops.h"
 
 static json_t *value_json(const char *name, const whet_value *value)
 {
@@ -13,6 +14,24 @@ static json_int_t parameter_count(whet_value *const *values, size_t count)
     json_int_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += values[i]->kind == WH_PARAMETER ? wh_shape_count(&values[i]->shape) : 0;
+    return total;
+}
+
+/* Of the convolutions and matrix products. It means little where sizes are unknown. */
+static double count_multiply_adds(const whet_graph *graph)
+{
+    double total = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const wh_node *node = graph->nodes.items[i];
+        int64_t depth = 0;
+        if (node->op == &wh_op_conv)
+            depth = wh_shape_span(&node->in[1]->shape, 1, 4);
+        else if (node->op == &wh_op_linear || node->op == &wh_op_matmul)
+            depth = whet_value_size(node->in[0], -1);
+        else if (node->op == &wh_op_attention)
+            depth = 2 * whet_value_size(node->in[1], 1);
+        total += fabs((double)depth * (double)wh_shape_count(&node->out[0]->shape));
+    }
     return total;
 }
 
@@ -62,6 +81,7 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
         wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
         model->preprocessing_assumed, "warning", wh_json_optional(model->warning), "classes",
         classes, "inputs", inputs, "outputs", outputs, "tensors", tensors, "layers", layers);
+    wh_json_set(&report, "multiply_adds", json_real(count_multiply_adds(sized)));
     if (wh_finds_boxes(model->task) || model->threshold > 0)
         wh_json_set(&report, "threshold", json_real(wh_model_threshold(model)));
     if (model->novelty)

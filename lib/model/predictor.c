@@ -46,6 +46,7 @@ void whet_predictor_free(whet_predictor *predictor)
 {
     if (!predictor)
         return;
+    wh_frames_release(&predictor->frames, predictor->executor.device);
     wh_executor_close(&predictor->executor);
     wh_feed_release(&predictor->feed);
     wh_stitcher_release(&predictor->stitcher);
@@ -235,8 +236,13 @@ static whet_status run_images(whet_predictor *predictor, const whet_image *image
     WH_TRY(wh_predictor_refresh(predictor));
     if (wh_is_tiled(&predictor->model->preprocessing))
         return run_tiled(predictor, images, count, result);
-    WH_TRY(wh_feed_images(&predictor->feed, predictor->model, &predictor->executor, images, count,
-                          result != NULL));
+    wh_executor *executor = &predictor->executor;
+    if (wh_are_gpu_frames(executor->device, images, count))
+        WH_TRY(wh_feed_frames(&predictor->frames, &predictor->feed, predictor->model, executor,
+                              images, count, result != NULL));
+    else
+        WH_TRY(wh_feed_images(&predictor->feed, predictor->model, executor, images, count,
+                              result != NULL));
     return wh_predictor_run_feed(predictor, result);
 }
 

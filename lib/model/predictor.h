@@ -2,6 +2,7 @@
 #ifndef WH_MODEL_PREDICTOR_H
 #define WH_MODEL_PREDICTOR_H
 
+#include "model/frames.h"
 #include "model/stitch.h"
 #include "tasks/task.h"
 
@@ -40,6 +41,7 @@ struct whet_predictor {
     bool has_warned; /* of an overflow */
     wh_executor executor;
     wh_feed feed;
+    wh_frames frames;
     wh_stitcher stitcher;
     whet_result result;
 };

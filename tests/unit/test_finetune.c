@@ -2,6 +2,7 @@
 #include "core/os/file.h"
 #include "data/dataset.h"
 #include "layers.h"
+#include "runtime/compare.h"
 #include "support.h"
 #include <stdlib.h>
 
@@ -384,7 +385,46 @@ static void a_tiny_last_batch_is_evened_out(void **state)
     tear_down(&test);
 }
 
-TEST_MAIN(cmocka_unit_test(a_cancelled_run_hands_over_its_best_model),
+static bool note_first_stage(void *user, const whet_progress *progress)
+{
+    int *first = user;
+    *first = *first < 0 ? (int)progress->stage : *first;
+    return true;
+}
+
+/* A shift of far less than a pixel changes no image, but makes the backbone run in every step. */
+static void kept_features_train_the_head_as_the_backbone_would(void **state)
+{
+    enum { WEIGHTS = 3 * 1280 };
+    static float heads[2][WEIGHTS];
+    fixture test;
+    set_up(&test, *state);
+    whet_device_free(test.device);
+    whet_model_free(test.model);
+    test.device = open_or_skip(*state, WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    /* It has dropout between its features and its head. */
+    test.model = open_at_size("mobilenet_v2:width=25%,depth=10%", 32, 32);
+    test.training.freeze = "backbone";
+    test.options.random_crop = test.options.random_flip = false;
+    test.options.keep_last = true;
+    test.options.progress = note_first_stage;
+    for (int shifts = 0; shifts < 2; shifts++) {
+        whet_model *tuned;
+        int first = -1;
+        test.options.shift = shifts * 1e-9;
+        test.options.progress_user = &first;
+        OK(finetune(&tuned, &test));
+        assert_int_equal(first, shifts ? WHET_STAGE_TRAINING : WHET_STAGE_EVALUATING);
+        OK(whet_model_read(tuned, "classifier.1.weight", heads[shifts], WEIGHTS));
+        whet_model_free(tuned);
+    }
+    /* Thirty steps of f32's rounding. Another sample's features would be off by tenths. */
+    CHECK(wh_relative_error(heads[0], heads[1], WEIGHTS) < 1e-4);
+    tear_down(&test);
+}
+
+TEST_MAIN(ON_CPU_AND_CUDA(kept_features_train_the_head_as_the_backbone_would),
+          cmocka_unit_test(a_cancelled_run_hands_over_its_best_model),
           cmocka_unit_test(overwriting_spares_the_source_until_the_end),
           cmocka_unit_test(a_tiny_last_batch_is_evened_out),
           ON_CPU_AND_CUDA(several_labels_and_masks_are_learnt),

@@ -255,6 +255,7 @@ whet_status wh_loader_next(wh_loader *loader, wh_loaded_batch *batch)
     const slot *ready = &loader->slots[loader->handed % RING];
     measure(&loader->plan, loader->handed++, batch);
     batch->pixels = ready->pixels;
+    batch->features = loader->plan.features ? &loader->plan.features->shape : NULL;
     batch->dtype = wh_planned_dtype(&loader->plan);
     batch->targets = targets_in(loader, ready, batch->count);
     while (ready->finished < batch->count)

@@ -18,12 +18,13 @@ size_t wh_batches_until(const wh_loader_plan *plan, int epochs);
 size_t wh_batch_bytes(const wh_loader_plan *plan);
 
 typedef struct wh_loaded_batch {
-    size_t whole;          /* samples in all shards */
-    size_t first;          /* this shard's place among them */
-    size_t count;          /* may be 0 */
-    const uint8_t *pixels; /* channels-last, in 0 to 255 units */
-    whet_dtype dtype;      /* theirs: u8 or f32 */
-    wh_targets targets;    /* -1 marks a class that is ignored */
+    size_t whole;             /* samples in all shards */
+    size_t first;             /* this shard's place among them */
+    size_t count;             /* may be 0 */
+    const uint8_t *pixels;    /* channels-last, in 0 to 255 units */
+    whet_dtype dtype;         /* theirs: u8 or f32 */
+    const wh_shape *features; /* one image's, where those stand in for the pixels; else NULL */
+    wh_targets targets;       /* -1 marks a class that is ignored */
 } wh_loaded_batch;
 
 /* What the plan points to must outlive the loader. */

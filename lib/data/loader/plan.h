@@ -8,6 +8,13 @@
 
 #include <whet/finetune.h>
 
+/* What a frozen backbone gives for each image, which a loader may hand out in place of its pixels.
+ */
+typedef struct wh_kept_features {
+    wh_shape shape; /* for one image */
+    float *rows[WH_SPLITS];
+} wh_kept_features;
+
 typedef struct wh_loader_plan {
     const whet_dataset *data;
     whet_split split;
@@ -29,7 +36,8 @@ typedef struct wh_loader_plan {
     wh_augmentation augmentation;
     uint64_t seed;
     whet_decoding decoding;
-    wh_image_cache *cache; /* may be NULL; only one plan for each split may use it */
+    wh_image_cache *cache;            /* may be NULL; only one plan for each split may use it */
+    const wh_kept_features *features; /* may be NULL */
     uint8_t *pixels; /* room for WH_LOADER_BATCHES of wh_batch_bytes; NULL: the loader's own */
 } wh_loader_plan;
 
@@ -53,9 +61,11 @@ static inline whet_dtype wh_planned_dtype(const wh_loader_plan *plan)
     return plan->deep ? WHET_F32 : WHET_U8;
 }
 
-/* The bytes of this many samples' pixels. */
+/* The bytes of this many samples' pixels, or features. */
 static inline size_t wh_planned_bytes(const wh_loader_plan *plan, size_t samples)
 {
+    if (plan->features)
+        return samples * wh_bytes(WHET_F32, &plan->features->shape);
     wh_shape shape = wh_pixels_shape(&plan->preprocessing, samples);
     return wh_bytes(wh_planned_dtype(plan), &shape);
 }

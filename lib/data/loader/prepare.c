@@ -224,6 +224,12 @@ whet_status wh_prepare_sample(const wh_loader_plan *plan, const wh_sample_reques
                               wh_scratch *scratch)
 {
     framing frame = {.plan = plan, .request = request};
+    if (plan->features) {
+        size_t size = wh_planned_bytes(plan, 1);
+        memcpy(request->pixels,
+               (const char *)plan->features->rows[plan->split] + request->sample * size, size);
+        return write_targets(&frame, NULL, NULL);
+    }
     const wh_cached *cached =
         is_fixed(plan) ? wh_image_cache_find(plan->cache, plan->split, request->sample, 0) : NULL;
     if (cached) {

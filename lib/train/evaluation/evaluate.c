@@ -157,7 +157,7 @@ static whet_status add_batch(evaluator *job, const wh_loaded_batch *batch, size_
     if (!job->is_second_pass && job->pending + (size_t)wh_shape_count(&shape) > EXACT_COUNT)
         WH_TRY(move_counts(job));
     job->pending += (size_t)wh_shape_count(&shape);
-    WH_TRY(wh_feed_pixels(&job->feed, job->model, batch->pixels, batch->dtype, batch->count));
+    WH_TRY(wh_feed_loaded(&job->feed, job->model, batch));
     whet_tensor inputs[1 + WH_MAX_TARGETS] = {job->feed.tensors[0]};
     for (size_t i = 0; i < batch->targets.count; i++)
         inputs[1 + i] = batch->targets.tensors[i];
@@ -294,6 +294,7 @@ whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const wh
     result->plan.decoding = like->decoding;
     result->plan.deep = like->deep;
     result->plan.cache = like->cache;
+    result->plan.features = like->features;
     if (status == WHET_OK)
         status = measure(&job, result, device, reporter);
     wh_loader_free(job.loader);

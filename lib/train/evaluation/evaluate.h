@@ -18,7 +18,8 @@ typedef struct wh_evaluation {
     json_t *metrics; /* as whet_evaluate describes them */
 } wh_evaluation;
 
-/* The batch size, the decoding, the depth and the cache are taken from the plan `like`. */
+/* The batch size, the decoding, the depth, the cache and any features are taken from the plan
+ * `like`. */
 whet_status wh_evaluate(wh_evaluation *result, const whet_model *model, const whet_dataset *data,
                         whet_split split, whet_device *device, const wh_loader_plan *like,
                         wh_reporter *reporter);

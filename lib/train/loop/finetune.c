@@ -50,8 +50,7 @@ static whet_status train_step(wh_run *run, size_t end)
             WH_TRY(
                 wh_trainer_run_empty(trainer, &(whet_batch){.ignore_label = -1}, targets, update));
         } else {
-            WH_TRY(wh_feed_pixels(&trainer->feed, trainer->model, batch.pixels, batch.dtype,
-                                  batch.count));
+            WH_TRY(wh_feed_loaded(&trainer->feed, trainer->model, &batch));
             if (run->uploader.pinned)
                 WH_TRY(wh_upload(&run->uploader, &trainer->feed.tensors[0], &trainer->executor));
             WH_TRY(wh_trainer_run_feed(trainer, targets, -1, update));
@@ -134,9 +133,10 @@ static whet_status validate(wh_run *run, whet_progress *ended)
     wh_evaluation evaluation = {0};
     WH_TRY(whet_trainer_snapshot(&model, run->trainer));
     whet_status status = wh_check_weights(run->trainer, model);
+    wh_loader_plan plan = wh_epoch_plan(run);
     if (status == WHET_OK)
         status = wh_evaluate(&evaluation, model, run->data, WHET_SPLIT_VALIDATION, run->device,
-                             &run->plan, &run->reporter);
+                             &plan, &run->reporter);
     copy_metrics(ended, evaluation.metrics);
     const char *key = run->criterion.metric.key;
     ended->score = strcmp(key, WH_VALIDATION_LOSS) == 0 ? ended->validation_loss

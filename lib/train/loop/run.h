@@ -17,6 +17,7 @@ typedef struct wh_run {
     whet_device *device;
     whet_trainer *trainer;
     wh_loader_plan plan;
+    wh_kept_features features; /* of a frozen backbone, in the pool; or all zero */
     wh_loader *loader;
     wh_uploader uploader; /* open for a trainer that is alone on a GPU */
     wh_reporter reporter;
@@ -43,6 +44,14 @@ typedef struct wh_run {
 static inline int wh_epochs_done(const wh_run *run)
 {
     return (int)json_array_size(run->history);
+}
+
+/* The plan for the epochs themselves, which need no pixels if the features have been kept. */
+static inline wh_loader_plan wh_epoch_plan(const wh_run *run)
+{
+    wh_loader_plan plan = run->plan;
+    plan.features = run->features.rows[WHET_SPLIT_TRAIN] ? &run->features : NULL;
+    return plan;
 }
 
 static inline bool wh_keeps_best(const wh_run *run)
@@ -78,6 +87,10 @@ whet_status wh_run_plan(wh_run *run, const whet_model *model);
 
 /* Leaves the run ready for its next step. The caller releases the checkpoint. */
 whet_status wh_run_start(wh_run *run, const whet_model *model, wh_checkpoint *checkpoint);
+
+/* ---- In frozen.c. Does nothing unless every epoch would give the same features. ---- */
+
+whet_status wh_keep_features(wh_run *run);
 
 /* ---- In priors.c. Does nothing but for a new U-Net. ---- */
 

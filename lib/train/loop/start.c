@@ -240,14 +240,16 @@ static whet_status create_trainer(wh_run *run, const whet_model *model,
 
 static whet_status start_loading(wh_run *run)
 {
-    wh_loader_plan *plan = &run->plan;
-    bool repeats = plan->epochs - wh_epochs_done(run) > 1 || plan->repeats > 1;
-    WH_TRY(
-        wh_image_cache_create(&plan->cache, run->data, repeats ? run->recipe.run.image_cache : 0));
+    WH_TRY(wh_keep_features(run));
+    bool repeats = (run->plan.epochs - wh_epochs_done(run) > 1 || run->plan.repeats > 1) &&
+                   !wh_epoch_plan(run).features;
+    WH_TRY(wh_image_cache_create(&run->plan.cache, run->data,
+                                 repeats ? run->recipe.run.image_cache : 0));
+    wh_loader_plan plan = wh_epoch_plan(run);
     /* Replicas each fetch their own shard, through their own queues. */
     if (run->device->backend->allocate_pinned && !run->trainer->team)
-        WH_TRY(wh_uploader_open(&run->uploader, run->device, plan));
-    return wh_loader_open(&run->loader, plan);
+        WH_TRY(wh_uploader_open(&run->uploader, run->device, &plan));
+    return wh_loader_open(&run->loader, &plan);
 }
 
 static whet_status introduce(wh_run *run, size_t gone)

@@ -1,6 +1,7 @@
 /* The two graphs of training. Accumulate adds a batch's gradients, times the batch's weight, to
  * the buckets. Update divides by the total weight, and applies the result unless it is not finite.
  * Every decision is made on the device, so the host never waits inside a step. */
+#include "model/features.h"
 #include "model/task.h"
 #include "ops/collective.h"
 #include "train/step/chunks.h"
@@ -106,14 +107,36 @@ static whet_value *add_loss(whet_graph *graph, const whet_trainer *trainer, whet
     return whet_op_reshape(graph, loss, 0, NULL);
 }
 
-whet_graph *wh_accumulate_graph(whet_trainer *trainer)
+static whet_value **add_model(whet_graph *graph, whet_trainer *trainer)
 {
-    whet_graph *graph = wh_executor_graph(&trainer->executor);
     if (graph)
         graph->draws = wh_state(graph, WH_SCALAR_ADDRESS(trainer, draws), &WH_SHAPE(WH_DRAW_FLOATS),
                                 WHET_LAYOUT_PLAIN);
-    whet_value **map = wh_feed_model(graph, &trainer->feed, trainer->model, &trainer->executor,
-                                     bind_weight, trainer);
+    return wh_feed_model(graph, &trainer->feed, trainer->model, &trainer->executor, bind_weight,
+                         trainer);
+}
+
+whet_status wh_fixed_features(wh_shape *shape, whet_trainer *trainer)
+{
+    const whet_model *model = trainer->model;
+    *shape = (wh_shape){0};
+    WH_TRY(wh_feed_pixels(&trainer->feed, model, NULL, WHET_U8, 1));
+    whet_graph *graph = wh_executor_graph(&trainer->executor);
+    whet_value **map = add_model(graph, trainer);
+    const whet_value *features = map ? wh_find_features(model, map) : NULL;
+    if (features && features->shape.dim[0] == 1 &&
+        wh_features_are_fixed(graph, features, map[model->graph->outputs.items[0].value->id]))
+        *shape = features->shape;
+    /* A graph that has another batch size built in fails here, and simply trains as usual. */
+    bool lacks_memory = !graph || graph->status == WHET_OUT_OF_MEMORY;
+    whet_graph_free(graph);
+    return lacks_memory ? WH_FAIL(WHET_OUT_OF_MEMORY, "the host is out of memory") : WHET_OK;
+}
+
+whet_graph *wh_accumulate_graph(whet_trainer *trainer)
+{
+    whet_graph *graph = wh_executor_graph(&trainer->executor);
+    whet_value **map = add_model(graph, trainer);
     if (!graph || !map)
         return graph;
     bool absent = trainer->order.absent;

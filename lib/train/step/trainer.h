@@ -148,6 +148,9 @@ static inline whet_layout wh_weight_layout(const whet_trainer *trainer, const wh
 
 /* In step_graphs.c. The accumulate graph is for the trainer's feed and order. */
 whet_graph *wh_accumulate_graph(whet_trainer *trainer);
+/* The shape of one image's features, if training changes nothing that goes into them; else it has
+ * no axes. */
+whet_status wh_fixed_features(wh_shape *shape, whet_trainer *trainer);
 whet_graph *wh_update_graph(whet_trainer *trainer);
 
 /* Adds the targets to the feed and accumulates it; then updates too, if asked. */
