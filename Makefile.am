@@ -19,6 +19,7 @@ pkginclude_HEADERS = \
 	include/whet/device.h \
 	include/whet/diagnose.h \
 	include/whet/finetune.h \
+	include/whet/quantize.h \
 	include/whet/graph.h \
 	include/whet/image.h \
 	include/whet/model.h \
@@ -86,6 +87,14 @@ libwhet_la_SOURCES = \
 	lib/onnx/edits/detector.c \
 	lib/onnx/edits/detector.h \
 	lib/onnx/edits/head.c \
+	lib/onnx/edits/grids.c \
+	lib/onnx/edits/grids.h \
+	lib/onnx/edits/fold.c \
+	lib/onnx/edits/fold.h \
+	lib/onnx/edits/qdq.c \
+	lib/onnx/edits/qdq.h \
+	lib/onnx/edits/qlinear.c \
+	lib/onnx/edits/qlinear.h \
 	lib/onnx/edits/head.h \
 	lib/onnx/edits/opset.c \
 	lib/onnx/edits/opset.h \
@@ -107,6 +116,8 @@ libwhet_la_SOURCES = \
 	lib/onnx/operators/operators.c \
 	lib/onnx/operators/operators.h \
 	lib/onnx/operators/recurrent.c \
+	lib/onnx/operators/quantized.c \
+	lib/onnx/operators/quantized.h \
 	lib/onnx/operators/reductions.c \
 	lib/onnx/operators/regions.c \
 	lib/onnx/operators/resize.c \
@@ -132,6 +143,8 @@ libwhet_la_SOURCES = \
 	lib/ops/formulas.h \
 	lib/ops/gather.c \
 	lib/ops/indexing.h \
+	lib/ops/integer.c \
+	lib/ops/integer.h \
 	lib/ops/grid_sample.c \
 	lib/ops/host.c \
 	lib/ops/layer_norm.c \
@@ -163,6 +176,7 @@ libwhet_la_SOURCES = \
 	lib/passes/passes.h \
 	lib/passes/precision.c \
 	lib/passes/prune.c \
+	lib/passes/quantized.c \
 	lib/passes/recompute.c \
 	lib/passes/region.c \
 	lib/passes/rematerialise.c \
@@ -198,6 +212,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/fused/interpreter.c \
 	lib/backend_cpu/fused/interpreter.h \
 	lib/backend_cpu/fused/region.c \
+	lib/backend_cpu/fused/requantize.c \
 	lib/backend_cpu/fused/rows.c \
 	lib/backend_cpu/fused/tile.c \
 	lib/backend_cpu/fused/tile.h \
@@ -222,6 +237,8 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/vector/pool.h \
 	lib/backend_cpu/vector/portable.c \
 	lib/backend_cpu/vector/register_epilogue.h \
+	lib/backend_cpu/vector/bytes.h \
+	lib/backend_cpu/vector/requantize.h \
 	lib/backend_cpu/vector/rows.h \
 	lib/backend_cpu/vector/table.h \
 	lib/backend_cpu/vector/winograd.h \
@@ -534,6 +551,11 @@ libwhet_la_SOURCES = \
 	lib/train/loop/frozen.c \
 	lib/train/loop/priors.c \
 	lib/train/loop/prototypes.c \
+	lib/train/quantize/calibration.c \
+	lib/train/quantize/calibration.h \
+	lib/train/quantize/quantize.c \
+	lib/train/quantize/range.c \
+	lib/train/quantize/range.h \
 	lib/train/loop/roster.c \
 	lib/train/loop/roster.h \
 	lib/train/loop/run.h \
@@ -734,6 +756,7 @@ cli_whet_SOURCES = \
 	cli/doctor.c \
 	cli/draw.c \
 	cli/eval.c \
+	cli/quantize.c \
 	cli/finetune.c \
 	cli/hub/cache.c \
 	cli/hub/files.c \

@@ -3,7 +3,7 @@
     make bench/cpu_worker && python bench/cpu.py [infer:resnet18:1 train:resnet50:16 ...]
 
 A model is a name that torchvision knows. For inference it may also be an ONNX file, or timm/NAME
-for timm's model as ONNX.
+for timm's model as ONNX. In int8, each engine quantizes it with its own tool.
 
 Every engine is a process of its own, with the same number of threads. It reads a number of
 seconds, runs steps for that long, and answers with the milliseconds of each. The engines take
@@ -77,7 +77,7 @@ def commands(case: str, arguments: argparse.Namespace) -> dict[str, list[str]]:
         subprocess.run([*peer, "export", model, str(file)], check=True)
     sizes = input_shape(file, int(batch), side) if mode == "infer" else [batch, 3, side, side]
     shape = [str(size) for size in sizes]
-    own = str(file) if model.startswith("timm/") else model
+    own = str(file) if model.startswith("timm/") or precision == "int8" else model
     found = {
         f"whet {i + 1}" if i else "whet": [worker, own, mode, precision, threads, *shape]
         for i, worker in enumerate(arguments.worker or ["bench/cpu_worker"])
@@ -118,7 +118,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODE:MODEL:BATCH")
-    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
+    parser.add_argument("--precision", choices=["f32", "bf16", "int8"], default="f32")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--side", type=int, default=224, help="where a file leaves it open")
     parser.add_argument("--rounds", type=int, default=7)

@@ -4,10 +4,16 @@ Each engine imports only its own package, so that its resident memory is its own
 """
 
 import argparse
+import contextlib
+import io
+import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +33,8 @@ def export(arguments: argparse.Namespace) -> None:
     if name == arguments.model:
         network = torchvision.models.get_model(name).eval()
     else:
-        network = timm.create_model(name, **({"img_size": 224} if "dinov2" in name else {})).eval()
+        options: dict[str, Any] = {"img_size": 224} if "dinov2" in name else {}
+        network = timm.create_model(name, **options).eval()
     # Without statistics that suit the random weights, late layers would compute with denormals.
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -47,6 +54,22 @@ def export(arguments: argparse.Namespace) -> None:
     )
 
 
+def quantize_for_onnx_runtime(source: Path, shape: list[int]) -> bytes:
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load(source)
+    feeds = [{model.graph.input[0].name: images([1, *shape[1:]])}]
+    reader = SimpleNamespace(get_next=lambda: feeds.pop() if feeds else None)
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "model.onnx"
+        onnx.save(onnx.version_converter.convert_version(model, 17), file)
+        quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(file, file, reader, per_channel=True, activation_type=unsigned)
+        return file.read_bytes()
+
+
 def onnx_runtime(arguments: argparse.Namespace) -> Step:
     import onnxruntime
 
@@ -55,7 +78,10 @@ def onnx_runtime(arguments: argparse.Namespace) -> Step:
     options.log_severity_level = 3
     options.intra_op_num_threads = arguments.threads
     options.add_free_dimension_override_by_name("batch", arguments.shape[0])
-    session = onnxruntime.InferenceSession(arguments.onnx, options, ["CPUExecutionProvider"])
+    model = arguments.onnx
+    if arguments.precision == "int8":
+        model = quantize_for_onnx_runtime(model, arguments.shape)
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     declared = session.get_inputs()[0]
     x = images(arguments.shape)
     feed = {declared.name: x.astype(np.float16) if "float16" in declared.type else x}
@@ -71,10 +97,16 @@ def open_vino(arguments: argparse.Namespace) -> Step:
     x = images(arguments.shape)
     model = core.read_model(arguments.onnx)
     model.reshape(list(x.shape))
+    if arguments.precision == "int8":
+        os.environ["NNCF_CI"] = "1"  # which stops its reports likewise
+        with contextlib.redirect_stdout(io.StringIO()):
+            import nncf
+
+            model = nncf.quantize(model, nncf.Dataset([x]), subset_size=1)
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": arguments.threads,
-        "INFERENCE_PRECISION_HINT": arguments.precision,
+        "INFERENCE_PRECISION_HINT": arguments.precision.replace("int8", "f32"),
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)
@@ -86,9 +118,7 @@ def pytorch(arguments: argparse.Namespace) -> Step:
 
     torch.set_num_threads(arguments.threads)
     network = torchvision.models.get_model(arguments.model).to(memory_format=torch.channels_last)
-    x = torch.from_numpy(images(arguments.shape)).contiguous(
-        memory_format=torch.channels_last
-    )
+    x = torch.from_numpy(images(arguments.shape)).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (arguments.shape[0],))
     optimizer = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(network) if arguments.engine == "compile" else network

@@ -1,7 +1,8 @@
 /* whet's side of bench/cpu.py, which says how the two talk.
  *
- *     cpu_worker MODEL infer|train f32|bf16 THREADS N C H W
+ *     cpu_worker MODEL infer|train f32|bf16|int8 THREADS N C H W
  */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,20 @@ static void create_trainer(job *work)
     check(whet_trainer_create(&work->trainer, work->model, work->device, &options));
 }
 
+/* Every layer, as the peers' tools do. Speed does not depend on the images. */
+static void quantize(job *work)
+{
+    whet_quantize_options options;
+    whet_quantize_options_init(&options, sizeof options);
+    options.tolerance = INFINITY;
+    whet_dataset *data;
+    whet_model *original = work->model;
+    check(whet_dataset_synthetic(&data, WHET_TASK_CLASSIFY, 8, 2, 0));
+    check(whet_quantize(&work->model, NULL, original, data, work->device, &options));
+    whet_dataset_free(data);
+    whet_model_free(original);
+}
+
 static void step(job *work)
 {
     const whet_result *result;
@@ -109,7 +124,7 @@ int main(int count, char **arguments)
         elements *= (double)shape[i];
     }
     if (elements < 1 || elements > MOST_ELEMENTS || shape[0] > MOST_IMAGES) {
-        fputs("usage: cpu_worker MODEL infer|train f32|bf16 THREADS N C H W\n", stderr);
+        fputs("usage: cpu_worker MODEL infer|train f32|bf16|int8 THREADS N C H W\n", stderr);
         return 2;
     }
     job work = {0};
@@ -119,6 +134,8 @@ int main(int count, char **arguments)
     options.threads = (int)strtol(arguments[4], NULL, 10);
     check(whet_device_open(&work.device, "cpu", &options));
     check(whet_model_open(&work.model, arguments[1], NULL));
+    if (strcmp(arguments[3], "int8") == 0)
+        quantize(&work);
     if (strcmp(arguments[2], "train") == 0)
         create_trainer(&work);
     else

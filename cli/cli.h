@@ -26,7 +26,8 @@ enum {
     EXPORT = 1 << 9,
     DOCTOR = 1 << 10,
     DATA = 1 << 11,
-    ALL_COMMANDS = (1 << 12) - 1
+    QUANTIZE = 1 << 12,
+    ALL_COMMANDS = (1 << 13) - 1
 };
 
 typedef struct text_list {
@@ -97,6 +98,7 @@ typedef struct arguments {
     /* These start at the library's defaults. */
     whet_finetune_options finetune;
     whet_trainer_options trainer;
+    whet_quantize_options quantize;
     number_list milestones;
     number_list class_weights;
     char names[2048]; /* of the options that were given, with commas around each */
@@ -218,6 +220,7 @@ int command_data(job *work);
 int command_finetune(job *work);
 int command_eval(job *work);
 int command_predict(job *work);
+int command_quantize(job *work);
 int command_run(job *work);
 int command_export(job *work);
 int command_check(job *work);

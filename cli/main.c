@@ -33,6 +33,9 @@ static const command commands[] = {
     {"eval", EVAL, command_eval, 2, 2, "MODEL DATA", "measure accuracy, per class too",
      "  whet eval tuned photos\n"
      "  whet eval tuned photos --split val -o scores\n"},
+    {"quantize", QUANTIZE, command_quantize, 2, 2, "MODEL DATA -o DIR", "make a model run in 8 bits",
+     "  whet quantize tuned photos -o small\n"
+     "  whet quantize tuned photos -o small --tolerance 0.2 --overwrite\n"},
     {"run", RUN, command_run, 1, 1, "MODEL -i [NAME=]X.npy -o DIR", "run raw tensors",
      "  whet run net.onnx -i x.npy -o outputs\n"
      "  whet run net.onnx -i x.npy -o outputs --debug\n"},

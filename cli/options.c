@@ -195,8 +195,8 @@ static const char *as_levels(const char *text, const char *choices, void *field)
 
 /* clang-format off */
 static const option_row rows[] = {
-    {"output", 'o', FINETUNE | PREDICT | EVAL | RUN | EXPORT, as_text, FIELD(output), "PATH", "where to write"},
-    {"overwrite", 0, FINETUNE, as_flag, FIELD(finetune.overwrite), NULL, "replace a run that is already in DIR"},
+    {"output", 'o', FINETUNE | PREDICT | EVAL | QUANTIZE | RUN | EXPORT, as_text, FIELD(output), "PATH", "where to write"},
+    {"overwrite", 0, FINETUNE | QUANTIZE, as_flag, FIELD(finetune.overwrite), NULL, "replace a run or a model that is already in DIR"},
     {"resume", 0, FINETUNE, as_flag, FIELD(finetune.resume), NULL, "go on from the checkpoint in DIR, with its options"},
     {"input", 'i', RUN, as_list, FIELD(inputs), "[NAME=]X.npy", "an input tensor; repeat for each"},
     {"epochs", 0, FINETUNE, as_count, FIELD(finetune.epochs), "N", "passes over the data (10; boxes and regression 30)"},
@@ -244,13 +244,15 @@ static const option_row rows[] = {
     {"contrast", 0, FINETUNE, as_number, FIELD(finetune.contrast), "X", "vary it by a factor of up to 1 + X (0, or as --colour-jitter)"},
     {"mosaic", 0, FINETUNE, as_number, FIELD(finetune.mosaic), "SHARE", "of samples made from four images, for boxes (0.5)"},
     {"colour-jitter", 0, FINETUNE, as_number, FIELD(finetune.colour_jitter), "X", "how much brightness and colours vary, to 2 (0; boxes 1)"},
+    {"images", 0, QUANTIZE, as_count, FIELD(quantize.images), "N", "how many to calibrate on (256)"},
+    {"tolerance", 0, QUANTIZE, as_number, FIELD(quantize.tolerance), "SHARE", "how much the answers may change; lower keeps more layers in floats (0.05)"},
     {"split", 0, EVAL, as_choice, FIELD(split), "train|val|test", "what to score (val, else test, else all)"},
-    {"task", 0, DATA | FINETUNE | EVAL, as_choice, FIELD(task), "auto|classify|multi-label|segment|detect|regress|anomaly", "where the data leaves doubt"},
-    {"labels", 0, DATA | FINETUNE | EVAL, as_text, FIELD(labels), "NAME", "a list's columns, the masks' folder or suffix, part of the boxes' path, or the good folder"},
-    {"encoding", 0, DATA | FINETUNE | EVAL, as_text, FIELD(encoding), "NAME", "of lists, such as CP1252 or UTF-16 (UTF-8)"},
-    {"ignore-label", 0, DATA | FINETUNE | EVAL, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
+    {"task", 0, DATA | FINETUNE | EVAL | QUANTIZE, as_choice, FIELD(task), "auto|classify|multi-label|segment|detect|regress|anomaly", "where the data leaves doubt"},
+    {"labels", 0, DATA | FINETUNE | EVAL | QUANTIZE, as_text, FIELD(labels), "NAME", "a list's columns, the masks' folder or suffix, part of the boxes' path, or the good folder"},
+    {"encoding", 0, DATA | FINETUNE | EVAL | QUANTIZE, as_text, FIELD(encoding), "NAME", "of lists, such as CP1252 or UTF-16 (UTF-8)"},
+    {"ignore-label", 0, DATA | FINETUNE | EVAL | QUANTIZE, as_label, FIELD(ignore_label), "N", "the value in masks to leave out (255)"},
     {"multi-label", 0, DATA | FINETUNE, as_flag, FIELD(multi_label), NULL, "the same as --task multi-label"},
-    {"skip-bad", 0, DATA | FINETUNE | EVAL, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
+    {"skip-bad", 0, DATA | FINETUNE | EVAL | QUANTIZE, as_flag, FIELD(skip_bad), NULL, "read every image first; list and leave out bad ones"},
     {"decode", 0, FINETUNE | EVAL, as_choice, FIELD(finetune.decoding), "auto|exact|reduced", "auto decodes large JPEGs smaller for random crops only"},
     {"image-cache", 0, FINETUNE, as_mebibytes, FIELD(finetune.image_cache), "MIB", "decoded images to keep between epochs; 0 for none (512)"},
     {"explain", 0, PREDICT, as_flag, FIELD(explain), NULL, "draw what speaks for a classifier's answer, to -o DIR"},
@@ -344,6 +346,7 @@ int parse_arguments(arguments *given, unsigned command, int argc, char **argv)
     given->threshold = -1;
     given->seconds = -1;
     whet_finetune_options_init(&given->finetune, sizeof given->finetune);
+    whet_quantize_options_init(&given->quantize, sizeof given->quantize);
     whet_trainer_options_init(&given->trainer, sizeof given->trainer);
     for (int code; (code = getopt_long(argc, argv, ":o:i:qvh", options, NULL)) != -1;)
         TRY_EXIT(apply(given, command, code, argv));

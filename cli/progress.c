@@ -77,19 +77,25 @@ static void print_epoch(const job *work, const whet_progress *progress)
 bool report_progress(void *work, const whet_progress *progress)
 {
     char label[40] = "validating";
-    char detail[64];
+    char detail[96];
     if (progress->stage == WHET_STAGE_EPOCH_END) {
         print_epoch(work, progress);
         return !interrupted;
     }
     if (progress->stage == WHET_STAGE_TRAINING)
         snprintf(label, sizeof label, "epoch %d/%d", progress->epoch, progress->epochs);
+    else if (progress->stage != WHET_STAGE_EVALUATING)
+        snprintf(label, sizeof label, "%s",
+                 progress->stage == WHET_STAGE_CALIBRATING ? "calibrating" : "trying layers");
     double left = isnan(progress->seconds_left)
                       ? (double)(progress->total - progress->done) / progress->images_per_s
                       : progress->seconds_left;
     long seconds = lround(fmin(left, 1e9));
-    snprintf(detail, sizeof detail, "%.1f images/s, %ld:%02ld:%02ld left", progress->images_per_s,
-             seconds / 3600, seconds / 60 % 60, seconds % 60);
+    char speed[32] = "";
+    if (!isnan(progress->images_per_s))
+        snprintf(speed, sizeof speed, "%.1f images/s, ", progress->images_per_s);
+    snprintf(detail, sizeof detail, "%s%ld:%02ld:%02ld left", speed, seconds / 3600,
+             seconds / 60 % 60, seconds % 60);
     show_progress(label, (double)progress->done, (double)progress->total, detail);
     return !interrupted;
 }

@@ -254,6 +254,7 @@ typedef struct wh_device_info {
     bool gemm_epilogues;    /* a matmul may have a bias, and then a residual, as inputs */
     bool matmul_epilogues;  /* a matmul may instead have any region as its fused epilogue */
     bool strided_epilogues; /* one may as well store into a part of a concatenation */
+    bool integer_kernels;   /* for ops/integer.h, in its usual layout */
     bool any_head_size;     /* in fused attention */
     bool asymmetric_padding;
     bool strided_dilation; /* in an input gradient */

@@ -10,7 +10,9 @@ WHET_BEGIN
 typedef enum whet_stage {
     WHET_STAGE_TRAINING = 0,
     WHET_STAGE_EVALUATING = 1,
-    WHET_STAGE_EPOCH_END = 2
+    WHET_STAGE_EPOCH_END = 2,
+    WHET_STAGE_CALIBRATING = 3,  /* these two are whet_quantize's */
+    WHET_STAGE_TRYING_LAYERS = 4 /* `done` and `total` then count layers */
 } whet_stage;
 
 /* Made by whet, which may add fields at the end. A figure that is not known is NaN. */

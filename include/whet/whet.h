@@ -20,6 +20,7 @@
 #include <whet/model.h>
 #include <whet/ops.h>
 #include <whet/predictor.h>
+#include <whet/quantize.h>
 #include <whet/status.h>
 #include <whet/team.h>
 #include <whet/tensor.h>

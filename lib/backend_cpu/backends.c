@@ -69,6 +69,7 @@ static whet_status open_host(const wh_host *host, void **device, wh_device_info 
         .layout = WHET_LAYOUT_PLAIN,
         .lanes = 1,
         .host_memory = true,
+        .integer_kernels = true,
         .asymmetric_padding = true,
         .strided_dilation = true,
     };
@@ -254,7 +255,7 @@ static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request 
         return wh_cpu_prepare_max_pool;
     if (wh_cpu_takes_batched_matmul(cpu->loops, group))
         return wh_cpu_prepare_batched_matmul;
-    return other ? other : wh_ref_prepare;
+    return other && !group->nodes[0]->op->integer ? other : wh_ref_prepare;
 }
 
 static whet_status cpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)

@@ -24,6 +24,7 @@ typedef struct wh_packed {
 typedef struct wh_cpu {
     const wh_host *host;
     const wh_loops *loops; /* NULL on `ref` */
+    bool avoids_vnni;      /* for tests */
     wh_packed *packed;
     struct wh_dnnl *dnnl; /* NULL on `ref`, and in a build without oneDNN */
     atomic_int dnnl_kernels;

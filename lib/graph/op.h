@@ -113,6 +113,7 @@ typedef struct wh_op {
 
     int output_count;
     wh_reduction reduction; /* over the axes in its attributes, which it keeps with size 1 */
+    bool integer;           /* a convolution or matmul of bytes: see ops/integer.h */
     bool writes_state;      /* output 0 overwrites input 0 */
     bool collective;        /* every replica runs it, in the same order, needed or not */
     bool side_work;         /* heavy, and no other gradient waits for it */

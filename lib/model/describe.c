@@ -81,6 +81,7 @@ static json_t *describe(const whet_model *model, const whet_graph *sized)
         wh_preprocessing_json(&model->preprocessing), "preprocessing_assumed",
         model->preprocessing_assumed, "warning", wh_json_optional(model->warning), "classes",
         classes, "inputs", inputs, "outputs", outputs, "tensors", tensors, "layers", layers);
+    wh_json_set(&report, "quantized", json_boolean(model->quantized));
     wh_json_set(&report, "multiply_adds", json_real(count_multiply_adds(sized)));
     if (wh_finds_boxes(model->task) || model->threshold > 0)
         wh_json_set(&report, "threshold", json_real(wh_model_threshold(model)));

@@ -15,7 +15,9 @@
 #include "model/scales.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
+#include "onnx/edits/grids.h"
 #include "onnx/edits/head.h"
+#include "onnx/edits/qlinear.h"
 #include "onnx/edits/tidy.h"
 #include "onnx/format/file.h"
 #include "onnx/operators/operators.h"
@@ -162,6 +164,7 @@ static whet_status apply_edit(whet_model **out, const whet_model *model, whet_ta
     whet_model *edited = NULL;
     wh_onnx *document = NULL;
     wh_translation sample;
+    WH_TRY(wh_refuse_if_quantized(model));
     WH_TRY(wh_model_merged(&merged, model));
     whet_status status = wh_imported_copy(&document, &sample, merged);
     if (status == WHET_OK)
@@ -176,6 +179,30 @@ static whet_status apply_edit(whet_model **out, const whet_model *model, whet_ta
     whet_model_free(merged);
     WH_TRY(wh_model_finish(out, edited, status));
     return wh_model_restore_adapters(out, model->adapter_rank, change->seed);
+}
+
+whet_status wh_imported_like(whet_model **out, const whet_model *model, wh_onnx *document,
+                             whet_task task)
+{
+    whet_model *edited;
+    WH_TRY(wh_import_document(&edited, model->kind, document, &task,
+                              wh_pixels_shape(&model->preprocessing, 1)));
+    edited->preprocessing = model->preprocessing;
+    edited->preprocessing_assumed = false;
+    edited->fine_tuned = model->fine_tuned;
+    edited->threshold = model->threshold;
+    edited->novelty = task == model->task ? json_incref(model->novelty) : NULL;
+    edited->files = json_incref(model->files);
+    whet_status status =
+        edited->task != task ? WH_FAIL(WHET_UNSUPPORTED, "the edited graph has lost the task '%s'",
+                                       wh_task_of(task)->name)
+        : wh_is_task(task)   ? wh_model_set_classes(edited, model->classes, model->class_count)
+                             : WHET_OK;
+    if (status == WHET_OK && task == model->task && model->scales &&
+        !(edited->scales = wh_pool_copy(&edited->graph->pool, model->scales,
+                                        model->class_count * sizeof *model->scales)))
+        status = WHET_OUT_OF_MEMORY;
+    return wh_model_finish(out, edited, status);
 }
 
 static whet_status retask(whet_model **out, const whet_model *model, whet_task task, uint64_t seed)
@@ -290,7 +317,12 @@ static whet_status apply_config(whet_model *model, const wh_config *config)
     if (names_them)
         WH_TRY(wh_model_set_classes(model, config->classes, config->class_count));
     WH_TRY(wh_read_novelty(model, config->novelty));
-    return wh_read_scales(model, config->scales, config->scales_are_folded);
+    /* Taking the scales out of a head that another tool quantized would move it off its grid. */
+    const wh_onnx *document = wh_document_of(model);
+    int weight = document->head.weight;
+    return weight != WH_ABSENT && document->values.items[weight].grid
+               ? WHET_OK
+               : wh_read_scales(model, config->scales, config->scales_are_folded);
 }
 
 static whet_status adopt(whet_model **out, wh_onnx *document, const wh_config *config,
@@ -299,6 +331,8 @@ static whet_status adopt(whet_model **out, wh_onnx *document, const wh_config *c
     whet_preprocessing usual;
     whet_preprocessing_init(&usual, sizeof usual);
     wh_shape images = wh_pixels_shape(config ? &config->preprocessing : &usual, 1);
+    wh_onnx_expand_qlinear(document);
+    wh_onnx_load_grids(document);
     WH_TRY(wh_onnx_tidy(document));
     if (head)
         WH_TRY(wh_onnx_cut(document, head));

@@ -4,6 +4,8 @@
 
 #include "model/config.h"
 
+struct wh_onnx;
+
 /* What comes with the bytes of a graph. Any may be NULL. */
 typedef struct wh_import_options {
     const char *directory;       /* external data must lie inside it */
@@ -22,6 +24,10 @@ whet_status wh_import_read(const char *path, const wh_import_options *options, c
 
 /* The bytes of the graph that a checkpoint's config holds, for the caller to free. */
 whet_status wh_outline_bytes(const json_t *text, char **bytes, size_t *size);
+
+/* A model of an edited copy of this imported one's document. The task is the same, or none. */
+whet_status wh_imported_like(whet_model **out, const whet_model *model, struct wh_onnx *document,
+                             whet_task task);
 
 whet_status wh_import(whet_model **out, const void *bytes, size_t size,
                       const wh_import_options *options);

@@ -8,6 +8,7 @@
 #include "model/yolo.h"
 #include "onnx/edits/batch.h"
 #include "onnx/edits/detector.h"
+#include "onnx/edits/grids.h"
 #include "onnx/edits/head.h"
 #include "onnx/edits/tidy.h"
 #include "onnx/translation/sizes.h"
@@ -356,6 +357,7 @@ whet_status wh_import_document(whet_model **out, const wh_model_kind *kind, wh_o
     whet_model *model;
     WH_TRY(wh_model_begin(&model, kind, graph, chosen));
     model->source = wh_onnx_retain(document);
+    model->quantized = wh_onnx_is_quantized(document);
     model->channels_last = wh_onnx_is_channels_last(document);
     assume_preprocessing(model, &images);
     return wh_model_finish(out, model, take_weights(model));
@@ -410,6 +412,7 @@ whet_status wh_imported_document(wh_onnx **out, const whet_model *model)
         for (size_t i = 0; i < document->main.outputs.count; i++)
             declare_output(&document->values.items[document->main.outputs.items[i]],
                            sample.terms[document->main.outputs.items[i]], input);
+        status = wh_onnx_store_grids(document, &sample);
     }
     wh_translation_release(&sample);
     return status;

@@ -275,6 +275,7 @@ whet_status wh_model_rebuild(whet_model **out, const whet_model *model, whet_gra
     if (copy->source)
         copy->kind->retain_source(copy->source);
     copy->channels_last = model->channels_last;
+    copy->quantized = model->quantized;
     copy->adapter_rank = model->adapter_rank;
     copy->warning = model->warning;
     copy->fine_tuned = model->fine_tuned;

@@ -31,7 +31,8 @@ struct whet_model {
     wh_variant variant;                  /* of the architecture, as it was built */
     void *source;       /* what its kind makes its graphs from, shared with its copies; or NULL */
     bool channels_last; /* the graph takes images as [N, H, W, C] */
-    int adapter_rank;   /* of its LoRA adapters, or 0 */
+    bool quantized;
+    int adapter_rank; /* of its LoRA adapters, or 0 */
     whet_task task;
     const char **classes;
     size_t class_count;
@@ -179,6 +180,14 @@ void wh_keep_whole_image(whet_preprocessing *preprocessing, whet_task task);
 /* An anomaly detector's size does not follow its data. If it is open, this gives it the usual one,
  * in whole patches of this size. */
 void wh_settle_anomaly_size(whet_model *model, int patch);
+
+static inline whet_status wh_refuse_if_quantized(const whet_model *model)
+{
+    return model->quantized ? WH_FAIL(WHET_UNSUPPORTED,
+                                      "the model is quantized, so it cannot be trained or given "
+                                      "another head; fine-tune the original, and quantize that")
+                            : WHET_OK;
+}
 
 /* An error if its fit is tiles, and its task cannot join their results. */
 whet_status wh_check_tiling(const whet_model *model);

@@ -58,7 +58,9 @@ static whet_status write_files(const whet_model *model, const char *directory, w
         WH_TRY(write_json(&outputs[PROCESSOR], directory, "preprocessor_config.json",
                           wh_processor_json(model)));
     WH_TRY(open_in(&outputs[WEIGHTS], directory, "model.safetensors"));
-    return wh_safetensors_write(&outputs[WEIGHTS], &model->tensors, NULL);
+    /* A quantized model's weights are in its graph, at a quarter of the size. */
+    return wh_safetensors_write(&outputs[WEIGHTS],
+                                model->quantized ? &(wh_blob_list){0} : &model->tensors, NULL);
 }
 
 whet_status whet_model_save(const whet_model *model, const char *directory)

@@ -67,6 +67,16 @@ void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value 
     graph->keep_f32 = false;
 }
 
+whet_value *wh_task_answers(whet_graph *graph, const whet_model *model, whet_value *const *map)
+{
+    const wh_task *task = wh_task_of(model->task);
+    graph->keep_f32 = true;
+    wh_task_values values = head_values(graph, model, map);
+    whet_value *answers = task->answers ? task->answers(graph, &values) : values.items[0].value;
+    graph->keep_f32 = false;
+    return answers;
+}
+
 wh_task_values wh_add_task_inputs(whet_graph *graph, const whet_model *model,
                                   whet_value *const *map, const whet_tensor *targets)
 {

@@ -9,6 +9,9 @@
  * to it. */
 void wh_add_task_outputs(whet_graph *graph, const whet_model *model, whet_value *const *map);
 
+/* The row's `answers`. */
+whet_value *wh_task_answers(whet_graph *graph, const whet_model *model, whet_value *const *map);
+
 /* A head's logits with one for each class. A single map gets zeros before it, so that a softmax of
  * the two is its sigmoid. */
 whet_value *wh_class_logits(whet_graph *graph, const whet_model *model, whet_value *logits);

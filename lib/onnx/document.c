@@ -147,12 +147,21 @@ int wh_onnx_add_constant(wh_onnx *document, const char *name, wh_blob *blob)
     return value;
 }
 
+int wh_onnx_add_tensor(wh_onnx *document, const char *name, int type, wh_shape shape,
+                       const void *data)
+{
+    wh_blob *blob = wh_blob_create(type == WH_ONNX_FLOAT ? WHET_F32 : WHET_I64, &shape);
+    if (blob && data)
+        memcpy(blob->data, data, wh_bytes(blob->dtype, &shape));
+    int value = wh_onnx_add_constant(document, name, blob);
+    if (value != WH_ABSENT)
+        document->values.items[value].type = type;
+    return value;
+}
+
 int wh_onnx_add_ints(wh_onnx *document, int count, const int64_t *numbers)
 {
-    wh_blob *blob = wh_blob_create(WHET_I64, &WH_SHAPE(count));
-    if (blob)
-        memcpy(blob->data, numbers, (size_t)count * sizeof *numbers);
-    return wh_onnx_add_constant(document, "sizes", blob);
+    return wh_onnx_add_tensor(document, "sizes", WH_ONNX_INT64, WH_SHAPE(count), numbers);
 }
 
 int wh_onnx_add_node(wh_onnx *document, const char *op, int count, const int *inputs)

@@ -46,12 +46,23 @@ const char *wh_onnx_type_name(int64_t type);
 
 typedef enum wh_onnx_role { WH_ROLE_NONE, WH_ROLE_PARAMETER, WH_ROLE_BUFFER } wh_onnx_role;
 
+/* How a quantized constant is stored: as integers q, each of which stands for (q - zero) * scale.
+ */
+typedef struct wh_onnx_grid {
+    int type;
+    int axis;      /* along which the next two vary, */
+    int64_t count; /* unless this is 1 */
+    float *scales;
+    int64_t *zeros;
+} wh_onnx_grid;
+
 typedef struct wh_onnx_value {
     const char *name; /* unique, in subgraphs too */
     int type;         /* of a constant, input or output */
     wh_blob *blob;    /* a constant's contents: f32, or i64 for every other type */
     wh_onnx_role role;
-    bool has_shape; /* the file declares one, for an input or output */
+    const wh_onnx_grid *grid; /* of a constant that is f32 here, and integers in a file; or NULL */
+    bool has_shape;           /* the file declares one, for an input or output */
     wh_shape shape;
     int producer; /* among the main graph's nodes, as of the last tidying */
 } wh_onnx_value;
@@ -160,6 +171,9 @@ int wh_onnx_add_value(wh_onnx *document, const char *name);
 
 /* Takes the blob, which is NULL if memory ran out. */
 int wh_onnx_add_constant(wh_onnx *document, const char *name, wh_blob *blob);
+/* A tensor of any type, whose blob is i64 unless that is float. */
+int wh_onnx_add_tensor(wh_onnx *document, const char *name, int type, wh_shape shape,
+                       const void *data);
 int wh_onnx_add_ints(wh_onnx *document, int count, const int64_t *numbers);
 void wh_onnx_set_blob(wh_onnx *document, int value, wh_blob *blob);
 

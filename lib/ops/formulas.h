@@ -54,6 +54,8 @@ static inline float wh_bell(float x)
     X(cos,             cos_gradient,      cosf(a)) \
     X(floor,           NULL,              floorf(a)) \
     X(round,           NULL,              rintf(a)) \
+    X(quantize,        scaling_gradient,  fminf(fmaxf(rintf(a * b) + c, 0.0F), 255.0F)) \
+    X(dequantize,      scaling_gradient,  (a - c) * b) \
     X(standardise,     wh_standardise_gradient, (a - b) * c) \
     X(where_between,   NULL,              b <= c || b >= d ? 0.0F : a) \
     X(hard_swish_backward, NULL,          b <= -3 ? 0.0F : b >= 3 ? a : a * (b * (1.0F / 3) + 0.5F)) \

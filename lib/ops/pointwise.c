@@ -50,6 +50,13 @@ static void multiply_gradient(whet_graph *graph, const wh_node *node, whet_value
     dx[1] = WH_MAP(graph, multiply, dy, node->in[0]);
 }
 
+/* The straight-through estimator, which takes no notice of rounding. */
+static void scaling_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
+                             whet_value **dx)
+{
+    dx[0] = WH_MAP(graph, multiply, dy, node->in[1]);
+}
+
 static void divide_gradient(whet_graph *graph, const wh_node *node, whet_value *dy, whet_value **dx)
 {
     dx[0] = WH_MAP(graph, divide, dy, node->in[1]);

@@ -51,7 +51,9 @@ whet_status wh_infer_window(wh_node *node, int64_t channels, const int64_t *size
 {
     const wh_window *window = node->attributes;
     const wh_shape *in = &node->in[0]->shape;
-    WH_TRY(wh_require_floats(node));
+    /* A quantized graph gives bytes to its convolutions, and to the maximum pools between. */
+    if (!node->op->integer && !(node->op->code == WH_OP_MAX_POOL && node->in[0]->dtype == WHET_U8))
+        WH_TRY(wh_require_floats(node));
     WH_REQUIRE(in->rank == 4, "the input has shape %s, and must be [N, C, H, W]", wh_show(in).text);
     wh_shape out = WH_SHAPE(in->dim[0], channels, WHET_UNKNOWN, WHET_UNKNOWN);
     for (int axis = 0; axis < 2; axis++) {

@@ -9,7 +9,12 @@ static whet_value *find_matrix(const whet_value *value, whet_value *const *matri
     if (matrices[value->id])
         return matrices[value->id];
     whet_value *made = wh_is_made_by(value, WH_OP_RESHAPE) ? value->producer->in[0] : NULL;
-    return made && wh_is_made_by(made, WH_OP_MATMUL) && made->shape.rank == 2 && !made->constant &&
+    /* An integer matmul's sums are scaled first. */
+    const whet_value *sums =
+        made && made->producer && made->producer->op == WH_POINTWISE_OP(multiply)
+            ? made->producer->in[0]
+            : made;
+    return made && wh_is_made_by(sums, WH_OP_MATMUL) && made->shape.rank == 2 && !made->constant &&
                    value->shape.rank > 2 && whet_value_size(value, -1) == made->shape.dim[1]
                ? made
                : NULL;

@@ -36,6 +36,10 @@ void wh_prune(whet_graph *graph);
 /* Once gradients are made, a detach does nothing, and would cost a launch after a reduction. */
 void wh_bypass_detaches(whet_graph *graph);
 
+/* Gives quantized convolutions and matmuls integer kernels, and their operands the type u8. The
+ * nodes that this leaves unused are still to prune. */
+void wh_fold_quantization(whet_graph *graph, whet_layout layout);
+
 /* Gives convolutions with constant weights a multiple of channels on both sides. The nodes that
  * this leaves unused are still to prune. */
 void wh_pad_channels(whet_graph *graph, int multiple);

@@ -65,11 +65,13 @@ void wh_assign_precision(whet_graph *graph, whet_precision precision)
     for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
         wh_node *node = nodes.items[i];
         graph->origin = node->name;
-        if (node->op->precision == WH_PRECISION_LOW)
+        wh_precision_class rule =
+            node->out[0]->dtype == WHET_U8 ? WH_PRECISION_KEEP : node->op->precision;
+        if (rule == WH_PRECISION_LOW)
             compute_in(graph, node, low, casts);
-        else if (node->op->precision == WH_PRECISION_COMMON)
+        else if (rule == WH_PRECISION_COMMON)
             compute_in(graph, node, common_type(node, low), casts);
-        else if (node->op->precision == WH_PRECISION_FOLLOW)
+        else if (rule == WH_PRECISION_FOLLOW)
             node->out[0]->dtype = followed_type(node, low);
         wh_graph_append(graph, node);
     }

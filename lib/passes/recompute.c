@@ -98,7 +98,8 @@ static bool gather(const recomputing *pass, wh_node *node, cone *into)
 static bool is_repeatable(const recomputing *pass, const wh_node *node)
 {
     bool repeatable = node->op->formula && !node->op->writes_state &&
-                      node->op != WH_POINTWISE_OP(copy) && !node->out[0]->constant;
+                      node->op != WH_POINTWISE_OP(copy) && node->op != WH_POINTWISE_OP(quantize) &&
+                      !node->out[0]->constant;
     for (int i = 0; repeatable && i < node->in_count; i++)
         repeatable = !pass->of[node->in[i]->id].may_change;
     return repeatable;

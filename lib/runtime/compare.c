@@ -280,8 +280,8 @@ static judgement judge(const snapshot *seen, float **expected, float **moved, bo
     for (int i = 0; i < seen->group->out_count; i++) {
         const whet_value *out = seen->group->out[i];
         size_t count = count_of(out);
-        noise floor = moved && wh_is_float(out->dtype) ? difference(moved[i], expected[i], count)
-                                                       : (noise){0};
+        bool is_rounded = wh_is_float(out->dtype) || (seen->group->region && out->dtype == WHET_U8);
+        noise floor = moved && is_rounded ? difference(moved[i], expected[i], count) : (noise){0};
         if (!isfinite(floor.norm))
             floor = (noise){0};
         floor.norm += finest_step(out->dtype) * sqrt((double)count);
@@ -499,6 +499,7 @@ whet_status wh_comparison_open(wh_comparison *comparison, whet_device *against)
 {
     WH_TRY(wh_executor_open(&comparison->reference, against, false, NULL));
     comparison->reference.precision = WHET_PRECISION_F32;
+    comparison->reference.fuse = against->info.fuses;
     comparison->failures = json_array();
     comparison->algorithms = json_object();
     return comparison->failures && comparison->algorithms

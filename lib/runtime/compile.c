@@ -147,6 +147,8 @@ whet_status wh_program_compile(wh_program *program)
 
     convert_outputs(graph);
     wh_bypass_detaches(graph);
+    if (executor->fuse && device->info.integer_kernels)
+        wh_fold_quantization(graph, device->info.layout);
     if (executor->fuse && device->info.channel_multiple &&
         executor->precision >= WHET_PRECISION_FP16)
         wh_pad_channels(graph, device->info.channel_multiple);

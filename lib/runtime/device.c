@@ -152,8 +152,10 @@ static whet_status start(whet_device *device, const char *name, int turn,
         device->lock = &gpu_locks[device->info.index % WH_MAX_GPUS];
         wh_name_gpu(device->name, device->info.index);
     }
-    if (options->layout != WHET_LAYOUT_AUTO)
+    if (options->layout != WHET_LAYOUT_AUTO && options->layout != device->info.layout) {
         device->info.layout = options->layout;
+        device->info.integer_kernels = false;
+    }
     if (options->precision != WHET_PRECISION_AUTO &&
         !(device->info.precisions >> options->precision & 1))
         return WH_FAIL(WHET_UNSUPPORTED,

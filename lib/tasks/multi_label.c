@@ -39,11 +39,16 @@ static void write_labels(void *out, const wh_annotation *annotation, const wh_af
         present[annotation->model_classes[annotation->labels[i]]] = 1;
 }
 
+static whet_value *scores(whet_graph *graph, const wh_task_values *values)
+{
+    return whet_op_sigmoid(graph, wh_task_value(values, "logits"));
+}
+
 static void add_outputs(whet_graph *graph, const wh_task_values *values)
 {
     whet_value *logits = wh_task_value(values, "logits");
     wh_offer_output(graph, "logits", logits);
-    wh_offer_output(graph, "scores", whet_op_sigmoid(graph, logits));
+    wh_offer_output(graph, "scores", scores(graph, values));
 }
 
 static wh_losses losses(whet_graph *graph, const wh_task_values *values,
@@ -243,6 +248,7 @@ const wh_task wh_task_multi_label = {
         .synthesise = wh_synthetic_probability,
     }},
     .add_outputs = add_outputs,
+    .answers = scores,
     .losses = losses,
     .size_tally = size_tally,
     .count = count,

@@ -13,7 +13,7 @@ static void add_outputs(whet_graph *graph, const wh_task_values *values)
 {
     whet_value *logits = wh_task_value(values, "logits");
     wh_offer_output(graph, "logits", logits);
-    wh_offer_output(graph, "scores", whet_op_softmax(graph, logits, 1));
+    wh_offer_output(graph, "scores", wh_class_scores(graph, values));
     wh_offer_output(graph, "mask", whet_op_argmax(graph, logits, 1));
 }
 
@@ -171,6 +171,7 @@ const wh_task wh_task_segment = {
         .synthesise = wh_synthetic_class,
     }},
     .add_outputs = add_outputs,
+    .answers = wh_class_scores,
     .losses = losses,
     .size_tally = size_tally,
     .count = count,

@@ -62,6 +62,11 @@ whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, siz
     return WHET_OK;
 }
 
+whet_value *wh_class_scores(whet_graph *graph, const wh_task_values *values)
+{
+    return whet_op_softmax(graph, wh_task_value(values, "logits"), 1);
+}
+
 void wh_offer_output(whet_graph *graph, const char *name, whet_value *value)
 {
     if (value && !wh_find_output(graph, name))

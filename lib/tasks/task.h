@@ -128,6 +128,10 @@ typedef struct wh_task {
     /* Prediction: adds named outputs, each with wh_offer_output. May be left out. */
     void (*add_outputs)(whet_graph *graph, const wh_task_values *values);
 
+    /* The numbers, by sample, that quantizing should change little. Where it is left out, they are
+     * the model's first output. */
+    whet_value *(*answers)(whet_graph *graph, const wh_task_values *values);
+
     /* Training. Left out where the model learns without gradients. */
     wh_losses (*losses)(whet_graph *graph, const wh_task_values *values,
                         const wh_loss_options *options);
@@ -209,6 +213,9 @@ whet_status wh_check_trainable(const wh_task *task);
 /* Checks a caller's targets, with their values where those are in host memory. */
 whet_status wh_check_targets(const wh_task *task, const wh_targets *targets, size_t classes,
                              int64_t ignore_label);
+
+/* The softmax of the logits. */
+whet_value *wh_class_scores(whet_graph *graph, const wh_task_values *values);
 
 /* Adds an output, unless the model's own graph has taken the name. */
 void wh_offer_output(whet_graph *graph, const char *name, whet_value *value);

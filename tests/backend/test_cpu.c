@@ -74,7 +74,7 @@ static whet_model *build(const network *plan)
 }
 
 /* More tokens than a block of attention, heads wider than a panel, and rows in both directions. */
-static whet_model *build_transformer(void)
+static whet_model *build_transformer(whet_task task)
 {
     enum { HEIGHT = 7, WIDTH = 15, TOKENS = HEIGHT * WIDTH, HEADS = 2, SIZE = 69 };
     const int64_t channels = (int64_t)HEADS * SIZE;
@@ -102,7 +102,7 @@ static whet_model *build_transformer(void)
     x = wh_linear_layer(graph, "few", whet_op_matmul(graph, across, x), 5);
     whet_graph_output(graph, "logits",
                       whet_op_mean(graph, whet_op_softmax(graph, x, 2), 1, (int[]){1}, false));
-    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    OK(whet_model_create(&model, graph, task, 0));
     whet_graph_free(graph);
     return model;
 }
@@ -137,12 +137,27 @@ static void check_and_free(whet_model *model, whet_device *device, int batch, co
     whet_model_free(model);
 }
 
+/* With VNNI, and with the instructions that stand in for it. Frees the model. */
+static void check_quantized(whet_model *model, whet_device *device, const char *name)
+{
+    whet_model *quantized = quantize_wholly(model, device);
+    for (int avoids = 0; avoids < 2; avoids++) {
+        ((wh_cpu *)device->state)->avoids_vnni = avoids;
+        expect_inference_agreement(quantized, device, BATCH, name, "integer GEMM");
+    }
+    whet_model_free(quantized);
+    whet_model_free(model);
+}
+
 static void every_launch_agrees_with_ref(void **state)
 {
     whet_device *device = open_with(*state);
     for (size_t i = 0; i < WH_COUNT(networks); i++)
         check_and_free(build(&networks[i]), device, BATCH, networks[i].reaches);
-    check_and_free(build_transformer(), device, BATCH, "transformer");
+    check_and_free(build_transformer(WHET_TASK_CLASSIFY), device, BATCH, "transformer");
+    for (size_t i = 2; i < WH_COUNT(networks); i++)
+        check_quantized(build(&networks[i]), device, networks[i].reaches);
+    check_quantized(build_transformer(WHET_TASK_NONE), device, "quantized transformer");
     /* test_operators has the best instruction set, and threads would only wait here. */
     for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)
         for (uint64_t seed = 0; seed < OPERATOR_SEEDS; seed++)

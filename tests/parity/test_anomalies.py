@@ -16,7 +16,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 from torch.nn import functional
-from user_files import counts, evaluate, run, save, understood, warnings_in
+from user_files import counts, evaluate, quantize, run, save, understood, warnings_in
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 EXACT = ["--precision", "f32", "--device", DEVICE]
@@ -213,6 +213,8 @@ def test_tiles_find_a_defect_in_its_place(download):
     assert np.abs(np.argwhere(masks[name]).mean(0) - hottest).max() < 20
     assert scores("tuned", name)[name] == pytest.approx(heat.max(), abs=1e-3)
     assert evaluate("parts", "-o", "report")["pixel_auroc"] > 0.8
+    assert quantize("parts")["metric"] == "auroc"
+    assert scores("small", name)[name] == pytest.approx(heat.max(), rel=0.1)
 
 
 def test_predict_gives_verdicts_tables_and_pictures(download):

@@ -22,6 +22,7 @@ from user_files import (
     evaluate,
     finetune,
     photo,
+    quantize,
     refusal,
     run,
     save,
@@ -95,6 +96,8 @@ def test_it_learns_and_its_metrics_are_scikit_learns():
     lines = run("predict", "tuned", "bars", "--json", "--device=ref", "--precision=bf16").stdout
     rough = np.array([json.loads(line)["values"] for line in lines.splitlines()])
     assert (np.abs(rough - values).max(0) < 0.2 * truth.std(0)).all()
+    assert quantize("bars")["after"] > 0.8
+    assert (np.abs(predict("small") - values).max(0) < 0.2 * truth.std(0)).all()
 
 
 def test_timm_and_onnx_runtime_get_the_users_units():

@@ -13,7 +13,7 @@ from binding import DEVICE, Graph, Model, call, command, create, relative_error,
 from PIL import Image, ImageDraw
 from sklearn.metrics import jaccard_score
 from torchvision.ops import box_iou
-from user_files import NETWORK, class_folders, evaluate, run, save, warnings_in, write
+from user_files import NETWORK, class_folders, evaluate, quantize, run, save, warnings_in, write
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 TILE = 4
@@ -78,6 +78,7 @@ def test_thin_lines_are_learnt_and_scored_as_scikit_learn_does():
     assert expected[1] > 0.6
     assert report["loss"] == pytest.approx(np.mean(found != truth))
     assert "at full size" in Path("tuned/report.html").read_text()
+    assert quantize("sheets")["after"] == pytest.approx(report["miou"], abs=0.03)
 
 
 def test_a_tiled_run_resumes_without_its_options():
@@ -120,6 +121,8 @@ def test_a_detector_learns_small_objects_from_tiles():
         write(f"dots/labels/{i}.txt", "\n".join(lines))
     done = finetune(NETWORK, "dots", "--tile", 64, "--epochs", 2, "--lr", 0.002, "--json")
     assert json.loads(done.stdout.splitlines()[-1])["map50"] > 0.9
+    quantize("dots")
+    assert evaluate("dots", "--split", "val", model="small")["map50"] > 0.9
     assert not [line for line in warnings_in(done) if "cut in two" in line]
     done = finetune(NETWORK, "dots", "--tile", 32, "--epochs", 1, "--batch", 64, "--overwrite")
     assert [line for line in warnings_in(done) if "cut in two" in line]

@@ -75,5 +75,11 @@ def finetune(data, *options, model=NETWORK, output="tuned", status=0):
     return run("finetune", model, data, "-o", output, *SMALL, *options, status=status)
 
 
+def quantize(data, *options, model="tuned"):
+    """Every layer, into the directory "small"."""
+    words = ["-o", "small", "--tolerance", 1e9, "--images", 32, "--device", DEVICE, "--json"]
+    return json.loads(run("quantize", model, data, *words, *options).stdout)
+
+
 def evaluate(data, *options, model="tuned"):
     return json.loads(run("eval", model, data, "--json", "--device", DEVICE, *options).stdout)

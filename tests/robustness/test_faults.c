@@ -180,6 +180,14 @@ static whet_status finetune(made *work)
     return read_figure(work, work->models[0]);
 }
 
+static whet_status quantize(made *work)
+{
+    whet_quantize_options options = {sizeof options, 1, .tolerance = INFINITY};
+    WH_TRY(whet_quantize(&work->models[0], &work->text, given.model, given.data, given.device,
+                         &options));
+    return read_figure(work, work->models[0]);
+}
+
 static void write_text(const char *name, const char *text)
 {
     write_file(scratch_path("%s", name).text, text, strlen(text));
@@ -327,6 +335,7 @@ static void each_host_allocation_in_fine_tuning_can_fail(void **state)
 {
     set_up("cpu");
     FAIL_EACH(finetune, FAULT_HOST_MEMORY, NULL);
+    FAIL_EACH(quantize, FAULT_HOST_MEMORY, NULL);
     tear_down();
 }
 

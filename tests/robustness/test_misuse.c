@@ -341,6 +341,10 @@ static void whole_tasks(void **state)
     whet_model_free(model);
     MISUSE(whet_evaluate, NEEDED(&made.text), NEEDED(good.model), NEEDED(good.data),
            NEEDED(good.device), SIZED(NULL));
+    whet_quantize_options lenient = {sizeof lenient, 2, .tolerance = INFINITY};
+    whet_quantize_options empty = {sizeof empty, 0, .tolerance = 1};
+    MISUSE(whet_quantize, NEEDED(&made.model), NULL, NEEDED(good.model), NEEDED(good.data),
+           NEEDED(good.device), SIZED(OR(&lenient, &empty)));
     release(&good);
 }
 
@@ -545,6 +549,7 @@ static void initialisers_keep_to_the_size_given(void **state)
     INITIALISE(whet_dataset_source, sizeof(size_t));
     INITIALISE(whet_device_options, sizeof(size_t));
     INITIALISE(whet_evaluate_options, sizeof(size_t));
+    INITIALISE(whet_quantize_options, sizeof(size_t));
     INITIALISE(whet_finetune_options, sizeof(size_t));
     INITIALISE(whet_model_options, sizeof(size_t));
     INITIALISE(whet_predictor_options, sizeof(size_t));

@@ -212,25 +212,52 @@ whet_model *open_at_size(const char *name, int width, int height)
     return model;
 }
 
+/* Adds the algorithms that ran to `ran`. */
+static void check_once(json_t *ran, const whet_model *model, whet_device *device, bool train,
+                       int batch, const char *name)
+{
+    char *text;
+    OK(whet_check(&text, model, device, NULL,
+                  &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
+    if (!strstr(text, "\"ok\": true"))
+        FAIL("%s: %.1000s", name, text);
+    json_t *report = parse_report(text);
+    json_object_update(ran, json_object_get(report, "algorithms"));
+    json_decref(report);
+}
+
 void expect_agreement(const whet_model *model, whet_device *device, int batch, const char *name,
                       const char *const *algorithms)
 {
     json_t *ran = json_object();
-    for (int train = 0; train < 2; train++) {
-        char *text;
-        OK(whet_check(
-            &text, model, device, NULL,
-            &(whet_check_options){sizeof(whet_check_options), train, .batch_size = batch}));
-        if (!strstr(text, "\"ok\": true"))
-            FAIL("%s: %.1000s", name, text);
-        json_t *report = parse_report(text);
-        json_object_update(ran, json_object_get(report, "algorithms"));
-        json_decref(report);
-    }
+    for (int train = 0; train < 2; train++)
+        check_once(ran, model, device, train, batch, name);
     for (; algorithms && *algorithms; algorithms++)
         if (!json_object_get(ran, *algorithms))
             FAIL("%s never ran '%s', only %s", name, *algorithms, json_dumps(ran, 0));
     json_decref(ran);
+}
+
+void expect_inference_agreement(const whet_model *model, whet_device *device, int batch,
+                                const char *name, const char *algorithm)
+{
+    json_t *ran = json_object();
+    check_once(ran, model, device, false, batch, name);
+    if (algorithm && !json_object_get(ran, algorithm))
+        FAIL("%s never ran '%s', only %s", name, algorithm, json_dumps(ran, 0));
+    json_decref(ran);
+}
+
+whet_model *quantize_wholly(const whet_model *model, whet_device *device)
+{
+    whet_dataset *data;
+    whet_model *quantized;
+    OK(whet_dataset_synthetic(&data, WHET_TASK_CLASSIFY, 4, 2, 0));
+    OK(whet_quantize(
+        &quantized, NULL, model, data, device,
+        &(whet_quantize_options){sizeof(whet_quantize_options), 4, INFINITY, .seed = 0}));
+    whet_dataset_free(data);
+    return quantized;
 }
 
 int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv)

@@ -92,6 +92,13 @@ void predict_logits(float *logits, whet_model *model, whet_device *device,
                     const whet_tensor *input);
 
 /* Runs the tests, or those whose names match argv[1], and removes the scratch directory. */
+/* Likewise without training. The algorithm may be NULL. */
+void expect_inference_agreement(const whet_model *model, whet_device *device, int batch,
+                                const char *name, const char *algorithm);
+
+/* Every layer that can be, calibrated on synthetic images. */
+whet_model *quantize_wholly(const whet_model *model, whet_device *device);
+
 int run_selected(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
 
 #define TEST_MAIN(...) \

@@ -74,6 +74,8 @@ static bool describe(const wh_loops *loops, const wh_group *group, wh_conv_task 
                                : wh_is_conv(code) && describe_conv(group, task)))
         return false;
     task->half = dtype == WHET_BF16;
+    task->integer = group->nodes[0]->op->integer;
+    task->zero = task->integer ? wh_input_zero(group->nodes[0]) : 0;
     if (dtype != WHET_F32 && !(task->half && loops->halves))
         return false;
     bool amx = task->half && wh_dnnl_uses_amx(&task->window, code == WH_OP_CONV_WEIGHT_GRADIENT);
@@ -93,7 +95,7 @@ static const char *const dense_algorithms[] = {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, W
 static int choose_winograd_side(const wh_cpu *cpu, const wh_prepare_request *request,
                                 const wh_conv_task *task)
 {
-    if (!wh_winograd_accepts(task))
+    if (task->integer || !wh_winograd_accepts(task))
         return 0;
     for (int i = 0; i < (int)WH_COUNT(dense_algorithms); i++)
         if (wh_is_forced(request, dense_algorithms[i]))
@@ -124,8 +126,11 @@ whet_status wh_conv_kernel_create(wh_cpu *cpu, const wh_group *group, const wh_c
     WH_TRY(wh_threaded_create(cpu, group, size, of_weight ? task->inputs : wh_made_channels(task),
                               out));
     ((wh_conv_kernel *)*out)->task = *task;
-    (*out)->algorithm =
-        is_depthwise(task) ? WH_CPU_DEPTHWISE : dense_algorithms[task->winograd_side / 2];
+    if (task->integer)
+        (*out)->algorithm = is_depthwise(task) ? "integer depthwise" : "integer GEMM";
+    else
+        (*out)->algorithm =
+            is_depthwise(task) ? WH_CPU_DEPTHWISE : dense_algorithms[task->winograd_side / 2];
     return WHET_OK;
 }
 
@@ -134,17 +139,19 @@ uint64_t wh_conv_format(const wh_conv_kernel *kernel)
     const wh_conv_task *task = &kernel->task;
     wh_window window = task->window;
     window.input[0] = window.input[1] = 0;
-    int facts[] = {task->direction, task->inputs, task->outputs, task->half};
+    int facts[] = {task->direction, task->inputs, task->outputs, (int)wh_operand_type(task),
+                   task->zero};
     uint64_t key = wh_hash(wh_hash_text(0, kernel->threaded.base.algorithm), facts, sizeof facts);
     return wh_hash(key, &window, sizeof window);
 }
 
 wh_patches wh_forward_patches(const wh_conv_task *task)
 {
-    return (wh_patches){wh_dense_rows(NULL, task->inputs, task->half),
+    return (wh_patches){wh_typed_rows(NULL, task->inputs, wh_operand_type(task)),
                         task->window,
                         {task->grid[0], task->grid[1]},
-                        task->inputs};
+                        task->inputs,
+                        task->zero};
 }
 
 wh_patches wh_backward_patches(const wh_conv_task *task)

@@ -4,6 +4,7 @@
 #define WH_BACKEND_CPU_CONV_CONV_H
 
 #include "backend_cpu/fused/threaded.h"
+#include "ops/integer.h"
 
 enum { WH_MOST_PHASES = 16 };
 
@@ -16,6 +17,8 @@ typedef struct wh_conv_task {
     int inputs; /* channels */
     int outputs;
     bool half;
+    bool integer;
+    int zero;          /* of an integer x */
     int winograd_side; /* of its output tiles: 2 or 4, or 0 for another algorithm */
 } wh_conv_task;
 
@@ -29,6 +32,11 @@ whet_status wh_conv_kernel_create(wh_cpu *cpu, const wh_group *group, const wh_c
                                   size_t size, wh_kernel **out);
 /* Tells one way of packing this task's weight from another. */
 uint64_t wh_conv_format(const wh_conv_kernel *kernel);
+
+static inline whet_dtype wh_operand_type(const wh_conv_task *task)
+{
+    return task->integer ? WHET_U8 : task->half ? WHET_BF16 : WHET_F32;
+}
 
 static inline int wh_taps(const wh_window *window)
 {

@@ -1,5 +1,6 @@
 /* Depthwise convolution and its gradients, computed directly. The unit of work is a band of one
- * image's rows, about 224 pixels, by one panel of 64 channels. */
+ * image's rows, about 224 pixels, by one panel of 64 channels. Bytes are multiplied as floats,
+ * which hold their sums exactly. */
 #include "backend_cpu/conv/conv.h"
 
 enum {
@@ -62,11 +63,14 @@ static void pack(const wh_worker *worker)
         int columns = wh_panel_columns(task->inputs, panel);
         float *to = (float *)worker->shared + panel * WH_PANEL * taps;
         memset(to, 0, (size_t)(wh_padded(columns) * taps) * sizeof(float));
-        for (int tap = 0; tap < taps; tap++, to += wh_padded(columns))
-            wh_load_floats(to, worker->addresses[1], task->half ? WHET_BF16 : WHET_F32,
+        for (int tap = 0; tap < taps; tap++, to += wh_padded(columns)) {
+            wh_load_floats(to, worker->addresses[1], wh_operand_type(task),
                            panel * WH_PANEL * taps +
                                (task->direction == WH_CONV_FORWARD ? tap : taps - 1 - tap),
                            taps, columns);
+            for (int i = 0; task->integer && i < columns; i++)
+                to[i] -= WH_WEIGHT_ZERO;
+        }
     }
 }
 
@@ -74,6 +78,7 @@ static void filter(const wh_worker *worker)
 {
     const depthwise_kernel *kernel = (const depthwise_kernel *)worker->threaded;
     int taps = wh_taps(&kernel->conv.task.window);
+    bool integer = kernel->conv.task.integer;
     float *result = (float *)worker->scratch + kernel->staged_floats;
     wh_range bands = own_bands(worker);
     wh_range panels = own_panels(worker);
@@ -86,11 +91,13 @@ static void filter(const wh_worker *worker)
             wh_interpreter_prefetch(&worker->interpreter, block, worker->prefetches);
             wh_register_epilogue room;
             band.prefetches = worker->prefetches;
-            band.epilogue = wh_find_register_epilogue(&worker->interpreter, block, &room);
+            band.epilogue =
+                integer ? NULL : wh_find_register_epilogue(&worker->interpreter, block, &room);
             worker->threaded->loops->depthwise(result, &band,
                                                (float *)worker->shared + panel * WH_PANEL * taps);
             if (!band.epilogue)
-                wh_interpreter_run(&worker->interpreter, block, result, wh_padded(block.columns));
+                (integer ? wh_requantize : wh_interpreter_run)(&worker->interpreter, block, result,
+                                                               wh_padded(block.columns));
         }
     }
 }

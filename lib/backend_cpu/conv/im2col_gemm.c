@@ -26,6 +26,7 @@ typedef struct dense_kernel {
     wh_split split;
     int block_rows;
     bool distant; /* input 0 is unlikely to be cached */
+    bool vnni;
     int phase_count;
     conv_phase phases[WH_MOST_PHASES];
 } dense_kernel;
@@ -33,6 +34,36 @@ typedef struct dense_kernel {
 static float *find_panel(const wh_worker *worker, const conv_phase *phase, int64_t panel)
 {
     return (float *)worker->shared + phase->offset + panel * WH_PANEL * phase->depth;
+}
+
+/* An integer weight's panels are followed by what each column's sums start from. */
+static int32_t *find_starts(const wh_worker *worker, int64_t panel)
+{
+    const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
+    return (int32_t *)worker->shared +
+           wh_padded(kernel->conv.task.outputs) * kernel->phases[0].depth + panel * WH_PANEL;
+}
+
+/* The sum of (x - zero) * w is that of x * w, less zero times that of w. */
+static void pack_integers(const wh_worker *worker, const conv_phase *phase, int64_t panel)
+{
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
+    int64_t count = (int64_t)wh_taps(&task->window) * task->inputs;
+    int columns = wh_panel_columns(task->outputs, panel);
+    int64_t pitch = wh_padded(columns);
+    int8_t *to =
+        memset(find_panel(worker, phase, panel), 0, (size_t)(pitch * phase->depth) * WH_WORD);
+    for (int64_t column = 0; column < pitch; column++) {
+        int32_t sum = 0;
+        for (int64_t i = 0; column < columns && i < count; i++) {
+            int weight =
+                ((const uint8_t *)worker->addresses[1])[(panel * WH_PANEL + column) * count + i] -
+                WH_WEIGHT_ZERO;
+            to[(i / WH_WORD * pitch + column) * WH_WORD + i % WH_WORD] = (int8_t)weight;
+            sum += weight;
+        }
+        find_starts(worker, panel)[column] = -task->zero * sum;
+    }
 }
 
 static void pack_panel(const wh_worker *worker, const conv_phase *phase, int64_t panel)
@@ -60,7 +91,8 @@ static void pack(const wh_worker *worker)
                                worker->threaded->workers);
     for (int i = 0; i < kernel->phase_count; i++)
         for (int64_t panel = panels.first; panel < panels.end; panel++)
-            pack_panel(worker, &kernel->phases[i], panel);
+            (kernel->conv.task.integer ? pack_integers : pack_panel)(worker, &kernel->phases[i],
+                                                                     panel);
 }
 
 static bool gathers(const wh_patches *patches)
@@ -144,12 +176,13 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
     int64_t pitch = wh_padded(columns);
     float *result = worker->scratch;
     const float *weight = find_panel(worker, phase, panel);
-    int parts = (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
+    int parts = task->integer ? 1 : (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
     wh_block all = find_pixels(kernel, block, 0, block->rows, panel);
     wh_register_epilogue room;
     const wh_register_epilogue *epilogue =
-        all.rows == block->rows ? wh_find_register_epilogue(&worker->interpreter, all, &room)
-                                : NULL;
+        all.rows == block->rows && !task->integer
+            ? wh_find_register_epilogue(&worker->interpreter, all, &room)
+            : NULL;
     for (int part = 0; part < parts; part++) {
         wh_range depth = wh_share(phase->depth, part, parts);
         const float *next = part + 1 < parts || panel + 1 < block->panels.end
@@ -172,13 +205,16 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
             .depth = (int)(depth.end - depth.first),
             .pairs = task->half,
             .adds = part > 0,
+            .integer_starts = task->integer ? find_starts(worker, panel) : NULL,
+            .vnni = kernel->vnni,
             .epilogue = part + 1 == parts ? epilogue : NULL,
             .prefetches = worker->prefetches,
         });
     }
     for (int done = 0; !epilogue && done < block->rows;) {
         wh_block pixels = find_pixels(kernel, block, done, block->rows, panel);
-        wh_interpreter_run(&worker->interpreter, pixels, result + done * pitch, pitch);
+        (task->integer ? wh_requantize : wh_interpreter_run)(&worker->interpreter, pixels,
+                                                             result + done * pitch, pitch);
         done += pixels.rows;
     }
 }
@@ -206,7 +242,7 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
         if (gathers(&source)) {
             block.patches =
                 (wh_rows){(char *)worker->scratch + (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD,
-                          gathered_stride(phase), task->half};
+                          gathered_stride(phase), task->half, task->integer};
             if (phase->depth > 0)
                 worker->threaded->loops->gather(block.patches, &source, block.first, block.rows);
         } else {
@@ -262,8 +298,9 @@ static int64_t find_phases(dense_kernel *kernel)
                               .origin = {i / stride[1], i % stride[1]}};
         for (int axis = 0; !forward && axis < 2; axis++)
             find_taps(&task->window, phase, axis);
-        phase->depth = (int)wh_divide_up(
-            (int64_t)wh_taps(&phase->patches.window) * phase->patches.channels, 1 + task->half);
+        phase->depth =
+            (int)wh_divide_up((int64_t)wh_taps(&phase->patches.window) * phase->patches.channels,
+                              WH_WORD / wh_element_size(phase->patches.pixels));
         phase->offset = depth * wh_padded(wh_made_channels(task));
         depth += phase->depth;
     }
@@ -296,7 +333,8 @@ whet_status wh_prepare_im2col_gemm(wh_cpu *cpu, const wh_prepare_request *reques
     kernel->split = wh_choose_split(wh_useful_workers(cpu, cycles), rows,
                                     (wh_extent){columns, WH_PANEL, gathered ? 12 : 6});
     threaded->workers = kernel->split.rows * kernel->split.columns;
-    threaded->shared_size = (size_t)(depth * wh_padded(columns)) * WH_WORD;
+    threaded->shared_size = (size_t)((depth + task->integer) * wh_padded(columns)) * WH_WORD;
+    kernel->vnni = task->integer && !cpu->avoids_vnni && cpu->loops->has_vnni();
     threaded->scratch_size = (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD;
     if (gathered)
         threaded->scratch_size +=

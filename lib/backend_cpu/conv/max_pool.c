@@ -26,7 +26,7 @@ static void work(const wh_worker *worker)
             source.pixels.at = worker->addresses[0];
             source.pixels = wh_rows_from(source.pixels, 0, block.column);
             source.channels = block.columns;
-            wh_rows winners = {NULL, channels, false};
+            wh_rows winners = wh_typed_rows(NULL, channels, WHET_U8);
             if (kernel->winners >= 0)
                 winners.at = (char *)worker->addresses[kernel->winners] + block.column;
             (kernel->backward ? loops->maximum_gradient : loops->maximum)(
@@ -42,7 +42,8 @@ bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer)
     wh_opcode code = wh_opcode_of(producer);
     return (code == WH_OP_MAX_POOL || code == WH_OP_MAX_POOL_GRADIENT) &&
            out->layout == WHET_LAYOUT_CHANNELS_LAST &&
-           (out->dtype == WHET_F32 || (out->dtype == WHET_BF16 && loops->halves));
+           (out->dtype == WHET_F32 || out->dtype == WHET_U8 ||
+            (out->dtype == WHET_BF16 && loops->halves));
 }
 
 whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out)
@@ -52,10 +53,10 @@ whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *reque
     const int64_t *made = group->out[0]->shape.dim;
     WH_TRY(wh_threaded_create(cpu, request->group, sizeof(pool_kernel), made[1], out));
     pool_kernel *kernel = (pool_kernel *)*out;
-    kernel->source = (wh_patches){wh_dense_rows(NULL, read[1], group->in[0]->dtype == WHET_BF16),
+    kernel->source = (wh_patches){wh_typed_rows(NULL, read[1], group->in[0]->dtype),
                                   *(const wh_window *)group->nodes[0]->attributes,
                                   {(int)made[2], (int)made[3]},
-                                  (int)read[1]};
+                                  .channels = (int)read[1]};
     kernel->source.window.input[0] = (int)read[2];
     kernel->source.window.input[1] = (int)read[3];
     kernel->pixels = made[0] * made[2] * made[3];

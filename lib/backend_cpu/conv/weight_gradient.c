@@ -213,7 +213,7 @@ static void sum_transformed(const wh_worker *worker, const weight_block *block, 
                                   block->first_row),
                      {{side, side}, {side, side}, {1, 1}, .input = {task->grid[0], task->grid[1]}},
                      {x.grid[0], x.grid[1]},
-                     (int)block->rows};
+                     .channels = (int)block->rows};
     wh_transformed inputs = {(float *)worker->scratch + kernel->block_floats, WH_PANEL, TILE_FLOATS,
                              kernel->side};
     wh_transformed outputs = inputs;

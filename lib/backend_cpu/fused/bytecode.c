@@ -40,6 +40,8 @@ static const struct {
     {WH_FUNCTION_gelu, WH_CODE_GELU, 0},
     {WH_FUNCTION_hard_swish, WH_CODE_HARD_SWISH, 0},
     {WH_FUNCTION_hard_swish_backward, WH_CODE_HARD_SWISH_BACKWARD, 0},
+    {WH_FUNCTION_quantize, WH_CODE_QUANTIZE, 0x6},
+    {WH_FUNCTION_dequantize, WH_CODE_DEQUANTIZE, 0x6},
     {WH_FUNCTION_select, WH_CODE_SELECT, 0},
     {WH_FUNCTION_where_positive, WH_CODE_WHERE_POSITIVE, 0},
     {WH_FUNCTION_where_between, WH_CODE_WHERE_BETWEEN, 0xc},
@@ -264,12 +266,12 @@ static int64_t stride_from_end(const wh_region *region, const wh_operand *operan
 static wh_vector_operand describe(const translation *state, const wh_operand *operand, int place)
 {
     const wh_region *region = state->region;
-    int64_t size = wh_element_bytes(operand->dtype == WHET_BF16);
+    int64_t size = (int64_t)wh_dtype_size(operand->dtype);
     int64_t column = stride_from_end(region, operand, 0);
     int64_t row =
         region->rank == 1 ? column * state->program->columns : stride_from_end(region, operand, 1);
     return (wh_vector_operand){place,
-                               operand->dtype == WHET_BF16,
+                               operand->dtype,
                                row != 0,
                                false,
                                column * size,
@@ -279,7 +281,8 @@ static wh_vector_operand describe(const translation *state, const wh_operand *op
 
 static bool is_readable(const wh_operand *operand, bool halves)
 {
-    return operand->dtype == WHET_F32 || (operand->dtype == WHET_BF16 && halves);
+    return operand->dtype == WHET_F32 || operand->dtype == WHET_U8 ||
+           (operand->dtype == WHET_BF16 && halves);
 }
 
 static bool is_dense(const translation *state, const wh_operand *operand)
@@ -334,7 +337,8 @@ static bool add_loads(translation *state, const wh_group *launch, const wh_group
         wh_vector_operand operand =
             describe(state, load, place_of(launch, pointwise->in[load->address]));
         bool scalar = operand.column_stride == 0 && !operand.varies;
-        if (!is_readable(load, halves) || !(is_dense(state, load) || scalar))
+        if (!is_readable(load, halves) || (load->dtype == WHET_U8 && !operand.varies) ||
+            !(is_dense(state, load) || scalar))
             return false;
         program->operands[i] = operand;
         state->uniform[i] = !operand.varies;
@@ -400,8 +404,7 @@ bool wh_compile_vector_epilogue(wh_vector_program *program, const wh_group *fuse
 void wh_compile_vector_store(wh_vector_program *program, const wh_group *producer, int64_t columns)
 {
     const whet_value *y = producer->out[0];
-    bool half = y->dtype == WHET_BF16;
-    int64_t size = wh_element_bytes(half);
+    int64_t size = (int64_t)wh_dtype_size(y->dtype);
     *program = (wh_vector_program){
         .bytecode = {.step_count = 2,
                      .steps = {{.code = WH_CODE_LOAD}, {WH_CODE_STORE, .named = 1}}},
@@ -410,6 +413,6 @@ void wh_compile_vector_store(wh_vector_program *program, const wh_group *produce
         .columns = columns,
         .operand_count = 2,
         .operands = {{.place = NONE},
-                     {producer->in_count, half, true, false, size, columns * size, 0}},
+                     {producer->in_count, y->dtype, true, false, size, columns * size, 0}},
     };
 }

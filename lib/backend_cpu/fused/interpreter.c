@@ -37,7 +37,8 @@ void wh_mark_streamed_stores(wh_vector_program *program, int64_t least)
         wh_vector_operand *store = &program->operands[program->bytecode.steps[i].named];
         int64_t row = program->columns * store->column_stride;
         /* A vector of bf16 is half a line, and streaming half lines is slower than storing. */
-        store->large = !store->half && program->images * program->image_rows * row >= least &&
+        store->large = store->dtype == WHET_F32 &&
+                       program->images * program->image_rows * row >= least &&
                        (row | store->row_stride | store->image_stride) % WH_LINE == 0;
     }
 }
@@ -68,7 +69,9 @@ void wh_plan_register_epilogue(wh_vector_program *program)
         (step->code == WH_CODE_CLAMP && is_scalar(program, step->in[1]) &&
          is_scalar(program, step->in[2])))
         plan->activation = *step++;
-    if (step == last)
+    bool has_bytes = program->operands[last->named].dtype == WHET_U8 ||
+                     (plan->added >= 0 && program->operands[plan->added].dtype == WHET_U8);
+    if (step == last && !has_bytes)
         plan->to = last->named;
 }
 
@@ -116,10 +119,16 @@ static stretch first_stretch(const wh_vector_program *program, wh_block block)
 static wh_rows locate(const wh_interpreter *interpreter, const wh_vector_operand *operand,
                       wh_block block, stretch part)
 {
-    return (wh_rows){(char *)interpreter->addresses[operand->place] +
-                         part.image * operand->image_stride + part.row * operand->row_stride +
-                         block.column * operand->column_stride,
-                     operand->row_stride * block.step, operand->half};
+    return (wh_rows){
+        (char *)interpreter->addresses[operand->place] + part.image * operand->image_stride +
+            part.row * operand->row_stride + block.column * operand->column_stride,
+        operand->row_stride * block.step, operand->dtype == WHET_BF16, operand->dtype == WHET_U8};
+}
+
+wh_rows wh_locate_operand(const wh_interpreter *interpreter, int index, wh_block block)
+{
+    const wh_vector_program *program = interpreter->program;
+    return locate(interpreter, &program->operands[index], block, first_stretch(program, block));
 }
 
 static void advance(wh_block *block, int rows)
@@ -133,7 +142,7 @@ void wh_interpreter_run(const wh_interpreter *interpreter, wh_block block, const
 {
     const wh_vector_program *program = interpreter->program;
     wh_rows operands[WH_MOST_OPERANDS];
-    wh_rows made = {(char *)result, pitch * (int64_t)sizeof(float), false};
+    wh_rows made = wh_dense_rows((float *)result, pitch, false);
     bool bypassed[WH_MOST_OPERANDS];
     for (int i = 0; i < program->operand_count; i++)
         bypassed[i] = bypasses(interpreter, i, block);
@@ -159,8 +168,7 @@ static void read_uniform(float *to, const wh_interpreter *interpreter, int index
                          int count)
 {
     const wh_vector_operand *operand = &interpreter->program->operands[index];
-    wh_load_floats(to, interpreter->addresses[operand->place], operand->half ? WHET_BF16 : WHET_F32,
-                   column, 1, count);
+    wh_load_floats(to, interpreter->addresses[operand->place], operand->dtype, column, 1, count);
 }
 
 const wh_register_epilogue *wh_find_register_epilogue(const wh_interpreter *interpreter,

@@ -13,7 +13,7 @@ enum {
 
 typedef struct wh_vector_operand {
     int place; /* among the launch's addresses; -1 for the producer's block */
-    bool half;
+    whet_dtype dtype;
     bool varies; /* each row has elements of its own */
     bool large;  /* a store that would push more out of the caches than it could gain there */
     int64_t column_stride; /* these three are bytes */
@@ -36,10 +36,24 @@ typedef struct wh_register_plan {
     int to; /* -1 if the program does not fit */
 } wh_register_plan;
 
+/* Likewise for a wh_requantization. An instruction that the program lacks has the code of a load.
+ */
+typedef struct wh_requantization_plan {
+    int scale;
+    int bias;
+    wh_instruction rounding[2];
+    int added;
+    wh_instruction added_grid;
+    wh_instruction activation;
+    wh_instruction grid;
+    int to; /* -1 if the program does not fit */
+} wh_requantization_plan;
+
 /* Rows are counted through all images. */
 typedef struct wh_vector_program {
     wh_bytecode bytecode;
     wh_register_plan in_registers;
+    wh_requantization_plan requantization;
     int64_t images;
     int64_t image_rows;
     int64_t columns;
@@ -89,6 +103,15 @@ void wh_interpreter_run(const wh_interpreter *interpreter, wh_block block, const
 const wh_register_epilogue *wh_find_register_epilogue(const wh_interpreter *interpreter,
                                                       wh_block block,
                                                       wh_register_epilogue *epilogue);
+/* Finds an operand's rows for a block that lies in one image. */
+wh_rows wh_locate_operand(const wh_interpreter *interpreter, int index, wh_block block);
+
+/* In requantize.c. The second is as wh_interpreter_run for an integer product's block of one panel,
+ * and faster for the usual epilogues. */
+void wh_plan_requantization(wh_vector_program *program);
+void wh_requantize(const wh_interpreter *interpreter, wh_block block, const float *sums,
+                   int64_t pitch);
+
 /* Queues the memory that running the block would touch, if the program is `distant`. */
 void wh_interpreter_prefetch(const wh_interpreter *interpreter, wh_block block,
                              wh_prefetch_queue *prefetches);

@@ -130,6 +130,7 @@ whet_status wh_threaded_complete(wh_threaded_kernel *threaded, const wh_prepare_
     wh_mark_streamed_stores(&threaded->program,
                             request->group->region ? LARGE_ALONE : LARGE_IN_EPILOGUE);
     wh_plan_register_epilogue(&threaded->program);
+    wh_plan_requantization(&threaded->program);
     if (threaded->pack && request->group->in[1]->constant)
         WH_TRY(pack_once(threaded, request, format));
     threaded->base.workspace_size = (size_t)threaded->workers * worker_size(threaded) +

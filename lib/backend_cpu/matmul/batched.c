@@ -57,7 +57,7 @@ bool wh_cpu_takes_batched_matmul(const wh_loops *loops, const wh_group *group)
 {
     static const wh_window pixel = {{1, 1}, {1, 1}, {1, 1}, .input = {1, 1}, .groups = 1};
     whet_dtype dtype = group->out[0]->dtype;
-    return wh_opcode_of(group) == WH_OP_MATMUL &&
+    return wh_opcode_of(group) == WH_OP_MATMUL && !group->nodes[0]->op->integer &&
            (dtype == WHET_F32 ||
             (dtype == WHET_BF16 && loops->halves && !wh_dnnl_uses_amx(&pixel, false)));
 }

@@ -2,6 +2,7 @@
 #include "backend_cpu/ref/ref.h"
 
 #include "backend_cpu/kernels.h"
+#include "ops/integer.h"
 
 typedef struct ref_entry {
     void (*compute)(const wh_ref_call *call);
@@ -80,6 +81,14 @@ static void gather_input(float *plain, const void *memory, const whet_value *in,
     wh_gather(plain, memory, in->dtype, shape, strides);
 }
 
+/* Sums in f64 are then exact. */
+static void remove_zero(float *plain, const wh_node *node, int place)
+{
+    int zero = place == 0 ? wh_input_zero(node) : WH_WEIGHT_ZERO;
+    for (int64_t i = 0, count = wh_shape_count(&node->in[place]->shape); i < count; i++)
+        plain[i] -= (float)zero;
+}
+
 static whet_status run(wh_kernel *base, const wh_launch_context *context)
 {
     const ref_kernel *kernel = (ref_kernel *)base;
@@ -89,6 +98,8 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
         float *plain = (float *)context->workspace + kernel->offsets[i] / sizeof(float);
         if (i < group->in_count) {
             gather_input(plain, context->addresses[i], group->in[i], seen_shape(group, i));
+            if (call.node->op->integer)
+                remove_zero(plain, call.node, i);
             call.in[i] = plain;
         } else {
             call.out[i - group->in_count] = plain;

@@ -3,6 +3,7 @@
 #include "backend_cpu/vector/loops.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma")))
@@ -48,9 +49,45 @@ INLINE vec zip(vec a, vec b, int half)
     return half ? _mm256_permute2f128_ps(low, high, 0x31) : _mm256_permute2f128_ps(low, high, 0x20);
 }
 
-INLINE vec widen_bytes(const char *from)
+INLINE vec load_bytes(const char *from, int count)
 {
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+    char bytes[LANES] = {0};
+    const void *whole = count == LANES ? from : memcpy(bytes, from, (size_t)count);
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(whole)));
+}
+
+INLINE void store_low_bytes(char *to, vec a, int count)
+{
+    __m256i low = _mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0c080400));
+    int64_t bytes = _mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+    if (count == LANES)
+        memcpy(to, &bytes, LANES);
+    for (int i = 0; count < LANES && i < count; i++)
+        to[i] = (char)(bytes >> 8 * i);
+}
+
+static bool has_vnni(void)
+{
+    enum { AVX_VNNI = 1 << 4 };
+    unsigned registers[4] = {0};
+    __get_cpuid_count(7, 1, &registers[0], &registers[1], &registers[2], &registers[3]);
+    return registers[0] & AVX_VNNI;
+}
+
+/* vpmaddubsw would be faster without VNNI, but it saturates. The assembly is volatile, so that the
+ * compiler keeps it in its branch. */
+INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+{
+    if (vnni) {
+        __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+        return sums;
+    }
+    __m256i even = _mm256_madd_epi16(_mm256_and_si256((__m256i)a, _mm256_set1_epi16(0xff)),
+                                     _mm256_srai_epi16(_mm256_slli_epi16((__m256i)b, 8), 8));
+    __m256i odd =
+        _mm256_madd_epi16(_mm256_srli_epi16((__m256i)a, 8), _mm256_srai_epi16((__m256i)b, 8));
+    return (vec)_mm256_add_epi32((__m256i)sums, _mm256_add_epi32(even, odd));
 }
 
 INLINE __m256i first_lanes(int count)

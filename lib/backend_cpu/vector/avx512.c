@@ -46,9 +46,35 @@ INLINE vec zip(vec a, vec b, int half)
     return _mm512_permutex2var_ps(a, _mm512_add_epi32(order, _mm512_set1_epi32(8 * half)), b);
 }
 
-INLINE vec widen_bytes(const char *from)
+INLINE vec load_bytes(const char *from, int count)
 {
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)));
+    __mmask16 lanes = (__mmask16)_bzhi_u32(~0U, (unsigned)count);
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(lanes, from)));
+}
+
+INLINE void store_low_bytes(char *to, vec a, int count)
+{
+    __mmask16 lanes = (__mmask16)_bzhi_u32(~0U, (unsigned)count);
+    _mm_mask_storeu_epi8(to, lanes, _mm512_cvtepi32_epi8((__m512i)a));
+}
+
+static bool has_vnni(void)
+{
+    return __builtin_cpu_supports("avx512vnni");
+}
+
+/* VNNI's instruction is volatile assembly, as those for bf16 are below. */
+INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+{
+    if (vnni) {
+        __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+        return sums;
+    }
+    __m512i even = _mm512_madd_epi16(_mm512_and_si512((__m512i)a, _mm512_set1_epi16(0xff)),
+                                     _mm512_srai_epi16(_mm512_slli_epi16((__m512i)b, 8), 8));
+    __m512i odd =
+        _mm512_madd_epi16(_mm512_srli_epi16((__m512i)a, 8), _mm512_srai_epi16((__m512i)b, 8));
+    return (vec)_mm512_add_epi32((__m512i)sums, _mm512_add_epi32(even, odd));
 }
 
 INLINE void copy_bytes(char *to, const char *from, int64_t size)

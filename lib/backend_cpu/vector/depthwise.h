@@ -1,9 +1,14 @@
 /* Depthwise convolution, a vector of channels at a time. The source is first copied as f32 with its
  * padding, so that the taps' loops test no bounds and read only the first-level cache. */
 
-INLINE void stage_row(float *to, wh_rows from, int count, int64_t step, int lanes, int64_t ahead)
+INLINE void stage_row(float *to, wh_rows from, int count, int64_t step, int lanes,
+                      const wh_band *band)
 {
-    for (int i = 0; i < count; i++, to += step, from.at += from.stride) {
+    int64_t ahead = band->ahead;
+    vec zero = splat((float)band->source.zero);
+    for (int i = 0; from.bytes && i < count; i++)
+        store(to + i * step, load_bytes(from.at + i * from.stride, lanes) - zero);
+    for (int i = 0; !from.bytes && i < count; i++, to += step, from.at += from.stride) {
         __builtin_prefetch(from.at + ahead, 0, 2);
         store(to, HALVES && from.half ? load_some(from.at, lanes, true)
                                       : load_some(from.at, lanes, false));
@@ -34,7 +39,7 @@ TARGET static void stage(const wh_band *band, int channel)
         int64_t pixel = (int64_t)(row / band->spread[0]) * window->input[1] + first;
         if (inside)
             stage_row(to + left * LANES, wh_rows_from(source->pixels, pixel, channel), end - first,
-                      spread * LANES, lanes_at(channel, source->channels), band->ahead);
+                      spread * LANES, lanes_at(channel, source->channels), band);
     }
 }
 

@@ -50,6 +50,9 @@ INLINE float error_function(float x)
 }
 
 #define expf exponential
+/* Only `quantize` has these, with a second operand that is never NaN. */
+#define fmaxf(x, low) ((x) > (low) ? (x) : (low))
+#define fminf(x, high) ((x) < (high) ? (x) : (high))
 #define erff error_function
 #define wh_normal_share(x) (0.5F + 0.5F * error_function((x)*0.70710678F))
 #define wh_bell(x) exponential(-0.5F * (x) * (x))

@@ -23,12 +23,14 @@ typedef struct strip {
 INLINE void load_strip(vec *to, wh_rows from, strip at, bool fetches)
 {
     const char *first = wh_rows_from(from, at.row, at.column).at;
-    if (HALVES && from.half)
+    if (from.bytes)
+        EACH(to[i] = i < at.rows ? load_bytes(first + i * from.stride, at.lanes) : splat(0));
+    else if (HALVES && from.half)
         EACH(to[i] = i < at.rows ? load_some(first + i * from.stride, at.lanes, true) : splat(0));
     else
         EACH(to[i] = i < at.rows ? load_some(first + i * from.stride, at.lanes, false) : splat(0));
     if (fetches) {
-        int64_t size = wh_element_bytes(from.half);
+        int64_t size = wh_element_size(from);
         const char *next =
             wh_rows_from(from, at.row + 2 * WH_INTERPRETER_ROWS, at.column * WH_INTERPRETER_ROWS)
                 .at;
@@ -40,7 +42,9 @@ INLINE void load_strip(vec *to, wh_rows from, strip at, bool fetches)
 INLINE void store_strip(wh_rows to, const vec *from, strip at)
 {
     char *first = wh_rows_from(to, at.row, at.column).at;
-    if (HALVES && to.half)
+    if (to.bytes)
+        EACH(if (i < at.rows) store_bytes(first + i * to.stride, from[i], at.lanes));
+    else if (HALVES && to.half)
         EACH(if (i < at.rows) store_some(first + i * to.stride, from[i], at.lanes, true));
     else
         EACH(if (i < at.rows) store_some(first + i * to.stride, from[i], at.lanes, false));
@@ -189,6 +193,12 @@ INLINE void run_step(const wh_interpreter_job *job, const wh_instruction *step, 
         break;
     case WH_CODE_HARD_SWISH_BACKWARD:
         EACH(held[i] = hard_swish_backward(held[i], ROW(1)));
+        break;
+    case WH_CODE_QUANTIZE:
+        EACH(held[i] = quantize(held[i], UNIFORM(1), UNIFORM(2)));
+        break;
+    case WH_CODE_DEQUANTIZE:
+        EACH(held[i] = (held[i] - UNIFORM(2)) * UNIFORM(1));
         break;
     case WH_CODE_SELECT:
         EACH(held[i] = if_at_most(held[i], splat(0), if_at_most(splat(0), held[i], ROW(2), ROW(1)),

@@ -18,11 +18,12 @@ static inline int64_t wh_padded(int64_t columns)
     return wh_divide_up(columns, WH_LANES) * WH_LANES;
 }
 
-/* Elements of f32 or bf16, in rows. */
+/* Elements of f32, bf16 or u8, in rows. Only the loops that say so take u8. */
 typedef struct wh_rows {
     char *at;
     int64_t stride; /* bytes */
     bool half;
+    bool bytes;
 } wh_rows;
 
 static inline int64_t wh_element_bytes(bool half)
@@ -32,12 +33,23 @@ static inline int64_t wh_element_bytes(bool half)
 
 static inline wh_rows wh_dense_rows(void *at, int64_t columns, bool half)
 {
-    return (wh_rows){at, columns * wh_element_bytes(half), half};
+    return (wh_rows){at, columns * wh_element_bytes(half), half, false};
+}
+
+static inline wh_rows wh_typed_rows(void *at, int64_t columns, whet_dtype dtype)
+{
+    return (wh_rows){at, columns * (int64_t)wh_dtype_size(dtype), dtype == WHET_BF16,
+                     dtype == WHET_U8};
+}
+
+static inline int64_t wh_element_size(wh_rows rows)
+{
+    return rows.bytes ? 1 : wh_element_bytes(rows.half);
 }
 
 static inline wh_rows wh_rows_from(wh_rows rows, int64_t row, int64_t column)
 {
-    rows.at += row * rows.stride + column * wh_element_bytes(rows.half);
+    rows.at += row * rows.stride + column * wh_element_size(rows);
     return rows;
 }
 
@@ -53,6 +65,28 @@ typedef struct wh_register_epilogue {
     float high;
     bool rounds; /* the sums to bf16 first, to give the interpreter's very bits */
 } wh_register_epilogue;
+
+/* The epilogue of an integer product, for one panel, in this order: a scale and a bias; perhaps a
+ * rounding to bytes and back; a residual; an activation; and a store, as bytes or f32. */
+typedef struct wh_requantization {
+    _Alignas(WH_LINE) float scale[WH_PANEL];
+    float bias[WH_PANEL];
+    struct {
+        bool is_used;
+        float inverse;
+        float scale;
+        float zero;
+    } rounding;
+    wh_rows added; /* at NULL for none. The next two are for bytes */
+    float added_scale;
+    float added_zero;
+    int activation; /* the code for SiLU, GELU or hard swish; any other for none */
+    float low;      /* which follow it, and may be infinite */
+    float high;
+    wh_rows to;
+    float inverse; /* of the scale of bytes that are stored */
+    float zero;
+} wh_requantization;
 
 /* ---- GEMM ---- */
 
@@ -82,7 +116,7 @@ static inline void wh_prefetch_clear(wh_prefetch_queue *prefetches)
 static inline void wh_prefetch(wh_prefetch_queue *prefetches, wh_rows from, int64_t rows,
                                int64_t columns)
 {
-    int64_t size = columns * wh_element_bytes(from.half);
+    int64_t size = columns * wh_element_size(from);
     if (size == from.stride) {
         size *= rows;
         rows = 1;
@@ -101,7 +135,7 @@ static inline void wh_prefetch(wh_prefetch_queue *prefetches, wh_rows from, int6
 static inline void wh_prefetch_floats(wh_prefetch_queue *prefetches, const float *from,
                                       int64_t count)
 {
-    wh_prefetch(prefetches, (wh_rows){(char *)from, 0, false}, 1, count);
+    wh_prefetch(prefetches, wh_dense_rows((float *)from, 0, false), 1, count);
 }
 
 /* c [rows, columns] = a [rows, depth] * b [depth, columns], with at most WH_PANEL columns. Strides
@@ -118,6 +152,10 @@ typedef struct wh_gemm {
     int depth;
     bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
     bool adds;  /* to what c holds */
+    /* Unless it is NULL, a word of a is four u8 and one of b four s8, and each column's sums start
+     * from this. They go to c, as floats. */
+    const int32_t *integer_starts;
+    bool vnni;                            /* the CPU has an instruction for those words */
     const wh_register_epilogue *epilogue; /* takes the result in place of c, unless NULL */
     wh_prefetch_queue *prefetches;
     int followers; /* later GEMMs that share the queue with this one */
@@ -129,6 +167,7 @@ typedef struct wh_patches {
     wh_window window; /* `input` is the size of an image */
     int grid[2];
     int channels;
+    int zero; /* the byte that stands for 0, where the pixels are bytes */
 } wh_patches;
 
 /* ---- The vector interpreter ---- */
@@ -158,6 +197,8 @@ typedef enum wh_instruction_code {
     WH_CODE_GELU,
     WH_CODE_HARD_SWISH,
     WH_CODE_HARD_SWISH_BACKWARD,
+    WH_CODE_QUANTIZE,
+    WH_CODE_DEQUANTIZE,
     WH_CODE_SELECT,
     WH_CODE_WHERE_POSITIVE,
     WH_CODE_WHERE_BETWEEN,
@@ -259,11 +300,16 @@ typedef struct wh_loops {
     float (*exponentiate)(float *row, int columns, float shift);
 
     void (*multiply)(const wh_gemm *gemm);
+    bool (*has_vnni)(void);
+    /* The sums are aligned, with `pitch` floats to a row. */
+    void (*requantize)(const wh_requantization *how, const float *sums, int64_t pitch, int rows,
+                       int columns);
     /* Both make a GEMM's b, in pairs or else as f32, from `depth` elements of each column. The
      * source has a row per step of depth, or for the second a row per column. */
     void (*pack)(float *panel, wh_rows from, int depth, int columns, bool pairs);
     void (*pack_transposed)(float *panel, wh_rows from, int depth, int columns, bool pairs);
-    /* A row per output, from `first` on: its taps' channels, then zeros up to a whole word. */
+    /* A row per output, from `first` on: its taps' channels, then zeros up to a whole word.
+     * It takes u8 too, and then leaves the rest of that word as it is. */
     void (*gather)(wh_rows to, const wh_patches *from, int64_t first, int count);
     void (*store_row)(wh_rows to, const float *from, int columns);
 
@@ -276,7 +322,8 @@ typedef struct wh_loops {
     void (*transform_filters)(wh_transformed to, const float *taps, int64_t count);
     void (*untransform_filters)(float *taps, wh_transformed from, int64_t count);
 
-    /* Filters, their gradients and the result have a padded row of channels per tap or pixel. */
+    /* A source may be u8 in the first of these and in `maximum`, as may the interpreter's operands.
+     * Filters, their gradients and the result have a padded row of channels per tap or pixel. */
     void (*depthwise)(float *result, const wh_band *band, const float *filters);
     void (*depthwise_gradient)(float *sums, const wh_band *band, wh_rows dy);
 

@@ -16,7 +16,16 @@ INLINE vec splat_word(const char *from)
     return splat(word);
 }
 
-INLINE void add_products(const wh_gemm *job, vec *sums, patch at, bool pairs)
+typedef enum product { FLOATS, PAIRS, BYTES, VNNI_BYTES } product;
+
+INLINE vec add_product(vec a, vec b, vec sum, product kind)
+{
+    if (kind >= BYTES)
+        return add_byte_products(a, b, sum, kind == VNNI_BYTES);
+    return multiply_add_words(a, b, sum, kind == PAIRS);
+}
+
+INLINE void add_products(const wh_gemm *job, vec *sums, patch at, product kind)
 {
     const char *a = (const char *)job->a + at.row * job->a_row * WH_WORD;
     const float *b = job->b + at.column;
@@ -34,8 +43,8 @@ INLINE void add_products(const wh_gemm *job, vec *sums, patch at, bool pairs)
             fetch(lines[step]);
         for (int i = 0; at.rows <= WH_FEW_ROWS && i < at.vectors * LANES; i += WH_LINE / WH_WORD)
             fetch((uintptr_t)(b + i) + READ_AHEAD);
-        EACH_SUM(at, sums[i] = multiply_add_words(splat_word(a + row * a_row), load(b + column),
-                                                  sums[i], pairs));
+        EACH_SUM(at, sums[i] =
+                         add_product(splat_word(a + row * a_row), load(b + column), sums[i], kind));
     }
 }
 
@@ -44,9 +53,9 @@ INLINE void multiply_tile(const wh_gemm *job, patch at)
     vec sums[TILE_ROWS * TILE_VECTORS];
     EACH_SUM(at, sums[i] = splat(0));
     if (HALVES && job->pairs)
-        add_products(job, sums, at, true);
+        add_products(job, sums, at, PAIRS);
     else
-        add_products(job, sums, at, false);
+        add_products(job, sums, at, FLOATS);
 
     int64_t c_row = job->c_row;
     float *c = job->c + at.row * c_row + at.column;
@@ -58,12 +67,29 @@ INLINE void multiply_tile(const wh_gemm *job, patch at)
         EACH_SUM(at, store(c + row * c_row + column, sums[i]));
 }
 
-INLINE void multiply_tiles(const wh_gemm job, patch at, int end)
+INLINE void multiply_integer_tile(const wh_gemm *job, patch at)
+{
+    typedef int32_t integers __attribute__((vector_size(sizeof(vec))));
+    vec sums[TILE_ROWS * TILE_VECTORS];
+    EACH_SUM(at, sums[i] = load((const float *)job->integer_starts + at.column + column));
+    if (LANES > 4 && job->vnni)
+        add_products(job, sums, at, VNNI_BYTES);
+    else
+        add_products(job, sums, at, BYTES);
+    float *c = job->c + at.row * job->c_row + at.column;
+    EACH_SUM(at,
+             store(c + row * job->c_row + column, __builtin_convertvector((integers)sums[i], vec)));
+}
+
+INLINE void multiply_tiles(const wh_gemm job, patch at, int end, bool integer)
 {
     at.last_lanes = lanes_at(at.column + (at.vectors - 1) * LANES, job.columns);
-    do
-        multiply_tile(&job, at);
-    while (at.rows == TILE_ROWS && (at.row += TILE_ROWS) < end);
+    do {
+        if (integer)
+            multiply_integer_tile(&job, at);
+        else
+            multiply_tile(&job, at);
+    } while (at.rows == TILE_ROWS && (at.row += TILE_ROWS) < end);
 }
 
 #define TILES_OF(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
@@ -71,16 +97,21 @@ INLINE void multiply_tiles(const wh_gemm job, patch at, int end)
     TILES_OF(X, 1) TILES_OF(X, 2) TILES_OF(X, 3) TILES_OF(X, 4) TILES_OF(X, 5) TILES_OF(X, 6)
 
 /* Each makes the tiles of one column from `row` to `end`. */
-#define DEFINE_TILE(rows, vectors) \
-    TARGET static void tile_##rows##_##vectors(const wh_gemm *job, int row, int end, int column) \
+#define DEFINE_TILE_FOR(name, rows, vectors, integer) \
+    TARGET static void name(const wh_gemm *job, int row, int end, int column) \
     { \
         if ((vectors) <= TILE_VECTORS) \
-            multiply_tiles(*job, (patch){rows, vectors, row, column, .kept_rows = (rows)}, end); \
+            multiply_tiles(*job, (patch){rows, vectors, row, column, .kept_rows = (rows)}, end, \
+                           integer); \
     }
+#define DEFINE_TILE(rows, vectors) \
+    DEFINE_TILE_FOR(tile_##rows##_##vectors, rows, vectors, false) \
+    DEFINE_TILE_FOR(integer_tile_##rows##_##vectors, rows, vectors, true)
 TILES(DEFINE_TILE)
 
-#define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_##vectors,
-static void (*const tiles[TILE_ROWS][4])(const wh_gemm *, int, int, int) = {TILES(LIST_TILE)};
+#define LIST_TILE(rows, vectors) \
+    [(rows)-1][(vectors)-1] = {tile_##rows##_##vectors, integer_tile_##rows##_##vectors},
+static void (*const tiles[TILE_ROWS][4][2])(const wh_gemm *, int, int, int) = {TILES(LIST_TILE)};
 
 TARGET static void multiply(const wh_gemm *job)
 {
@@ -96,8 +127,8 @@ TARGET static void multiply(const wh_gemm *job)
         int count = WH_MAX(1, (left - TILE_ROWS + 1) / TILE_ROWS);
         end = row + rows * (vectors > TILE_VECTORS ? WH_MIN(count, SHARED_TILES) : count);
         for (int first = 0; first < vectors; first += TILE_VECTORS)
-            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1](job, row, end,
-                                                                       first * LANES);
+            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1][job->integer_starts != NULL](
+                job, row, end, first * LANES);
     }
 }
 
@@ -169,7 +200,7 @@ TARGET static void gather_taps(char *to, const wh_patches *from, cell at, int64_
             if (pixel)
                 copy_bytes(to, pixel, size);
             else
-                memset(to, 0, (size_t)size);
+                memset(to, from->zero, (size_t)size);
         }
     }
 }
@@ -185,14 +216,14 @@ INLINE void gather_clipped(char *to, const wh_patches *from, cell at, int64_t si
         const char *pixel =
             find_pixel(from, at.image, wh_tap_position(window, 0, at.row, down), left + first);
         if (!pixel || first >= end) {
-            fill_bytes(to, 0, size * window->size[1]);
+            fill_bytes(to, from->zero, size * window->size[1]);
             continue;
         }
         if (first > 0)
-            fill_bytes(to, 0, size * first);
+            fill_bytes(to, from->zero, size * first);
         copy_bytes(to + size * first, pixel, size * (end - first));
         if (end < window->size[1])
-            fill_bytes(to + size * end, 0, size * (window->size[1] - end));
+            fill_bytes(to + size * end, from->zero, size * (window->size[1] - end));
     }
 }
 
@@ -207,12 +238,12 @@ TARGET static void gather(wh_rows to, const wh_patches *patches, int64_t first, 
 {
     const wh_patches from = *patches;
     const wh_window *window = &from.window;
-    int64_t size = from.channels * wh_element_bytes(to.half);
+    int64_t size = from.channels * wh_element_size(from.pixels);
     int64_t run = size * window->size[1];
     int64_t down = from.pixels.stride * window->input[1] * window->dilation[0];
     int64_t across = from.pixels.stride * window->stride[1];
     bool in_runs = window->size[1] == 1 || (window->dilation[1] == 1 && size == from.pixels.stride);
-    for (int i = 0; run * window->size[0] % WH_WORD && i < count; i++)
+    for (int i = 0; to.half && run * window->size[0] % WH_WORD && i < count; i++)
         memset(to.at + i * to.stride + run * window->size[0], 0, 2);
     cell at = find_cell(from.grid, first);
     for (int done = 0, pixels; done < count; done += pixels) {

@@ -1,24 +1,5 @@
 /* Maximum pooling and its gradient. The first of equal values wins, and so does a NaN. */
 
-typedef int32_t whole_numbers __attribute__((vector_size(sizeof(vec))));
-typedef uint8_t small_numbers __attribute__((vector_size(LANES)));
-
-INLINE void store_bytes(char *to, vec a, int count)
-{
-    small_numbers bytes =
-        __builtin_convertvector(__builtin_convertvector(a, whole_numbers), small_numbers);
-    if (count == LANES)
-        memcpy(to, &bytes, LANES);
-    else
-        memcpy(to, &bytes, (size_t)count);
-}
-
-INLINE vec load_bytes(const char *from, int count)
-{
-    char bytes[LANES] = {0};
-    return widen_bytes(count == LANES ? from : memcpy(bytes, from, (size_t)count));
-}
-
 enum { MOST_TAPS = 256 };
 
 /* Along one axis, the pixels that a result draws on, and the tap of each. */
@@ -78,8 +59,8 @@ INLINE void pool_pixel(pooling kind, float *result, wh_rows winners, const wh_pa
             for (int i = 0; i < TILE_VECTORS; i++) {
                 if (!lanes[i])
                     break;
-                vec value = load_some(wh_rows_from(from->pixels, pixel, column + i * LANES).at,
-                                      lanes[i], from->pixels.half);
+                vec value =
+                    load_any(wh_rows_from(from->pixels, pixel, column + i * LANES), lanes[i]);
                 if (kind == ROUTING) {
                     vec apart =
                         tap - load_bytes(winners.at + pixel * winners.stride + column + i * LANES,

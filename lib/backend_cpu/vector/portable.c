@@ -61,9 +61,38 @@ INLINE vec zip(vec a, vec b, int half)
     return (vec){a[2 * half], b[2 * half], a[2 * half + 1], b[2 * half + 1]};
 }
 
-INLINE vec widen_bytes(const char *from)
+/* These two are between the first `count` lanes and bytes. The second takes each lane's lowest. */
+INLINE vec load_bytes(const char *from, int count)
 {
-    return (vec){(uint8_t)from[0], (uint8_t)from[1], (uint8_t)from[2], (uint8_t)from[3]};
+    truths whole = {0};
+    for (int i = 0; i < count; i++)
+        whole[i] = (uint8_t)from[i];
+    return __builtin_convertvector(whole, vec);
+}
+
+INLINE void store_low_bytes(char *to, vec a, int count)
+{
+    for (int i = 0; i < count; i++)
+        to[i] = (char)((truths)a)[i];
+}
+
+static bool has_vnni(void)
+{
+    return false;
+}
+
+/* Each lane of a holds four u8, and of b four s8. Their products are added to an i32. Two products
+ * may not fit in 16 bits, but each does. */
+INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+{
+    typedef int16_t pairs __attribute__((vector_size(16)));
+    typedef uint16_t unsigned_pairs __attribute__((vector_size(16)));
+    typedef uint32_t unsigned_words __attribute__((vector_size(16)));
+    truths even = (truths)(((pairs)a & 0xff) * ((pairs)((unsigned_pairs)b << 8) >> 8));
+    truths odd = (truths)((pairs)((unsigned_pairs)a >> 8) * ((pairs)b >> 8));
+    truths low =
+        ((truths)((unsigned_words)even << 16) >> 16) + ((truths)((unsigned_words)odd << 16) >> 16);
+    return (vec)((unsigned_words)sums + (unsigned_words)(low + (even >> 16) + (odd >> 16)));
 }
 
 /* These two are rare, and would be much of the code if they were inlined. */

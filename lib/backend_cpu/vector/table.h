@@ -66,6 +66,7 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 }
 
 #include "backend_cpu/vector/activations.h"
+#include "backend_cpu/vector/bytes.h"
 #include "backend_cpu/vector/register_epilogue.h"
 
 #include "backend_cpu/vector/depthwise.h"
@@ -73,11 +74,12 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 #include "backend_cpu/vector/interpreter.h"
 #include "backend_cpu/vector/microkernel.h"
 #include "backend_cpu/vector/pool.h"
+#include "backend_cpu/vector/requantize.h"
 #include "backend_cpu/vector/rows.h"
 #include "backend_cpu/vector/winograd.h"
 
 #define LOOPS \
     formulas, interpret, copy_rows, transpose_rows, reduce_rows, reduce_columns, spread_rows, \
-        blend_pixels, exponentiate, multiply, pack, pack_transposed, gather, store_row, \
-        transform_inputs, transform_outputs, untransform_outputs, transform_filters, \
+        blend_pixels, exponentiate, multiply, has_vnni, requantize, pack, pack_transposed, gather, \
+        store_row, transform_inputs, transform_outputs, untransform_outputs, transform_filters, \
         untransform_filters, depthwise, depthwise_gradient, maximum, maximum_gradient

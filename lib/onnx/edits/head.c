@@ -7,7 +7,9 @@
 /* SQUASHES turn logits into scores or labels. They, VIEWS and OTHERS may stand between the head and
  * the output, since none depends on how many classes there are. The head is one of LAYERS. */
 #define SQUASHES "Softmax LogSoftmax Sigmoid ArgMax"
-#define VIEWS "Identity Cast Dropout Reshape Flatten Squeeze Unsqueeze Transpose"
+#define VIEWS \
+    "Identity Cast Dropout Reshape Flatten Squeeze Unsqueeze Transpose QuantizeLinear " \
+    "DequantizeLinear"
 #define OTHERS "Relu GlobalAveragePool GlobalMaxPool AveragePool MaxPool ReduceMean Resize Upsample"
 #define LAYERS "Conv ConvTranspose Gemm MatMul"
 

@@ -10,7 +10,7 @@ const wh_onnx_operator *wh_onnx_find_operator(const char *name)
     static const wh_onnx_operator *const tables[] = {
         wh_onnx_windows,    wh_onnx_layers,    wh_onnx_arithmetic, wh_onnx_movements,
         wh_onnx_reductions, wh_onnx_resizings, wh_onnx_indexings,  wh_onnx_regions,
-        wh_onnx_einsums,    wh_onnx_recurrent, wh_onnx_branches};
+        wh_onnx_einsums,    wh_onnx_recurrent, wh_onnx_quantized,  wh_onnx_branches};
     for (size_t i = 0; i < WH_COUNT(tables); i++)
         for (const wh_onnx_operator *op = tables[i]; op->name; op++)
             if (strcmp(op->name, name) == 0)

@@ -47,7 +47,8 @@ static inline bool wh_is_setting(const wh_onnx_operator *op, int place)
 /* Each ends with a row that has no name. */
 extern const wh_onnx_operator wh_onnx_arithmetic[], wh_onnx_reductions[], wh_onnx_movements[],
     wh_onnx_windows[], wh_onnx_layers[], wh_onnx_resizings[], wh_onnx_indexings[],
-    wh_onnx_regions[], wh_onnx_einsums[], wh_onnx_recurrent[], wh_onnx_branches[];
+    wh_onnx_regions[], wh_onnx_einsums[], wh_onnx_recurrent[], wh_onnx_quantized[],
+    wh_onnx_branches[];
 
 /* NULL for one that is not supported. */
 const wh_onnx_operator *wh_onnx_find_operator(const char *name);

@@ -132,6 +132,8 @@ wh_term *wh_term_as(wh_call *call, const wh_term *x, int type)
 /* The backends' formulas, in f64, which holds every size exactly. */
 #define fabsf fabs
 #define floorf floor
+#define fmaxf fmax
+#define fminf fmin
 #define powf pow
 #define rintf rint
 #define EVALUATE(name, gradient, formula) \

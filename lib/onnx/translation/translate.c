@@ -1,6 +1,7 @@
 /* Translates a document's nodes, one after another, into a source graph with known shapes. */
 #include "onnx/translation/translate.h"
 
+#include "onnx/operators/quantized.h"
 #include "onnx/translation/counts.h"
 
 #include <stdio.h>
@@ -117,6 +118,13 @@ static void declare_leaves(wh_call *call, const wh_shape *inputs)
                                   wh_leaf(call->graph,
                                           weight->role == WH_ROLE_BUFFER ? WH_BUFFER : WH_PARAMETER,
                                           weight->name, WHET_F32, &weight->blob->shape));
+    }
+    for (size_t i = 0; i < document->values.count; i++) {
+        const wh_onnx_value *weight = &document->values.items[i];
+        if (weight->role == WH_ROLE_PARAMETER && weight->grid) {
+            wh_graph_set_origin(call->graph, weight->name);
+            terms[i] = wh_term_on_grid(call, terms[i], weight->grid);
+        }
     }
 }
 

@@ -29,6 +29,13 @@ static whet_value *candidates(whet_graph *graph, const wh_task_values *values)
     return is_sound(graph, values) ? head_of(values)->candidates(graph, values) : NULL;
 }
 
+/* Squared, so that the thousands of empty places do not outweigh the objects. */
+static whet_value *squared_scores(whet_graph *graph, const wh_task_values *values)
+{
+    whet_value *scores = whet_op_slice(graph, candidates(graph, values), 2, 4, 1);
+    return whet_op_multiply(graph, scores, scores);
+}
+
 static void add_outputs(whet_graph *graph, const wh_task_values *values)
 {
     wh_offer_output(graph, wh_candidates_name(head_of(values)->overlap), candidates(graph, values));
@@ -120,6 +127,7 @@ const wh_task wh_task_detect = {
         .synthesise = wh_synthetic_object,
     }},
     .add_outputs = add_outputs,
+    .answers = squared_scores,
     .losses = losses,
     .size_tally = wh_size_detection_tally,
     .count = count,

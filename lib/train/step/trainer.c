@@ -88,6 +88,7 @@ whet_status whet_trainer_create(whet_trainer **out, const whet_model *model, whe
     WH_NOT_NULL(device);
     WH_READ_OPTIONS(whet_trainer_options, known, options);
     WH_TRY(wh_refuse_if_forked());
+    WH_TRY(wh_refuse_if_quantized(model));
     WH_TRY(wh_settle_options(&known, model));
     if (wh_replica_count(device) > 1)
         return wh_replicas_create(out, model, device, &known);
