@@ -157,6 +157,7 @@ static void every_launch_agrees_with_ref(void **state)
     check_and_free(build_transformer(WHET_TASK_CLASSIFY), device, BATCH, "transformer");
     for (size_t i = 2; i < WH_COUNT(networks); i++)
         check_quantized(build(&networks[i]), device, networks[i].reaches);
+    check_quantized(open_at_size("resnet18:depths=1-1-1-1", 35, 33), device, "quantized ResNet");
     check_quantized(build_transformer(WHET_TASK_NONE), device, "quantized transformer");
     /* test_operators has the best instruction set, and threads would only wait here. */
     for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)

@@ -36,6 +36,15 @@ static void work(const wh_worker *worker)
     }
 }
 
+static void work_on_bytes(const wh_worker *worker)
+{
+    const pool_kernel *kernel = (const pool_kernel *)worker->threaded;
+    wh_range own = wh_share(kernel->pixels, worker->index, worker->threaded->workers);
+    wh_patches source = kernel->source;
+    source.pixels.at = worker->addresses[0];
+    worker->threaded->loops->maximum_of_bytes(worker->addresses[1], &source, own.first, own.end);
+}
+
 bool wh_cpu_takes_max_pool(const wh_loops *loops, const wh_group *producer)
 {
     const whet_value *out = producer->out[0];
@@ -64,6 +73,7 @@ whet_status wh_cpu_prepare_max_pool(wh_cpu *cpu, const wh_prepare_request *reque
     kernel->winners = kernel->backward ? 1 : group->out_count == 2 ? 2 : -1;
     kernel->threaded.workers = wh_useful_workers(cpu, (double)(kernel->pixels * made[1]));
     kernel->threaded.scratch_size = sizeof(float) * BLOCK_ROWS * WH_PANEL;
-    kernel->threaded.work = work;
+    bool moves_bytes = group == request->group && group->out[0]->dtype == WHET_U8;
+    kernel->threaded.work = moves_bytes && made[1] % WH_PANEL == 0 ? work_on_bytes : work;
     return wh_threaded_complete(&kernel->threaded, request, 0);
 }

@@ -330,6 +330,8 @@ typedef struct wh_loops {
     /* Both make a row of WH_PANEL floats for each pixel from `first` on. `winners` has a byte for
      * each of y's elements, and may be at NULL for the first. */
     void (*maximum)(float *result, wh_rows winners, const wh_patches *x, int64_t first, int count);
+    /* For whole panels of channels. `result` is the whole dense tensor. */
+    void (*maximum_of_bytes)(uint8_t *result, const wh_patches *x, int64_t first, int64_t end);
     void (*maximum_gradient)(float *result, wh_rows winners, const wh_patches *dy, int64_t first,
                              int count);
 } wh_loops;

@@ -108,6 +108,36 @@ TARGET static void maximum(float *result, wh_rows winners, const wh_patches *x, 
         pool_pixels(MAXIMUM, result, winners, *x, first, count);
 }
 
+/* One pixel of whole vectors of bytes, which need not become floats. */
+INLINE void pool_bytes(uint8_t *to, const wh_patches *x, cell at)
+{
+    const wh_window *window = &x->window;
+    for (int column = 0; column < x->channels; column += WH_PANEL) {
+        uint8_t made[WH_PANEL] = {0};
+        for (int down = 0; down < window->size[0]; down++) {
+            for (int across = 0; across < window->size[1]; across++) {
+                const uint8_t *pixel = (const uint8_t *)find_pixel(
+                    x, at.image, wh_tap_position(window, 0, at.row, down),
+                    wh_tap_position(window, 1, at.column, across));
+                if (!pixel)
+                    continue;
+#pragma omp simd
+                for (int i = 0; i < WH_PANEL; i++)
+                    made[i] = WH_MAX(made[i], pixel[column + i]);
+            }
+        }
+        memcpy(to + column, made, WH_PANEL);
+    }
+}
+
+TARGET static void maximum_of_bytes(uint8_t *result, const wh_patches *given, int64_t first,
+                                    int64_t end)
+{
+    const wh_patches x = *given;
+    for (cell at = find_cell(x.grid, first); first < end; first++, next_cell(x.grid, &at))
+        pool_bytes(result + first * x.channels, &x, at);
+}
+
 TARGET static void maximum_gradient(float *result, wh_rows winners, const wh_patches *dy,
                                     int64_t first, int count)
 {

@@ -82,4 +82,5 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
     formulas, interpret, copy_rows, transpose_rows, reduce_rows, reduce_columns, spread_rows, \
         blend_pixels, exponentiate, multiply, has_vnni, requantize, pack, pack_transposed, gather, \
         store_row, transform_inputs, transform_outputs, untransform_outputs, transform_filters, \
-        untransform_filters, depthwise, depthwise_gradient, maximum, maximum_gradient
+        untransform_filters, depthwise, depthwise_gradient, maximum, maximum_of_bytes, \
+        maximum_gradient

@@ -26,16 +26,14 @@ static bool is_list(const wh_onnx *document, int value, int64_t count)
     return blob && blob->dtype == WHET_F32 && wh_shape_equal(&blob->shape, &WH_SHAPE(count));
 }
 
-/* A MatMul's bias is what the Add that alone reads its result adds. */
-static int find_added(const wh_onnx *document, int index, int64_t outputs, const int *readers)
+/* What is added to a node's result by the one node that reads it, or WH_ABSENT. */
+static int find_added(const wh_onnx *document, int index, const int *readers)
 {
     int sums = node_at(document, index)->out[0];
     for (int i = index + 1; readers[sums] == 1 && i < (int)document->main.nodes.count; i++) {
         const wh_onnx_node *node = node_at(document, i);
-        if (!wh_onnx_is(node, "Add") || (node->in[0] != sums && node->in[1] != sums))
-            continue;
-        int other = node->in[node->in[0] == sums];
-        return readers[other] == 1 && is_list(document, other, outputs) ? other : WH_ABSENT;
+        if (wh_onnx_is(node, "Add") && (node->in[0] == sums || node->in[1] == sums))
+            return node->in[node->in[0] == sums];
     }
     return WH_ABSENT;
 }
@@ -81,8 +79,14 @@ static bool describe_layer(wh_onnx_layer *layer, const wh_translation *sample, c
     int64_t products = wh_shape_count(weight) / outputs;
     layer->input = node->in[0];
     layer->input_axis = weight->rank == 4 ? 1 : x->shape.rank - 1;
-    layer->bias = wh_onnx_is(node, "MatMul") ? find_added(document, layer->node, outputs, readers)
-                                             : wh_onnx_input(node, 2);
+    int added = find_added(document, layer->node, readers);
+    int later = added == WH_ABSENT ? WH_ABSENT : document->values.items[added].producer;
+    layer->shortcut = later > layer->node && wh_onnx_is(node_at(document, later), "Conv")
+                          ? node->out[0]
+                          : WH_ABSENT;
+    layer->bias = !wh_onnx_is(node, "MatMul") ? wh_onnx_input(node, 2)
+                  : is_list(document, added, outputs) && readers[added] == 1 ? added
+                                                                             : WH_ABSENT;
     layer->work =
         (double)wh_term_count(sample->terms[node->out[0]]) * (double)(products + WORK_OF_A_RESULT);
     return products <= WH_MOST_PRODUCTS &&
@@ -266,6 +270,10 @@ static whet_status edit_layers(const editing *edit, const wh_onnx_layers *layers
             continue;
         edit->is_exact[layer->node] = false;
         edit->of[layer->input].own = layer->statistics;
+        if (layer->shortcut != WH_ABSENT) {
+            edit->of[layer->shortcut].own = layer->shortcut_statistics;
+            round_input(edit, layer->shortcut);
+        }
         WH_TRY(quantize_weight(edit->document, layer));
     }
     /* From the end, so that a Concat gets its parts before they are rounded for other readers. */

@@ -22,7 +22,9 @@ typedef struct wh_onnx_layer {
     int output_axis; /* of the weight */
     int bias;        /* a constant that only this layer adds, or WH_ABSENT */
     double work;     /* roughly, in multiply-adds */
+    int shortcut;    /* its result, if that waits to be added to a later layer's; or WH_ABSENT */
     const wh_input_statistics *statistics;
+    const wh_input_statistics *shortcut_statistics;
     bool is_chosen;
 } wh_onnx_layer;
 

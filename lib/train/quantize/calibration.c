@@ -63,7 +63,21 @@ typedef struct observed {
     wh_range_counts counts;
 } observed;
 
-/* A model whose outputs are the layers' inputs, each once. */
+/* Makes a value one of the document's outputs, unless it already is. */
+static wh_input_statistics *watch(wh_onnx *document, observed *inputs, int value, int axis)
+{
+    size_t place = 0;
+    while (place < document->main.outputs.count && document->main.outputs.items[place] != value)
+        place++;
+    if (place == document->main.outputs.count) {
+        inputs[place].statistics.axis = axis;
+        if (!WH_PUSH(document->main.outputs, value))
+            document->status = WHET_OUT_OF_MEMORY;
+    }
+    return &inputs[place].statistics;
+}
+
+/* A model whose outputs are all that the layers would round. */
 static whet_status make_probe(whet_model **probe, observed *inputs, wh_onnx_layers *layers,
                               const whet_model *model)
 {
@@ -73,16 +87,9 @@ static whet_status make_probe(whet_model **probe, observed *inputs, wh_onnx_laye
         document->main.outputs.count = 0;
     for (size_t i = 0; status == WHET_OK && i < layers->count; i++) {
         wh_onnx_layer *layer = &layers->items[i];
-        size_t place = 0;
-        while (place < document->main.outputs.count &&
-               document->main.outputs.items[place] != layer->input)
-            place++;
-        layer->statistics = &inputs[place].statistics;
-        if (place < document->main.outputs.count)
-            continue;
-        inputs[place].statistics.axis = layer->input_axis;
-        if (!WH_PUSH(document->main.outputs, layer->input))
-            status = WHET_OUT_OF_MEMORY;
+        layer->statistics = watch(document, inputs, layer->input, layer->input_axis);
+        if (layer->shortcut != WH_ABSENT)
+            layer->shortcut_statistics = watch(document, inputs, layer->shortcut, 1);
     }
     if (status == WHET_OK)
         status = wh_imported_like(probe, model, document, WHET_TASK_NONE);
@@ -260,7 +267,7 @@ whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, wh_finding
                            .seed = seed,
                            .decoding = WHET_DECODING_EXACT};
     WH_TRY(plan_images(&plan, job, findings, images));
-    observed *inputs = wh_pool_allocate(&job->pool, layers->count, sizeof *inputs);
+    observed *inputs = wh_pool_allocate(&job->pool, 2 * layers->count, sizeof *inputs);
     runner probe = {0};
     wh_loader *loader = NULL;
     WH_TRY(inputs ? make_probe(&probe.model, inputs, layers, job->model) : WHET_OUT_OF_MEMORY);
