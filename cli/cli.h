@@ -198,6 +198,8 @@ int write_verdict(const job *work, const whet_result *result, size_t sample, con
                   const whet_image *image);
 int write_boxes(const job *work, const whet_result *result, size_t sample, const char *path,
                 const whet_image *image);
+/* In images.c: whether it is a folder with neither folders nor labels in it. */
+bool holds_only_images(const char *path);
 /* In picture_names.c: names the pictures of `images`, and refuses two of one name. */
 int check_picture_names(const arguments *given);
 

@@ -34,6 +34,19 @@ static bool is_image_name(const char *name)
     return false;
 }
 
+bool holds_only_images(const char *path)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    const struct dirent *entry = readdir(folder);
+    while (entry && (entry->d_name[0] == '.' || is_image_name(entry->d_name)))
+        entry = readdir(folder);
+    bool holds = !entry;
+    closedir(folder);
+    return holds;
+}
+
 static bool is_directory(const char *path)
 {
     struct stat about;

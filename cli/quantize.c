@@ -37,7 +37,11 @@ int command_quantize(job *work)
     TRY_EXIT(check_output(given));
     TRY_EXIT(open_device(work));
     TRY_EXIT(open_model(work, false));
-    TRY_EXIT(open_data(work, given->operands[1], -1));
+    /* Images without labels are what an anomaly detector learns from, so they are read as that. */
+    bool has_no_labels = !given->task && holds_only_images(given->operands[1]);
+    if (has_no_labels)
+        given->task = WHET_TASK_ANOMALY;
+    TRY_EXIT(open_data(work, given->operands[1], has_no_labels ? 0 : -1));
     TRY_EXIT(make_directories(given->output));
     given->quantize.seed = given->seed;
     given->quantize.progress = report_progress;

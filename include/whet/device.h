@@ -56,7 +56,7 @@ typedef struct whet_device_options {
     size_t struct_size;
     whet_precision precision;
     whet_layout layout;
-    int threads;         /* for CPU kernels and image loading; 0: one per available core */
+    int threads;         /* for CPU kernels and image loading; 0: see docs/embedding.md */
     bool deterministic;  /* fixed, untimed kernel choices that give the same bits on every run */
     size_t memory_limit; /* bytes of tensor memory on the device; 0: no limit */
     /* Where tuning results and compiled kernels are kept.

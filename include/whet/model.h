@@ -113,8 +113,8 @@ WHET_API whet_status whet_model_read(const whet_model *model, const char *name, 
 WHET_API whet_status whet_model_write(whet_model *model, const char *name, const float *values,
                                       size_t count);
 
-/* JSON: architecture, task, preprocessing, inputs, outputs, tensors and layers, with their shapes.
- * Free with whet_text_free. */
+/* JSON: architecture, task, preprocessing, inputs, outputs, tensors and layers, with their shapes;
+ * multiply_adds, for one image; and whether it is quantized. Free with whet_text_free. */
 WHET_API whet_status whet_model_describe(char **json, const whet_model *model);
 
 WHET_END

@@ -142,7 +142,7 @@ def test_the_bias_makes_up_for_weights_that_all_round_down():
     nn.init.constant_(network[0].weight, 0.004)
     network[0].weight.data[:, 0, 0, 0] = 1.27
     for i in range(8):
-        save(f"photos/{i % 2}/{i}.png", np.full((SIDE, SIDE, 3), 240 + i, np.uint8))
+        save(f"photos/{i}.png", np.full((SIDE, SIDE, 3), 240 + i, np.uint8))
     quantize("photos", model=exported(network))
     x = normalised("photos")
     lost = 0.004 * 191 * x.mean()

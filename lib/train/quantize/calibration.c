@@ -2,6 +2,7 @@
 #include "train/quantize/calibration.h"
 
 #include "core/os/clock.h"
+#include "data/inspect.h"
 #include "model/feed.h"
 #include "model/imported.h"
 #include "model/imported_document.h"
@@ -151,8 +152,7 @@ static whet_status observe_images(wh_calibration *job, runner *run, observed *in
 }
 
 /* Labels play no part, so the data may have any task and classes. */
-static whet_status plan_images(wh_loader_plan *plan, wh_calibration *job, wh_findings *findings,
-                               size_t images)
+static whet_status plan_images(wh_loader_plan *plan, wh_calibration *job, size_t images)
 {
     const whet_dataset *data = plan->data;
     int32_t *labels = wh_pool_allocate(&job->pool, data->classes.count + 1, sizeof *labels);
@@ -171,7 +171,10 @@ static whet_status plan_images(wh_loader_plan *plan, wh_calibration *job, wh_fin
     plan->augmentation.random_tile = wh_is_tiled(&plan->preprocessing);
     if (plan->augmentation.random_tile)
         plan->repeats = (size_t)wh_divide_up((int64_t)images, (int64_t)samples->count);
-    WH_TRY(wh_find_in_data(findings, plan, false));
+    wh_inspection found;
+    WH_TRY(wh_inspect_images(&found, data, (1U << WH_SPLITS) - 1, &plan->preprocessing));
+    WH_TRY(wh_check_readable(&found));
+    plan->deep = found.deep > 0;
     job->images = WH_MIN(images, wh_epoch_size(plan));
     job->kept = WH_MIN(job->images, MOST_KEPT);
     job->dtype = wh_planned_dtype(plan);
@@ -254,8 +257,8 @@ whet_status wh_measure_change(double *change, const wh_calibration *job, whet_mo
     return close_runner(&run, compare_answers(change, job, &run, WH_MIN(images, job->kept)));
 }
 
-whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, wh_findings *findings,
-                         const whet_dataset *data, size_t images, uint64_t seed)
+whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, const whet_dataset *data,
+                         size_t images, uint64_t seed)
 {
     wh_loader_plan plan = {data,
                            .preprocessing = job->model->preprocessing,
@@ -266,7 +269,7 @@ whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, wh_finding
                            .shuffle = true,
                            .seed = seed,
                            .decoding = WHET_DECODING_EXACT};
-    WH_TRY(plan_images(&plan, job, findings, images));
+    WH_TRY(plan_images(&plan, job, images));
     observed *inputs = wh_pool_allocate(&job->pool, 2 * layers->count, sizeof *inputs);
     runner probe = {0};
     wh_loader *loader = NULL;

@@ -3,8 +3,9 @@
 #ifndef WH_TRAIN_CALIBRATION_H
 #define WH_TRAIN_CALIBRATION_H
 
+#include "model/model.h"
 #include "onnx/edits/qdq.h"
-#include "train/evaluation/findings.h"
+#include "train/evaluation/progress.h"
 
 /* Zero it but for the first three, and release it even after a failure. */
 typedef struct wh_calibration {
@@ -23,8 +24,8 @@ typedef struct wh_calibration {
 } wh_calibration;
 
 /* Runs the model on up to `images` of the data, and gives each layer its statistics. */
-whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, wh_findings *findings,
-                         const whet_dataset *data, size_t images, uint64_t seed);
+whet_status wh_calibrate(wh_calibration *job, wh_onnx_layers *layers, const whet_dataset *data,
+                         size_t images, uint64_t seed);
 
 /* How far another model's answers are from those, as a share of their spread, on up to `images`. */
 whet_status wh_measure_change(double *change, const wh_calibration *job, whet_model *other,

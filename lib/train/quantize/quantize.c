@@ -8,6 +8,7 @@
 #include "model/imported_document.h"
 #include "model/scales.h"
 #include "onnx/edits/fold.h"
+#include "train/evaluation/findings.h"
 #include "train/quantize/calibration.h"
 
 #include <math.h>
@@ -268,6 +269,11 @@ static whet_status report_scores(quantizer *job, const whet_model *model, const 
 {
     const double one_point = 0.01;
     const wh_metric *metric = &wh_task_of(model->task)->score;
+    if (data->task != model->task)
+        return wh_distrust(&job->findings,
+                           "the result was not scored, since the data has no labels for the "
+                           "model's task, which is '%s'",
+                           wh_task_of(model->task)->name);
     wh_loader_plan plan;
     whet_status status =
         wh_plan_split(&plan, model, data, scored_split(data), job->findings.device, 0);
@@ -300,8 +306,8 @@ static whet_status report_scores(quantizer *job, const whet_model *model, const 
 static whet_status quantize(quantizer *job, const whet_model *model, const whet_dataset *data)
 {
     WH_TRY(prepare(job, model));
-    WH_TRY(wh_calibrate(&job->calibration, &job->layers, &job->findings, data,
-                        (size_t)job->options.images, job->options.seed));
+    WH_TRY(wh_calibrate(&job->calibration, &job->layers, data, (size_t)job->options.images,
+                        job->options.seed));
     WH_TRY(choose_layers(job));
     WH_TRY(report_layers(job));
     WH_TRY(report_scores(job, model, data));
@@ -326,8 +332,9 @@ whet_status whet_quantize(whet_model **out, char **json, const whet_model *model
     WH_TRY(wh_refuse_if_forked());
     wh_reporter reporter = {known.progress, known.progress_user,
                             wh_blank_progress(WHET_STAGE_CALIBRATING, 1, 1)};
-    quantizer job = {
-        known, {.device = device}, .calibration = {.device = device, .reporter = &reporter}};
+    quantizer job = {known,
+                     {device, json_array(), json_array()},
+                     .calibration = {.device = device, .reporter = &reporter}};
     whet_status status = quantize(&job, model, data);
     if (status == WHET_OK && json)
         status = wh_json_finish(json, json_incref(job.report));
