@@ -54,7 +54,7 @@ whet_status wh_onnx_copy(wh_onnx **out, wh_onnx *document)
     copy->size_is_free = document->size_is_free;
     is_ok(copy, json_object_update(copy->metadata, document->metadata) == 0 &&
                     json_object_update(copy->names, document->names) == 0);
-    for (size_t i = 0; i < document->values.count; i++)
+    for (size_t i = 0; copy->status == WHET_OK && i < document->values.count; i++)
         if (is_ok(copy, WH_PUSH(copy->values, document->values.items[i])))
             wh_blob_retain(document->values.items[i].blob);
     for (size_t i = 0; i < document->inputs.count; i++)

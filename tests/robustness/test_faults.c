@@ -335,6 +335,12 @@ static void each_host_allocation_in_fine_tuning_can_fail(void **state)
 {
     set_up("cpu");
     FAIL_EACH(finetune, FAULT_HOST_MEMORY, NULL);
+    tear_down();
+}
+
+static void each_host_allocation_in_quantizing_can_fail(void **state)
+{
+    set_up("cpu");
     FAIL_EACH(quantize, FAULT_HOST_MEMORY, NULL);
     tear_down();
 }
@@ -376,6 +382,7 @@ TEST_MAIN(cmocka_unit_test(each_host_allocation_in_opening_can_fail),
           cmocka_unit_test(each_host_allocation_in_running_can_fail),
           cmocka_unit_test(each_host_allocation_in_saving_can_fail),
           cmocka_unit_test(each_host_allocation_in_fine_tuning_can_fail),
+          cmocka_unit_test(each_host_allocation_in_quantizing_can_fail),
           cmocka_unit_test(each_host_allocation_of_the_gpu_module_can_fail),
           ON_CPU_AND_CUDA(each_device_allocation_can_fail),
           cmocka_unit_test(each_read_and_write_can_fail))
