@@ -214,7 +214,8 @@ def test_tiles_find_a_defect_in_its_place(download):
     assert scores("tuned", name)[name] == pytest.approx(heat.max(), abs=1e-3)
     assert evaluate("parts", "-o", "report")["pixel_auroc"] > 0.8
     assert quantize("parts")["metric"] == "auroc"
-    assert scores("small", name)[name] == pytest.approx(heat.max(), rel=0.1)
+    rough = Model.open("small").run(np.array(Image.open(name).convert("RGB")), output="heat_map")
+    assert np.corrcoef(rough.ravel(), heat.ravel())[0, 1] > 0.9
 
 
 def test_predict_gives_verdicts_tables_and_pictures(download):

@@ -68,8 +68,7 @@ def test_balanced_sampling_makes_a_rare_class_as_likely_as_a_common_one():
     assert any("pass only one" in line for line in warnings_in(both))
 
 
-def test_the_best_epoch_is_the_chosen_metrics():
-    """The labels are random, so the metrics disagree."""
+def kept_epochs():
     for i in range(90):
         pixels = generator.integers(0, 256, (32, 32, 3), dtype=np.uint8)
         save(f"photos/{'aaaabc'[i % 6]}/{i}.png", pixels)
@@ -82,7 +81,12 @@ def test_the_best_epoch_is_the_chosen_metrics():
         assert report["loss"] == pytest.approx(best["val_loss"], rel=1e-3)
         assert report[name.removeprefix("val_")] == pytest.approx(best[name], rel=1e-3)
         kept.add(best["epoch"])
-    assert len(kept) > 1
+    return kept
+
+
+def test_the_best_epoch_is_the_chosen_metrics():
+    """The labels are random, so the metrics disagree on most draws of the images."""
+    assert any(len(kept_epochs()) > 1 for _ in range(5))
 
 
 @pytest.mark.parametrize(

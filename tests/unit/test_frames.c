@@ -54,7 +54,7 @@ static char *paint(const frame_case *row, size_t *stride)
 {
     int64_t channels = wh_channel_count(row->format);
     int64_t line = WIDTH * channels + SLACK;
-    float white = row->dtype == WHET_U8 ? 255 : row->dtype == WHET_U16 ? 65535 : 1;
+    float white = row->dtype == WHET_U8 ? 255.0F : row->dtype == WHET_U16 ? 65535.0F : 1.0F;
     *stride = (size_t)line * wh_dtype_size(row->dtype);
     char *block = malloc(*stride * HEIGHT * FRAMES);
     CHECK(block);

@@ -64,7 +64,7 @@ static void run_step(row_state *state, const wh_region_step *step, int index)
 {
     const wh_tiles *tiles = state->registers.tiles;
     bool narrow = is_narrow(state, index) && !step->op->reduction;
-    const float *in[WH_MAX_ARITY];
+    const float *in[WH_MAX_ARITY] = {NULL};
     for (int j = 0; j < WH_MAX_ARITY; j++)
         in[j] = j < step->arity ? read_register(state, step->in[j], narrow) : in[0];
     float *out = state->registers.storage + index * tiles->floats;
@@ -121,14 +121,15 @@ static whet_status run(wh_kernel *base, const wh_launch_context *context)
 static uint64_t find_narrow(const wh_region *region)
 {
     uint64_t narrow = 0;
-    for (int i = 0; i < region->load_count; i++)
-        narrow |= (uint64_t)(region->loads[i].strides[region->rank - 1] == 0) << i;
-    for (int i = 0; i < region->step_count; i++) {
+    uint64_t bit = 1;
+    for (int i = 0; i < region->load_count; i++, bit <<= 1)
+        narrow |= region->loads[i].strides[region->rank - 1] == 0 ? bit : 0;
+    for (int i = 0; i < region->step_count; i++, bit <<= 1) {
         const wh_region_step *step = &region->steps[i];
         bool all = true;
         for (int j = 0; j < step->arity; j++)
             all &= narrow >> step->in[j] & 1;
-        narrow |= (uint64_t)(all || step->op->reduction) << (region->load_count + i);
+        narrow |= all || step->op->reduction ? bit : 0;
     }
     return narrow;
 }

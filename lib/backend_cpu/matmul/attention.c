@@ -31,9 +31,11 @@ typedef struct head_memory {
     size_t floats;
 } head_memory;
 
+/* With no scratch, the memory is only measured. */
 static float *take(head_memory *memory, float *scratch, int64_t rows, int64_t columns)
 {
-    float *taken = scratch ? scratch + memory->floats : NULL;
+    static float nowhere;
+    float *taken = scratch ? scratch + memory->floats : &nowhere;
     memory->floats += (size_t)wh_panel_floats(rows, columns);
     return taken;
 }

@@ -224,6 +224,7 @@ typedef struct editing {
 
 /* A Concat or a MaxPool gives the same whether it is rounded after or before. Before is better,
  * since it then moves bytes, and the layer that leads to it stores them. */
+/* NOLINTNEXTLINE(misc-no-recursion): it stops at DEEPEST */
 static int add_rounding(const editing *edit, int value, int scale, int zero, int depth)
 {
     enum { DEEPEST = 4 };

@@ -65,8 +65,10 @@ static whet_status reimport(whet_model **out, const whet_model *model)
 
 static whet_status fold(whet_model **out, const whet_model *model)
 {
-    wh_onnx *document;
-    whet_status status = wh_onnx_copy(&document, wh_document_of(model));
+    wh_onnx *document = NULL;
+    wh_translation sample;
+    whet_status status = wh_imported_copy(&document, &sample, model);
+    wh_translation_release(&sample);
     if (status == WHET_OK)
         status = wh_onnx_fold_layers(document, WH_MEMORY_BANK);
     if (status == WHET_OK)
