@@ -12,15 +12,13 @@ void wh_count_values(wh_range_counts *counts, const float *values, size_t count)
 {
     float least = counts->least;
     float greatest = counts->greatest;
-#pragma omp simd reduction(min : least) reduction(max : greatest)
     for (size_t i = 0; i < count; i++) {
+        counts->bins[wh_float_bits(values[i]) >> SHIFT]++;
         least = WH_MIN(least, values[i]);
         greatest = WH_MAX(greatest, values[i]);
     }
     counts->least = least;
     counts->greatest = greatest;
-    for (size_t i = 0; i < count; i++)
-        counts->bins[wh_float_bits(values[i]) >> SHIFT]++;
 }
 
 static float middle_of(uint32_t bin)
