@@ -113,20 +113,27 @@ whet_status wh_export_bytes(void **bytes, size_t *size, const whet_model *model)
     return status;
 }
 
+whet_status wh_export_model(void **bytes, size_t *size, const whet_model *model)
+{
+    whet_model *merged;
+    *bytes = NULL;
+    WH_TRY(wh_model_merged(&merged, model));
+    whet_status status = wh_fold_scales(merged);
+    if (status == WHET_OK)
+        status = wh_export_bytes(bytes, size, merged);
+    whet_model_free(merged);
+    return status;
+}
+
 whet_status whet_model_export(const whet_model *model, const char *path)
 {
     WH_NOT_NULL(model);
     WH_REQUIRE(path && *path, "the path to export to is NULL or empty");
-    whet_model *merged;
-    void *bytes = NULL;
+    void *bytes;
     size_t size;
-    WH_TRY(wh_model_merged(&merged, model));
-    whet_status status = wh_fold_scales(merged);
-    if (status == WHET_OK)
-        status = wh_export_bytes(&bytes, &size, merged);
+    whet_status status = wh_export_model(&bytes, &size, model);
     if (status == WHET_OK)
         status = wh_file_write(path, "", 0, bytes, size);
     free(bytes);
-    whet_model_free(merged);
     return status;
 }

@@ -10,6 +10,9 @@ struct wh_onnx;
  * failure. */
 whet_status wh_export_bytes(void **bytes, size_t *size, const whet_model *model);
 
+/* Likewise for any model, with its adapters merged and its scales folded into its head. */
+whet_status wh_export_model(void **bytes, size_t *size, const whet_model *model);
+
 /* The config that export left in a document's metadata, or NULL. Release it after a failure too. */
 whet_status wh_metadata_config(json_t **config, const struct wh_onnx *document);
 

@@ -2,11 +2,9 @@
  * model is first exported and imported, so that all the work is edits to an ONNX document. */
 #include "core/os/clock.h"
 #include "heads.h"
-#include "model/adapters.h"
 #include "model/export.h"
 #include "model/imported.h"
 #include "model/imported_document.h"
-#include "model/scales.h"
 #include "onnx/edits/fold.h"
 #include "train/evaluation/findings.h"
 #include "train/quantize/calibration.h"
@@ -43,17 +41,12 @@ typedef struct quantizer {
 
 static whet_status reimport(whet_model **out, const whet_model *model)
 {
-    whet_model *merged;
-    void *bytes = NULL;
+    void *bytes;
     size_t size;
-    WH_TRY(wh_model_merged(&merged, model));
-    whet_status status = wh_fold_scales(merged);
-    if (status == WHET_OK)
-        status = wh_export_bytes(&bytes, &size, merged);
+    whet_status status = wh_export_model(&bytes, &size, model);
     if (status == WHET_OK)
         status = wh_import(out, bytes, size, &(wh_import_options){0});
     free(bytes);
-    whet_model_free(merged);
     WH_TRY(status);
     (*out)->files = json_incref(model->files);
     return (*out)->task == model->task
