@@ -184,6 +184,7 @@ libwhet_la_SOURCES = \
 	lib/passes/schedule.c \
 	lib/passes/specialise.c \
 	lib/passes/verify.c \
+	lib/passes/weight_casts.c \
 	lib/layout/layout.c \
 	lib/layout/layout.h \
 	lib/backend_cpu/argmax.c \
@@ -646,6 +647,7 @@ jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/implicit_gemm.cuh \
 	lib/backend_cuda/kernels/implicit_gemm_tma.cuh \
 	lib/backend_cuda/kernels/stem_gradient.cuh \
+	lib/backend_cuda/kernels/attention.cuh \
 	lib/backend_cuda/kernels/small_channel.cuh \
 	lib/backend_cuda/kernels/depthwise_gradient.cuh \
 	lib/backend_cuda/kernels/fold.cuh
@@ -669,6 +671,8 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/doctor.h \
 	lib/backend_cuda/table.c \
 	lib/backend_cuda/table.h \
+	lib/backend_cuda/attention/attention.c \
+	lib/backend_cuda/attention/attention.h \
 	lib/backend_cuda/autotune/autotune.c \
 	lib/backend_cuda/autotune/autotune.h \
 	lib/backend_cuda/autotune/timer.c \
@@ -680,6 +684,8 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/conv/depthwise.c \
 	lib/backend_cuda/conv/depthwise_gradient.c \
 	lib/backend_cuda/conv/implicit_gemm.c \
+	lib/backend_cuda/conv/signed_weights.c \
+	lib/backend_cuda/conv/signed_weights.h \
 	lib/backend_cuda/conv/small_channel.c \
 	lib/backend_cuda/conv/source.c \
 	lib/backend_cuda/conv/source.h \

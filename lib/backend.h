@@ -49,7 +49,8 @@ typedef struct wh_region {
     int64_t size[WHET_MAX_RANK];
     unsigned reduced; /* a bit per axis */
     /* The innermost axis alone is reduced, by steps and not by totals: a step whose operator is a
-     * reduction gives its row's sum or maximum, or for statistics its mean. */
+     * reduction gives its row's sum or maximum, or for statistics its mean. Any totals
+     * are sums over all the other axes. */
     bool by_row;
     int load_count;
     int step_count;
@@ -131,9 +132,12 @@ static inline const wh_group *wh_producer(const wh_group *group)
     return group->producer ? group->producer : group;
 }
 
-/* The multiply-adds of a convolution on its own, which are the same in all three directions. */
+/* The multiply-adds of a matmul or convolution on its own, the same in all three directions. */
 static inline double wh_conv_work(const wh_group *conv)
 {
+    const wh_shape *made = &conv->out[0]->shape;
+    if (wh_opcode_of(conv) == WH_OP_MATMUL)
+        return (double)wh_shape_count(&conv->in[0]->shape) * (double)made->dim[made->rank - 1];
     wh_conv_roles roles = wh_find_conv_roles(conv);
     return (double)wh_shape_count(&wh_group_operand(conv, roles.y)->shape) *
            (double)wh_shape_span(&wh_group_operand(conv, roles.weight)->shape, 1, 4);
@@ -173,7 +177,7 @@ typedef struct wh_kernel {
     /* Starts the work. It allocates nothing and waits for nothing. */
     whet_status (*run)(struct wh_kernel *kernel, const wh_launch_context *context);
     void (*release)(struct wh_kernel *kernel);
-    const char *algorithm; /* of a convolution: which of the backend's it is. Otherwise NULL */
+    const char *algorithm; /* which of the backend's it is, where it has several. Or NULL */
     size_t workspace_size;
     uint64_t in_place; /* bit i: an output with the strides of input i may overwrite it */
     bool host_action;  /* cannot be captured, so a program's segments end at it */
@@ -199,9 +203,16 @@ static inline whet_status wh_kernel_create(wh_kernel **out, size_t size,
 
 /* How a backend is to choose among its algorithms. */
 typedef struct wh_tuning {
-    bool untuned; /* the program will run too few times to repay timing or a long compilation */
+    bool untuned; /* the program will run too few times to repay timing */
+    bool trains;
     const char *algorithm; /* for tests: the one to take wherever it accepts a shape, or NULL */
 } wh_tuning;
+
+/* Nor would a few runs of inference repay a long compilation, as even a short training does. */
+static inline bool wh_spares_compiling(const wh_tuning *tuning)
+{
+    return tuning->untuned && !tuning->trains;
+}
 
 typedef struct wh_prepare_request {
     const wh_group *group;
@@ -240,6 +251,7 @@ typedef struct wh_device_info {
     char description[160];
     unsigned precisions;                /* a bit per whet_precision */
     unsigned fused_attention;           /* likewise: those in which it has the kernels */
+    unsigned matmul_epilogues;          /* and those in which a matmul may have a fused epilogue */
     whet_precision inference_precision; /* what "auto" means */
     whet_precision training_precision;
     whet_layout layout;
@@ -247,12 +259,12 @@ typedef struct wh_device_info {
     int lanes;            /* streams in a queue: 1 or 2 */
     int longest_row;      /* of a region that runs by row, or 0 */
     int longest_column;   /* likewise, where its rows lie across memory */
+    int row_totals;       /* how many totals one may have */
     int channel_multiple; /* that its fast 16-bit convolutions need, or 0 */
     bool host_memory;
     bool fuses;             /* runs pointwise nodes and reductions as regions, and only so */
     bool autotunes;         /* an untuned program runs other kernels than a tuned one */
     bool gemm_epilogues;    /* a matmul may have a bias, and then a residual, as inputs */
-    bool matmul_epilogues;  /* a matmul may instead have any region as its fused epilogue */
     bool strided_epilogues; /* one may as well store into a part of a concatenation */
     bool integer_kernels;   /* for ops/integer.h, in its usual layout */
     bool any_head_size;     /* in fused attention */
@@ -312,6 +324,9 @@ typedef struct wh_backend {
 
     /* False when there is no kernel for the node. */
     bool (*accepts)(const wh_node *node, wh_accepts *accepts);
+    /* Optional, with `integer_kernels`: whether this convolution or matmul should read bytes that
+     * have this zero point. Without it, all do. */
+    bool (*prefers_bytes)(void *device, const wh_node *node, int zero);
     /* Optional: whether one kernel can run both. The region's innermost axis is the channels. */
     bool (*fuses_epilogue)(const wh_group *producer, const wh_group *epilogue);
     /* Optional: the names of its convolution algorithms, from 0. NULL after the last. */

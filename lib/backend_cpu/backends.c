@@ -112,8 +112,8 @@ static whet_status open_cpu(const wh_host *host, int index, void **device, wh_de
         info->precisions |= 1U << WHET_PRECISION_BF16;
         info->training_precision = WHET_PRECISION_BF16;
     }
-    info->fused_attention = info->precisions;
-    info->matmul_epilogues = info->strided_epilogues = info->any_head_size = true;
+    info->fused_attention = info->matmul_epilogues = info->precisions;
+    info->strided_epilogues = info->any_head_size = true;
     info->longest_column = LONGEST_COLUMN;
     info->longest_row = LONGEST_ROW;
 #ifdef HAVE_DNNL
@@ -241,8 +241,9 @@ static bool fuses_epilogue(const wh_group *producer, const wh_group *epilogue)
 static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request *request)
 {
     const wh_group *group = request->group;
-    wh_cpu_prepare other = other_kernels[wh_opcode_of(group)];
-    if (wh_is_forced(request, WH_CPU_ONEDNN) && wh_is_conv(wh_opcode_of(group)) && !group->epilogue)
+    wh_cpu_prepare other = group->nodes[0]->op->integer ? NULL : other_kernels[wh_opcode_of(group)];
+    if (other && wh_is_forced(request, WH_CPU_ONEDNN) && wh_is_conv(wh_opcode_of(group)) &&
+        !group->epilogue)
         return other;
     if (group->region && group->region->by_row)
         return wh_cpu_prepare_rows;
@@ -255,7 +256,7 @@ static wh_cpu_prepare choose_kernel(const wh_cpu *cpu, const wh_prepare_request 
         return wh_cpu_prepare_max_pool;
     if (wh_cpu_takes_batched_matmul(cpu->loops, group))
         return wh_cpu_prepare_batched_matmul;
-    return other && !group->nodes[0]->op->integer ? other : wh_ref_prepare;
+    return other ? other : wh_ref_prepare;
 }
 
 static whet_status cpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)

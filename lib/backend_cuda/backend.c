@@ -88,6 +88,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .index = index,
         .lanes = WH_LANES,
         .longest_row = WH_LONGEST_ROW,
+        .row_totals = 4,
         .channel_multiple = 8,
         .fuses = true,
         .autotunes = true,
@@ -95,6 +96,10 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
     };
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;
+    if (gpu->capability == WH_HOPPER) {
+        info->matmul_epilogues = 1U << WHET_PRECISION_FP16 | 1U << WHET_PRECISION_BF16;
+        info->integer_kernels = true;
+    }
     /* Its backward kernel adds in no fixed order. */
     if (gpu->capability >= FIRST_WITH_BF16 && !host->deterministic &&
         wh_cudnn_attention_is_sound(host))
@@ -188,6 +193,7 @@ WHET_API const wh_backend whet_cuda_backend = {
     .fill = wh_queue_fill,
     .wait = wh_queue_wait,
     .accepts = wh_gpu_accepts,
+    .prefers_bytes = wh_gpu_prefers_bytes,
     .fuses_epilogue = wh_gpu_fuses_epilogue,
     .algorithm = wh_gpu_algorithm,
     .precompile = wh_gpu_precompile,

@@ -1,10 +1,10 @@
 /* Which kernel runs which operator. */
 #include "backend_cuda/table.h"
 
+#include "backend_cuda/attention/attention.h"
 #include "backend_cuda/conv/conv.h"
 #include "backend_cuda/prebuilt/prebuilt.h"
 #include "backend_cuda/region/region.h"
-#include "backend_cuda/vendor/vendor.h"
 
 enum { ALIGNMENT = 16 };
 
@@ -22,9 +22,9 @@ static const kernel_row *find_row(const wh_op *op)
         [WH_OP_CONV_INPUT_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
         [WH_OP_CONV_WEIGHT_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
         [WH_OP_MAX_POOL_GRADIENT] = {wh_gpu_prepare_conv, wh_list_conv_sources},
-        [WH_OP_MATMUL] = {.prepare = wh_cublas_prepare_matmul},
-        [WH_OP_ATTENTION_FORWARD] = {.prepare = wh_cudnn_prepare_attention},
-        [WH_OP_ATTENTION_BACKWARD] = {.prepare = wh_cudnn_prepare_attention},
+        [WH_OP_MATMUL] = {wh_gpu_prepare_conv, wh_list_conv_sources},
+        [WH_OP_ATTENTION_FORWARD] = {wh_gpu_prepare_attention, wh_list_attention_source},
+        [WH_OP_ATTENTION_BACKWARD] = {wh_gpu_prepare_attention, wh_list_attention_source},
         [WH_OP_MAX_POOL] = {.prepare = wh_gpu_prepare_window},
         [WH_OP_AVERAGE_POOL] = {.prepare = wh_gpu_prepare_window},
         [WH_OP_AVERAGE_POOL_GRADIENT] = {.prepare = wh_gpu_prepare_window},
@@ -49,6 +49,20 @@ bool wh_gpu_accepts(const wh_node *node, wh_accepts *accepts)
     return find_row(node->op)->prepare != NULL;
 }
 
+typedef struct request_list {
+    wh_gpu *gpu;
+    const wh_prepare_request *items;
+    size_t count;
+} request_list;
+
+static void plan_vendor_kernels(void *user)
+{
+    const request_list *requests = user;
+    for (size_t i = 0; i < requests->count; i++)
+        if (find_row(requests->items[i].group->nodes[0]->op)->prepare == wh_gpu_prepare_conv)
+            wh_plan_vendor_conv(requests->gpu, &requests->items[i]);
+}
+
 void wh_gpu_precompile(void *device, const wh_prepare_request *requests, size_t count)
 {
     wh_jit_batch batch = {.gpu = device};
@@ -57,7 +71,7 @@ void wh_gpu_precompile(void *device, const wh_prepare_request *requests, size_t 
         if (row->list_sources)
             row->list_sources(device, &requests[i], &batch);
     }
-    wh_jit_batch_finish(&batch);
+    wh_jit_batch_finish(&batch, plan_vendor_kernels, &(request_list){device, requests, count});
 }
 
 whet_status wh_gpu_prepare(void *device, const wh_prepare_request *request, wh_kernel **kernel)

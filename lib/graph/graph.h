@@ -80,7 +80,8 @@ struct whet_graph {
     bool keep_f32;
     /* NULL in a source graph. Otherwise composite operators expand as they are added. */
     const wh_lowering *lowering;
-    whet_value *draws; /* the state behind random masks; NULL outside training */
+    whet_value *draws;      /* the state behind random masks; NULL outside training */
+    whet_value *parameters; /* likewise: one flat state that spans all the weights being trained */
 
     whet_status status;
     char message[WH_MESSAGE_SIZE];

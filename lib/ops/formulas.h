@@ -8,7 +8,8 @@
 
 #define WH_MAX_ARITY 6
 
-/* For GELU: the normal distribution below x, and its density's shape. A GPU has its own forms. */
+/* A GPU has its own forms of these. The first two are for GELU: the normal distribution below x,
+ * and its density's shape. */
 static inline float wh_normal_share(float x)
 {
     return 0.5F + 0.5F * erff(x * 0.70710678F);
@@ -17,6 +18,27 @@ static inline float wh_normal_share(float x)
 static inline float wh_bell(float x)
 {
     return expf(-0.5F * x * x);
+}
+
+static inline float wh_gelu(float x)
+{
+    return x * wh_normal_share(x);
+}
+
+static inline float wh_rectify(float x)
+{
+    return x < 0 ? 0.0F : x;
+}
+
+static inline float wh_times_sigmoid(float factor, float x)
+{
+    return factor / (1 + expf(-x));
+}
+
+/* `zero` is a whole number. */
+static inline float wh_round_to_byte(float x, float zero)
+{
+    return fminf(fmaxf(rintf(x) + zero, 0.0F), 255.0F);
 }
 
 /* X(name, gradient rule in pointwise.c, formula). Operands broadcast, and are read as f32 from any
@@ -38,15 +60,15 @@ static inline float wh_bell(float x)
     X(expm1,           expm1_gradient,    expm1f(a)) \
     X(log,             log_gradient,      logf(a)) \
     X(sqrt,            sqrt_gradient,     sqrtf(a)) \
-    X(relu,            relu_gradient,     a < 0 ? 0.0F : a) \
-    X(sigmoid,         sigmoid_gradient,  1 / (1 + expf(-a))) \
+    X(relu,            relu_gradient,     wh_rectify(a)) \
+    X(sigmoid,         sigmoid_gradient,  wh_times_sigmoid(1.0F, a)) \
     X(tanh,            tanh_gradient,     tanhf(a)) \
     X(softplus,        softplus_gradient, (a < 0 ? 0.0F : a) + log1pf(expf(-fabsf(a)))) \
     X(clamp,           clamp_gradient,    a < b ? b : a > c ? c : a) \
     X(hard_sigmoid,    hard_sigmoid_gradient, a <= -3 ? 0.0F : a >= 3 ? 1.0F : a * (1.0F / 6) + 0.5F) \
     X(hard_swish,      hard_swish_gradient, a <= -3 ? 0.0F : a >= 3 ? a : a * (a * (1.0F / 6) + 0.5F)) \
-    X(silu,            silu_gradient,     a / (1 + expf(-a))) \
-    X(gelu,            gelu_gradient,     a * wh_normal_share(a)) \
+    X(silu,            silu_gradient,     wh_times_sigmoid(a, a)) \
+    X(gelu,            gelu_gradient,     wh_gelu(a)) \
     X(gelu_backward,   NULL,              a * (wh_normal_share(b) + 0.39894228F * b * wh_bell(b))) \
     X(erf,             erf_gradient,      erff(a)) \
     X(power,           power_gradient,    powf(a, b)) \
@@ -54,7 +76,7 @@ static inline float wh_bell(float x)
     X(cos,             cos_gradient,      cosf(a)) \
     X(floor,           NULL,              floorf(a)) \
     X(round,           NULL,              rintf(a)) \
-    X(quantize,        scaling_gradient,  fminf(fmaxf(rintf(a * b) + c, 0.0F), 255.0F)) \
+    X(quantize,        scaling_gradient,  wh_round_to_byte(a * b, c)) \
     X(dequantize,      scaling_gradient,  (a - c) * b) \
     X(standardise,     wh_standardise_gradient, (a - b) * c) \
     X(where_between,   NULL,              b <= c || b >= d ? 0.0F : a) \

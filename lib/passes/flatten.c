@@ -3,6 +3,15 @@
  * moved to before that reshape. */
 #include "passes/passes.h"
 
+/* A reader stays as it is if more matmuls than a weight's gradient lie between, or if a reduction
+ * reads the same value. It then does better to fuse with its neighbours. */
+enum { MOST_BETWEEN = 1 };
+
+typedef struct facts {
+    int matmuls; /* how many come before it */
+    bool is_reduced;
+} facts;
+
 /* The matrix behind a value, if that is a matmul's result or follows from one pointwise. */
 static whet_value *find_matrix(const whet_value *value, whet_value *const *matrices)
 {
@@ -26,17 +35,19 @@ static bool is_one_row(const whet_value *value)
 }
 
 /* The matrix that a node would have for its index space, or NULL if it must stay as it is. */
-static const whet_value *find_space(const wh_node *node, whet_value *const *matrices)
+static const whet_value *find_space(const wh_node *node, whet_value *const *matrices,
+                                    const facts *of, int matmuls)
 {
     const whet_value *out = node->out[0];
     const whet_value *space = NULL;
     if (!node->op->formula || node->op->writes_state || out->layout != WHET_LAYOUT_AUTO)
         return NULL;
     for (int i = 0; i < node->in_count; i++) {
+        const facts *in = &of[node->in[i]->id];
         bool is_whole = wh_shape_equal(&node->in[i]->shape, &out->shape);
         if (!is_whole && !is_one_row(node->in[i]))
             return NULL;
-        if (is_whole && !space)
+        if (is_whole && !space && !in->is_reduced && matmuls - in->matmuls <= MOST_BETWEEN)
             space = find_matrix(node->in[i], matrices);
     }
     return space;
@@ -64,19 +75,39 @@ static whet_value *flatten(whet_graph *graph, const wh_node *node, const wh_shap
     return flat;
 }
 
+/* A bias's gradient sums all the rows. */
+static bool sums_rows(const wh_node *node)
+{
+    return node->op->reduction == WH_REDUCE_SUM && is_one_row(node->out[0]) &&
+           whet_value_size(node->out[0], -1) == whet_value_size(node->in[0], -1);
+}
+
 void wh_flatten_after_matmuls(whet_graph *graph)
 {
     whet_value **matrices = wh_graph_allocate(graph, graph->values.count, sizeof(whet_value *));
+    facts *of = wh_graph_allocate(graph, graph->values.count, sizeof *of);
+    int matmuls = 0;
     if (!wh_graph_ok(graph))
         return;
     wh_node_list nodes = wh_graph_take_nodes(graph);
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->op->reduction)
+            of[nodes.items[i]->in[0]->id].is_reduced = true;
     for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
         wh_node *node = nodes.items[i];
-        const whet_value *space = find_space(node, matrices);
-        whet_value *flat = space ? flatten(graph, node, &space->shape, matrices) : NULL;
+        matmuls += node->op->code == WH_OP_MATMUL;
+        of[node->out[0]->id].matmuls = matmuls;
+        const whet_value *space = find_space(node, matrices, of, matmuls);
+        whet_value *flat = NULL;
+        if (space) {
+            flat = matrices[node->out[0]->id] = flatten(graph, node, &space->shape, matrices);
+        } else if (sums_rows(node) && matrices[node->in[0]->id]) {
+            graph->origin = node->name;
+            flat = wh_sum(graph, matrices[node->in[0]->id], 1);
+        }
         if (flat) {
             /* The node becomes the reshape, so its readers need no change. */
-            matrices[node->out[0]->id] = node->in[0] = flat;
+            node->in[0] = flat;
             node->in_count = 1;
             node->op = &wh_op_reshape;
             node->attributes = &node->out[0]->shape;

@@ -62,20 +62,36 @@ static whet_value *fold(whet_graph *graph, const wh_node *sum, int side, const i
     return wh_reshape(graph, folded, sum->out[0]->shape);
 }
 
-void wh_fuse_gemm_epilogues(whet_graph *graph)
+/* Marks the values that go on through more than sums, such as an activation, in the same shape. */
+static void find_activated(const wh_node_list *nodes, bool *activated)
+{
+    for (size_t i = nodes->count; i-- > 0;) {
+        const wh_node *node = nodes->items[i];
+        const whet_value *out = node->out[0];
+        bool only_adds = node->op == WH_POINTWISE_OP(add) || node->op == WH_POINTWISE_OP(copy);
+        for (int j = 0; node->op->formula && j < node->in_count; j++)
+            if (wh_shape_equal(&node->in[j]->shape, &out->shape) && out->shape.rank == 2)
+                activated[node->in[j]->id] |= !only_adds || activated[out->id];
+    }
+}
+
+void wh_fuse_gemm_epilogues(whet_graph *graph, bool fuses_regions)
 {
     size_t known = graph->values.count;
     int *uses = wh_count_uses(graph, graph);
     whet_value **folded = wh_graph_allocate(graph, known, sizeof(whet_value *));
+    bool *activated = wh_graph_allocate(graph, known, sizeof *activated);
     if (!wh_graph_ok(graph))
         return;
     wh_node_list nodes = wh_graph_take_nodes(graph);
+    if (fuses_regions)
+        find_activated(&nodes, activated);
     for (size_t i = 0; wh_graph_ok(graph) && i < nodes.count; i++) {
         wh_node *node = nodes.items[i];
         bool foldable[2] = {false, false};
         for (int j = 0; j < node->in_count; j++) {
             size_t id = node->in[j]->id;
-            if (node->op == WH_POINTWISE_OP(add))
+            if (node->op == WH_POINTWISE_OP(add) && !activated[node->out[0]->id])
                 foldable[j] = uses[id] == 1;
             if (folded[id])
                 node->in[j] = folded[id];

@@ -63,7 +63,7 @@ static whet_value *widen_pointwise(const padding *pass, const wh_node *node)
 {
     bool any = false;
     bool all = node->out[0]->shape.rank == 4 && node->op->precision == WH_PRECISION_FOLLOW &&
-               !node->op->writes_state;
+               !node->op->writes_state && node->out[0]->dtype != WHET_U8;
     for (int i = 0; all && i < node->in_count; i++) {
         const whet_value *x = node->in[i];
         bool varies = x->shape.rank > 2 && whet_value_size(x, -3) > 1;

@@ -38,7 +38,8 @@ void wh_bypass_detaches(whet_graph *graph);
 
 /* Gives quantized convolutions and matmuls integer kernels, and their operands the type u8. The
  * nodes that this leaves unused are still to prune. */
-void wh_fold_quantization(whet_graph *graph, whet_layout layout);
+void wh_fold_quantization(whet_graph *graph, const wh_backend *backend, void *device,
+                          whet_layout layout);
 
 /* Gives convolutions with constant weights a multiple of channels on both sides. The nodes that
  * this leaves unused are still to prune. */
@@ -47,13 +48,18 @@ void wh_pad_channels(whet_graph *graph, int multiple);
 /* Gives every value its type under a precision, and inserts the casts. */
 void wh_assign_precision(whet_graph *graph, whet_precision precision);
 
-/* Gives 16-bit matmuls the bias and the residual that are added to them, as operands. The
- * nodes that this leaves unused are still to prune. */
-void wh_fuse_gemm_epilogues(whet_graph *graph);
-
 /* Moves the reshape after a linear layer's matmul past the pointwise nodes that follow, so that
  * those can be its fused epilogue. The nodes that this leaves unused are still to prune. */
 void wh_flatten_after_matmuls(whet_graph *graph);
+
+/* Gives 16-bit matmuls the bias and the residual that are added to them, as operands. With
+ * `fuses_regions`, one that has more after it is left for a fused epilogue. The nodes that this
+ * leaves unused are still to prune. */
+void wh_fuse_gemm_epilogues(whet_graph *graph, bool fuses_regions);
+
+/* Replaces the casts of the graph's `parameters` to 16 bits by views of one cast of them all. The
+ * nodes that this leaves unused are still to prune. */
+void wh_merge_weight_casts(whet_graph *graph);
 
 /* Records what each value computes, for wh_verify_rewrites. NULL if the graph has failed. */
 typedef struct wh_numbering wh_numbering;

@@ -20,6 +20,8 @@ typedef struct facts {
 
 typedef struct folding {
     whet_graph *graph;
+    const wh_backend *backend;
+    void *device;
     whet_layout layout;
     facts *of;           /* by the id of a value that was there before the pass */
     wh_value_list bytes; /* they get their type last, since operators ask for floats */
@@ -137,12 +139,20 @@ static int output_axis_of(const wh_node *node)
     return groups == 1 || is_depthwise ? 0 : -1;
 }
 
+static bool prefers_bytes(const folding *pass, const wh_node *node, int zero)
+{
+    return output_axis_of(node) >= 0 && (!pass->backend->prefers_bytes ||
+                                         pass->backend->prefers_bytes(pass->device, node, zero));
+}
+
 static bool fold_product(folding *pass, const wh_node *node, size_t place)
 {
     whet_graph *graph = pass->graph;
     const facts *x = &pass->of[node->in[0]->id];
     int axis = output_axis_of(node);
-    const wh_node *weight = axis >= 0 && x->bytes ? find_weight(pass, node, axis) : NULL;
+    const wh_node *weight = x->bytes && prefers_bytes(pass, node, (int)number_in(x->zero))
+                                ? find_weight(pass, node, axis)
+                                : NULL;
     if (!weight)
         return false;
     whet_value *bytes = weight->in[0];
@@ -205,20 +215,26 @@ static void fold_node(folding *pass, wh_node *node, size_t place)
         keep_in_floats(pass, node);
 }
 
-static bool is_quantized(const whet_graph *graph)
+/* Where no product would read bytes, storing them only costs conversions. */
+static bool pays(const folding *pass)
 {
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        if (graph->nodes.items[i]->op == WH_POINTWISE_OP(quantize))
-            return true;
-    return false;
+    bool quantizes = false;
+    bool multiplies = !pass->backend->prefers_bytes;
+    const wh_node_list *nodes = &pass->graph->nodes;
+    for (size_t i = 0; i < nodes->count; i++) {
+        quantizes |= nodes->items[i]->op == WH_POINTWISE_OP(quantize);
+        multiplies = multiplies || (quantizes && prefers_bytes(pass, nodes->items[i], 0));
+    }
+    return quantizes && multiplies;
 }
 
-void wh_fold_quantization(whet_graph *graph, whet_layout layout)
+void wh_fold_quantization(whet_graph *graph, const wh_backend *backend, void *device,
+                          whet_layout layout)
 {
-    if (!is_quantized(graph))
+    folding pass = {graph, backend, device, .layout = layout};
+    if (!wh_graph_ok(graph) || !pays(&pass))
         return;
-    folding pass = {graph, layout,
-                    .of = wh_graph_allocate(graph, graph->values.count, sizeof(facts))};
+    pass.of = wh_graph_allocate(graph, graph->values.count, sizeof(facts));
     if (!wh_graph_ok(graph))
         return;
     wh_node_list nodes = wh_graph_take_nodes(graph);

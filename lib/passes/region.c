@@ -62,10 +62,17 @@ static void add_pivot(region_builder *builder, const wh_node *node)
     }
 }
 
+static bool reduces_rows(const wh_region *region, const wh_node *node)
+{
+    return region->by_row && node->op->reduction &&
+           ((const wh_axes *)node->attributes)->mask & region->reduced;
+}
+
 static void add_reduction(region_builder *builder, const wh_node *node, int *next_pivot)
 {
     int source = register_of(builder, node->in[0]);
-    builder->region->reduced = ((const wh_axes *)node->attributes)->mask;
+    if (!builder->region->by_row)
+        builder->region->reduced = ((const wh_axes *)node->attributes)->mask;
     if (node->op->reduction != WH_REDUCE_STATISTICS) {
         add_total(builder, node->op->reduction == WH_REDUCE_MAX ? WH_TOTAL_MAX : WH_TOTAL_SUM,
                   source, 0, node->out[0]);
@@ -116,7 +123,7 @@ static void add_registers(region_builder *builder)
             add_pivot(builder, group->nodes[i]);
     int next_pivot = group->in_count;
     for (int i = 0; i < group->node_count; i++) {
-        if (group->nodes[i]->op->reduction && region->by_row)
+        if (reduces_rows(region, group->nodes[i]))
             add_row_reduction(builder, group->nodes[i]);
         else if (group->nodes[i]->op->reduction)
             add_reduction(builder, group->nodes[i], &next_pivot);
@@ -124,7 +131,8 @@ static void add_registers(region_builder *builder)
             add_pointwise(builder, group->nodes[i]);
     }
     for (int i = 0; i < group->out_count; i++) {
-        if (group->out[i]->producer->op->reduction && !region->by_row)
+        if (group->out[i]->producer->op->reduction &&
+            !reduces_rows(region, group->out[i]->producer))
             continue;
         wh_operand *store = &region->stores[region->store_count++];
         store->source = register_of(builder, group->out[i]);

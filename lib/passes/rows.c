@@ -2,16 +2,19 @@
  * But a few threads can hold a short row whole, and go on from its total at once. So LayerNorm and
  * softmax, with what comes before and after them, become one launch in each direction.
  *
- * Groups are visited in order. Each takes in the earlier ones that it is the first to read. */
+ * Groups are visited in order. Each takes in the earlier ones that it is the first to read, and
+ * those nearby that sum the columns of what it reads. */
 #include "passes/passes.h"
 
-enum { NO_AXIS = -1 };
+enum { NO_AXIS = -1, NEIGHBOURS = 4 };
 
 /* What a group walks over. Where it has an axis, some nodes may have one place along that. */
 typedef struct rows {
     wh_shape space;
     int axis;
     bool can_join;
+    int totals; /* sums over all axes but one */
+    int kept_axis;
 } rows;
 
 typedef struct buffer_use {
@@ -22,6 +25,7 @@ typedef struct buffer_use {
 
 typedef struct row_pass {
     whet_graph *graph;
+    const wh_device_info *device;
     wh_group *groups;
     rows *of;         /* by group */
     buffer_use *uses; /* by value id */
@@ -50,6 +54,19 @@ static int count_registers(const wh_group *group)
     return count;
 }
 
+/* The axis that a sum keeps, if that is the only one and lies innermost. */
+static int find_kept_axis(const wh_region *region, const wh_node *node)
+{
+    const wh_shape *kept = &node->out[0]->shape;
+    if (node->op->reduction != WH_REDUCE_SUM || region->rank < 2 ||
+        region->reduced != (1U << (region->rank - 1)) - 1)
+        return NO_AXIS;
+    for (int axis = 0; axis < kept->rank; axis++)
+        if (kept->dim[axis] == wh_shape_count(kept))
+            return axis;
+    return NO_AXIS;
+}
+
 /* Rows are one axis, which for some devices must lie innermost in memory. */
 static rows rows_of(const wh_group *group, const wh_device_info *device)
 {
@@ -61,6 +78,11 @@ static rows rows_of(const wh_group *group, const wh_device_info *device)
         found.can_join = !node->op->writes_state && count_registers(group) <= WH_MAX_REGISTERS;
         if (!node->op->reduction)
             continue;
+        if (device->row_totals && find_kept_axis(region, node) != NO_AXIS) {
+            found.kept_axis = find_kept_axis(region, node);
+            found.totals++;
+            continue;
+        }
         unsigned axes = ((const wh_axes *)node->attributes)->mask;
         found.axis = __builtin_ctz(axes | 1U << (WHET_MAX_RANK - 1));
         int longest = region->reduced == 1U << (region->rank - 1) ? device->longest_row
@@ -75,32 +97,37 @@ static bool lies_in(const rows *part, const rows *whole)
 {
     wh_shape totals = whole->space;
     totals.dim[whole->axis] = 1;
+    if (part->totals && part->kept_axis != whole->axis)
+        return false;
     return wh_shape_equal(&part->space, &whole->space)
                ? part->axis == whole->axis || part->axis == NO_AXIS
                : part->axis == NO_AXIS && wh_shape_equal(&part->space, &totals);
 }
 
-/* A register has no views. And a maximum must equal a stored element, for its gradient to find it.
- */
-static bool needs_memory(const wh_group *reader, const whet_value *value)
+/* A register has no views, and no column's sum. And a maximum must equal a stored element, for its
+ * gradient to find it. */
+static bool needs_memory(const wh_group *reader, const whet_value *value, int axis)
 {
+    const wh_node *made = value->producer;
+    bool sums_columns =
+        made->op->reduction && !(((const wh_axes *)made->attributes)->mask >> axis & 1);
     for (int i = 0; i < reader->node_count; i++) {
         const wh_node *node = reader->nodes[i];
         for (int j = 0; j < node->in_count; j++)
             if (node->in[j]->base == value &&
-                (node->in[j] != value ||
+                (node->in[j] != value || sums_columns ||
                  (node->op->reduction == WH_REDUCE_MAX && value->dtype != WHET_F32)))
                 return true;
     }
     return false;
 }
 
-static bool can_move(const row_pass *pass, size_t from, size_t to)
+static bool can_move(const row_pass *pass, size_t from, size_t to, int axis)
 {
     const wh_group *early = &pass->groups[from];
     bool can = count_registers(early) + count_registers(&pass->groups[to]) <= WH_MAX_REGISTERS;
     for (int i = 0; can && i < early->out_count; i++)
-        can = !needs_memory(&pass->groups[to], early->out[i]);
+        can = !needs_memory(&pass->groups[to], early->out[i], axis);
     for (int i = 0; can && i < early->in_count; i++)
         can = early->in[i]->base->kind != WH_STATE || !pass->uses[early->in[i]->base->id].written;
     for (const wh_group *between = early + 1; can && between < &pass->groups[to]; between++)
@@ -147,29 +174,50 @@ static void merge(const row_pass *pass, size_t from, size_t to)
     }
 }
 
+static bool takes_in(const row_pass *pass, size_t from, size_t to)
+{
+    const rows *early = &pass->of[from];
+    const rows *late = &pass->of[to];
+    rows whole = late->axis == NO_AXIS ? *early : *late;
+    whole.totals = early->totals + late->totals;
+    whole.kept_axis = whole.axis;
+    if (!early->can_join || whole.axis == NO_AXIS || whole.totals > pass->device->row_totals ||
+        !lies_in(early, &whole) || !lies_in(late, &whole) || !can_move(pass, from, to, whole.axis))
+        return false;
+    merge(pass, from, to);
+    pass->of[from].can_join = false;
+    pass->of[to] = whole;
+    return true;
+}
+
+static bool shares_large_input(const wh_group *one, const wh_group *other, const wh_shape *space)
+{
+    for (int i = 0; i < one->in_count; i++)
+        if (wh_shape_equal(&one->in[i]->shape, space) && has_input(other, one->in[i]))
+            return true;
+    return false;
+}
+
 static bool takes_in_another(const row_pass *pass, size_t to)
 {
     const wh_group *group = &pass->groups[to];
     for (int i = 0; i < group->in_count; i++) {
         size_t writer = pass->uses[group->in[i]->id].writer;
-        if (!writer || !pass->of[writer - 1].can_join)
-            continue;
-        const rows *early = &pass->of[writer - 1];
-        const rows *late = &pass->of[to];
-        rows whole = late->axis == NO_AXIS ? *early : *late;
-        if (whole.axis != NO_AXIS && lies_in(early, &whole) && lies_in(late, &whole) &&
-            can_move(pass, writer - 1, to)) {
-            merge(pass, writer - 1, to);
-            pass->of[to] = whole;
+        if (writer && takes_in(pass, writer - 1, to))
             return true;
-        }
     }
+    for (size_t from = to; from-- > 0 && to - from <= NEIGHBOURS;)
+        if (pass->of[from].totals &&
+            shares_large_input(&pass->groups[from], group, &pass->of[to].space) &&
+            takes_in(pass, from, to))
+            return true;
     return false;
 }
 
 void wh_fuse_rows(whet_graph *graph, wh_group_list *groups, const wh_device_info *device)
 {
-    row_pass pass = {graph, groups->items, wh_graph_allocate(graph, groups->count, sizeof(rows)),
+    row_pass pass = {graph, device, groups->items,
+                     wh_graph_allocate(graph, groups->count, sizeof(rows)),
                      wh_graph_allocate(graph, graph->values.count, sizeof(buffer_use))};
     if (!wh_graph_ok(graph))
         return;

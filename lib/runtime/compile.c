@@ -139,6 +139,30 @@ static wh_group_list form_groups(whet_graph *graph, const wh_executor *executor)
     return groups;
 }
 
+/* The passes that choose types, and the rewrites that a backend's faster kernels need. */
+static void suit_to_device(whet_graph *graph, const wh_executor *executor)
+{
+    const whet_device *device = executor->device;
+    const wh_device_info *info = &device->info;
+    bool own_kernels =
+        executor->fuse && !(info->autotunes && wh_spares_compiling(&executor->tuning));
+    bool matmul_epilogues = own_kernels && info->matmul_epilogues >> executor->precision & 1;
+    if (own_kernels && info->integer_kernels)
+        wh_fold_quantization(graph, device->backend, device->state, info->layout);
+    if (executor->fuse && info->channel_multiple && executor->precision >= WHET_PRECISION_FP16)
+        wh_pad_channels(graph, info->channel_multiple);
+    wh_prune(graph);
+    wh_assign_precision(graph, executor->precision);
+    if (matmul_epilogues)
+        wh_flatten_after_matmuls(graph);
+    wh_prune(graph);
+    if (executor->fuse && info->gemm_epilogues)
+        wh_fuse_gemm_epilogues(graph, matmul_epilogues);
+    if (executor->fuse && !info->host_memory)
+        wh_merge_weight_casts(graph);
+    wh_prune(graph);
+}
+
 whet_status wh_program_compile(wh_program *program)
 {
     whet_graph *graph = program->graph;
@@ -147,18 +171,7 @@ whet_status wh_program_compile(wh_program *program)
 
     convert_outputs(graph);
     wh_bypass_detaches(graph);
-    if (executor->fuse && device->info.integer_kernels)
-        wh_fold_quantization(graph, device->info.layout);
-    if (executor->fuse && device->info.channel_multiple &&
-        executor->precision >= WHET_PRECISION_FP16)
-        wh_pad_channels(graph, device->info.channel_multiple);
-    wh_prune(graph);
-    wh_assign_precision(graph, executor->precision);
-    if (executor->fuse && device->info.gemm_epilogues)
-        wh_fuse_gemm_epilogues(graph);
-    if (executor->fuse && device->info.matmul_epilogues)
-        wh_flatten_after_matmuls(graph);
-    wh_prune(graph);
+    suit_to_device(graph, executor);
     wh_group_list groups = form_groups(graph, executor);
     WH_TRY(whet_graph_status(graph));
 

@@ -13,6 +13,7 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->lowering.strided_dilation = device->info.strided_dilation;
     executor->lowering.any_head_size = device->info.any_head_size;
     executor->fuse = true;
+    executor->tuning.trains = training;
     executor->tuning.algorithm = device->forced_algorithm;
     intptr_t saved = wh_device_enter(device);
     return wh_device_leave(device, saved,

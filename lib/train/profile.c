@@ -73,6 +73,8 @@ static whet_status run_probes(wh_executor *executor, float *noise)
         noise[i] = (float)wh_uniform(0, (uint64_t)i) - 0.5F;
     whet_tensor inputs[] = {wh_tensor_over(noise, WHET_F32, &WH_SHAPE(side, side)),
                             wh_tensor_over(NULL, WHET_F32, &WH_SHAPE(COPIED_FLOATS))};
+    /* A GPU's vendor has the fastest matmul of this size. */
+    executor->tuning = (wh_tuning){.untuned = true};
     whet_graph *graph = wh_executor_graph(executor);
     whet_value *matrix = wh_input_like(graph, &inputs[0]);
     whet_graph_output(graph, "product", whet_op_linear(graph, matrix, matrix, NULL));
@@ -99,7 +101,11 @@ static whet_status record(void *user, wh_executor *executor, const wh_launch *la
     WH_TRY(time_launch(executor, &alone, &seconds));
     double bytes = count_bytes(launch->group);
     double operations = count_operations(launch->group);
-    double floor = fmax(bytes / profile->bytes_per_s, operations / profile->operations_per_s);
+    /* A multiplier takes four bytes in the place of one f32. */
+    double rate = profile->operations_per_s;
+    if (launch->group->nodes[0]->op->integer)
+        rate *= executor->precision == WHET_PRECISION_F32 ? 4 : 2;
+    double floor = fmax(bytes / profile->bytes_per_s, operations / rate);
     profile->floor_s += floor;
     json_int_t start = microseconds(profile);
     profile->elapsed_s += seconds;

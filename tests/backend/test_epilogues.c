@@ -55,7 +55,7 @@ static const network networks[] = {
     /* Large enough for TMA, with several tiles a block, and weights that stay in shared memory or
        not. */
     {230, 72, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
-     .on_hopper = {"implicit GEMM with TMA"}},
+     .on_hopper = {"implicit GEMM with TMA", "implicit GEMM with a halo"}},
     {131, 64,
      .layers = {{192, .size = 1},
                 {192, 3, .dilation = 2},

@@ -1,7 +1,8 @@
-/* Draws one convolution, or one of its gradients, with an epilogue. Each algorithm that accepts it
- * is forced in turn, and compared with the reference. */
+/* Draws one convolution or matmul, or one of its gradients, with an epilogue. Each algorithm that
+ * accepts it is forced in turn, and compared with the reference. */
 #include "sweep.h"
 
+#include "ops/integer.h"
 #include "ops/ops.h"
 #include "runtime/compare.h"
 
@@ -20,6 +21,9 @@ typedef struct conv_case {
     int activation;
     bool keeps_result;     /* something else reads it too, so it is stored */
     bool constant_weights; /* as in inference, where a backend may pack them once */
+    bool is_matmul;        /* with a row for each pixel */
+    bool is_integer;
+    int zero;
     uint64_t key;
 } conv_case;
 
@@ -48,7 +52,7 @@ static whet_value *add_input(problem *made, whet_dtype dtype, wh_shape shape, fl
 {
     whet_tensor *tensor = &made->inputs[made->input_count++];
     *tensor = random_tensor(made, dtype, shape, scale);
-    tensor->layout = WHET_LAYOUT_CHANNELS_LAST;
+    tensor->layout = shape.rank == 4 ? WHET_LAYOUT_CHANNELS_LAST : WHET_LAYOUT_PLAIN;
     return wh_input_like(made->graph, tensor);
 }
 
@@ -59,7 +63,9 @@ static whet_value *image_like(problem *made, const whet_value *y)
 
 static whet_value *per_channel(problem *made, const whet_value *y)
 {
-    return add_input(made, WHET_F32, WH_SHAPE(1, y->shape.dim[1], 1, 1), 1);
+    int64_t channels = y->shape.dim[1];
+    return add_input(made, WHET_F32,
+                     y->shape.rank == 4 ? WH_SHAPE(1, channels, 1, 1) : WH_SHAPE(channels), 1);
 }
 
 static void add_output(problem *made, whet_value *value)
@@ -73,6 +79,9 @@ static void add_output(problem *made, whet_value *value)
 static void keep(problem *made, whet_value *image)
 {
     whet_window sparse;
+    if (image && image->shape.rank == 2)
+        image = wh_reshape(made->graph, image,
+                           WH_SHAPE(1, 1, image->shape.dim[0], image->shape.dim[1]));
     whet_window_init(&sparse, sizeof sparse, 1, 50, 0);
     add_output(made, whet_op_average_pool(made->graph, image, &sparse));
 }
@@ -99,6 +108,25 @@ static void residual(problem *made, whet_value *y)
     keep(made, whet_op_relu(made->graph, WH_MAP(made->graph, add, biased, image_like(made, y))));
 }
 
+static void linear_residual(problem *made, whet_value *y)
+{
+    keep(made, WH_MAP(made->graph, add, WH_MAP(made->graph, add, y, per_channel(made, y)),
+                      image_like(made, y)));
+}
+
+static void requantize(problem *made, whet_value *y)
+{
+    whet_graph *graph = made->graph;
+    whet_value *zero = wh_number(graph, made->drawn->activation);
+    whet_value *bytes = WH_MAP(graph, quantize, WH_MAP(graph, add, y, per_channel(made, y)),
+                               wh_number(graph, 64), zero);
+    whet_window window;
+    whet_window_init(&window, sizeof window, 3, 2, 1);
+    keep(made,
+         whet_op_max_pool(graph, WH_MAP(graph, dequantize, bytes, wh_number(graph, 1.0 / 64), zero),
+                          &window));
+}
+
 static void statistics(problem *made, whet_value *y)
 {
     wh_node *moments = wh_statistics(made->graph, y, wh_all_axes(y) & ~2U);
@@ -109,7 +137,7 @@ static void statistics(problem *made, whet_value *y)
 static void squeeze(problem *made, whet_value *y)
 {
     whet_value *active = activate(made, WH_MAP(made->graph, add, y, per_channel(made, y)));
-    whet_value *sums = wh_sum(made->graph, active, 0xc);
+    whet_value *sums = wh_sum(made->graph, active, wh_all_axes(y) & ~3U);
     keep(made, active);
     add_output(made, sums);
 }
@@ -129,8 +157,9 @@ static void norm_gradient(problem *made, whet_value *y)
     whet_value *gain = per_channel(made, y);
     whet_value *normal = WH_MAP(graph, normalise, x, mean, gain, gain, mean);
     whet_value *dy = WH_MAP(graph, where_positive, y, normal);
-    whet_value *plain = wh_sum(graph, dy, 0xd);
-    whet_value *centred = wh_sum(graph, WH_MAP(graph, centred_product, dy, x, mean), 0xd);
+    whet_value *plain = wh_sum(graph, dy, wh_all_axes(y) & ~2U);
+    whet_value *centred =
+        wh_sum(graph, WH_MAP(graph, centred_product, dy, x, mean), wh_all_axes(y) & ~2U);
     keep(made, dy);
     add_output(made, plain);
     add_output(made, centred);
@@ -144,16 +173,57 @@ static void residual_norm_gradient(problem *made, whet_value *y)
 static const struct {
     const char *name;
     void (*add)(problem *made, whet_value *y);
+    bool needs_images;
 } epilogues[] = {
-    {"nothing", keep},
-    {"a bias and an activation", bias_and_activation},
-    {"a residual", residual},
-    {"statistics", statistics},
-    {"sums by image", squeeze},
-    {"gates by image", excite},
-    {"BatchNorm's gradient", norm_gradient},
-    {"a residual and BatchNorm's gradient", residual_norm_gradient},
+    {"nothing", .add = keep},
+    {"a bias and an activation", .add = bias_and_activation},
+    {"a residual", .add = residual},
+    {"a residual with no activation", .add = linear_residual},
+    {"statistics", .add = statistics},
+    {"sums by image", squeeze, true},
+    {"gates by image", excite, true},
+    {"rounding to bytes", requantize, true},
+    {"BatchNorm's gradient", .add = norm_gradient},
+    {"a residual and BatchNorm's gradient", .add = residual_norm_gradient},
 };
+
+static whet_value *add_weight(problem *made, whet_dtype dtype, wh_shape filters, float scale)
+{
+    if (!made->drawn->constant_weights)
+        return add_input(made, dtype, filters, scale);
+    whet_tensor values = random_tensor(made, WHET_F32, filters, scale);
+    return whet_graph_constant(made->graph, &values);
+}
+
+/* The like of a product, on bytes, and scaled back to about the same size. Operators ask for
+ * floats, so the bytes get their type last. */
+static whet_value *in_bytes(problem *made, const wh_node *product, float scale)
+{
+    whet_graph *graph = made->graph;
+    whet_value *bytes[2];
+    for (int i = 0; i < 2; i++) {
+        whet_value *moved =
+            WH_MAP(graph, multiply, product->in[i], wh_number(graph, i ? 70 / scale : 70));
+        bytes[i] = WH_MAP(graph, round, WH_MAP(graph, add, moved, wh_number(graph, 124.3)));
+    }
+    whet_value *sums =
+        wh_integer_product_like(graph, product, bytes[0], made->drawn->zero, bytes[1]);
+    if (sums)
+        bytes[0]->dtype = bytes[1]->dtype = WHET_U8;
+    return WH_MAP(graph, multiply, sums, wh_number(graph, scale / 70 / 100));
+}
+
+static whet_value *multiply(problem *made, whet_value *x, wh_shape filters, float scale)
+{
+    whet_graph *graph = made->graph;
+    if (made->drawn->is_matmul)
+        filters = WH_SHAPE(filters.dim[0], filters.dim[1]);
+    whet_value *weight = add_weight(made, made->dtype, filters, scale);
+    whet_value *y = made->drawn->is_matmul
+                        ? whet_op_linear(graph, x, weight, NULL)
+                        : whet_op_conv(graph, x, weight, NULL, &made->drawn->window);
+    return y && made->drawn->is_integer ? in_bytes(made, y->producer, scale) : y;
+}
 
 static void build(problem *made, const conv_case *drawn, wh_executor *executor)
 {
@@ -166,22 +236,19 @@ static void build(problem *made, const conv_case *drawn, wh_executor *executor)
     const whet_window *window = &drawn->window;
     image_batch images = drawn->images;
     whet_value *x = add_input(
-        made, made->dtype, WH_SHAPE(images.count, drawn->inputs, images.height, images.width), 1);
+        made, made->dtype,
+        drawn->is_matmul
+            ? WH_SHAPE((int64_t)images.count * images.height * images.width, drawn->inputs)
+            : WH_SHAPE(images.count, drawn->inputs, images.height, images.width),
+        1);
     if (!x)
         return;
     wh_shape filters =
         WH_SHAPE(drawn->outputs, drawn->inputs / window->groups, window->size[0], window->size[1]);
     float scale = 1 / sqrtf((float)wh_shape_span(&filters, 1, 4));
-    whet_value *y;
     x->needs_gradient = true;
-    if (drawn->direction == POOL_GRADIENT) {
-        y = whet_op_max_pool(graph, x, window);
-    } else if (drawn->constant_weights) {
-        whet_tensor values = random_tensor(made, WHET_F32, filters, scale);
-        y = whet_op_conv(graph, x, whet_graph_constant(graph, &values), NULL, window);
-    } else {
-        y = whet_op_conv(graph, x, add_input(made, made->dtype, filters, scale), NULL, window);
-    }
+    whet_value *y = drawn->direction == POOL_GRADIENT ? whet_op_max_pool(graph, x, window)
+                                                      : multiply(made, x, filters, scale);
     if (y && drawn->direction != FORWARD) {
         whet_value *gradients[2];
         y->producer->op->gradient(graph, y->producer, image_like(made, y), gradients);
@@ -228,6 +295,7 @@ static void draw_layer(sweep_case *test, conv_case *drawn)
     whet_window_init(window, sizeof *window, 1, 1, 0);
     drawn->inputs = draw_channels(test, kind < 30 ? 2048 : 640);
     drawn->outputs = draw_channels(test, kind < 30 ? 2048 : 640);
+    drawn->is_matmul = kind < 12;
     if (kind >= 30)
         draw_window(test, window);
     if (kind >= 62 && kind < 82) {
@@ -252,6 +320,21 @@ static void draw_layer(sweep_case *test, conv_case *drawn)
     }
 }
 
+/* A GPU has integer kernels only for wide layers, and pads only with 0. */
+static void draw_integers(sweep_case *test, conv_case *drawn)
+{
+    const whet_window *window = &drawn->window;
+    drawn->is_integer = test->device->info.integer_kernels && drawn->direction == FORWARD &&
+                        window->groups == 1 && drawn->inputs > 4 && draw_chance(test, 30);
+    drawn->zero = draw_chance(test, 50) ? 0 : draw_between(test, 0, 255);
+    if (!drawn->is_integer || !is_on_gpu(test))
+        return;
+    drawn->inputs = 64 + drawn->inputs / 16 * 16;
+    drawn->outputs = 48 + drawn->outputs / 8 * 8;
+    if (window->pad_before[0] || window->pad_before[1])
+        drawn->zero = 0;
+}
+
 static conv_case draw_case(sweep_case *test)
 {
     static const direction directions[] = {FORWARD, FORWARD, INPUT_GRADIENT, INPUT_GRADIENT,
@@ -260,6 +343,7 @@ static conv_case draw_case(sweep_case *test)
     drawn.precision = draw_precision(test);
     drawn.direction = DRAW_FROM(test, directions);
     draw_layer(test, &drawn);
+    draw_integers(test, &drawn);
     const whet_window *window = &drawn.window;
     int least_side = 1;
     for (int axis = 0; axis < 2; axis++)
@@ -273,7 +357,10 @@ static conv_case draw_case(sweep_case *test)
     double budget =
         draw_chance(test, is_on_gpu(test) ? 8 : 2) || test->settings->launch_only ? 8e6 : 4e5;
     drawn.images = draw_images(test, least_side, budget / cost);
-    drawn.epilogue = draw_between(test, 0, (int)WH_COUNT(epilogues) - 1);
+    do
+        drawn.epilogue = draw_between(test, 0, (int)WH_COUNT(epilogues) - 1);
+    while ((drawn.is_matmul && epilogues[drawn.epilogue].needs_images) ||
+           (!drawn.is_integer && epilogues[drawn.epilogue].add == requantize));
     drawn.activation = draw_between(test, 0, 99);
     drawn.keeps_result = drawn.epilogue > 0 &&
                          draw_chance(test, epilogues[drawn.epilogue].add == statistics ? 80 : 10);
@@ -287,9 +374,10 @@ static void describe(sweep_case *test, const conv_case *drawn, const char *algor
                                              "pool gradient"};
     const whet_window *window = &drawn->window;
     snprintf(test->description, sizeof test->description,
-             "%s in %s of %dx%dx%dx%d to %d channels in %d group(s), window %dx%d, stride %dx%d, "
+             "%s%s in %s of %dx%dx%dx%d to %d channels in %d group(s), window %dx%d, stride %dx%d, "
              "dilation %dx%d, padding %dx%d, then %s%s, with %s",
-             directions[drawn->direction], wh_precision_name(drawn->precision), drawn->images.count,
+             directions[drawn->direction], drawn->is_matmul ? " as a matmul" : "",
+             drawn->is_integer ? "bytes" : wh_precision_name(drawn->precision), drawn->images.count,
              drawn->inputs, drawn->images.height, drawn->images.width, drawn->outputs,
              window->groups, window->size[0], window->size[1], window->stride[0], window->stride[1],
              window->dilation[0], window->dilation[1], window->pad_before[0], window->pad_before[1],
@@ -309,8 +397,11 @@ static whet_status find_takers(const wh_executor *executor, const wh_launch *lau
     for (int i = 0; status == WHET_OK && device->backend->algorithm(i); i++) {
         const char *name = device->backend->algorithm(i);
         wh_kernel *kernel = NULL;
-        wh_prepare_request request = {
-            launch->group, executor->precision, {true, name}, executor->queue, launch->addresses};
+        wh_prepare_request request = {launch->group,
+                                      executor->precision,
+                                      {true, true, name},
+                                      executor->queue,
+                                      launch->addresses};
         status = device->backend->prepare(device->state, &request, &kernel);
         if (status == WHET_OK && kernel->algorithm && strcmp(kernel->algorithm, name) == 0)
             *takers |= 1U << i;
@@ -370,7 +461,7 @@ whet_status sweep_convolution(sweep_case *test)
     WH_TRY(whet_device_open(&ref, "ref", &options));
     whet_status status = wh_executor_open(&executor, test->device, false, NULL);
     executor.precision = drawn.precision;
-    executor.tuning.untuned = true;
+    executor.tuning.untuned = executor.tuning.trains = true;
     if (status == WHET_OK)
         status = run(&drawn, &executor, &takers);
     if (status == WHET_OK && !takers)

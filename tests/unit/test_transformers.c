@@ -1,4 +1,5 @@
 /* Attention's fused kernels, whole transformers against the reference, and LoRA. */
+#include "layers.h"
 #include "model/model.h"
 #include "runtime/compare.h"
 #include "runtime/device.h"
@@ -73,6 +74,50 @@ static void fused_kernels_give_the_gradients_of_the_unfused(void **state)
     }
     whet_model_free(model);
     whet_device_free(device);
+}
+
+/* Lengths on each side of a tile's edges, with the three operands apart and in one tensor. */
+static void attention_agrees_with_ref_at_every_length(void **state)
+{
+    static const struct {
+        int batch, tokens, heads;
+    } shapes[] = {{3, 2, 1},   {2, 31, 2},  {1, 33, 3},  {2, 64, 2},  {1, 65, 1},
+                  {12, 97, 6}, {9, 197, 4}, {7, 257, 4}, {1, 256, 2}, {4, 450, 5}};
+    bool is_cpu = strcmp(*state, "cpu") == 0;
+    for (size_t i = 0; i < (is_cpu ? 10 : 2 * WH_COUNT(shapes)); i++) {
+        int64_t tokens = shapes[i / 2].tokens;
+        int64_t width = (int64_t)64 * shapes[i / 2].heads;
+        whet_device *device = open_or_skip(*state,
+                                           is_cpu       ? WHET_PRECISION_F32
+                                           : i % 4 == 1 ? WHET_PRECISION_BF16
+                                                        : WHET_PRECISION_FP16,
+                                           WHET_LAYOUT_AUTO);
+        whet_graph *graph;
+        whet_model *model;
+        OK(whet_graph_create(&graph));
+        whet_value *x =
+            whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, tokens, 8});
+        x = whet_op_reshape(graph, x, 3, (int64_t[]){0, tokens, 24});
+        whet_value *joint = wh_linear_layer(graph, "qkv", x, 3 * width);
+        whet_value *parts[3];
+        for (int part = 0; part < 3; part++) {
+            parts[part] = whet_op_slice(graph, joint, 2, part * width, width);
+            parts[part] =
+                whet_op_reshape(graph, i % 2 ? whet_op_tanh(graph, parts[part]) : parts[part], 4,
+                                (int64_t[]){0, tokens, width / 64, 64});
+        }
+        x = whet_op_attention(graph, parts[0], parts[1], parts[2], 0.7F);
+        x = whet_op_reshape(graph, x, 2, (int64_t[]){0, tokens * width});
+        whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, CLASSES));
+        OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+        bool is_hopper = strstr(device->info.description, "sm_90") != NULL;
+        device->options.always_tune = true;
+        expect_agreement(model, device, shapes[i / 2].batch, WH_NAME("%d tokens", (int)tokens),
+                         (const char *[]){is_hopper ? "flash attention" : NULL, NULL});
+        whet_model_free(model);
+        whet_graph_free(graph);
+        whet_device_free(device);
+    }
 }
 
 static void check_families(const char *name, whet_precision precision)
@@ -190,7 +235,8 @@ static void adapters_need_a_rank_and_a_linear_layer(void **state)
     whet_model_free(model);
 }
 
-TEST_MAIN(ON_DEVICE(fused_kernels_give_the_gradients_of_the_unfused, "ref"),
+TEST_MAIN(ON_CPU_AND_CUDA(attention_agrees_with_ref_at_every_length),
+          ON_DEVICE(fused_kernels_give_the_gradients_of_the_unfused, "ref"),
           ON_DEVICE(fused_kernels_give_the_gradients_of_the_unfused, "cuda"),
           ON_CPU_AND_CUDA(every_family_passes_the_check_in_f32),
           ON_DEVICE(every_family_passes_the_check_in_fp16, "cuda"),

@@ -50,12 +50,15 @@ INLINE float error_function(float x)
 }
 
 #define expf exponential
-/* Only `quantize` has these, with a second operand that is never NaN. */
-#define fmaxf(x, low) ((x) > (low) ? (x) : (low))
-#define fminf(x, high) ((x) < (high) ? (x) : (high))
 #define erff error_function
 #define wh_normal_share(x) (0.5F + 0.5F * error_function((x)*0.70710678F))
 #define wh_bell(x) exponential(-0.5F * (x) * (x))
+#define wh_times_sigmoid(factor, x) ((factor) / (1 + exponential(-(x))))
+#define wh_rectify(x) ((x) < 0 ? 0.0F : (x))
+#define wh_gelu(x) ((x)*wh_normal_share(x))
+#define AT_LEAST(x, low) ((x) > (low) ? (x) : (low))
+#define AT_MOST(x, high) ((x) < (high) ? (x) : (high))
+#define wh_round_to_byte(x, zero) AT_MOST(AT_LEAST(rintf(x) + (zero), 0.0F), 255.0F)
 
 #define DEFINE_FORMULA(name, gradient, formula) \
     TARGET static void formula_##name(float *out, const float *const *in, int64_t count) \

@@ -21,7 +21,8 @@ bool wh_is_worth_timing(const wh_gpu *gpu, const wh_prepare_request *request)
 /* All that the fastest algorithm depends on. */
 static cache_key make_key(const wh_gpu *gpu, const wh_group *group)
 {
-    uint64_t hash = wh_hash(wh_compiler_hash(), group->nodes[0]->attributes, sizeof(wh_window));
+    uint64_t hash = wh_hash(wh_compiler_hash(), group->nodes[0]->attributes,
+                            group->nodes[0]->op->attribute_size);
     for (int i = 0; i < group->node_count; i++)
         hash = wh_hash_text(hash, group->nodes[i]->op->name);
     for (int i = 0; i < group->in_count + group->out_count; i++) {

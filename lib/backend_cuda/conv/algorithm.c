@@ -27,9 +27,21 @@ static bool is_evenly_spread(const wh_window *window)
            (window->stride[0] == 1 || window->dilation[0] * window->dilation[1] == 1);
 }
 
+static bool is_dense_matmul(const wh_group *group)
+{
+    const whet_value *result = group->out[0];
+    return wh_is_half(result->dtype) && result->shape.rank == 2 &&
+           !((const wh_matmul *)group->nodes[0]->attributes)->transpose_a &&
+           result->shape.dim[1] % WH_PACK == 0 && group->in[0]->shape.dim[1] % WH_PACK == 0;
+}
+
 wh_conv_kind wh_find_conv_kind(const wh_group *conv)
 {
     wh_opcode code = wh_opcode_of(conv);
+    if (conv->nodes[0]->op->integer)
+        return WH_KIND_INTEGER;
+    if (code == WH_OP_MATMUL)
+        return is_dense_matmul(conv) ? WH_KIND_DENSE : WH_KIND_OTHER;
     bool is_pool = code == WH_OP_MAX_POOL_GRADIENT;
     if (!(is_pool || wh_is_conv(code)) || !wh_makes_half_image(conv))
         return WH_KIND_OTHER;
@@ -96,6 +108,20 @@ static void copy_epilogue(wh_conv_task *task, const wh_group *group)
     }
 }
 
+/* The bias and the residual follow a matmul's two factors. */
+static void add_matmul_inputs(wh_conv_task *task, int count)
+{
+    static const wh_op add = {.name = "add", .formula = "a + b"};
+    wh_region *region = &task->region;
+    region->steps = task->steps;
+    region->step_count = count;
+    region->load_count += count;
+    for (int i = 0; i < count; i++) {
+        task->loads[1 + i] = (wh_operand){2 + i, task->dtype, .strides = {i * region->size[1], 1}};
+        task->steps[i] = (wh_region_step){&add, 2, {i ? count + i : 0, 1 + i}};
+    }
+}
+
 static void describe_epilogue(wh_conv_task *task, const wh_group *group)
 {
     wh_region *region = &task->region;
@@ -105,6 +131,7 @@ static void describe_epilogue(wh_conv_task *task, const wh_group *group)
     } else {
         *region = (wh_region){2, {task->pixels, channels}, .load_count = 1};
         task->loads[0] = (wh_operand){WH_PRODUCED, task->dtype, .strides = {channels, 1}};
+        add_matmul_inputs(task, group->in_count - 2);
     }
     region->loads = task->loads;
     region->stores = task->stores;
@@ -117,31 +144,51 @@ static void describe_epilogue(wh_conv_task *task, const wh_group *group)
     wh_operand *store = &region->stores[region->store_count++];
     *store = region->loads[load];
     store->address = group->in_count;
-    store->source = load;
+    store->source = group->epilogue ? load : region->load_count + region->step_count - 1;
+}
+
+static wh_shape as_image(const wh_node *node, const whet_value *value)
+{
+    const wh_shape *shape = &value->shape;
+    return node->op->code == WH_OP_MATMUL ? WH_SHAPE(1, shape->dim[shape->rank - 1], 1,
+                                                     wh_shape_span(shape, 0, shape->rank - 1))
+                                          : *shape;
+}
+
+const wh_window *wh_window_of(const wh_node *node)
+{
+    static const wh_window pointwise = {{1, 1}, {1, 1}, {1, 1}, .groups = 1};
+    return node->op->code == WH_OP_MATMUL ? &pointwise : node->attributes;
 }
 
 void wh_describe_conv(wh_conv_task *task, wh_gpu *gpu, const wh_prepare_request *request)
 {
     const wh_group *conv = wh_producer(request->group);
-    const wh_window *window = conv->nodes[0]->attributes;
-    bool of_weights = wh_opcode_of(conv) == WH_OP_CONV_WEIGHT_GRADIENT;
-    const whet_value *image = conv->in[of_weights];
-    const whet_value *result = of_weights ? conv->in[0] : conv->out[0];
+    const wh_node *node = conv->nodes[0];
+    const wh_window *window = wh_window_of(node);
+    bool of_weights = node->op->code == WH_OP_CONV_WEIGHT_GRADIENT;
+    const whet_value *made = of_weights ? conv->in[0] : conv->out[0];
+    wh_shape image = as_image(node, conv->in[of_weights]);
+    wh_shape result = as_image(node, made);
+    if (node->op->integer)
+        image.dim[1] /= 2;
     *task = (wh_conv_task){
         gpu,
         request,
         conv,
         wh_find_conv_kind(conv),
-        result->dtype,
-        .is_forward = wh_opcode_of(conv) == WH_OP_CONV_FORWARD,
+        made->dtype,
+        .is_forward = node->op->code == WH_OP_MATMUL
+                          ? ((const wh_matmul *)node->attributes)->transpose_b
+                          : node->op->code == WH_OP_CONV_FORWARD,
         .is_pointwise =
             window->size[0] == 1 && window->size[1] == 1 && window->stride[0] == 1 &&
             window->stride[1] == 1 &&
             !(window->before[0] | window->before[1] | window->after[0] | window->after[1]),
-        .pixels = wh_shape_count(&result->shape) / result->shape.dim[1],
-        .depth = image->shape.dim[1] * window->size[0] * window->size[1],
+        .pixels = wh_shape_count(&result) / result.dim[1],
+        .depth = image.dim[1] * window->size[0] * window->size[1],
     };
-    task->source = wh_make_source(window, image, result, !task->is_forward && !of_weights);
+    task->source = wh_make_source(window, &image, &result, !task->is_forward && !of_weights);
     if (!of_weights)
         describe_epilogue(task, request->group);
 }
@@ -188,21 +235,27 @@ whet_status wh_partial_sums_add_up(wh_partial_sums *sums, const wh_launch_contex
 wh_wgmma wh_define_wgmma(whet_dtype dtype, int columns, bool left_transposed, bool right_transposed)
 {
     int sums = columns / 2;
-    const char *type = wh_dtype_name(dtype);
+    bool is_integer = dtype == WHET_U8;
+    char types[24] = "k32.s32.s8.u8";
+    char flags[16] = "";
+    if (!is_integer) {
+        snprintf(types, sizeof types, "k16.f32.%s.%s", wh_dtype_name(dtype), wh_dtype_name(dtype));
+        snprintf(flags, sizeof flags, ", 1, 1, %d, %d", left_transposed, right_transposed);
+    }
     wh_wgmma made;
     char *text = made.text;
     const char *end = text + sizeof made.text;
     text += snprintf(
         text, (size_t)(end - text),
         "#define MULTIPLY(d, a, b, adding) asm volatile(\"{.reg .pred p; setp.ne.u32 p, %%%d, 0; "
-        "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
-        sums + 2, columns, type, type);
+        "wgmma.mma_async.sync.aligned.m64n%d%s {",
+        sums + 2, columns, types);
     for (int i = 0; i < sums; i++)
         text += snprintf(text, (size_t)(end - text), "%s%%%d", i ? "," : "", i);
-    text += snprintf(text, (size_t)(end - text), "}, %%%d, %%%d, p, 1, 1, %d, %d;}\" :", sums,
-                     sums + 1, left_transposed, right_transposed);
+    text += snprintf(text, (size_t)(end - text), "}, %%%d, %%%d, p%s;}\" :", sums, sums + 1, flags);
     for (int i = 0; i < sums; i++)
-        text += snprintf(text, (size_t)(end - text), "%s\"+f\"(d[%d])", i ? "," : "", i);
+        text += snprintf(text, (size_t)(end - text), "%s\"+%c\"(d[%d])", i ? "," : "",
+                         is_integer ? 'r' : 'f', i);
     snprintf(text, (size_t)(end - text), " : \"l\"(a), \"l\"(b), \"r\"(adding))\n");
     return made;
 }

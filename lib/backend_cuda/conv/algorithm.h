@@ -8,11 +8,13 @@
 
 enum { WH_PACK = 8 }; /* 16-bit channels in one load of 16 bytes */
 
-/* The shapes that whet has kernels for. All have 16 bits, and their channels last and in packs. */
+/* The shapes that whet has kernels for. All have their channels last and in packs, and all but one
+ * have 16 bits. A matmul counts as a 1x1 convolution of one line of pixels, or as its gradient. */
 typedef enum wh_conv_kind {
     WH_KIND_OTHER,
     WH_KIND_DENSE, /* these two are forward, or the input gradient */
     WH_KIND_DEPTHWISE,
+    WH_KIND_INTEGER, /* dense and forward. Its source counts channels in pairs, as if of 16 bits */
     WH_KIND_POOL_GRADIENT,
     WH_KIND_DENSE_WEIGHTS, /* these two are the weight gradient */
     WH_KIND_DEPTHWISE_WEIGHTS
@@ -39,11 +41,13 @@ typedef struct wh_conv_task {
      * for a convolution on its own does nothing else. */
     wh_region region;
     uint64_t in_place;
+    wh_region_step steps[2]; /* for a matmul that has a bias, or a residual too, as inputs */
     wh_operand loads[WH_MAX_REGISTERS];
     wh_operand stores[WH_MAX_REGISTERS + 1];
     wh_region_total totals[WH_MAX_TOTALS];
 } wh_conv_task;
 
+const wh_window *wh_window_of(const wh_node *node);
 void wh_describe_conv(wh_conv_task *task, wh_gpu *gpu, const wh_prepare_request *request);
 
 /* A value's place among a launch's addresses, or WH_PRODUCED if it has none. */
@@ -62,7 +66,7 @@ typedef enum wh_rating {
 
 typedef struct wh_conv_algorithm {
     const char *name;
-    bool needs_tuning; /* it compiles too slowly for an untuned program */
+    bool compiles_slowly;
     wh_rating (*rate)(const wh_conv_task *task);
     /* The definitions of its module, for the caller to free, or NULL if it needs none. */
     whet_status (*define)(const wh_conv_task *task, char **definitions);
@@ -70,9 +74,9 @@ typedef struct wh_conv_algorithm {
     whet_status (*prepare)(const wh_conv_task *task, CUmodule module, wh_kernel **out);
 } wh_conv_algorithm;
 
-extern const wh_conv_algorithm wh_cudnn_conv, wh_unfused_pool_gradient, wh_depthwise,
-    wh_pool_gradient, wh_depthwise_gradient, wh_stem_gradient, wh_implicit_gemm, wh_tma_gemm,
-    wh_tall_tma_gemm, wh_small_channel;
+extern const wh_conv_algorithm wh_cudnn_conv, wh_cublas_matmul, wh_unfused_pool_gradient,
+    wh_depthwise, wh_pool_gradient, wh_depthwise_gradient, wh_stem_gradient, wh_implicit_gemm,
+    wh_tma_gemm, wh_tall_tma_gemm, wh_halo_tma_gemm, wh_small_channel;
 
 /* The struct of a kernel that carries the epilogue starts with this one. */
 typedef struct wh_conv_kernel {
@@ -99,7 +103,7 @@ whet_status wh_partial_sums_prepare(wh_partial_sums *sums, const wh_gpu *gpu, CU
 whet_status wh_partial_sums_add_up(wh_partial_sums *sums, const wh_launch_context *context);
 
 /* For the algorithms on Hopper's tensor cores: kernels/hopper.cuh's MULTIPLY, a wgmma instruction
- * whose right matrix has up to 256 columns. */
+ * whose right matrix has up to 256 columns. For u8, the left matrix is signed. */
 typedef struct wh_wgmma {
     char text[3000];
 } wh_wgmma;

@@ -5,14 +5,13 @@
 #include "backend_cuda/autotune/autotune.h"
 #include "backend_cuda/conv/algorithm.h"
 #include "backend_cuda/conv/stem.h"
+#include "backend_cuda/conv/tma.h"
 
-/* In order of preference. The last two take any shape. */
+/* In order of preference. The last three take any shape. */
 static const wh_conv_algorithm *const algorithms[] = {
-    &wh_depthwise,     &wh_depthwise_gradient,
-    &wh_pool_gradient, &wh_stem_gradient,
-    &wh_tall_tma_gemm, &wh_tma_gemm,
-    &wh_small_channel, &wh_implicit_gemm,
-    &wh_cudnn_conv,    &wh_unfused_pool_gradient,
+    &wh_depthwise,     &wh_depthwise_gradient, &wh_pool_gradient, &wh_stem_gradient,
+    &wh_halo_tma_gemm, &wh_tall_tma_gemm,      &wh_tma_gemm,      &wh_small_channel,
+    &wh_implicit_gemm, &wh_cudnn_conv,         &wh_cublas_matmul, &wh_unfused_pool_gradient,
 };
 
 enum { ALGORITHM_COUNT = WH_COUNT(algorithms) };
@@ -34,14 +33,37 @@ bool wh_gpu_fuses_epilogue(const wh_group *producer, const wh_group *epilogue)
 {
     wh_folded_stem stem;
     wh_conv_kind kind = wh_find_conv_kind(wh_fold_stem(&stem, producer) ? &stem.group : producer);
-    if (kind != WH_KIND_DENSE && kind != WH_KIND_DEPTHWISE && kind != WH_KIND_POOL_GRADIENT)
+    bool is_gemm = kind == WH_KIND_DENSE || kind == WH_KIND_INTEGER;
+    if (producer->in_count > 2 ||
+        (!is_gemm && kind != WH_KIND_DEPTHWISE && kind != WH_KIND_POOL_GRADIENT))
         return false;
     const wh_region *region = epilogue->region;
     unsigned pixels = (1U << (region->rank - 1)) - 1;
     bool by_image =
         region->reduced == (pixels & ~1U) && region->size[0] == producer->out[0]->shape.dim[0];
-    return wh_packs_fit(epilogue, WH_PACK) && (!region->total_count || region->reduced == pixels ||
-                                               (by_image && kind != WH_KIND_DENSE));
+    return wh_packs_fit(epilogue, WH_PACK) &&
+           (!region->total_count || region->reduced == pixels || (by_image && !is_gemm));
+}
+
+/* Only the GEMM with TMA has a form for bytes, and it is fast only where its tiles fill the GPU.
+ * TMA pads with 0, whatever the zero point is. */
+bool wh_gpu_prefers_bytes(void *device, const wh_node *node, int zero)
+{
+    const wh_gpu *gpu = device;
+    const wh_window *window = wh_window_of(node);
+    int64_t channels = node->in[0]->shape.dim[1];
+    bool pads = window->before[0] | window->before[1] | window->after[0] | window->after[1];
+    if (window->groups > 1 || channels % (2 * WH_PACK) || (pads && zero) ||
+        node->out[0]->shape.dim[1] % WH_PACK || gpu->shared_bytes < WH_TMA_SHARED_BYTES)
+        return false;
+    wh_op op = *node->op;
+    wh_node product = *node;
+    op.integer = true;
+    product.op = &op;
+    wh_group group = {&(wh_node *){&product}, 1, product.in, 2, product.out, .out_count = 1};
+    wh_conv_task task;
+    wh_describe_conv(&task, device, &(wh_prepare_request){.group = &group});
+    return wh_tma_gemm.rate(&task) == WH_LIKELY;
 }
 
 /* Of several candidates, keeps the one that an earlier timing found fastest. */
@@ -65,10 +87,11 @@ static candidates choose(const wh_conv_task *task, unsigned failed)
         ratings[row] = failed >> row & 1 ? WH_REFUSES : algorithms[row]->rate(task);
         if (ratings[row] != WH_REFUSES && wh_is_forced(request, algorithms[row]->name))
             return (candidates){1, {row}};
-        if (algorithms[row]->needs_tuning && request->tuning.untuned)
-            ratings[row] = WH_REFUSES;
+        if (algorithms[row]->compiles_slowly && wh_spares_compiling(&request->tuning))
+            ratings[row] = WH_MIN(ratings[row], WH_ACCEPTS);
     }
-    bool timed = task->kind == WH_KIND_DENSE && wh_is_worth_timing(task->gpu, request);
+    bool timed = (task->kind == WH_KIND_DENSE || task->kind == WH_KIND_INTEGER) &&
+                 wh_is_worth_timing(task->gpu, request);
     candidates found = {0};
     for (int row = 0; row < ALGORITHM_COUNT && found.count < WH_MAX_CANDIDATES; row++) {
         if (ratings[row] >= (timed ? WH_WINS : WH_LIKELY))
@@ -76,6 +99,9 @@ static candidates choose(const wh_conv_task *task, unsigned failed)
         if (timed && ratings[row] >= WH_MAY_WIN)
             found.rows[found.count++] = row;
     }
+    for (int row = 0; row < ALGORITHM_COUNT && found.count == 0; row++)
+        if (ratings[row] != WH_REFUSES)
+            return (candidates){1, {row}};
     return recall(task, found);
 }
 
@@ -133,7 +159,10 @@ static whet_status prepare_as_given(wh_gpu *gpu, const wh_prepare_request *reque
     wh_conv_task task;
     wh_describe_conv(&task, gpu, request);
     unsigned failed = 0;
-    for (candidates found = choose(&task, failed);;) {
+    candidates found = choose(&task, failed);
+    if (found.count == 0)
+        return WH_FAIL(WHET_UNSUPPORTED, "the GPU has no kernel for this shape");
+    for (;;) {
         int row;
         whet_status status = prepare_fastest(&task, found, &row, out);
         if (!is_curable(status))
@@ -182,4 +211,24 @@ void wh_list_conv_sources(wh_gpu *gpu, const wh_prepare_request *request, wh_jit
         wh_jit_batch_add(batch, definitions);
         free(definitions);
     }
+}
+
+void wh_plan_vendor_conv(wh_gpu *gpu, const wh_prepare_request *request)
+{
+    wh_folded_stem stem;
+    wh_prepare_request folded = *request;
+    if (wh_fold_stem(&stem, request->group))
+        folded.group = &stem.group;
+    wh_conv_task task;
+    wh_describe_conv(&task, gpu, &folded);
+    candidates found = choose(&task, 0);
+    const wh_conv_algorithm *algorithm = algorithms[found.rows[0]];
+    if (found.count != 1 || (algorithm != &wh_cudnn_conv && algorithm != &wh_cublas_matmul) ||
+        wh_is_worth_timing(gpu, request))
+        return;
+    wh_kernel *kernel = NULL;
+    folded.group = task.conv;
+    algorithm->prepare(&task, NULL, &kernel);
+    if (kernel)
+        kernel->release(kernel);
 }

@@ -54,7 +54,8 @@ static tiling size_tiles(const wh_conv_task *task)
     while (splits < MAX_SPLITS && 2 * tiles * splits <= multiprocessors &&
            task->depth / splits / 2 >= LEAST_SHARE)
         splits *= 2;
-    return (tiling){.warpgroups = 1, .columns = columns, .stages = 6, .splits = splits};
+    return (tiling){
+        .warpgroups = 1, .columns = columns, .stages = columns == 32 ? 8 : 6, .splits = splits};
 }
 
 static tiling choose_tiling(const wh_conv_task *task)
@@ -66,7 +67,7 @@ static tiling choose_tiling(const wh_conv_task *task)
     tiles.resident =
         tiles.warpgroups == 2 && tiles.columns <= 64 && task->depth <= 192 && light ? 3 : 2;
     tiles.stages = tiles.resident == 3 ? 3 : tiles.stages;
-    int unroll = wh_count_streams(region) > 1 ? 2 : 4;
+    int unroll = wh_count_streams(region) > 3 - tiles.warpgroups ? 2 : 4;
     tiles.form = (wh_region_form){WH_PACK, WH_MIN(unroll, tiles.columns / 16),
                                   .looped = wh_looped_axes(region)};
     return tiles;
@@ -75,12 +76,14 @@ static tiling choose_tiling(const wh_conv_task *task)
 static whet_status define(const wh_conv_task *task, char **definitions)
 {
     tiling tiles = choose_tiling(task);
-    char own[200 + sizeof(wh_wgmma)];
+    char own[300 + sizeof(wh_wgmma)];
     snprintf(own, sizeof own,
              "#define WARPGROUPS %d\n#define TILE_COLUMNS %d\n#define STAGES %d\n#define RESIDENT "
-             "%d\n#define SPLITS %d\n#define TRANSPOSED %d\n#define POINTWISE %d\n%s",
+             "%d\n#define SPLITS %d\n#define TRANSPOSED %d\n#define POINTWISE %d\n#define "
+             "WEIGHTS_EARLY %d\n%s",
              tiles.warpgroups, tiles.columns, tiles.stages, tiles.resident, tiles.splits,
              !task->is_forward, task->is_pointwise,
+             tiles.warpgroups == 1 && task->conv->in[1]->constant,
              wh_define_wgmma(task->dtype, tiles.columns, false, !task->is_forward).text);
     return wh_define_region(definitions, &task->region, tiles.form, own);
 }

@@ -13,15 +13,15 @@ wh_divisor wh_make_divisor(int64_t value)
     return (wh_divisor){(uint32_t)value, (uint32_t)((excess << 32) / (uint64_t)value + 1), shift};
 }
 
-wh_source wh_make_source(const wh_window *window, const whet_value *image, const whet_value *result,
+wh_source wh_make_source(const wh_window *window, const wh_shape *image, const wh_shape *result,
                          bool gradient)
 {
-    wh_source source = {.channels = (int)image->shape.dim[1],
-                        .channel_divisor = wh_make_divisor(image->shape.dim[1]),
-                        .result_channels = (int)result->shape.dim[1]};
+    wh_source source = {.channels = (int)image->dim[1],
+                        .channel_divisor = wh_make_divisor(image->dim[1]),
+                        .result_channels = (int)result->dim[1]};
     for (int axis = 0; axis < 2; axis++) {
-        source.size[axis] = (int)image->shape.dim[2 + axis];
-        source.result_size[axis] = wh_make_divisor(result->shape.dim[2 + axis]);
+        source.size[axis] = (int)image->dim[2 + axis];
+        source.result_size[axis] = wh_make_divisor(result->dim[2 + axis]);
         source.taps[axis] = window->size[axis];
         source.stride[axis] = gradient ? 1 : window->stride[axis];
         source.origin[axis] = gradient ? window->before[axis] : -window->before[axis];

@@ -30,7 +30,7 @@ typedef struct wh_source {
 wh_divisor wh_make_divisor(int64_t value);
 
 /* The window that makes `result` from `image`: forward, or as the gradient of its input. */
-wh_source wh_make_source(const wh_window *window, const whet_value *image, const whet_value *result,
+wh_source wh_make_source(const wh_window *window, const wh_shape *image, const wh_shape *result,
                          bool gradient);
 
 /* Cuts the result's rows into strips, and gives their length: even, if the image is spread. */

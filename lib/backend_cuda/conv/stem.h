@@ -1,7 +1,7 @@
 /* Tensor cores want channels in eights, and a network's first convolution has three. With a stride
  * of 2, pairs of pixels can be folded into one of 8 channels, in the image and the weights alike,
- * which leaves a convolution of half the width with a stride of 1. Where windows tile the width, as
- * a transformer's patches do, each line of one is a pixel of many channels, and nothing moves. */
+ * which leaves a convolution of half the width with a stride of 1. Where windows tile the image, as
+ * a transformer's patches do, each is folded into one pixel, which leaves a 1x1 convolution. */
 #ifndef WH_BACKEND_CUDA_CONV_STEM_H
 #define WH_BACKEND_CUDA_CONV_STEM_H
 
@@ -9,11 +9,18 @@
 
 /* kernels/fold.cuh's Folding. */
 typedef struct wh_folding {
-    wh_divisor pairs;
+    void *lines;
+    void *packs;
     uint32_t count;
+    wh_divisor columns;
     int width;
     int channels;
     int before;
+    int height;
+    int patch_height;
+    wh_divisor rows;
+    wh_divisor patch_line;
+    wh_divisor patch_packs;
 } wh_folding;
 
 typedef struct wh_folded_operand {

@@ -4,6 +4,8 @@
 
 #include "backend_cuda/conv/source.h"
 
+enum { WH_TMA_SHARED_BYTES = 227 << 10 }; /* what a block of the GEMM takes */
+
 /* Whether TMA's im2col mode can follow the source's window. */
 bool wh_tma_can_copy(const wh_source *source);
 /* Restates the window as that mode takes it: from its first pixel in memory, in rising steps. */

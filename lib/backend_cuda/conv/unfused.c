@@ -1,5 +1,6 @@
-/* The algorithms that take any shape: cuDNN's convolutions, and the prebuilt gradient of a maximum
- * pool. Neither carries an epilogue, so that runs afterwards as a region of its own. */
+/* The algorithms that take any shape: cuDNN's convolutions, cuBLASLt's matmuls, and the prebuilt
+ * gradient of a maximum pool. None carries an epilogue, so that runs afterwards as a region of its
+ * own. */
 #include "backend_cuda/conv/algorithm.h"
 #include "backend_cuda/prebuilt/prebuilt.h"
 #include "backend_cuda/vendor/vendor.h"
@@ -45,8 +46,10 @@ static whet_status prepare_producer(const wh_conv_task *task, wh_kernel **out)
 {
     wh_prepare_request part = *task->request;
     part.group = task->conv;
-    return (wh_is_conv(wh_opcode_of(task->conv)) ? wh_cudnn_prepare_conv
-                                                 : wh_gpu_prepare_window)(task->gpu, &part, out);
+    wh_opcode code = wh_opcode_of(task->conv);
+    return (code == WH_OP_MATMUL ? wh_cublas_prepare_matmul
+            : wh_is_conv(code)   ? wh_cudnn_prepare_conv
+                                 : wh_gpu_prepare_window)(task->gpu, &part, out);
 }
 
 static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel **out)
@@ -91,16 +94,27 @@ static whet_status define(const wh_conv_task *task, char **definitions)
                     : WHET_OK;
 }
 
+static wh_rating likely_if(const wh_conv_task *task, bool applies)
+{
+    return applies && task->kind != WH_KIND_INTEGER ? WH_LIKELY : WH_REFUSES;
+}
+
 static wh_rating rate_conv(const wh_conv_task *task)
 {
-    return wh_is_conv(wh_opcode_of(task->conv)) ? WH_LIKELY : WH_REFUSES;
+    return likely_if(task, wh_is_conv(wh_opcode_of(task->conv)));
+}
+
+static wh_rating rate_matmul(const wh_conv_task *task)
+{
+    return likely_if(task, wh_opcode_of(task->conv) == WH_OP_MATMUL);
 }
 
 static wh_rating rate_pool_gradient(const wh_conv_task *task)
 {
-    return wh_is_conv(wh_opcode_of(task->conv)) ? WH_REFUSES : WH_LIKELY;
+    return likely_if(task, wh_opcode_of(task->conv) == WH_OP_MAX_POOL_GRADIENT);
 }
 
 const wh_conv_algorithm wh_cudnn_conv = {"cuDNN", false, rate_conv, define, prepare};
+const wh_conv_algorithm wh_cublas_matmul = {"cuBLASLt", false, rate_matmul, define, prepare};
 const wh_conv_algorithm wh_unfused_pool_gradient = {"unfused pool gradient", false,
                                                     rate_pool_gradient, define, prepare};

@@ -118,7 +118,7 @@ static void *work_through(void *argument)
     return NULL;
 }
 
-static void compile_batch(const wh_jit_batch *batch)
+static void compile_batch(const wh_jit_batch *batch, void (*meanwhile)(void *user), void *user)
 {
     const wh_host *host = batch->gpu->host;
     int missing = 0;
@@ -127,9 +127,11 @@ static void compile_batch(const wh_jit_batch *batch)
     backlog left = {.batch = batch};
     wh_thread helpers[MAX_COMPILERS];
     int started = 0;
-    while (started + 1 < WH_MIN(WH_MIN(missing, host->threads), MAX_COMPILERS) &&
+    while (started < WH_MIN(WH_MIN(missing, host->threads - 1), MAX_COMPILERS) &&
            wh_thread_start(&helpers[started], work_through, &left))
         started++;
+    if (started)
+        meanwhile(user);
     work_through(&left);
     for (int i = 0; i < started; i++)
         wh_thread_join(helpers[i]);
@@ -138,9 +140,9 @@ static void compile_batch(const wh_jit_batch *batch)
                   started + 1);
 }
 
-void wh_jit_batch_finish(wh_jit_batch *batch)
+void wh_jit_batch_finish(wh_jit_batch *batch, void (*meanwhile)(void *user), void *user)
 {
-    compile_batch(batch);
+    compile_batch(batch, meanwhile, user);
     for (size_t i = 0; i < batch->jobs.count; i++) {
         if (batch->jobs.items[i]->image)
             load(batch->gpu, batch->jobs.items[i]);

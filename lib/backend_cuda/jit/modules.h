@@ -17,7 +17,8 @@ typedef struct wh_jit_batch {
 
 /* Accepts NULL. */
 void wh_jit_batch_add(wh_jit_batch *batch, const char *definitions);
-/* Compiles and loads what was added, and frees the batch's memory. */
-void wh_jit_batch_finish(wh_jit_batch *batch);
+/* Compiles and loads what was added, and frees the batch's memory. If other threads are compiling,
+ * this one calls `meanwhile` before it joins them. */
+void wh_jit_batch_finish(wh_jit_batch *batch, void (*meanwhile)(void *user), void *user);
 
 #endif

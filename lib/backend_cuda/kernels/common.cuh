@@ -1,22 +1,144 @@
 // What all kernels that are compiled at run time share.
 
-__device__ inline float wh_bell(float x)
+// These two are one instruction each, and good to 2e-7.
+__device__ inline float power_of_two(float x)
 {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-0.72134752F * x * x));
-    return power;
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 
-// Abramowitz and Stegun's 7.1.26, good to 1e-7. With erff, GELU is bound by arithmetic.
+__device__ inline float reciprocal(float x)
+{
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+constexpr float LOG2_E = 1.44269504F;
+
+__device__ inline float wh_bell(float x)
+{
+    return power_of_two(-0.5F * LOG2_E * x * x);
+}
+
+// The normal distribution above a size, which is at most NORMAL_REACH. Its logarithm is a minimax
+// fit, which leaves it good to 2e-7. With erff, GELU is bound by arithmetic.
+constexpr float NORMAL_REACH = 6.5F;
+
+__device__ inline float normal_tail(float size)
+{
+    float power = 2.38614357e-5F * size - 6.89339766e-4F;
+    power = (power * size + 7.82349892e-3F) * size - 5.30276559e-2F;
+    return power_of_two(((power * size - 0.459041536F) * size - 1.15112185F) * size - 1);
+}
+
 __device__ inline float wh_normal_share(float x)
 {
-    float t;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(t) : "f"(1 + 0.23164189F * fabsf(x)));
-    const float tail =
-        wh_bell(x) * t *
-        (0.127414796F +
-         t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702715F))));
+    const float tail = normal_tail(fminf(fabsf(x), NORMAL_REACH));
     return x < 0 ? tail : 1 - tail;
+}
+
+// An exact division has a branch, which keeps the lanes of a pack from overlapping.
+__device__ inline float wh_times_sigmoid(float factor, float x)
+{
+    return factor * reciprocal(1 + power_of_two(-LOG2_E * x));
+}
+
+__device__ inline float wh_rectify(float x)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+    return x;
+#else
+    return x < 0 ? 0.0F : x;
+#endif
+}
+
+__device__ inline float wh_gelu(float x)
+{
+    const float size = fminf(fabsf(x), NORMAL_REACH);
+    return wh_rectify(x) - size * normal_tail(size);
+}
+
+// Exact wherever the result is within a byte's range, and outside that range otherwise.
+__device__ inline float round_with_zero(float x, float zero)
+{
+    return __fadd_rn(x, WHOLE) - (WHOLE - zero);
+}
+
+__device__ inline float wh_round_to_byte(float x, float zero)
+{
+    return fminf(fmaxf(round_with_zero(x, zero), 0.0F), 255.0F);
+}
+
+// A pack as it is loaded. Bytes stay in their words, or the compiler would take several
+// instructions to part each.
+template <typename T, int N, bool IN_WORDS = sizeof(T) == 1 && N % 4 == 0> struct Loaded {
+    Pack<T, N> pack;
+
+    __device__ float operator[](int lane) const
+    {
+        return widen(pack.lane[N > 1 ? lane : 0]);
+    }
+};
+
+template <typename T, int N> struct Loaded<T, N, true> {
+    Pack<unsigned, N / 4> words;
+
+    __device__ float operator[](int lane) const
+    {
+        return __uint_as_float(
+                   __byte_perm(words.lane[lane / 4], __float_as_uint(WHOLE), 0x7640 + lane % 4)) -
+               WHOLE;
+    }
+};
+
+// Whole numbers as bytes, which saturate.
+template <int N> __device__ inline Pack<unsigned, N / 4> pack_bytes(const float (&numbers)[N])
+{
+    Pack<unsigned, N / 4> words = {};
+#pragma unroll
+    for (int i = N - 2; i >= 0; i -= 2)
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(words.lane[i / 4])
+            : "r"((int)numbers[i + 1]), "r"((int)numbers[i]));
+    return words;
+}
+
+template <typename T, int N> __device__ inline auto pack_for_store(const float (&numbers)[N])
+{
+    if constexpr (sizeof(T) == 1 && N % 4 == 0)
+        return pack_bytes(numbers);
+    else
+        return narrow_pack<T>(numbers);
+}
+
+template <typename P> __device__ inline void store_pack(void *address, const P &pack)
+{
+    *(P *)address = pack;
+}
+
+// As a predicated instruction. A branch would keep the work on several packs from overlapping.
+template <typename P>
+__device__ inline void store_pack_if(bool wanted, void *address, const P &pack)
+{
+    if constexpr (sizeof(P) == 8 || sizeof(P) == 16) {
+        union {
+            P pack;
+            unsigned words[4];
+        } own = {pack};
+        if (sizeof(P) == 8)
+            asm volatile(
+                "{.reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.u32 [%0], {%1, %2};}" ::"l"(
+                    address),
+                "r"(own.words[0]), "r"(own.words[1]), "r"((unsigned)wanted));
+        else
+            asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, "
+                         "%3, %4};}" ::"l"(address),
+                         "r"(own.words[0]), "r"(own.words[1]), "r"(own.words[2]), "r"(own.words[3]),
+                         "r"((unsigned)wanted));
+    } else if (wanted) {
+        store_pack(address, pack);
+    }
 }
 
 enum Kind { SUM, MAX, MEAN, VARIANCE };

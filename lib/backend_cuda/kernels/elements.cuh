@@ -20,6 +20,10 @@ template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) :
     T lane[N];
 };
 
+// Adding this rounds a small number, and leaves it in the lowest bits. Conversions between floats
+// and integers are eight times slower.
+constexpr float WHOLE = 0x1.8p23F;
+
 template <typename T> __device__ inline float widen(T element)
 {
     return (float)element;
@@ -37,9 +41,20 @@ template <> __device__ inline float widen(bf16 element)
     return __uint_as_float((unsigned)element.bits << 16);
 }
 
+template <> __device__ inline float widen(u8 element)
+{
+    return __uint_as_float(__float_as_uint(WHOLE) | element) - WHOLE;
+}
+
 template <typename T> __device__ inline T narrow(float number)
 {
     return (T)number;
+}
+
+// Only whole numbers are stored as bytes, and they saturate.
+template <> __device__ inline u8 narrow(float number)
+{
+    return __float_as_uint(__fadd_rn(fminf(fmaxf(number, 0.0F), 255.0F), WHOLE));
 }
 
 template <> __device__ inline f16 narrow(float number)

@@ -62,6 +62,13 @@ template <int N> __device__ inline void settle(float (&sums)[N])
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <typename T, int N> __device__ inline void settle(T (&words)[N])
+{
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        asm volatile("" : "+r"(words[i])::"memory");
+}
+
 __device__ inline unsigned narrow_pair(float low, float high, f16)
 {
     unsigned pair;
@@ -150,6 +157,20 @@ struct Ring {
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
 };
+
+__device__ inline void prefetch_map(const TensorMap &map)
+{
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ inline void copy_bytes(unsigned to, const void *from, int bytes, Barrier done)
+{
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+        "[%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(done.address)
+        : "memory");
+}
 
 // Copies the map's box from a corner, innermost axis first. What lies outside the tensor is zero.
 __device__ inline void copy_box(unsigned to, const TensorMap &map, Barrier done, int x, int y,

@@ -10,8 +10,8 @@
 // Where tiles are too few to fill the GPU, the depth is split (split-K) over a cluster of SPLITS
 // blocks, and the first adds up their sums through distributed shared memory.
 //
-// More definitions: TYPE, WARPGROUPS, RESIDENT, TRANSPOSED (the weights of a gradient), and
-// POINTWISE (1x1, with no stride or padding).
+// More definitions: TYPE, WARPGROUPS, RESIDENT, WEIGHTS_EARLY, TRANSPOSED (the weights of a
+// gradient), and POINTWISE (1x1, with no stride or padding).
 #ifdef TILE_COLUMNS
 
 constexpr int THREADS = 128 * WARPGROUPS;
@@ -22,6 +22,8 @@ constexpr int SLOT_BYTES =
     IMAGE_BYTES + (TRANSPOSED && TILE_COLUMNS < 64 ? 64 : TILE_COLUMNS) * LINE;
 constexpr int LINES_AT_ONCE = THREADS / 8;
 constexpr int OWN_ROWS = TILE_ROWS / LINES_AT_ONCE;
+// A small tile's time is latency, and it has registers to load its epilogue's operands ahead.
+constexpr bool LOADS_EARLY = WARPGROUPS == 1 && UNROLL == TILE_COLUMNS / 16;
 static_assert(TILE_ROWS * TILE_COLUMNS * 2 <= SLOT_BYTES, "a tile must fit a slot");
 
 __device__ inline void copy_chunk(unsigned to, const TYPE *from, bool wanted)
@@ -51,6 +53,7 @@ struct Feeder {
     int depth; // the whole inner axis
     int share; // of it, for each block of the cluster
     int weights_to_copy;
+    int weights_copied; // into slots that have yet to get their image
     unsigned tile;
     int slice;   // where the next one starts on the inner axis
     int channel; // these three are those of this thread's chunk of it
@@ -150,6 +153,22 @@ struct Feeder {
         }
     }
 
+    __device__ unsigned own_chunk(unsigned slot, int line) const
+    {
+        return slot + line * LINE + (thread % 8 ^ (line & 7)) * 16;
+    }
+
+    // Constant weights need not wait for earlier kernels. They join the first slot's group.
+    __device__ void copy_first_weights(unsigned ring)
+    {
+        weights_copied = min(STAGES - 1, (share + 63) / 64);
+#pragma unroll 1
+        for (int i = 0; i < weights_copied; i++, slice += 64)
+            copy_weights(own_chunk(ring + i * SLOT_BYTES + IMAGE_BYTES, thread / 8), thread / 8,
+                         thread % 8);
+        slice = first_slice();
+    }
+
     // This may come ahead of the wait for earlier kernels, since it reads nothing.
     __device__ void prefetch_weights() const
     {
@@ -165,9 +184,9 @@ struct Feeder {
         if (tile * TILE_ROWS < pixels) {
             const int line = opaque(thread) / 8;
             const int chunk = thread % 8;
-            const unsigned own = slot + line * LINE + (chunk ^ (line & 7)) * 16;
+            const unsigned own = own_chunk(slot, line);
             copy_image(own, line, chunk);
-            if (weights_to_copy-- > 0)
+            if (weights_to_copy-- > 0 && !(WEIGHTS_EARLY && weights_copied-- > 0))
                 copy_weights(own + IMAGE_BYTES, line, chunk);
             slice += 64;
             channel += 64;
@@ -243,6 +262,8 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
     const bool stay = TILE_COLUMNS <= 64 && STAGES % ((feeder.share + 63) / 64) == 0;
     feeder.weights_to_copy = stay ? STAGES : 0x7fffffff;
     feeder.start_tile(blockIdx.y);
+    if (WEIGHTS_EARLY)
+        feeder.copy_first_weights(ring);
     if (WARPGROUPS == 1 && !TRANSPOSED)
         feeder.prefetch_weights();
     await_earlier_kernels();
@@ -253,11 +274,23 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
 
     int slot = STAGES - 1;
     for (unsigned first = blockIdx.y * TILE_ROWS; first < pixels; first += gridDim.y * TILE_ROWS) {
-        {
+        if (!LOADS_EARLY) {
             const unsigned index = first + opaque(thread) / 2;
             const unsigned fixed = blockIdx.x * PACKS + opaque(thread) % 2 * 8;
             if (index < pixels && fixed < min(geometry.fixed_count, (blockIdx.x + 1) * PACKS)) {
                 LOADS(PREFETCH)
+            }
+        }
+
+        LOADS(DECLARE_LOAD)
+        if (LOADS_EARLY && leads) {
+            const unsigned fixed = own_pack;
+            LOADS(LOAD_ONCE)
+#pragma unroll
+            for (int u = 0; u < UNROLL; u++) {
+                const unsigned index = min(
+                    first + thread / 32 * 16 + thread % 32 / PACKS + u * ROWS_APART, pixels - 1);
+                LOADS(LOAD_EACH)
             }
         }
 
@@ -304,14 +337,15 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENT)
                 narrow_pair(sums[i], sums[i + 1], TYPE());
         __syncwarp();
 
-        LOADS(DECLARE_LOAD)
-        LOADS(LOAD_ONCE)
+        if (!LOADS_EARLY) {
+            LOADS(LOAD_ONCE)
+        }
 #pragma unroll 1
         for (int row = warp_row + place % 32 / PACKS; row < warp_row + 16;
              row += UNROLL * ROWS_APART) {
             Pack<TYPE, 8> produced[UNROLL];
 #pragma unroll
-            for (int u = 0; u < UNROLL; u++) {
+            for (int u = 0; u < UNROLL && !LOADS_EARLY; u++) {
                 const unsigned index = min(first + row + u * ROWS_APART, pixels - 1);
                 LOADS(LOAD_EACH)
             }

@@ -11,8 +11,16 @@
 // A stem has 8 channels, so a line of its image is already the matrix of a line of windows: it is
 // copied once, and described with blocks that overlap. Its tiles end with their line.
 //
-// More definitions: TYPE, TRANSPOSED (the weights of a gradient), POINTWISE (1x1, with no stride or
-// padding), STEM_PITCH, and STEM_DOWN and STEM_ACROSS, a stem's taps, which are otherwise 0.
+// With a halo, the TAPS_AT_ONCE taps of a window's line share one copy of the image, which each
+// reads HALO_STEP pixels further on. Tiles then count pixels in lines that are wider by the
+// window's reach, and the epilogue drops the added ones.
+//
+// Bytes are copied as if each pair were one element. Their sums are staged as f32, which is then
+// the TYPE, and FOR_BYTES is 1, or 2 if they have a zero point other than 0.
+//
+// More definitions: DEPTH_STEPS (of 32 bytes, that a slice can fill), TRANSPOSED (the weights of a
+// gradient), POINTWISE (1x1, with no stride or padding), STEM_PITCH, and STEM_DOWN and STEM_ACROSS,
+// a stem's taps, which are otherwise 0.
 #ifdef TILE_PIXELS
 
 // conv/tma_gemm.c's tma_plan.
@@ -23,15 +31,25 @@ struct Plan {
     int slices; // of a tile
     int slots;
     int slot_bytes;
-    int stages;        // tiles that a consumer can have staged
-    int staying_bytes; // of the weights, if they are all copied once
+    int stages;         // tiles that a consumer can have staged
+    int staying_bytes;  // of the weights, if they are all copied once
+    const int *offsets; // what a zero point adds to each filter's sums
 };
+
+#if FOR_BYTES
+typedef int Sum;
+#else
+typedef float Sum;
+#endif
 
 constexpr int TILES = WIDE ? 1 : 2; // runs of pixels that a block works on at once
 constexpr int PANELS = WIDE ? 2 : 1;
 constexpr int PANEL_BYTES = 64 * LINE;
+constexpr int SLICE_BYTES = TAPS_AT_ONCE * PANELS * PANEL_BYTES; // of the weights
+constexpr int HALO = (TAPS_AT_ONCE - 1) * HALO_STEP;
 constexpr int TILE_BYTES = TILE_PIXELS * LINE;
-constexpr int IMAGE_BYTES = STEM_DOWN ? STEM_DOWN * STEM_PITCH : TILE_BYTES;
+constexpr int STAGE_BYTES = TILE_PIXELS * 64 * sizeof(TYPE);
+constexpr int IMAGE_BYTES = STEM_DOWN ? STEM_DOWN * STEM_PITCH : TILE_BYTES + (HALO ? 8 * LINE : 0);
 constexpr int THREADS = 384 + 64 * EPILOGUE_WARPS;
 constexpr int WALKERS = 4 * EPILOGUE_WARPS;
 
@@ -43,7 +61,7 @@ struct Block {
 
     __device__ unsigned stage(int consumer, int index) const
     {
-        return start + (2 * index + consumer) * TILE_BYTES;
+        return start + (2 * index + consumer) * STAGE_BYTES;
     }
 
     __device__ unsigned staying() const
@@ -77,12 +95,13 @@ struct Block {
 
 // Weights are [filters, taps, channels]. Forward, a line is a filter. Transposed, it is one tap of
 // one filter, across 64 of the channels that are being made, and the window is mirrored.
-__device__ inline void copy_weights(const Block &block, unsigned to, Barrier done, int tap,
+__device__ inline void copy_weights(const Block &block, unsigned to, Barrier done, int first_tap,
                                     int channel)
 {
 #pragma unroll
-    for (int panel = 0; panel < PANELS; panel++, to += PANEL_BYTES) {
-        const int made = (blockIdx.x * PANELS + panel) * 64;
+    for (int i = 0; i < TAPS_AT_ONCE * PANELS; i++, to += PANEL_BYTES) {
+        const int made = (blockIdx.x * PANELS + i % PANELS) * 64;
+        const int tap = first_tap + i / PANELS;
         if (TRANSPOSED)
             copy_box(to, block.plan.weights, done, made,
                      block.source.taps[0] * block.source.taps[1] - 1 - tap, channel);
@@ -96,12 +115,12 @@ __device__ inline void copy_staying_weights(const Block &block)
     int tap = 0;
     int channel = 0;
     block.weights_arrived().expect(block.plan.staying_bytes);
-    for (int at = 0; at < block.plan.staying_bytes; at += PANELS * PANEL_BYTES) {
+    for (int at = 0; at < block.plan.staying_bytes; at += SLICE_BYTES) {
         copy_weights(block, block.staying() + at, block.weights_arrived(), tap, channel);
         channel += 64;
         if (!STEM_DOWN && channel >= block.source.channels) {
             channel = 0;
-            tap++;
+            tap += TAPS_AT_ONCE;
         }
     }
 }
@@ -154,7 +173,7 @@ __device__ inline void feed(const Block &block)
             if (channel < source.channels)
                 continue;
             channel = 0;
-            if (++across == source.taps[1]) {
+            if ((across += TAPS_AT_ONCE) == source.taps[1]) {
                 across = 0;
                 down++;
             }
@@ -162,7 +181,7 @@ __device__ inline void feed(const Block &block)
     }
 }
 
-__device__ inline void multiply_slice(float (&sums)[TILE_PIXELS / 2], unsigned weights,
+__device__ inline void multiply_slice(Sum (&sums)[TILE_PIXELS / 2], unsigned weights,
                                       unsigned image, bool adding)
 {
     constexpr int PAIRS = STEM_DOWN ? STEM_ACROSS / 2 : 1; // of taps, in a line of the window
@@ -171,16 +190,74 @@ __device__ inline void multiply_slice(float (&sums)[TILE_PIXELS / 2], unsigned w
         STEM_DOWN ? describe_blocks(image, 16, 128) : describe(image, false);
     begin_wgmma();
 #pragma unroll
-    for (int i = 0; i < (STEM_DOWN ? STEM_DOWN * PAIRS : 4); i++)
+    for (int i = 0; i < (STEM_DOWN ? STEM_DOWN * PAIRS : DEPTH_STEPS); i++)
         MULTIPLY(sums,
                  left + (i / 4 * PANELS * PANEL_BYTES + i % 4 * (TRANSPOSED ? 16 * LINE : 32)) / 16,
                  right + (STEM_DOWN ? i / PAIRS * STEM_PITCH + i % PAIRS * 32 : 32 * i) / 16,
                  (int)(i > 0 || adding));
+#pragma unroll
+    for (int i = DEPTH_STEPS; i < TAPS_AT_ONCE * DEPTH_STEPS; i++) {
+        const int tap = i / DEPTH_STEPS;
+        const int step = i % DEPTH_STEPS;
+        MULTIPLY(sums,
+                 left + (tap * PANELS * PANEL_BYTES + step * (TRANSPOSED ? 16 * LINE : 32)) / 16,
+                 right + (tap * HALO_STEP * LINE + 32 * step) / 16, 1);
+    }
     commit_wgmma();
 }
 
+#if FOR_BYTES
+// A staged pixel has a line for the first halves of its packs, and one for the second. They are
+// swizzled so that neither a warp's stores nor its loads collide in a bank.
+__device__ inline unsigned staged_at(int pixel, int pack, int half)
+{
+    return (2 * pixel + half) * LINE + (pack ^ (pixel & 6) ^ half) * 16;
+}
+
+__device__ inline void stage_tile(const int (&sums)[TILE_PIXELS / 2], unsigned to,
+                                  const int (&offsets)[2])
+{
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < TILE_PIXELS / 2; i++)
+        asm volatile(
+            "st.shared.f32 [%0], %1;" ::"r"(
+                to + staged_at(lane % 4 * 2, threadIdx.x % 128 / 32 * 2 + i / 2 % 2, lane / 16) +
+                lane / 4 % 4 * 4 + (i / 4 * 8 + i % 2) * 2 * LINE),
+            "f"((float)(sums[i] + offsets[i / 2 % 2]))
+            : "memory");
+}
+
+// `walker` is the pixel, less a multiple of 8.
+__device__ inline Pack<float, 8> read_staged(unsigned from, int pixel, int walker, int pack)
+{
+    Pack<float, 8> both;
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        ((float4 *)&both)[half] = *(const float4 *)__cvta_shared_to_generic(
+            from + staged_at(walker, pack, half) + (pixel - walker) * 2 * LINE);
+    return both;
+}
+
+// The weights, which come with a zero point of 128, as signed bytes. A warp takes a filter.
+extern "C" __global__ void sign_weights(const unsigned *weights, int words, int zero,
+                                        unsigned *signed_weights, int *offsets)
+{
+    const unsigned first = (blockIdx.x * blockDim.y + threadIdx.y) * words;
+    int total = 0;
+    await_earlier_kernels();
+    for (int i = threadIdx.x; i < words; i += 32) {
+        const unsigned word = signed_weights[first + i] = weights[first + i] ^ 0x80808080u;
+        asm("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(total) : "r"(word));
+    }
+    total = __reduce_add_sync(~0u, total);
+    if (threadIdx.x == 0)
+        offsets[blockIdx.x * blockDim.y + threadIdx.y] = -zero * total;
+}
+#else
 // A staged tile has a line for each pixel, swizzled like the others.
-__device__ inline void stage_tile(const float (&sums)[TILE_PIXELS / 2], unsigned to)
+__device__ inline void stage_tile(const float (&sums)[TILE_PIXELS / 2], unsigned to,
+                                  const int (&)[2])
 {
     const int lane = threadIdx.x % 32;
     const int chunk = threadIdx.x % 128 / 32 * 2 + lane / 8 % 2;
@@ -196,13 +273,26 @@ __device__ inline void stage_tile(const float (&sums)[TILE_PIXELS / 2], unsigned
                      : "memory");
 }
 
+__device__ inline Pack<TYPE, 8> read_staged(unsigned from, int pixel, int walker, int pack)
+{
+    return ((const Pack<TYPE, 8> *)__cvta_shared_to_generic(from) + (pack ^ walker % 8))[pixel * 8];
+}
+#endif
+
 __device__ inline void multiply_tiles(const Block &block, int consumer)
 {
     const Plan &plan = block.plan;
     const bool speaks = threadIdx.x % 32 == 0; // for its warp
     Ring ring = block.ring();
     Ring staging = block.staging(consumer);
-    float sums[TILE_PIXELS / 2];
+    Sum sums[TILE_PIXELS / 2];
+    int offsets[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 && FOR_BYTES == 2; i++)
+        offsets[i] =
+            plan.offsets[min((blockIdx.x * PANELS + WIDE * consumer) * 64 +
+                                 threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * i,
+                             block.source.result_channels - 1)];
     if (plan.staying_bytes)
         block.weights_arrived().await(0);
     EACH_TURN(tile)
@@ -211,9 +301,8 @@ __device__ inline void multiply_tiles(const Block &block, int consumer)
 #pragma unroll 1
         for (int slice = 0; slice < plan.slices; slice++, ring.advance()) {
             const unsigned slot = block.slot(ring.slot);
-            const unsigned weights = plan.staying_bytes
-                                         ? block.staying() + slice * PANELS * PANEL_BYTES
-                                         : slot + TILES * IMAGE_BYTES;
+            const unsigned weights = plan.staying_bytes ? block.staying() + slice * SLICE_BYTES
+                                                        : slot + TILES * IMAGE_BYTES;
             ring.full().await(ring.lap);
             multiply_slice(sums, weights + WIDE * consumer * PANEL_BYTES,
                            slot + !WIDE * consumer * IMAGE_BYTES, slice > 0);
@@ -227,7 +316,7 @@ __device__ inline void multiply_tiles(const Block &block, int consumer)
         if (speaks)
             previous.arrive();
         staging.free().await(staging.lap - 1);
-        stage_tile(sums, block.stage(consumer, staging.slot));
+        stage_tile(sums, block.stage(consumer, staging.slot), offsets);
         staging.full().arrive();
         staging.advance();
     }
@@ -242,11 +331,23 @@ __device__ inline Run find_pixels(const Block &block, unsigned tile, unsigned pi
 {
     if (tile >= block.plan.tiles)
         return {0, 0};
+    if (HALO)
+        return {tile * TILE_PIXELS, TILE_PIXELS};
     if (!STEM_DOWN)
         return {tile * TILE_PIXELS, (int)min(pixels - tile * TILE_PIXELS, TILE_PIXELS)};
     const unsigned width = block.source.result_size[1].value;
     const StemTile at = find_stem_tile(block.source, tile, TILE_PIXELS);
     return {at.line * width + at.column, (int)min(width - at.column, TILE_PIXELS)};
+}
+
+// The result's pixel for a place in the tiles. One that a halo adds gets a pixel past the last.
+__device__ inline unsigned drop_halo(const Source &source, unsigned place)
+{
+    if (!HALO)
+        return place;
+    const unsigned line = source.result_size[1].divide(place);
+    const unsigned width = source.result_size[1].value;
+    return place - line * width < width - HALO ? place - line * HALO : ~0u;
 }
 
 // The block's other warps have left, so these meet at a barrier of their own.
@@ -273,7 +374,8 @@ __device__ inline void join_epilogue_warps()
         } \
     }
 
-// A tile's first loads go out before it is staged. Prefetching the next tile's only costs time.
+// A tile's first loads go out before it is staged. Prefetching the next tile's pays only for bytes,
+// of which few are in flight.
 __device__ inline void finish_tiles(const Block &block, const Addresses &addresses,
                                     const Geometry &geometry, float *partials, int thread)
 {
@@ -289,16 +391,24 @@ __device__ inline void finish_tiles(const Block &block, const Addresses &address
     EACH_TURN(tile)
     {
         const Run run = find_pixels(block, tile + !WIDE * consumer, geometry.looped_count);
-        const Pack<TYPE, 8> *const staged =
-            (const Pack<TYPE, 8> *)__cvta_shared_to_generic(block.stage(consumer, staging.slot)) +
-            (thread % 8 ^ walker % 8);
+        const unsigned staged = block.stage(consumer, staging.slot);
+#if FOR_BYTES && TAPS_AT_ONCE == 1
+        {
+            const unsigned index =
+                run.first + gridDim.y * TILES * TILE_PIXELS + thread % (32 * EPILOGUE_WARPS);
+            const unsigned fixed = min(pack & ~7u, geometry.fixed_count - 1);
+            if (index < geometry.looped_count) {
+                LOADS(PREFETCH)
+            }
+        }
+#endif
 #pragma unroll 1
         for (int row = walker; row < TILE_PIXELS; row += UNROLL * WALKERS) {
             Pack<TYPE, 8> produced[UNROLL];
 #pragma unroll
             for (int u = 0; u < UNROLL; u++) {
-                const unsigned index =
-                    min(run.first + row + u * WALKERS, geometry.looped_count - 1);
+                const unsigned index = min(drop_halo(block.source, run.first + row + u * WALKERS),
+                                           geometry.looped_count - 1);
                 LOADS(LOAD_EACH)
             }
             if (row == walker)
@@ -306,9 +416,17 @@ __device__ inline void finish_tiles(const Block &block, const Addresses &address
 #pragma unroll
             for (int u = 0; u < UNROLL; u++) {
                 const int own_row = row + u * WALKERS;
-                const unsigned index = run.first + own_row;
-                produced[u] = staged[min(own_row, TILE_PIXELS - WALKERS + walker) * 8];
-                if (active && own_row < run.count)
+                const unsigned index = drop_halo(block.source, run.first + own_row);
+                produced[u] = read_staged(staged,
+                                          TILE_PIXELS % (UNROLL * WALKERS)
+                                              ? min(own_row, TILE_PIXELS - WALKERS + walker)
+                                              : own_row,
+                                          walker, thread % 8);
+                const bool wanted =
+                    active && own_row < run.count && (!HALO || index < geometry.looped_count);
+                if (TOTAL_COUNT == 0 && FOR_BYTES)
+                    RUN_STEPS_THEN(STORE_IF_WANTED)
+                else if (wanted)
                     RUN_STEPS
             }
         }
@@ -332,6 +450,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const Block block = {plan, source, align_lines(memory)};
     const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (threadIdx.x == 0) {
+        prefetch_map(plan.image);
+        prefetch_map(plan.weights);
         block.weights_arrived().start(1);
         block.ring().start(1, 8);
         block.staging(0).start(128, 32 * EPILOGUE_WARPS);

@@ -56,6 +56,11 @@ __device__ inline unsigned larger_pair(unsigned a, unsigned b, bf16)
     return a;
 }
 
+__device__ inline unsigned larger_pair(unsigned a, unsigned b, u8)
+{
+    return __vmaxu4(a, b);
+}
+
 // All ones in each half where the two are equal.
 __device__ inline unsigned equal_pair(unsigned a, unsigned b, f16)
 {
@@ -80,7 +85,9 @@ template <typename T>
 __device__ inline bool pool_nine(const wh_window_arguments &arguments, const Place &at,
                                  const Pack<unsigned, 4> *x, Pack<unsigned, 4> *y, uint2 *winners)
 {
-    const unsigned lowest = narrow<T>(NEGATIVE_INFINITY).bits * 0x10001u;
+    unsigned lowest = 0;
+    if constexpr (sizeof(T) == 2)
+        lowest = narrow<T>(NEGATIVE_INFINITY).bits * 0x10001u;
     Pack<unsigned, 4> taps[9];
 #pragma unroll
     for (int i = 0; i < 9; i++) {
@@ -98,10 +105,12 @@ __device__ inline bool pool_nine(const wh_window_arguments &arguments, const Pla
     if (!winners)
         return true;
     unsigned first[4] = {~0u, ~0u, ~0u, ~0u};
+    if constexpr (sizeof(T) == 2) {
 #pragma unroll
-    for (int i = 35; i >= 0; i--) {
-        const unsigned wins = equal_pair(taps[i / 4].lane[i % 4], largest.lane[i % 4], T());
-        first[i % 4] = (wins & i / 4 * 0x10001u) | (~wins & first[i % 4]);
+        for (int i = 35; i >= 0; i--) {
+            const unsigned wins = equal_pair(taps[i / 4].lane[i % 4], largest.lane[i % 4], T());
+            first[i % 4] = (wins & i / 4 * 0x10001u) | (~wins & first[i % 4]);
+        }
     }
     winners[at.index] = make_uint2(__byte_perm(first[0], first[1], 0x6420),
                                    __byte_perm(first[2], first[3], 0x6420));
@@ -119,7 +128,7 @@ __device__ void pool(const wh_window_arguments &arguments, const Pack<T, N> *x, 
     if (at.index >= arguments.count)
         return;
 #if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(T) == 2 && N == 8) {
+    if constexpr (sizeof(T) * N == 16) {
         if (arguments.maximum && window->size[0] == 3 && window->size[1] == 3 &&
             pool_nine<T>(arguments, at, (const Pack<unsigned, 4> *)x, (Pack<unsigned, 4> *)y,
                          (uint2 *)taps))
@@ -164,10 +173,15 @@ __device__ void pool_gradient(const wh_window_arguments &arguments, const Pack<T
     const wh_window *window = &arguments.window;
     if (at.index >= arguments.count)
         return;
+    // Without dilation, the taps that can fall on a pixel lie a stride apart.
+    const int gaps[] = {window->dilation[0] == 1 ? window->stride[0] : 1,
+                        window->dilation[1] == 1 ? window->stride[1] : 1};
     float result[N] = {};
-    for (int down = 0; down < window->size[0]; down++) {
+    for (int down = (at.row + window->before[0]) % gaps[0]; down < window->size[0];
+         down += gaps[0]) {
         int row = wh_tap_output(window, 0, at.row, down, arguments.read[0]);
-        for (int across = 0; row >= 0 && across < window->size[1]; across++) {
+        for (int across = (at.column + window->before[1]) % gaps[1];
+             row >= 0 && across < window->size[1]; across += gaps[1]) {
             int column = wh_tap_output(window, 1, at.column, across, arguments.read[1]);
             if (column < 0)
                 continue;
@@ -224,13 +238,40 @@ __device__ void resample(const wh_window_arguments &arguments, const Pack<T, N> 
     y[at.index] = narrow_pack<T>(result);
 }
 
+// TAPS is their number across, or 0 for any. Where it is known, several elements are in flight.
+template <int TAPS, typename T>
+__device__ inline void resample_across(const wh_window_arguments &arguments, const float *line,
+                                       const float *__restrict__ across, T *__restrict__ y)
+{
+    const int taps = TAPS ? TAPS : arguments.window.size[1];
+    const int channels = arguments.packs;
+    int column = threadIdx.x / channels;
+    int channel = threadIdx.x % channels;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < arguments.written[1] * channels; i += WH_ROW_THREADS) {
+        const float *weights = across + column * (1 + taps);
+        const float *from = line + (int)__ldg(weights) * channels + channel;
+        float sum = 0;
+#pragma unroll 2
+        for (int tap = 0; tap < taps; tap++) {
+            const float weight = __ldg(weights + 1 + tap);
+            const float term = from[tap * channels] * weight;
+            sum += weight == 0 ? 0 : term;
+        }
+        y[i] = narrow<T>(sum);
+        channel += WH_ROW_THREADS % channels;
+        column += WH_ROW_THREADS / channels + (channel >= channels);
+        channel -= channel >= channels ? channels : 0;
+    }
+}
+
 // For channels that make no packs. A block makes one row: down into shared memory, then across.
 template <typename T>
 __device__ void resample_row(const wh_window_arguments &arguments, const T *__restrict__ x,
                              const float *__restrict__ down, const float *__restrict__ across,
                              T *__restrict__ y)
 {
-    __shared__ float line[WH_LONGEST_LINE];
+    extern __shared__ float line[];
     const int *taps = arguments.window.size;
     const int channels = arguments.packs;
     const int length = arguments.read[1] * channels;
@@ -253,20 +294,10 @@ __device__ void resample_row(const wh_window_arguments &arguments, const T *__re
     }
     __syncthreads();
     y += blockIdx.x * arguments.written[1] * channels;
-    int column = threadIdx.x / channels;
-    int channel = threadIdx.x % channels;
-    while (column < arguments.written[1]) {
-        const float *weights = across + column * (1 + taps[1]);
-        const float *from = line + (int)weights[0] * channels + channel;
-        float sum = 0;
-#pragma unroll 2
-        for (int tap = 0; tap < taps[1]; tap++)
-            sum += weights[1 + tap] == 0 ? 0 : from[tap * channels] * weights[1 + tap];
-        y[column * channels + channel] = narrow<T>(sum);
-        channel += WH_ROW_THREADS % channels;
-        column += WH_ROW_THREADS / channels + (channel >= channels);
-        channel -= channel >= channels ? channels : 0;
-    }
+    if (taps[1] == 2)
+        resample_across<2>(arguments, line, across, y);
+    else
+        resample_across<0>(arguments, line, across, y);
 }
 
 template <typename P>
@@ -280,17 +311,36 @@ __device__ void concat(const wh_concat_arguments &parts, const P *a, const P *b,
             place < parts.first ? a[row * parts.first + place] : b[index - (row + 1) * parts.first];
 }
 
-extern "C" __global__ void random_mask_u8_1(const wh_mask_arguments mask, const float *draws,
-                                            u8 *keeps)
+// A pack lies within one pixel, or within one sample that is not interleaved.
+template <int N>
+__device__ void random_mask(const wh_mask_arguments &mask, const float *draws, Pack<u8, N> *keeps)
 {
     await_earlier_kernels();
-    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    unsigned place = index % mask.size;
-    unsigned element =
-        place % mask.interleaved * (mask.size / mask.interleaved) + place / mask.interleaved;
-    if (index < mask.count)
-        keeps[index] =
-            wh_mix(wh_sample_key(draws, mask.key, index / mask.size), element) >= mask.threshold;
+    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= mask.count)
+        return;
+    const unsigned place = index * N % mask.size;
+    const unsigned pixels = mask.size / mask.interleaved;
+    const unsigned first = place % mask.interleaved * pixels + place / mask.interleaved;
+    const unsigned step = mask.interleaved > 1 ? pixels : 1;
+    const uint64_t key = wh_sample_key(draws, mask.key, index * N / mask.size);
+    Pack<u8, N> pack;
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+        pack.lane[lane] = wh_mix(key, first + lane * step) >= mask.threshold;
+    keeps[index] = pack;
+}
+
+extern "C" __global__ void random_mask_u8_1(const wh_mask_arguments mask, const float *draws,
+                                            Pack<u8, 1> *keeps)
+{
+    random_mask(mask, draws, keeps);
+}
+
+extern "C" __global__ void random_mask_u8_8(const wh_mask_arguments mask, const float *draws,
+                                            Pack<u8, 8> *keeps)
+{
+    random_mask(mask, draws, keeps);
 }
 
 // Whole numbers add up exactly in any order. Neighbouring pixels mostly share a bin, so a thread
@@ -328,8 +378,18 @@ template <typename T> __device__ void noise(T *x, unsigned count)
         name(arguments, in, out, taps); \
     }
 
-#define PACKED_KERNELS(T, N) \
+// Quantized values pass through these two as bytes.
+#define BYTE_KERNELS(T, N) \
     WINDOW_KERNEL(pool, T, N) \
+    extern "C" __global__ void concat_##T##_##N( \
+        const wh_concat_arguments parts, const Pack<T, N> *a, const Pack<T, N> *b, Pack<T, N> *y) \
+    { \
+        await_earlier_kernels(); \
+        concat(parts, a, b, y); \
+    }
+
+#define PACKED_KERNELS(T, N) \
+    BYTE_KERNELS(T, N) \
     WINDOW_KERNEL(pool_gradient, T, N) \
     WINDOW_KERNEL(pad, T, N) \
     extern "C" __global__ void resample_##T##_##N( \
@@ -338,12 +398,6 @@ template <typename T> __device__ void noise(T *x, unsigned count)
     { \
         await_earlier_kernels(); \
         resample(arguments, x, down, across, y); \
-    } \
-    extern "C" __global__ void concat_##T##_##N( \
-        const wh_concat_arguments parts, const Pack<T, N> *a, const Pack<T, N> *b, Pack<T, N> *y) \
-    { \
-        await_earlier_kernels(); \
-        concat(parts, a, b, y); \
     } \
     extern "C" __global__ void gather_##T##_##N(const __grid_constant__ wh_indexing how, \
                                                 const Pack<T, N> *x, const float *indices, \
@@ -404,3 +458,5 @@ template <typename T> __device__ void noise(T *x, unsigned count)
 KERNELS(f32)
 KERNELS(f16)
 KERNELS(bf16)
+BYTE_KERNELS(u8, 1)
+BYTE_KERNELS(u8, 16)

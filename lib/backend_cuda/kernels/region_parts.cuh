@@ -48,22 +48,23 @@ __device__ inline int offset_of(const Geometry &geometry, int operand, unsigned 
     ((T *)addresses.at[operand] + offset_of<FIXED>(geometry, operand, fixed) + \
      offset_of<LOOPED>(geometry, operand, index))
 
-#define DECLARE_LOAD(i, T, N, once) Pack<T, N> loaded##i[once ? 1 : UNROLL];
+#define DECLARE_LOAD(i, T, N, once) Loaded<T, N> loaded##i[once ? 1 : UNROLL];
 #define LOAD_ONCE(i, T, N, once) \
     if (once) \
-        loaded##i[0] = *(const Pack<T, N> *)ELEMENT(i, T, 0);
+        loaded##i[0] = *(const Loaded<T, N> *)ELEMENT(i, T, 0);
 #define LOAD_EACH(i, T, N, once) \
     if (!once) \
-        loaded##i[once ? 0 : u] = *(const Pack<T, N> *)ELEMENT(i, T, index);
+        loaded##i[once ? 0 : u] = *(const Loaded<T, N> *)ELEMENT(i, T, index);
 #define PREFETCH(i, T, N, once) \
     if (!once && N > 1) \
         prefetch(ELEMENT(i, T, index));
-#define READ_LANE(i, T, N, once) \
-    const float r##i = widen(loaded##i[once ? 0 : u].lane[N > 1 ? lane : 0]);
+#define READ_LANE(i, T, N, once) const float r##i = loaded##i[once ? 0 : u][lane];
 
-#define DECLARE_STORE(i, T, source) Pack<T, WIDTH> stored##i;
-#define WRITE_LANE(i, T, source) stored##i.lane[lane] = narrow<T>(r##source);
-#define STORE(i, T, source) *(Pack<T, WIDTH> *)ELEMENT(i, T, index) = stored##i;
+#define DECLARE_STORE(i, T, source) float stored##i[WIDTH];
+#define WRITE_LANE(i, T, source) stored##i[lane] = r##source;
+#define STORE(i, T, source) store_pack(ELEMENT(i, T, index), pack_for_store<T>(stored##i));
+#define STORE_IF_WANTED(i, T, source) \
+    store_pack_if(wanted, ELEMENT(i, T, index), pack_for_store<T>(stored##i));
 
 #define START_TOTAL(t, operand, kind, source, pivot, PivotType) \
     float total##t[KEPT_LANES]; \
@@ -91,7 +92,8 @@ __device__ inline int offset_of(const Geometry &geometry, int operand, unsigned 
 #endif
 
 // Runs the steps on the packs that were loaded for `u`, and stores the results at `index`.
-#define RUN_STEPS \
+#define RUN_STEPS RUN_STEPS_THEN(STORE)
+#define RUN_STEPS_THEN(HOW_TO_STORE) \
     { \
         STORES(DECLARE_STORE) \
         _Pragma("unroll") for (int lane = 0; lane < WIDTH; lane++) \
@@ -102,10 +104,10 @@ __device__ inline int offset_of(const Geometry &geometry, int operand, unsigned 
             STORES(WRITE_LANE) \
             TOTALS(ADD_LANE) \
         } \
-        STORES(STORE) \
+        STORES(HOW_TO_STORE) \
     }
 
-#if TOTAL_COUNT > 0
+#if TOTAL_COUNT > 0 && !defined(SHARERS)
 #define KEPT(operand, T) \
     (ELEMENT(operand, T, 0)[kept % KEPT_LANES * geometry.stride[operand][RANK - 1] / WIDTH])
 

@@ -13,6 +13,7 @@ typedef struct flat_kernel {
     CUfunction function;
     int64_t threads;
     int block_threads;
+    int64_t shared_bytes;
     bool starts_early;        /* before the kernel ahead of it has ended */
     int places[MAX_POINTERS]; /* which of the launch's addresses each pointer argument is, or -1 */
     size_t cleared;           /* bytes of the output that start at zero */
@@ -40,7 +41,8 @@ static whet_status find_function(const wh_gpu *gpu, const char *name_start, whet
 static whet_status launch(const flat_kernel *kernel, CUstream stream, void **arguments)
 {
     wh_grid grid = {{wh_divide_up(kernel->threads, kernel->block_threads), 1, 1},
-                    .threads = {kernel->block_threads, 1}};
+                    .threads = {kernel->block_threads, 1},
+                    .shared_bytes = kernel->shared_bytes};
     return wh_launch_grid(kernel->function, &grid, kernel->starts_early, stream, arguments);
 }
 
@@ -87,6 +89,13 @@ static whet_status create(const wh_gpu *gpu, const wh_group *group, const char *
     return WHET_OK;
 }
 
+/* The elements in a pack of the output, if they come in runs of multiples of these lengths. */
+static int width_for(const wh_group *group, int64_t run, int64_t other_run)
+{
+    int wide = group->out[0]->dtype == WHET_U8 ? 2 * WIDE_PACK : WIDE_PACK;
+    return run % wide == 0 && other_run % wide == 0 ? wide : 1;
+}
+
 static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group,
                                      const char *name_start, const wh_window *window,
                                      wh_kernel **out)
@@ -94,7 +103,7 @@ static whet_status create_over_image(const wh_gpu *gpu, const wh_group *group,
     const wh_shape *read = &group->in[0]->shape;
     const wh_shape *written = &group->out[0]->shape;
     int channels = (int)wh_interleaved(group->out[0]);
-    int width = channels % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    int width = width_for(group, channels, 0);
     WH_TRY(create(gpu, group, name_start, group->out[0]->dtype, width, out));
     flat_kernel *kernel = (flat_kernel *)*out;
     kernel->arguments.window = (wh_window_arguments){
@@ -140,6 +149,7 @@ whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *reque
         return WHET_OK;
     _Static_assert((int)WH_ROW_THREADS == WH_BLOCK_THREADS, "a block makes a row");
     kernel->threads = kernel->threads / written * WH_ROW_THREADS;
+    kernel->shared_bytes = read * (int64_t)sizeof(float);
     return find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
 }
 
@@ -236,7 +246,7 @@ whet_status wh_gpu_prepare_concat(wh_gpu *gpu, const wh_prepare_request *request
 {
     int64_t first = wh_concat_run(request->group, 0);
     int64_t second = wh_concat_run(request->group, 1);
-    int width = first % WIDE_PACK == 0 && second % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    int width = width_for(request->group, first, second);
     WH_TRY(create(gpu, request->group, "concat", request->group->out[0]->dtype, width, out));
     flat_kernel *kernel = (flat_kernel *)*out;
     kernel->arguments.concat = (wh_concat_arguments){
@@ -248,12 +258,14 @@ whet_status wh_gpu_prepare_random_mask(wh_gpu *gpu, const wh_prepare_request *re
                                        wh_kernel **out)
 {
     const wh_random_mask *draw = request->group->nodes[0]->attributes;
-    WH_TRY(create(gpu, request->group, "random_mask", WHET_U8, 1, out));
+    int64_t size = wh_shape_span(&draw->shape, 1, draw->shape.rank);
+    int64_t interleaved = wh_interleaved(request->group->out[0]);
+    int width = (interleaved > 1 ? interleaved : size) % WIDE_PACK == 0 ? WIDE_PACK : 1;
+    WH_TRY(create(gpu, request->group, "random_mask", WHET_U8, width, out));
     flat_kernel *kernel = (flat_kernel *)*out;
     kernel->arguments.mask =
-        (wh_mask_arguments){draw->key, draw->threshold, (unsigned)kernel->threads,
-                            (unsigned)(kernel->threads / draw->shape.dim[0]),
-                            (unsigned)wh_interleaved(request->group->out[0])};
+        (wh_mask_arguments){draw->key, draw->threshold, (unsigned)kernel->threads, (unsigned)size,
+                            (unsigned)interleaved};
     return WHET_OK;
 }
 

@@ -1,7 +1,7 @@
 /* Shapes a region's grid, and launches it. See kernels/region_parts.cuh. */
 #include "backend_cuda/region/region.h"
 
-enum { MAX_GRID_Y = 65535, POINTWISE_WAVES = 4, ROW_BLOCK_THREADS = 128 };
+enum { MAX_GRID_Y = 65535, POINTWISE_WAVES = 4, ROW_BLOCK_THREADS = 128, ROW_WAVES = 8 };
 
 static int64_t power_of_two(int64_t at_least, int64_t at_most)
 {
@@ -37,8 +37,9 @@ void wh_region_kernel_describe(wh_region_kernel *kernel, const wh_region *region
             *next++ = (int32_t)(operand->strides[axis] * (axis == inner ? form.width : 1));
     }
     kernel->total_count = region->total_count;
-    kernel->kept_count =
-        (int64_t)geometry->fixed_count * (loops_innermost(region, form) ? 1 : form.width);
+    kernel->kept_count = region->by_row ? region->size[inner]
+                                        : (int64_t)geometry->fixed_count *
+                                              (loops_innermost(region, form) ? 1 : form.width);
 }
 
 /* Blocks are narrow when there are many partial totals, so that several multiprocessors share them.
@@ -144,9 +145,12 @@ whet_status wh_gpu_prepare_region(wh_gpu *gpu, const wh_prepare_request *request
     wh_region_kernel_describe(kernel, region, form);
     if (region->by_row) {
         int64_t rows = ROW_BLOCK_THREADS / form.sharers;
-        wh_grid grid = {{wh_divide_up(kernel->geometry.fixed_count, rows), 1, 1},
-                        .threads = {form.sharers, rows}};
-        return wh_region_kernel_complete(kernel, gpu, module, grid, 1);
+        int64_t held = (int64_t)ROW_BLOCK_THREADS * form.unroll * form.width;
+        wh_grid grid = {{1, wh_divide_up(kernel->geometry.fixed_count, rows), 1},
+                        {form.sharers, rows},
+                        .shared_bytes = region->total_count * held * (int64_t)sizeof(float)};
+        return wh_region_kernel_complete(kernel, gpu, module, grid,
+                                         region->total_count ? 1 : ROW_WAVES);
     }
     int64_t steps = wh_divide_up(kernel->geometry.looped_count, form.unroll);
     wh_grid grid = (loops_innermost(region, form) ? shape_over_rows

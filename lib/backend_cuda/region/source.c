@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+enum { MANY_ROWS = 1 << 14 };
+
 int wh_region_operand_count(const wh_region *region)
 {
     return region->load_count + region->store_count + region->total_count;
@@ -72,7 +74,8 @@ wh_region_form wh_choose_region_form(const wh_group *group)
         form.width = 4;
     if (region->by_row) {
         int packs = (int)region->size[region->rank - 1] / form.width;
-        for (form.sharers = 1; form.sharers < 32 && 3 * form.sharers < packs;)
+        int most = form.width == 1 && region->size[0] >= MANY_ROWS ? 8 : 3;
+        for (form.sharers = 1; form.sharers < 32 && most * form.sharers < packs;)
             form.sharers *= 2;
         form.unroll = (int)wh_divide_up(packs, form.sharers);
         return form;
@@ -81,6 +84,13 @@ wh_region_form wh_choose_region_form(const wh_group *group)
     return form;
 }
 
+static bool quantizes(const wh_region *region, int index)
+{
+    return !region->by_row && index >= region->load_count &&
+           region->steps[index - region->load_count].op->function == WH_FUNCTION_quantize;
+}
+
+/* A store of bytes saturates, so it takes a quantized value from before that is clamped. */
 static void print_operands(FILE *text, const wh_region *region, wh_region_form form)
 {
     static const char *const kinds[] = {"SUM", "MAX", "MEAN", "VARIANCE"};
@@ -95,9 +105,11 @@ static void print_operands(FILE *text, const wh_region *region, wh_region_form f
                     is_loaded_once(region, load, form.looped));
     }
     fputs("\n#define STORES(X)", text);
-    for (int i = 0; i < region->store_count; i++)
-        fprintf(text, " X(%d, %s, %d)", operand++, wh_dtype_name(region->stores[i].dtype),
-                region->stores[i].source);
+    for (int i = 0; i < region->store_count; i++) {
+        const wh_operand *store = &region->stores[i];
+        fprintf(text, " X(%d, %s, %d%s)", operand++, wh_dtype_name(store->dtype), store->source,
+                store->dtype == WHET_U8 && quantizes(region, store->source) ? "_unclamped" : "");
+    }
     fputs("\n#define TOTALS(X)", text);
     for (int i = 0; i < region->total_count; i++) {
         const wh_region_total *total = &region->totals[i];
@@ -160,6 +172,9 @@ static void print_steps(FILE *text, const wh_region *region)
     fputs("\n#define STEPS PIVOTS", text);
     for (int i = 0; i < region->step_count; i++) {
         const wh_region_step *step = &region->steps[i];
+        if (quantizes(region, region->load_count + i))
+            fprintf(text, " const float r%d_unclamped = round_with_zero(r%d * r%d, r%d);",
+                    region->load_count + i, step->in[0], step->in[1], step->in[2]);
         fprintf(text, " float r%d; {", region->load_count + i);
         for (int j = 0; j < step->arity; j++)
             fprintf(text, " const float %c = r%d;", 'a' + j, step->in[j]);

@@ -139,6 +139,10 @@ whet_graph *wh_accumulate_graph(whet_trainer *trainer)
     whet_value **map = add_model(graph, trainer);
     if (!graph || !map)
         return graph;
+    int64_t count = (int64_t)trainer->bucket_starts[WH_PARAMETER_BUCKETS];
+    if (count <= WH_MAX_ELEMENTS)
+        graph->parameters = wh_state(graph, wh_plane_address(trainer, WH_PLANE_WEIGHTS, 0),
+                                     &WH_SHAPE(count), WHET_LAYOUT_PLAIN);
     bool absent = trainer->order.absent;
     if (!absent)
         whet_graph_output(graph, "logits", map[trainer->model->graph->outputs.items[0].value->id]);

@@ -1,0 +1,11 @@
+/* Fused attention, in either direction. */
+#ifndef WH_BACKEND_CUDA_ATTENTION_ATTENTION_H
+#define WH_BACKEND_CUDA_ATTENTION_ATTENTION_H
+
+#include "backend_cuda/jit/modules.h"
+
+whet_status wh_gpu_prepare_attention(wh_gpu *gpu, const wh_prepare_request *request,
+                                     wh_kernel **out);
+void wh_list_attention_source(wh_gpu *gpu, const wh_prepare_request *request, wh_jit_batch *batch);
+
+#endif
