@@ -7,9 +7,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include -I$(srcdir)/li
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS) -Wstrict-prototypes -Wmissing-prototypes -fvisibility=hidden \
 	-fno-math-errno -fno-trapping-math -pthread $(OPENMP_CFLAGS)
 
-pkgconfig_DATA = whet.pc
-dist_doc_DATA = README.md LICENSE
-EXTRA_DIST = bootstrap docs examples models/imagenet_classes.txt pyproject.toml \
+EXTRA_DIST = bootstrap debian docs examples models/imagenet_classes.txt pyproject.toml \
 	bench/requirements.txt $(wildcard $(srcdir)/bench/*.py $(srcdir)/bench/*.sh)
 BUILT_SOURCES = generated/imagenet_classes.inc generated/build_id.h
 CLEANFILES = $(BUILT_SOURCES)
@@ -29,7 +27,8 @@ pkginclude_HEADERS = \
 	include/whet/team.h \
 	include/whet/tensor.h \
 	include/whet/trainer.h \
-	include/whet/whet.h
+	include/whet/whet.h \
+	include/whet/whet.hpp
 
 # ---- The library ----
 
@@ -37,7 +36,7 @@ lib_LTLIBRARIES = libwhet.la
 pkglib_LTLIBRARIES =
 # docs/installing.md says when this version changes.
 libwhet_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^whet_'
-libwhet_la_LIBADD = $(DNNL_LIBS) $(BLAS_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) \
+libwhet_la_LIBADD = $(DNNL_RPATH) $(IMAGE_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) \
 	$(MARKUP_LIBS) -ldl -lm
 libwhet_la_SOURCES = \
 	lib/backend.h \
@@ -220,6 +219,8 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/fused/threaded.c \
 	lib/backend_cpu/fused/threaded.h \
 	lib/backend_cpu/ref/attention.c \
+	lib/backend_cpu/ref/blas.c \
+	lib/backend_cpu/ref/blas.h \
 	lib/backend_cpu/ref/elementwise.c \
 	lib/backend_cpu/ref/gemm.c \
 	lib/backend_cpu/ref/move.c \
@@ -537,6 +538,7 @@ libwhet_la_SOURCES = \
 	lib/train/evaluation/histogram.h \
 	lib/train/evaluation/html.c \
 	lib/train/evaluation/html.h \
+	lib/train/evaluation/metric.c \
 	lib/train/evaluation/mistakes.c \
 	lib/train/evaluation/mistakes.h \
 	lib/train/evaluation/progress.c \
@@ -620,7 +622,9 @@ libwhet_la_SOURCES += \
 	lib/backend_cpu/onednn/compat.h \
 	lib/backend_cpu/onednn/conv_matmul.c \
 	lib/backend_cpu/onednn/kernel.c \
-	lib/backend_cpu/onednn/kernel.h
+	lib/backend_cpu/onednn/kernel.h \
+	lib/backend_cpu/onednn/library.c \
+	lib/backend_cpu/onednn/library.h
 endif
 
 generated/imagenet_classes.inc: models/imagenet_classes.txt
@@ -628,7 +632,7 @@ generated/imagenet_classes.inc: models/imagenet_classes.txt
 
 # The library and its modules share structs, so each must be built from the same headers: the public
 # ones, and all those that the backend's table stands on.
-interface_headers = $(pkginclude_HEADERS) lib/backend.h lib/runtime/peers.h \
+interface_headers = $(filter %.h,$(pkginclude_HEADERS)) lib/backend.h lib/runtime/peers.h \
 	$(filter lib/core/%.h lib/graph/%.h lib/ops/%.h,$(libwhet_la_SOURCES))
 generated/build_id.h: $(interface_headers)
 	$(AM_V_GEN)$(MKDIR_P) generated && cat $^ | cksum | \
@@ -660,7 +664,7 @@ if HAVE_CUDA
 pkglib_LTLIBRARIES += whet_cuda.la
 whet_cuda_la_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined \
 	-export-symbols-regex '^whet_cuda_backend$$'
-whet_cuda_la_LIBADD = $(CUDA_LDFLAGS) -lcudnn -lcublasLt -lnvrtc -lcuda -ldl -lm
+whet_cuda_la_LIBADD = $(CUDA_LDFLAGS) -lcuda -ldl -lm
 nodist_whet_cuda_la_SOURCES = generated/kernels_fatbin.c
 whet_cuda_la_SOURCES = \
 	lib/core/memory.c \
@@ -697,6 +701,8 @@ whet_cuda_la_SOURCES = \
 	lib/backend_cuda/conv/tma_gemm.c \
 	lib/backend_cuda/conv/unfused.c \
 	lib/backend_cuda/device/gpu.h \
+	lib/backend_cuda/device/libraries.c \
+	lib/backend_cuda/device/libraries.h \
 	lib/backend_cuda/device/nccl.c \
 	lib/backend_cuda/device/queue.c \
 	lib/backend_cuda/device/status.c \
@@ -748,6 +754,7 @@ endif
 # ---- The command ----
 
 bin_PROGRAMS = cli/whet
+cli_whet_LDFLAGS = $(command_rpath)
 cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
@@ -774,10 +781,13 @@ cli_whet_SOURCES = \
 	cli/hub/retry.c \
 	cli/hub/settings.c \
 	cli/hub/verify.c \
+	cli/help.c \
 	cli/images.c \
 	cli/main.c \
 	cli/masks.c \
+	cli/option_table.c \
 	cli/options.c \
+	cli/options.h \
 	cli/picture_names.c \
 	cli/predict.c \
 	cli/predict.h \
@@ -791,9 +801,10 @@ cli_whet_SOURCES = \
 	cli/values.c
 
 man_MANS = cli/whet.1
-cli/whet.1: cli/manual.awk cli/main.c cli/options.c cli/whet.1.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) cli && $(AWK) -v version=$(PACKAGE_VERSION) -f $(srcdir)/cli/manual.awk \
-		$(srcdir)/cli/main.c $(srcdir)/cli/options.c $(srcdir)/cli/whet.1.in >$@.part && mv $@.part $@
+cli/whet.1: cli/manual.awk cli/main.c cli/option_table.c cli/whet.1.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) cli && $(AWK) -v version=$(PACKAGE_VERSION) -v docdir='$(docdir)' \
+		-f $(srcdir)/cli/manual.awk \
+		$(srcdir)/cli/main.c $(srcdir)/cli/option_table.c $(srcdir)/cli/whet.1.in >$@.part && mv $@.part $@
 CLEANFILES += cli/whet.1
 EXTRA_DIST += cli/manual.awk cli/whet.1.in
 
@@ -803,12 +814,13 @@ dist_completion_DATA = cli/completion/whet
 # ---- Benchmarks, built on request ----
 
 EXTRA_PROGRAMS = bench/cpu_worker bench/frame bench/loader
-bench_cpu_worker_LDADD = libwhet.la $(DNNL_LIBS)
+bench_cpu_worker_LDADD = libwhet.la
 bench_frame_LDADD = libwhet.la
 bench_loader_LDADD = libwhet.la
 CLEANFILES += $(EXTRA_PROGRAMS)
 
 include abi/Makefile.am
+include install/Makefile.am
 include tests/Makefile.am
 include tests/fuzz/Makefile.am
 
@@ -819,14 +831,19 @@ clean-local:
 
 tidy_sources = $(sort $(filter-out generated/%,$(filter %.c,$(SOURCES)))) \
 	$(fuzz_sources) examples/anomalies.c examples/count.c examples/finetune.c examples/graph.c
+tidy_cxx_sources = examples/camera.cpp examples/classify.cpp examples/service.cpp \
+	examples/steps.cpp tests/consumer/wrapper.cpp
 
 # The steps that the analyser spends on a function. Its own default, 225000, takes five times as
 # long, so .ci/release uses that.
 TIDY_NODES = 30000
 
 .PHONY: tidy
-tidy: $(tidy_sources:.c=.tidy)
-	clang-tidy --quiet $(srcdir)/examples/steps.cpp -- -std=c++17 -I$(srcdir)/include
+tidy: $(tidy_sources:.c=.tidy) $(tidy_cxx_sources:.cpp=.tidy)
+
+.cpp.tidy:
+	clang-tidy --quiet $< -- -std=c++17 -I$(srcdir)/include -isystem /usr/include/opencv4 \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 .c.tidy:
 	clang-tidy --quiet $< -- $(DEFS) -I. $(AM_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) \

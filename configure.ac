@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([whet], [0.1.0])
+AC_INIT([whet], [0.2.0])
 AC_CONFIG_SRCDIR([include/whet/whet.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
@@ -32,7 +32,6 @@ AC_SUBST([TIFF_STATIC_LIBS],
 WHET_REQUIRE([STB], [stb], [libstb-dev])
 WHET_REQUIRE([UTF8PROC], [libutf8proc >= 2.3], [libutf8proc-dev])
 WHET_REQUIRE([MARKUP], [expat >= 2.4 yaml-0.1], [libexpat1-dev and libyaml-dev])
-WHET_REQUIRE([BLAS], [openblas], [libopenblas-openmp-dev])
 WHET_REQUIRE([CURL], [libcurl >= 7.66], [libcurl4-openssl-dev])
 WHET_REQUIRE([CRYPTO], [libcrypto >= 1.1], [libssl-dev])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
@@ -50,7 +49,7 @@ AS_IF([test "$have_mpi" = yes], [mpi_summary=yes], [mpi_summary="no: install lib
 
 # Other people's headers are not held to whet's warnings.
 AC_SUBST([DEPENDENCY_CPPFLAGS],
-         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $UTF8PROC_CFLAGS $MARKUP_CFLAGS $BLAS_CFLAGS $CURL_CFLAGS $CRYPTO_CFLAGS $CMOCKA_CFLAGS $MPI_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
+         [`echo " $JANSSON_CFLAGS $IMAGE_CFLAGS $STB_CFLAGS $UTF8PROC_CFLAGS $MARKUP_CFLAGS $CURL_CFLAGS $CRYPTO_CFLAGS $CMOCKA_CFLAGS $MPI_CFLAGS" | $SED 's/ -I/ -isystem /g'`])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-unused-parameter"
@@ -60,14 +59,16 @@ AC_SUBST([WARNING_FLAGS])
 AC_ARG_VAR([PYTHON], [a Python with the packages of tests/parity/requirements.txt, for make check-parity])
 : "${PYTHON=python3}"
 
-AC_CONFIG_FILES([Makefile whet.pc])
+AC_SUBST([LOADER_DIRECTORIES], [$sys_lib_dlsearch_path_spec])
+
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AS_IF([test "$have_cmocka" = yes], [tests_summary=yes], [tests_summary="no: install libcmocka-dev"])
 cat <<SUMMARY
 
 whet $PACKAGE_VERSION, to be installed in $prefix
-  oneDNN (fast CPU kernels): $dnnl_summary
+  oneDNN (grouped layers):   $dnnl_summary
   CUDA:                      $cuda_summary
   NCCL (GPU to GPU):         $nccl_summary
   MPI (several processes):   $mpi_summary

@@ -1,6 +1,6 @@
-"""Times whet and PyTorch on one GPU, and prints the table of docs/performance.md.
+"""Times whet and PyTorch on one GPU, and prints the tables of docs/performance.md.
 
-    python bench/gpu.py [--only TEXT] [--keep DIRECTORY]
+    python bench/gpu.py [--photos FLOWERS] [--quantized MODEL] [--only PATTERN] [--peers PATTERN]
 
 Every case has a process of its own, so that they compile side by side. They take turns on the GPU.
 """
@@ -9,6 +9,7 @@ import argparse
 import fcntl
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jobs import print_jobs
+
 Report = dict[str, Any]
+SECONDS = 0.7
 LOWER_BOUND = "no loss"  # a time among the peers' that leaves out part of the step
 
 
@@ -40,11 +44,16 @@ CASES = [
     Case("densenet121", 128, True),
     Case("fcn_resnet50", 16, True, 480),
     Case("vit_base_patch16_224", 128, True),
+    Case("vit_small_patch14_dinov2", 64, True),
+    Case("efficientnet_b0", 128, True),
     Case("resnet50", 1, False),
     Case("resnet50", 256, False),
     Case("mobilenet_v3_large", 1, False),
     Case("mobilenet_v3_large", 256, False),
     Case("vit_base_patch16_224", 128, False),
+    Case("vit_small_patch14_dinov2", 1, False),
+    Case("convnext_tiny", 64, False),
+    Case("efficientnet_b0", 64, False),
     Case("dfine_nano", 16, True, 640),
     Case("dfine_small", 16, True, 640),
     Case("dfine_nano", 1, False, 640),
@@ -103,19 +112,36 @@ def print_row(case: Case, report: Report) -> None:
             )
 
 
-def measure(shop: Workshop, cases: list[Case]) -> bool:
+def print_alone(shop: Workshop, case: Case, model: str | None = None) -> None:
+    lock = shop.take_gpu()
+    report = shop.bench(case, "--seconds", SECONDS, model=model)
+    os.close(lock)
+    name = case.name + ", quantized" * bool(model)
+    print(f"| {name} | {report['ms_per_step']:.3f} | | | | | {report['description']} |", flush=True)
+
+
+def measure(shop: Workshop, cases: list[Case], peers: str, quantized: str | None) -> bool:
     if CASES[0] in cases:
         print_start(shop)
     peer = [sys.executable, str(Path(__file__).with_name("gpu_peer.py")), shop.whet]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "8")
-    workers = {c: subprocess.Popen([*peer, str(shop.directory), c.name]) for c in cases}
+    workers = {
+        case: subprocess.Popen([*peer, str(shop.directory), case.name])
+        for case in cases
+        if re.search(peers, case.name)
+    }
     # whet fills its cache while PyTorch compiles.
-    for case in cases:
+    for case in workers:
         lock = shop.take_gpu()
         shop.bench(case, "--seconds", 0)
         os.close(lock)
     print("| Case | whet, ms | Peer, ms | Speed-up | Floor, ms | Other peers | On |")
     print("|---|---|---|---|---|---|---|")
+    for case in cases:
+        if case not in workers:
+            print_alone(shop, case)
+    if quantized:
+        print_alone(shop, Case("resnet50", 256, False), quantized)
     for case, worker in workers.items():
         if worker.wait() == 0:
             print_row(case, json.loads((shop.directory / f"{case.name}.json").read_text()))
@@ -125,14 +151,20 @@ def measure(shop: Workshop, cases: list[Case]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--whet", default=str(Path(__file__).parents[1] / "cli/whet"))
-    parser.add_argument("--only", default="", help="run the cases whose names hold this")
+    parser.add_argument("--only", default="", help="run the cases whose names match this")
+    parser.add_argument("--peers", default="", help="time PyTorch only for those that match this")
+    parser.add_argument("--photos", type=Path, help="class folders of JPEGs, for the whole jobs")
+    parser.add_argument("--quantized", help="a trained ResNet-50 that whet has quantized")
     parser.add_argument("--keep", help="a new directory for each case's report and profile")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(arguments.keep or scratch)
         directory.mkdir(exist_ok=not arguments.keep)
-        cases = [case for case in CASES if arguments.only in case.name]
-        return 0 if measure(Workshop(arguments.whet, directory), cases) else 1
+        if arguments.photos:
+            print_jobs(arguments.whet, arguments.photos, Path(scratch))
+        cases = [case for case in CASES if re.search(arguments.only, case.name)]
+        shop = Workshop(arguments.whet, directory)
+        return 0 if measure(shop, cases, arguments.peers, arguments.quantized) else 1
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import dfine_peer
 import torch
 import torch.nn.functional as F
 import torchvision
-from gpu import CASES, LOWER_BOUND, Case, Workshop
+from gpu import CASES, LOWER_BOUND, SECONDS, Case, Workshop
 from torch._functorch import config as autograd_config
 from torch._inductor import config as inductor_config
 from torch._inductor.compile_fx import compile_fx
@@ -22,7 +22,6 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Step = Callable[[], object]
 ROUNDS = 7
-SECONDS = 0.7
 
 
 def milliseconds(step: Step) -> float:
@@ -70,7 +69,7 @@ def build(case: Case) -> Any:
     if case.architecture.startswith("vit"):
         import timm
 
-        return timm.create_model(case.architecture)
+        return timm.create_model(case.architecture, img_size=case.size, num_classes=1000)
     options = {"weights_backbone": None, "aux_loss": True} if "fcn" in case.architecture else {}
     return torchvision.models.get_model(case.architecture, **options)
 

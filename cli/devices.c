@@ -1,7 +1,6 @@
 /* Turns the common options into an open device. */
 #include "cli.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,10 +56,7 @@ static bool is_absent(const char *name, const whet_device_options *failed)
 
 int thread_count(const arguments *given)
 {
-    cpu_set_t cores;
-    if (given->threads)
-        return given->threads;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return given->threads ? given->threads : whet_default_threads();
 }
 
 int prefer_cpu_if_brief(job *work, size_t images)

@@ -1,6 +1,7 @@
 /* The whet command: finds the subcommand, runs it, and frees what it opened. */
 #include "cli.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <string.h>
 
@@ -56,10 +57,11 @@ static const command commands[] = {
      "  whet doctor\n"},
 };
 
-static const char operand_help[] =
+static const char model_help[] =
     "\nMODEL is hf:OWNER/NAME, a model directory, a .safetensors or .onnx file, or an architecture\n"
-    "such as resnet50 (random weights).\n"
-    "DATA is a directory with a folder per class, or with images and their masks, boxes (COCO, YOLO,\n"
+    "such as resnet50 (random weights).\n";
+static const char data_help[] =
+    "\nDATA is a directory with a folder per class, or with images and their masks, boxes (COCO, YOLO,\n"
     "Pascal VOC) or CSV list, in splits or not. It may also be a .csv, .rec, .json or .yaml file, or\n"
     "synthetic[:IMAGES[,CLASSES]].\n";
 /* clang-format on */
@@ -70,7 +72,8 @@ static void print_overview(FILE *stream)
     for (size_t i = 0; i < COUNT(commands); i++)
         fprintf(stream, "  %-9s %-29s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
-    fputs(operand_help, stream);
+    fputs(model_help, stream);
+    fputs(data_help, stream);
     fputs(
         "\n  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n  whet predict tuned new.jpg\n"
         "\n'whet COMMAND --help' gives a command's options and examples.\n",
@@ -81,10 +84,12 @@ static int run_command(const command *chosen, job *work, int argc, char **argv)
 {
     TRY_EXIT(parse_arguments(&work->given, chosen->bit, argc, argv));
     if (work->given.help) {
-        printf("usage: whet %s %s [OPTION...]\n%s\n", chosen->name, chosen->operands,
-               strstr(chosen->operands, "MODEL") || chosen->bit == DATA ? operand_help : "");
+        printf("usage: whet %s%s%s [OPTION...]\n\n%c%s.\n%s%s", chosen->name,
+               *chosen->operands ? " " : "", chosen->operands, toupper(*chosen->summary),
+               chosen->summary + 1, strstr(chosen->operands, "MODEL") ? model_help : "",
+               strstr(chosen->operands, "DATA") ? data_help : "");
         print_options(chosen->bit);
-        printf("\nexamples:\n%s", chosen->examples);
+        printf("\nExamples:\n%s", chosen->examples);
         return EXIT_DONE;
     }
     if (work->given.operand_count < chosen->least_operands ||

@@ -327,6 +327,9 @@ typedef struct wh_backend {
     /* Optional, with `integer_kernels`: whether this convolution or matmul should read bytes that
      * have this zero point. Without it, all do. */
     bool (*prefers_bytes)(void *device, const wh_node *node, int zero);
+    /* Optional, with `fused_attention`: whether it has the kernels for this [samples, tokens,
+     * heads, size] and scale. It needs no `enter`. Without it, all shapes do. */
+    bool (*fuses_attention)(void *device, const wh_shape *query, float scale);
     /* Optional: whether one kernel can run both. The region's innermost axis is the channels. */
     bool (*fuses_epilogue)(const wh_group *producer, const wh_group *epilogue);
     /* Optional: the names of its convolution algorithms, from 0. NULL after the last. */

@@ -5,7 +5,7 @@ AC_DEFUN([WHET_REQUIRE],
   [PKG_CHECK_MODULES([$1], [$2], [],
      [AC_MSG_ERROR([whet needs $2: install $3, or run ./bootstrap build])])])
 
-# Sets DNNL_CPPFLAGS, DNNL_LIBS and HAVE_DNNL.
+# Sets DNNL_CPPFLAGS, DNNL_RPATH and HAVE_DNNL. The library is loaded at run time, and not linked.
 AC_DEFUN([WHET_CHECK_DNNL], [
   AC_ARG_WITH([dnnl],
     [AS_HELP_STRING([--with-dnnl@<:@=DIR@:>@], [use oneDNN 2.6 or 3.x, from DIR (default: if found)])],
@@ -15,7 +15,8 @@ AC_DEFUN([WHET_CHECK_DNNL], [
   AS_CASE([$with_dnnl],
     [yes|no|check], [DNNL_LIBS=-ldnnl],
     [DNNL_CPPFLAGS="-isystem $with_dnnl/include"
-     DNNL_LIBS="-L$with_dnnl/lib -Wl,-rpath,$with_dnnl/lib -ldnnl"])
+     DNNL_RPATH="-Wl,-rpath,$with_dnnl/lib"
+     DNNL_LIBS="-L$with_dnnl/lib $DNNL_RPATH -ldnnl"])
   AS_IF([test "x$with_dnnl" != xno], [
     whet_save_CPPFLAGS=$CPPFLAGS
     whet_save_LIBS=$LIBS
@@ -34,9 +35,9 @@ AC_DEFUN([WHET_CHECK_DNNL], [
      AC_DEFINE([HAVE_DNNL], [1], [The cpu backend uses oneDNN.])],
     [AS_CASE([$with_dnnl], [no|check], [], [AC_MSG_ERROR([oneDNN 2.6 or later was not found])])
      DNNL_CPPFLAGS=
-     DNNL_LIBS=])
+     DNNL_RPATH=])
   AC_SUBST([DNNL_CPPFLAGS])
-  AC_SUBST([DNNL_LIBS])
+  AC_SUBST([DNNL_RPATH])
   AM_CONDITIONAL([HAVE_DNNL], [test $have_dnnl = yes])
 ])
 

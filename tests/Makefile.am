@@ -28,7 +28,7 @@ check_LTLIBRARIES = tests/libsupport.la
 tests_libsupport_la_SOURCES = $(libwhet_la_SOURCES) tests/support/support.c tests/support/support.h \
 	tests/support/operator_cases.c tests/support/operator_cases.h tests/support/operator_probe.c tests/support/operator_probe.h
 tests_libsupport_la_LIBADD = $(libwhet_la_LIBADD) $(CMOCKA_LIBS)
-LDADD = tests/libsupport.la $(DNNL_LIBS)
+LDADD = tests/libsupport.la $(DNNL_RPATH)
 
 c_tests += \
 	tests/backend/test_check \
@@ -69,7 +69,6 @@ check_PROGRAMS += tests/sweep/sweep
 tests_sweep_sweep_SOURCES = tests/sweep/convolutions.c tests/sweep/draw.c tests/sweep/main.c \
 	tests/sweep/models.c tests/sweep/sweep.h
 
-comma = ,
 tests_backend_test_rewrites_LDFLAGS = \
 	$(addprefix -Wl$(comma)--wrap=,wh_recompute wh_rematerialise wh_concat_in_place)
 
@@ -90,7 +89,7 @@ if HAVE_CUDA
 c_tests += tests/backend/test_cuda
 tests_backend_test_cuda_SOURCES = tests/backend/test_cuda.c
 tests_backend_test_cuda_LDADD = lib/backend_cuda/jit/compiler.lo lib/backend_cuda/region/source.lo \
-	$(LDADD) $(CUDA_LDFLAGS) -lnvrtc -lcudart_static -lrt
+	lib/backend_cuda/device/libraries.lo $(LDADD) $(CUDA_LDFLAGS) -lcudart_static -lrt
 
 # A driver for machines without a GPU, as libcuda.so.1.
 check_LTLIBRARIES += tests/support/mock/libcuda.la

@@ -56,7 +56,7 @@ typedef struct whet_device_options {
     size_t struct_size;
     whet_precision precision;
     whet_layout layout;
-    int threads;         /* for CPU kernels and image loading; 0: see docs/embedding.md */
+    int threads;         /* for CPU kernels and image loading; 0: whet_default_threads() */
     bool deterministic;  /* fixed, untimed kernel choices that give the same bits on every run */
     size_t memory_limit; /* bytes of tensor memory on the device; 0: no limit */
     /* Where tuning results and compiled kernels are kept.
@@ -81,7 +81,7 @@ typedef struct whet_device_options {
     /* Slow. Waits after every kernel, so that a fault names its node; fails a kernel that writes
      * beside its buffers; and logs a warning for each run's first result that is not finite. */
     bool debug;
-    /* Time and compile the fastest GPU kernels for a short fine-tune or evaluation too. That pays
+    /* Time the GPU's kernels against each other for a short fine-tune or evaluation too. That pays
      * where many alike share the cache. */
     bool always_tune;
 } whet_device_options;
@@ -96,6 +96,10 @@ WHET_API whet_status whet_device_open(whet_device **out, const char *name,
                                       const whet_device_options *options);
 
 WHET_API void whet_device_free(whet_device *device);
+
+/* The cores that this process may run on, but no more than its container's CPU quota or
+ * OMP_NUM_THREADS. */
+WHET_API int whet_default_threads(void);
 
 /* The name that would open this device again, such as "cuda:0". */
 WHET_API const char *whet_device_name(const whet_device *device);

@@ -172,6 +172,12 @@ WHET_API void whet_evaluate_options_init(whet_evaluate_options *options, size_t 
 WHET_API whet_status whet_evaluate(char **json, whet_model *model, const whet_dataset *data,
                                    whet_device *device, const whet_evaluate_options *options);
 
+/* Reads a number, such as "top1", from the JSON of whet_evaluate, of whet_progress's `metrics`, or
+ * of any other report. With a `label`, it is that class's own, such as its "recall". One that could
+ * not be measured is NaN. An unknown name is an error that lists those that there are. */
+WHET_API whet_status whet_metric(double *value, const char *report, const char *name,
+                                 const char *label);
+
 WHET_END
 
 #endif

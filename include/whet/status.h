@@ -41,7 +41,7 @@ WHET_API const char *whet_last_error(void);
 /* A short English name, such as "bad file". */
 WHET_API const char *whet_status_name(whet_status status);
 
-/* The version of the library that is running, such as "0.1.0". */
+/* The version of the library that is running, such as "0.2.0". */
 WHET_API const char *whet_version(void);
 
 /* Frees text that whet handed out through a `char **` argument. */

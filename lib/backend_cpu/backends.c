@@ -17,17 +17,10 @@ enum {
 /* What `cpu` runs where no kernel of vector loops applies. Regions aside, the rest is left to the
  * reference's kernels. */
 static const wh_cpu_prepare other_kernels[WH_OP_COUNT] = {
-#ifdef HAVE_DNNL
-    [WH_OP_CONV_FORWARD] = wh_dnnl_prepare_conv,
-    [WH_OP_CONV_INPUT_GRADIENT] = wh_dnnl_prepare_conv,
-    [WH_OP_CONV_WEIGHT_GRADIENT] = wh_dnnl_prepare_conv,
-    [WH_OP_MATMUL] = wh_dnnl_prepare_matmul,
-#else
-    [WH_OP_CONV_FORWARD] = wh_ref_prepare,
-    [WH_OP_CONV_INPUT_GRADIENT] = wh_ref_prepare,
-    [WH_OP_CONV_WEIGHT_GRADIENT] = wh_ref_prepare,
-    [WH_OP_MATMUL] = wh_ref_prepare,
-#endif
+    [WH_OP_CONV_FORWARD] = wh_cpu_prepare_by_library,
+    [WH_OP_CONV_INPUT_GRADIENT] = wh_cpu_prepare_by_library,
+    [WH_OP_CONV_WEIGHT_GRADIENT] = wh_cpu_prepare_by_library,
+    [WH_OP_MATMUL] = wh_cpu_prepare_by_library,
     [WH_OP_ATTENTION_FORWARD] = wh_cpu_prepare_attention,
     [WH_OP_ATTENTION_BACKWARD] = wh_cpu_prepare_attention,
     [WH_OP_TOP_K] = wh_cpu_prepare_top_k,
@@ -116,13 +109,12 @@ static whet_status open_cpu(const wh_host *host, int index, void **device, wh_de
     info->strided_epilogues = info->any_head_size = true;
     info->longest_column = LONGEST_COLUMN;
     info->longest_row = LONGEST_ROW;
-#ifdef HAVE_DNNL
-    return wh_dnnl_open(*device, info);
-#else
-    host->log(host->device, WHET_LOG_WARNING,
-              "this whet was built without oneDNN, so grouped convolutions are slow");
-    return WHET_OK;
+#if defined(HAVE_DNNL) && defined(__x86_64__)
+    /* oneDNN emulates bf16 with AVX-512. */
+    if (loops == &wh_avx512_loops)
+        info->precisions |= 1U << WHET_PRECISION_BF16;
 #endif
+    return WHET_OK;
 }
 
 static void close_host(void *device)
@@ -274,6 +266,7 @@ const wh_backend wh_cpu_backend = {HOST_FUNCTIONS,
                                    .accepts = cpu_accepts,
                                    .fuses_epilogue = fuses_epilogue,
                                    .algorithm = name_algorithm,
-                                   .prepare = cpu_prepare};
+                                   .prepare = cpu_prepare,
+                                   .libraries = wh_cpu_libraries};
 const wh_backend wh_ref_backend = {HOST_FUNCTIONS, .open = open_ref, .accepts = ref_accepts,
                                    .prepare = ref_prepare};

@@ -4,9 +4,7 @@
 
 #include "backend.h"
 
-extern const wh_backend wh_cpu_backend; /* oneDNN and fused loops */
+extern const wh_backend wh_cpu_backend; /* vector kernels */
 extern const wh_backend wh_ref_backend; /* the readable oracle */
-
-void wh_cpu_libraries(wh_take_library take, void *user);
 
 #endif

@@ -26,7 +26,8 @@ typedef struct wh_cpu {
     const wh_loops *loops; /* NULL on `ref` */
     bool avoids_vnni;      /* for tests */
     wh_packed *packed;
-    struct wh_dnnl *dnnl; /* NULL on `ref`, and in a build without oneDNN */
+    struct wh_dnnl *dnnl; /* NULL until a kernel needs it */
+    bool warned_of_dnnl;
     atomic_int dnnl_kernels;
 } wh_cpu;
 
@@ -92,9 +93,18 @@ whet_status wh_cpu_prepare_concat(wh_cpu *cpu, const wh_prepare_request *request
 whet_status wh_cpu_prepare_resample(wh_cpu *cpu, const wh_prepare_request *request,
                                     wh_kernel **out);
 
+/* What no kernel above takes of convolutions and matmuls: by oneDNN, or else by the reference. */
+whet_status wh_cpu_prepare_by_library(wh_cpu *cpu, const wh_prepare_request *request,
+                                      wh_kernel **out);
+/* For the doctor. */
+void wh_cpu_libraries(void *device, wh_take_library take, void *user);
+
+#define WH_WITHOUT_DNNL "grouped convolutions are slow on the CPU; install libdnnl-dev"
+
 #ifdef HAVE_DNNL
-/* Adds oneDNN's version and precisions to `info`. */
-whet_status wh_dnnl_open(wh_cpu *cpu, wh_device_info *info);
+/* NULL, or why it cannot be loaded. Preparing needs it. */
+const char *wh_dnnl_load(void);
+void wh_dnnl_report(wh_take_library take, void *user);
 void wh_dnnl_close(struct wh_dnnl *dnnl);
 whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *request, wh_kernel **out);

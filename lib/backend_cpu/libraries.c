@@ -1,31 +1,33 @@
-/* For the doctor: the libraries that the CPU's kernels come from. */
-#include "backend_cpu/backends.h"
+/* The CPU's optional libraries: what happens without them, and what the doctor says of them. */
+#include "backend_cpu/kernels.h"
+#include "backend_cpu/ref/blas.h"
 
-#include <cblas.h>
-#include <stdio.h>
-#ifdef HAVE_DNNL
-#include <dnnl.h>
-#endif
-
-void wh_cpu_libraries(wh_take_library take, void *user)
+whet_status wh_cpu_prepare_by_library(wh_cpu *cpu, const wh_prepare_request *request,
+                                      wh_kernel **out)
 {
-    char version[40] = "";
 #ifdef HAVE_DNNL
-    const dnnl_version_t *dnnl = dnnl_version();
-    snprintf(version, sizeof version, "%d.%d.%d", dnnl->major, dnnl->minor, dnnl->patch);
-    take(user, "oneDNN", version,
-         dnnl->cpu_runtime == DNNL_RUNTIME_OMP
-             ? NULL
-             : "it does not use OpenMP, so it ignores the thread count; install a build that does");
+    const char *fault = wh_dnnl_load();
+    if (!fault)
+        return (wh_opcode_of(request->group) == WH_OP_MATMUL
+                    ? wh_dnnl_prepare_matmul
+                    : wh_dnnl_prepare_conv)(cpu, request, out);
 #else
-    take(user, "oneDNN", NULL,
-         "grouped convolutions on the CPU are slow; install libdnnl-dev, and build "
-         "whet again");
+    const char *fault = "this whet was built without it";
 #endif
-    sscanf(openblas_get_config(), "OpenBLAS %39s", version);
-    take(user, "OpenBLAS", version,
-         openblas_get_parallel() != OPENBLAS_THREAD
-             ? NULL
-             : "its own threads compete with OpenMP's; install libopenblas-openmp-dev, and build "
-               "whet again");
+    if (!cpu->warned_of_dnnl)
+        cpu->host->log(cpu->host->device, WHET_LOG_WARNING,
+                       "%s and layers like it are slow without oneDNN (%s)",
+                       request->group->nodes[0]->name, fault);
+    cpu->warned_of_dnnl = true;
+    return wh_ref_prepare(cpu, request, out);
+}
+
+void wh_cpu_libraries(void *device, wh_take_library take, void *user)
+{
+#ifdef HAVE_DNNL
+    wh_dnnl_report(take, user);
+#else
+    take(user, "oneDNN", NULL, WH_WITHOUT_DNNL ", and build whet again");
+#endif
+    wh_blas_report(take, user);
 }

@@ -1,4 +1,5 @@
 /* The CUDA module's entry point: opening a GPU, and its memory. */
+#include "backend_cuda/attention/attention.h"
 #include "backend_cuda/conv/conv.h"
 #include "backend_cuda/doctor.h"
 #include "backend_cuda/region/source.h"
@@ -101,12 +102,9 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         info->integer_kernels = true;
     }
     /* Its backward kernel adds in no fixed order. */
-    if (gpu->capability >= FIRST_WITH_BF16 && !host->deterministic &&
-        wh_cudnn_attention_is_sound(host))
+    if (gpu->capability >= FIRST_WITH_BF16 && !host->deterministic)
         info->fused_attention = 1U << WHET_PRECISION_FP16 | 1U << WHET_PRECISION_BF16;
-    int cudnn = (int)cudnnGetVersion();
-    snprintf(info->description, sizeof info->description, "%s, sm_%d, cuDNN %d.%d", gpu->name,
-             gpu->capability, cudnn / 10000, cudnn / 100 % 100);
+    snprintf(info->description, sizeof info->description, "%s, sm_%d", gpu->name, gpu->capability);
     return WHET_OK;
 }
 
@@ -120,7 +118,7 @@ static void release_libraries(wh_gpu *gpu)
     }
     wh_cudnn_give_back(gpu);
     if (gpu->cublas)
-        cublasLtDestroy(gpu->cublas);
+        wh_cublas.Destroy(gpu->cublas);
     if (gpu->prebuilt)
         cuModuleUnload(gpu->prebuilt);
 }
@@ -194,6 +192,7 @@ WHET_API const wh_backend whet_cuda_backend = {
     .wait = wh_queue_wait,
     .accepts = wh_gpu_accepts,
     .prefers_bytes = wh_gpu_prefers_bytes,
+    .fuses_attention = wh_gpu_fuses_attention,
     .fuses_epilogue = wh_gpu_fuses_epilogue,
     .algorithm = wh_gpu_algorithm,
     .precompile = wh_gpu_precompile,

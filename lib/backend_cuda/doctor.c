@@ -6,7 +6,6 @@
 #include "backend_cuda/jit/compiler.h"
 #include "core/os/clock.h"
 
-#include <nvrtc.h>
 #include <stdio.h>
 
 enum { PEER_SECONDS = 10 };
@@ -28,13 +27,32 @@ static void report(const survey *to, const char *name, int major, int minor, int
     to->take(to->user, name, version, problem);
 }
 
+static bool is_loaded(const survey *to, const char *name, whet_status status)
+{
+    if (status != WHET_OK)
+        to->take(to->user, name, NULL,
+                 "without it the GPU runs only predictors whose kernels are in the cache; install "
+                 "it for the toolkit above");
+    return status == WHET_OK;
+}
+
+static void report_nvrtc(const survey *to, const wh_gpu *gpu)
+{
+    int major = 0;
+    int minor = 0;
+    char remedy[WH_REMEDY_SIZE];
+    wh_nvrtc.Version(&major, &minor);
+    report(to, "NVRTC", major, minor, -1,
+           wh_compiler_knows(gpu->architecture, remedy) ? NULL : remedy);
+}
+
 static void report_cudnn(const survey *to, const wh_gpu *gpu, int driver)
 {
-    int version = (int)cudnnGetVersion();
-    int runtime = (int)cudnnGetCudartVersion();
+    int version = (int)wh_cudnn.GetVersion();
+    int runtime = (int)wh_cudnn.GetCudartVersion();
     const char *problem = NULL;
     /* cuDNN counts sm_90 as 900. */
-    if ((int)cudnnGetMaxDeviceVersion() / 100 < gpu->architecture / 10)
+    if ((int)wh_cudnn.GetMaxDeviceVersion() / 100 < gpu->architecture / 10)
         problem = "it is older than this GPU; install a later cuDNN 9";
     else if (runtime / 1000 > driver / 1000)
         problem = "it is for a later CUDA than the driver supports; update the driver";
@@ -50,18 +68,17 @@ void wh_gpu_libraries(void *device, wh_take_library take, void *user)
     const wh_gpu *gpu = device;
     const survey to = {take, user};
     int driver = 0;
-    int major = 0;
-    int minor = 0;
     cuDriverGetVersion(&driver);
-    nvrtcVersion(&major, &minor);
     report(&to, "CUDA driver", driver / 1000, driver % 1000 / 10, -1, NULL);
     report(&to, "CUDA toolkit", CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, -1, NULL);
-    char remedy[WH_REMEDY_SIZE];
-    report(&to, "NVRTC", major, minor, -1,
-           wh_compiler_knows(gpu->architecture, remedy) ? NULL : remedy);
-    int cublas = (int)cublasLtGetVersion();
-    report(&to, "cuBLASLt", cublas / 10000, cublas / 100 % 100, cublas % 100, NULL);
-    report_cudnn(&to, gpu, driver);
+    if (is_loaded(&to, "NVRTC", wh_load_nvrtc()))
+        report_nvrtc(&to, gpu);
+    if (is_loaded(&to, "cuBLASLt", wh_load_cublas())) {
+        int cublas = (int)wh_cublas.GetVersion();
+        report(&to, "cuBLASLt", cublas / 10000, cublas / 100 % 100, cublas % 100, NULL);
+    }
+    if (is_loaded(&to, "cuDNN", wh_load_cudnn()))
+        report_cudnn(&to, gpu, driver);
     int nccl = wh_nccl_version();
     if (nccl)
         report(&to, "NCCL", nccl / 10000, nccl / 100 % 100, nccl % 100, NULL);

@@ -62,7 +62,10 @@ typedef struct wh_lowering {
     bool strided_dilation;   /* its input gradients take a stride and a dilation together */
     bool fused_attention;    /* the backend has its kernels, in this program's precision */
     bool any_head_size;      /* and they take heads of any size */
-    bool calibrating;        /* BatchNorm replaces its buffers with the batch's statistics */
+    /* The backend's function of this name, or NULL, and what it takes. */
+    bool (*fuses_attention)(void *device, const wh_shape *query, float scale);
+    void *device;
+    bool calibrating; /* BatchNorm replaces its buffers with the batch's statistics */
 
     /* A replica's place among all. */
     int rank;

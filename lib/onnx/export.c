@@ -6,6 +6,7 @@
 #include "ops/ops.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* The first opset with LayerNormalization, which every current runtime reads. */
@@ -443,6 +444,26 @@ static const struct {
     {&wh_op_deformable_attention, deformable_attention, ""},
 };
 
+/* The last of the nodes from `first` gives the layer's result, and takes its name. ONNX wants names
+ * to differ, so the others, and a layer that is used twice, add their operator and place. */
+static whet_status name_nodes(wh_onnx *document, size_t first, const char *layer)
+{
+    wh_onnx_node *nodes = document->main.nodes.items;
+    size_t count = document->main.nodes.count;
+    for (size_t i = first; i < count; i++) {
+        bool is_plain = i + 1 == count;
+        for (size_t other = 0; is_plain && other < first; other++)
+            is_plain = strcmp(nodes[other].name, layer) != 0;
+        size_t size = strlen(layer) + strlen(nodes[i].op) + 24;
+        char *name = wh_onnx_allocate(document, size, 1);
+        if (!name)
+            return WHET_OUT_OF_MEMORY;
+        snprintf(name, size, is_plain ? "%s" : "%s/%s_%zu", layer, nodes[i].op, i);
+        nodes[i].name = name;
+    }
+    return WHET_OK;
+}
+
 /* `values` has the document's value for each of the graph's. */
 static whet_status write_node(wh_onnx *document, const wh_node *node, int *values)
 {
@@ -452,10 +473,12 @@ static whet_status write_node(wh_onnx *document, const wh_node *node, int *value
     WH_TRY(document->status);
     for (size_t i = 0; i < WH_COUNT(rows); i++) {
         if (rows[i].source == node->op) {
+            size_t first = document->main.nodes.count;
             values[node->out[0]->id] =
                 rows[i].write(&(step){document, node, rows[i].op, in,
                                       &values[node->out[node->op->output_count - 1]->id]});
-            return document->status;
+            WH_TRY(document->status);
+            return name_nodes(document, first, node->name);
         }
     }
     return WH_FAIL(WHET_UNSUPPORTED, "the node '%s' is a %s, which whet does not export",

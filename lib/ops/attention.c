@@ -105,12 +105,14 @@ static whet_value *find_joint(const wh_node *node)
 static bool lower_attention(whet_graph *graph, const wh_node *node, whet_value **out)
 {
     const wh_shape *shape = &node->in[QUERY]->shape;
-    bool fits = graph->lowering->any_head_size ||
-                (shape->dim[SIZE] % SIZE_MULTIPLE == 0 && shape->dim[SIZE] <= MAX_FUSED_SIZE);
-    if (!graph->lowering->fused_attention || !wh_shape_equal(shape, &node->in[VALUE]->shape) ||
-        !fits || shape->dim[TOKENS] < LEAST_FUSED_TOKENS)
-        return lower_apart(graph, node, out);
+    const wh_lowering *place = graph->lowering;
     wh_attention how = *(const wh_attention *)node->attributes;
+    bool fits = place->any_head_size ||
+                (shape->dim[SIZE] % SIZE_MULTIPLE == 0 && shape->dim[SIZE] <= MAX_FUSED_SIZE);
+    if (!place->fused_attention || !wh_shape_equal(shape, &node->in[VALUE]->shape) || !fits ||
+        shape->dim[TOKENS] < LEAST_FUSED_TOKENS ||
+        (place->fuses_attention && !place->fuses_attention(place->device, shape, how.scale)))
+        return lower_apart(graph, node, out);
     whet_value *joint = find_joint(node);
     how.packed = joint != NULL;
     if (joint)

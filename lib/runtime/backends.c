@@ -20,8 +20,7 @@ static const wh_module cuda_module = {
     .if_missing = "this whet was built without it; install the CUDA toolkit and cuDNN 9, and build "
                   "again",
 #endif
-    .if_unfit = "the driver, cuDNN 9, cuBLAS and NVRTC must fit the toolkit that whet was built "
-                "with",
+    .if_unfit = "the driver must fit the toolkit that whet was built with",
 };
 
 typedef struct backend_row {

@@ -199,7 +199,7 @@ static whet_status open_automatically(whet_device **out, int turn,
         whet_status status =
             index == 0 ? open_gpu(out, -1, turn, options) : open_gpu(out, index, -1, options);
         bool present = status == WHET_OK || status == WHET_OUT_OF_MEMORY;
-        if (status == WHET_OK && (status = wh_self_test(*out)) == WHET_OK)
+        if (status == WHET_OK && (status = wh_self_test(*out, false)) == WHET_OK)
             return status;
         if (present || index == 0)
             snprintf(reason, sizeof reason, "%s", whet_last_error());
@@ -249,6 +249,11 @@ void whet_device_free(whet_device *device)
     wh_mutex_destroy(&device->own_lock);
     free(device->cache_directory);
     free(device);
+}
+
+int whet_default_threads(void)
+{
+    return wh_available_cores();
 }
 
 const char *whet_device_name(const whet_device *device)

@@ -89,7 +89,8 @@ whet_status wh_refuse_if_forked(void);
 void *wh_cache_load(whet_device *device, const char *key, size_t *size);
 void wh_cache_store(whet_device *device, const char *key, const void *data, size_t size);
 
-/* In self_test.c: runs a small convolution whose answer is known. */
-whet_status wh_self_test(whet_device *device);
+/* In self_test.c: runs a small program whose answer is known. A convolution in it may load a
+ * vendor's library. */
+whet_status wh_self_test(whet_device *device, bool convolves);
 
 #endif

@@ -1,5 +1,4 @@
 /* whet_doctor: what this machine has, whether it fits together, and whether it computes right. */
-#include "backend_cpu/backends.h"
 #include "core/json.h"
 #include "core/os/cores.h"
 #include "core/random.h"
@@ -21,6 +20,7 @@ typedef struct doctor {
     json_t *notes;
     whet_device *gpus[WH_MAX_GPUS];
     int gpu_count;
+    bool optional_libraries; /* those of the device in hand change only its speed */
 } doctor;
 
 /* A loader's message may quote a path that is not UTF-8, which JSON cannot hold. */
@@ -42,7 +42,7 @@ static void take_library(void *user, const char *name, const char *version, cons
     if (!listed)
         wh_json_append(&work->libraries, json_pack("{ss ss?}", "name", name, "version", version));
     if (problem)
-        wh_json_append(&work->problems,
+        wh_json_append(work->optional_libraries ? &work->notes : &work->problems,
                        json_sprintf("%s %s: %s", name, version ? version : "is missing", problem));
 }
 
@@ -56,7 +56,7 @@ static json_t *test_one_way(doctor *work, const char *name, whet_precision preci
     whet_device *device = NULL;
     whet_status status = wh_device_open_one(&device, name, -1, &options);
     if (status == WHET_OK)
-        status = wh_self_test(device);
+        status = wh_self_test(device, true);
     if (status != WHET_OK) {
         wh_set_error("in %s and %s, %s; use another precision, layout or device",
                      wh_precision_name(precision), layout_name, whet_last_error());
@@ -190,7 +190,7 @@ static whet_status examine_all(doctor *work)
         WH_TRY(status);
     }
     WH_TRY(wh_device_open_one(&cpu, "cpu", -1, &work->options));
-    wh_cpu_libraries(take_library, work);
+    work->optional_libraries = true;
     examine(work, cpu);
     whet_device_free(cpu);
     if (wh_load_mpi(work->options.module_directory, &mpi) != WHET_OK)

@@ -11,6 +11,8 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->precision = wh_device_precision(device, training);
     executor->lowering.asymmetric_padding = device->info.asymmetric_padding;
     executor->lowering.strided_dilation = device->info.strided_dilation;
+    executor->lowering.fuses_attention = device->backend->fuses_attention;
+    executor->lowering.device = device->state;
     executor->lowering.any_head_size = device->info.any_head_size;
     executor->fuse = true;
     executor->tuning.trains = training;

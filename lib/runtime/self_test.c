@@ -1,5 +1,5 @@
-/* The quick test of a device: a convolution and a reduction, on whole numbers so small that every
- * precision must give the exact answer. */
+/* The quick test of a device: a ReLU and a reduction, if asked behind a convolution, on whole
+ * numbers so small that every precision must give the exact answer. */
 #include "core/random.h"
 #include "runtime/executor.h"
 
@@ -8,6 +8,7 @@ enum { CHANNELS = 8, SIDE = 5, TAPS = 3, LEFT = SIDE - TAPS + 1 };
 typedef struct problem {
     float image[CHANNELS][SIDE][SIDE];
     float filters[CHANNELS][CHANNELS][TAPS][TAPS];
+    bool convolves;
 } problem;
 
 static void fill(float *values, size_t count, uint64_t seed)
@@ -18,6 +19,8 @@ static void fill(float *values, size_t count, uint64_t seed)
 
 static float expected_at(const problem *given, int filter, int row, int column)
 {
+    if (!given->convolves)
+        return fmaxf(given->image[filter][row][column], 0);
     float sum = 0;
     for (int channel = 0; channel < CHANNELS; channel++)
         for (int y = 0; y < TAPS; y++)
@@ -33,12 +36,14 @@ static whet_status judge(wh_program *program, const problem *given)
     whet_tensor total;
     float expected_total = 0;
     WH_TRY(wh_program_output(program, 0, WHET_MEMORY_HOST, &features));
-    for (int i = 0; i < CHANNELS * LEFT * LEFT; i++) {
-        float expected = expected_at(given, i / (LEFT * LEFT), i / LEFT % LEFT, i % LEFT);
+    int side = given->convolves ? LEFT : SIDE;
+    for (int i = 0; i < CHANNELS * side * side; i++) {
+        float expected = expected_at(given, i / (side * side), i / side % side, i % side);
         float got = ((const float *)features.data)[i];
         expected_total += expected;
         if (!(fabsf(got - expected) < 0.01F))
-            return WH_FAIL(WHET_INTERNAL_ERROR, "a convolution gave %g, not %g", got, expected);
+            return WH_FAIL(WHET_INTERNAL_ERROR, "a %s gave %g, not %g",
+                           given->convolves ? "convolution" : "ReLU", got, expected);
     }
     WH_TRY(wh_program_output(program, 1, WHET_MEMORY_HOST, &total));
     float got = *(const float *)total.data;
@@ -47,9 +52,9 @@ static whet_status judge(wh_program *program, const problem *given)
     return WHET_OK;
 }
 
-static whet_status run_test(wh_executor *executor)
+static whet_status run_test(wh_executor *executor, bool convolves)
 {
-    problem given;
+    problem given = {.convolves = convolves};
     fill((float *)given.image, sizeof given.image / sizeof(float), 1);
     fill((float *)given.filters, sizeof given.filters / sizeof(float), 2);
     whet_tensor image = wh_tensor_over(given.image, WHET_F32, &WH_SHAPE(1, CHANNELS, SIDE, SIDE));
@@ -58,9 +63,10 @@ static whet_status run_test(wh_executor *executor)
     whet_graph *graph = wh_executor_graph(executor);
     if (!graph)
         return WHET_OUT_OF_MEMORY;
-    whet_value *input = wh_input_like(graph, &image);
-    whet_value *features = whet_op_relu(
-        graph, whet_op_conv(graph, input, whet_graph_constant(graph, &filters), NULL, NULL));
+    whet_value *features = wh_input_like(graph, &image);
+    if (convolves)
+        features = whet_op_conv(graph, features, whet_graph_constant(graph, &filters), NULL, NULL);
+    features = whet_op_relu(graph, features);
     whet_graph_output(graph, "features", features);
     whet_graph_output(graph, "total", whet_op_sum(graph, features, 0, NULL, false));
 
@@ -71,13 +77,13 @@ static whet_status run_test(wh_executor *executor)
     return judge(program, &given);
 }
 
-whet_status wh_self_test(whet_device *device)
+whet_status wh_self_test(whet_device *device, bool convolves)
 {
     wh_executor executor = {0};
     whet_status status = wh_executor_open(&executor, device, false, NULL);
     executor.tuning.untuned = true;
     if (status == WHET_OK)
-        status = run_test(&executor);
+        status = run_test(&executor, convolves);
     wh_executor_close(&executor);
     return status == WHET_OK
                ? status

@@ -145,10 +145,12 @@ static void the_self_test_fails_on_a_device_that_loses_data(void **state)
 {
     whet_device *device = open_or_skip("cpu", WHET_PRECISION_AUTO, WHET_LAYOUT_AUTO);
     wh_backend broken = *device->backend;
-    OK(wh_self_test(device));
+    OK(wh_self_test(device, true));
+    OK(wh_self_test(device, false));
     broken.copy = fill_with_zeros;
     device->backend = &broken;
-    FAILS(wh_self_test(device), WHET_INTERNAL_ERROR, "a convolution gave 0");
+    FAILS(wh_self_test(device, true), WHET_INTERNAL_ERROR, "a convolution gave 0");
+    FAILS(wh_self_test(device, false), WHET_INTERNAL_ERROR, "a ReLU gave 0");
     whet_device_free(device);
 }
 

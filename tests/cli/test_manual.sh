@@ -37,7 +37,7 @@ for command in $(offers '' | sed 's/--[a-z]*//g'); do
     for wanted in "\\fBwhet $command\\fR" $(offers "$command" --); do
         [[ $manual == *"${wanted/%\\fR/}\\fR"* ]] || fail "the manual lacks $wanted"
     done
-    mapfile -t examples < <(whet "$command" --help | sed '1,/^examples:/d; s/^  //')
+    mapfile -t examples < <(whet "$command" --help | sed '1,/^Examples:/d; s/^  //')
     [ ${#examples[@]} -gt 0 ] || fail "$command has no example"
     for example in "${examples[@]}"; do
         [[ $manual == *"$example"* ]] || fail "the manual lacks the example '$example'"

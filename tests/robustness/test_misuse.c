@@ -113,6 +113,8 @@ static void devices_and_reports(void **state)
     MISUSE(whet_device_open, NEEDED(&made.device), OR("cpu", "cpu,"),
            SIZED(OR(&options, &negative)));
     MISUSE(whet_device_list, NEEDED(&made.text), SIZED(&options));
+    double number;
+    MISUSE(whet_metric, NEEDED(&number), NEEDED("{\"top1\": 1}"), NEEDED("top1"), NULL);
     MISUSE(whet_doctor, NEEDED(&made.text), SIZED(&options));
     MISUSE(whet_check, NEEDED(&made.text), NEEDED(good.model), NEEDED(good.device), NULL,
            SIZED(NULL));

@@ -19,13 +19,13 @@ wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype, dn
     wh_dnnl_layout layout = NULL;
     dnnl_dims_t dims = {0};
     memcpy(dims, shape->dim, sizeof shape->dim);
-    dnnl_memory_desc_create_with_tag(&layout, shape->rank, dims, data_type(dtype), tag);
+    wh_onednn.memory_desc_create_with_tag(&layout, shape->rank, dims, data_type(dtype), tag);
     return layout;
 }
 
 void wh_dnnl_layout_free(wh_dnnl_layout layout)
 {
-    dnnl_memory_desc_destroy(layout);
+    wh_onednn.memory_desc_destroy(layout);
 }
 
 static uint64_t hash_list(uint64_t key, wh_dnnl_const_layout layout, dnnl_query_t length,
@@ -33,14 +33,14 @@ static uint64_t hash_list(uint64_t key, wh_dnnl_const_layout layout, dnnl_query_
 {
     int32_t count = 0;
     const dnnl_dims_t *items = NULL;
-    dnnl_memory_desc_query(layout, length, &count);
-    dnnl_memory_desc_query(layout, list, (void *)&items);
+    wh_onednn.memory_desc_query(layout, length, &count);
+    wh_onednn.memory_desc_query(layout, list, (void *)&items);
     return items ? wh_hash(key, *items, (size_t)count * sizeof(dnnl_dim_t)) : key;
 }
 
 uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
 {
-    uint64_t key = dnnl_memory_desc_get_size(layout);
+    uint64_t key = wh_onednn.memory_desc_get_size(layout);
     key = hash_list(key, layout, dnnl_query_ndims_s32, dnnl_query_padded_dims);
     key = hash_list(key, layout, dnnl_query_ndims_s32, dnnl_query_strides);
     key = hash_list(key, layout, dnnl_query_inner_nblks_s32, dnnl_query_inner_blks);
@@ -51,9 +51,9 @@ dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t
                                        const wh_dnnl_conv *conv,
                                        const_dnnl_primitive_attr_t attributes)
 {
-    return dnnl_convolution_forward_primitive_desc_create(out, engine, dnnl_forward_training,
-                                                          DIRECT, conv->x, conv->weight, NULL,
-                                                          conv->y, GEOMETRY(conv), attributes);
+    return wh_onednn.convolution_forward_primitive_desc_create(out, engine, dnnl_forward_training,
+                                                               DIRECT, conv->x, conv->weight, NULL,
+                                                               conv->y, GEOMETRY(conv), attributes);
 }
 
 dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
@@ -62,10 +62,10 @@ dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_
                                         const_dnnl_primitive_attr_t attributes)
 {
     if (of_weight)
-        return dnnl_convolution_backward_weights_primitive_desc_create(
+        return wh_onednn.convolution_backward_weights_primitive_desc_create(
             out, engine, DIRECT, conv->x, conv->weight, NULL, conv->y, GEOMETRY(conv), hint,
             attributes);
-    return dnnl_convolution_backward_data_primitive_desc_create(
+    return wh_onednn.convolution_backward_data_primitive_desc_create(
         out, engine, DIRECT, conv->x, conv->weight, conv->y, GEOMETRY(conv), hint, attributes);
 }
 
@@ -73,14 +73,14 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
                                       wh_dnnl_layout const *layouts,
                                       const_dnnl_primitive_attr_t attributes)
 {
-    return dnnl_matmul_primitive_desc_create(out, engine, layouts[0], layouts[1], NULL, layouts[2],
-                                             attributes);
+    return wh_onednn.matmul_primitive_desc_create(out, engine, layouts[0], layouts[1], NULL,
+                                                  layouts[2], attributes);
 }
 
 void wh_dnnl_silence(void)
 {
     if (!wh_environment("ONEDNN_VERBOSE") && !wh_environment("DNNL_VERBOSE"))
-        dnnl_set_verbose(0);
+        wh_onednn.set_verbose(0);
 }
 
 #else
@@ -90,8 +90,8 @@ wh_dnnl_layout wh_dnnl_layout_create(const wh_shape *shape, whet_dtype dtype, dn
     wh_dnnl_layout layout = wh_allocate(1, sizeof *layout);
     dnnl_dims_t dims = {0};
     memcpy(dims, shape->dim, sizeof shape->dim);
-    if (layout && dnnl_memory_desc_init_by_tag(layout, shape->rank, dims, data_type(dtype), tag) ==
-                      dnnl_success)
+    if (layout && wh_onednn.memory_desc_init_by_tag(layout, shape->rank, dims, data_type(dtype),
+                                                    tag) == dnnl_success)
         return layout;
     free(layout);
     return NULL;
@@ -107,7 +107,7 @@ uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
     const dnnl_blocking_desc_t *blocking = &layout->format_desc.blocking;
     size_t axes = (size_t)layout->ndims * sizeof(dnnl_dim_t);
     size_t blocks = (size_t)blocking->inner_nblks * sizeof(dnnl_dim_t);
-    uint64_t key = wh_hash(dnnl_memory_desc_get_size(layout), layout->padded_dims, axes);
+    uint64_t key = wh_hash(wh_onednn.memory_desc_get_size(layout), layout->padded_dims, axes);
     key = wh_hash(wh_hash(key, blocking->strides, axes), blocking->inner_blks, blocks);
     return wh_hash(key, blocking->inner_idxs, blocks);
 }
@@ -121,7 +121,7 @@ static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv 
     const char *name = "";
     const dnnl_dim_t *channels = &conv->weight->dims[conv->weight->ndims - 4];
     bool is_dilated = conv->gaps[0] || conv->gaps[1];
-    dnnl_primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
+    wh_onednn.primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
     return (strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2)) ||
            (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]) ||
            (strstr(name, "jit_bf16:") && for_weights &&
@@ -136,17 +136,17 @@ static dnnl_status_t first_sound(dnnl_primitive_desc_t *out,
 {
     dnnl_primitive_desc_iterator_t candidates = NULL;
     dnnl_status_t status =
-        dnnl_primitive_desc_iterator_create(&candidates, operation, attributes, engine, hint);
+        wh_onednn.primitive_desc_iterator_create(&candidates, operation, attributes, engine, hint);
     while (status == dnnl_success) {
-        *out = dnnl_primitive_desc_iterator_fetch(candidates);
+        *out = wh_onednn.primitive_desc_iterator_fetch(candidates);
         if (!*out)
             status = dnnl_out_of_memory;
         if (!*out || !is_faulty(*out, conv, operation->prop_kind == dnnl_backward_weights))
             break;
-        dnnl_primitive_desc_destroy(*out);
-        status = dnnl_primitive_desc_iterator_next(candidates);
+        wh_onednn.primitive_desc_destroy(*out);
+        status = wh_onednn.primitive_desc_iterator_next(candidates);
     }
-    dnnl_primitive_desc_iterator_destroy(candidates);
+    wh_onednn.primitive_desc_iterator_destroy(candidates);
     return status == dnnl_iterator_ends ? dnnl_unimplemented : status;
 }
 
@@ -155,7 +155,7 @@ dnnl_status_t wh_dnnl_describe_forward(dnnl_primitive_desc_t *out, dnnl_engine_t
                                        const_dnnl_primitive_attr_t attributes)
 {
     dnnl_convolution_desc_t operation;
-    dnnl_status_t status = dnnl_dilated_convolution_forward_desc_init(
+    dnnl_status_t status = wh_onednn.dilated_convolution_forward_desc_init(
         &operation, dnnl_forward_training, DIRECT, conv->x, conv->weight, NULL, conv->y,
         GEOMETRY(conv));
     return status == dnnl_success ? first_sound(out, &operation, conv, attributes, engine, NULL)
@@ -169,9 +169,9 @@ dnnl_status_t wh_dnnl_describe_gradient(dnnl_primitive_desc_t *out, dnnl_engine_
 {
     dnnl_convolution_desc_t operation;
     dnnl_status_t status =
-        of_weight ? dnnl_dilated_convolution_backward_weights_desc_init(
+        of_weight ? wh_onednn.dilated_convolution_backward_weights_desc_init(
                         &operation, DIRECT, conv->x, conv->weight, NULL, conv->y, GEOMETRY(conv))
-                  : dnnl_dilated_convolution_backward_data_desc_init(
+                  : wh_onednn.dilated_convolution_backward_data_desc_init(
                         &operation, DIRECT, conv->x, conv->weight, conv->y, GEOMETRY(conv));
     return status == dnnl_success ? first_sound(out, &operation, conv, attributes, engine, hint)
                                   : status;
@@ -183,9 +183,9 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
 {
     dnnl_matmul_desc_t operation;
     dnnl_status_t status =
-        dnnl_matmul_desc_init(&operation, layouts[0], layouts[1], NULL, layouts[2]);
+        wh_onednn.matmul_desc_init(&operation, layouts[0], layouts[1], NULL, layouts[2]);
     return status == dnnl_success
-               ? dnnl_primitive_desc_create(out, &operation, attributes, engine, NULL)
+               ? wh_onednn.primitive_desc_create(out, &operation, attributes, engine, NULL)
                : status;
 }
 

@@ -3,8 +3,7 @@
 #define WH_BACKEND_CPU_ONEDNN_COMPAT_H
 
 #include "backend.h"
-
-#include <dnnl.h>
+#include "backend_cpu/onednn/library.h"
 
 #if DNNL_VERSION_MAJOR >= 3
 typedef dnnl_memory_desc_t wh_dnnl_layout;

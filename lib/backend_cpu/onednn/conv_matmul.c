@@ -68,7 +68,7 @@ static dnnl_primitive_desc_t choose_primitive(wh_dnnl_kernel *kernel, const wh_d
     kernel->status = wh_dnnl_describe_gradient(&gradient, engine, conv,
                                                roles.direction == WH_CONV_WEIGHT_GRADIENT, forward,
                                                kernel->attributes);
-    dnnl_primitive_desc_destroy(forward);
+    wh_onednn.primitive_desc_destroy(forward);
     return kernel->status == dnnl_success ? gradient : NULL;
 }
 
@@ -80,10 +80,10 @@ static whet_status add_steps(wh_dnnl_kernel *kernel, const wh_prepare_request *r
     const whet_value *weight = wh_group_operand(kernel->group, roles.weight);
     bool writes_weight = roles.direction == WH_CONV_WEIGHT_GRADIENT;
     wh_dnnl_const_layout own = weight_layout(kernel, weight, window->groups, false);
-    wh_dnnl_const_layout blocked = dnnl_primitive_desc_query_md(
+    wh_dnnl_const_layout blocked = wh_onednn.primitive_desc_query_md(
         primitive, writes_weight ? dnnl_query_diff_weights_md : dnnl_query_weights_md, 0);
     WH_TRY(wh_dnnl_kernel_status(kernel));
-    bool reorders = !dnnl_memory_desc_equal(own, blocked);
+    bool reorders = !wh_onednn.memory_desc_equal(own, blocked);
     wh_dnnl_place place = wh_dnnl_address(roles.weight);
     if (reorders && !writes_weight && weight->constant) {
         WH_TRY(wh_dnnl_pack(kernel, request, roles.weight, own, blocked));
@@ -114,7 +114,7 @@ whet_status wh_dnnl_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request,
     if (!primitive)
         return wh_dnnl_kernel_status(kernel);
     whet_status status = add_steps(kernel, request, &conv, roles, primitive);
-    dnnl_primitive_desc_destroy(primitive);
+    wh_onednn.primitive_desc_destroy(primitive);
     return status;
 }
 
@@ -141,7 +141,7 @@ whet_status wh_dnnl_prepare_matmul(wh_cpu *cpu, const wh_prepare_request *reques
         wh_dnnl_add_step(kernel, primitive);
         for (int i = 0; i < 3; i++)
             wh_dnnl_add_argument(kernel, names[i], layouts[i], wh_dnnl_address(i));
-        dnnl_primitive_desc_destroy(primitive);
+        wh_onednn.primitive_desc_destroy(primitive);
     }
     return wh_dnnl_kernel_status(kernel);
 }

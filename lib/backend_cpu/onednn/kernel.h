@@ -6,8 +6,6 @@
 #include "backend_cpu/kernels.h"
 #include "backend_cpu/onednn/compat.h"
 
-#include <dnnl_debug.h>
-
 enum { WH_DNNL_STEPS = 2, WH_DNNL_ARGUMENTS = 4, WH_DNNL_LAYOUTS = 4 };
 
 typedef struct wh_dnnl {

@@ -1,9 +1,8 @@
-/* Reference kernels: matmul, and convolution as im2col and a GEMM, in f64 through OpenBLAS.
+/* Reference kernels: matmul, and convolution as im2col and a GEMM, in f64.
  * For one image and group, y [filters, pixels] = weight [filters, taps] * patches [taps, pixels].
  */
+#include "backend_cpu/ref/blas.h"
 #include "backend_cpu/ref/ref.h"
-
-#include <cblas.h>
 
 typedef struct convolution {
     const wh_window *window;
@@ -32,16 +31,6 @@ static void narrow(float *to, const double *from, int64_t count)
         to[i] = (float)from[i];
 }
 
-/* c [rows, columns] = a * b + keep * c */
-static void multiply(double *c, double keep, const double *a, bool transpose_a, const double *b,
-                     bool transpose_b, int64_t rows, int64_t columns, int64_t inner)
-{
-    cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-                transpose_b ? CblasTrans : CblasNoTrans, (int)rows, (int)columns, (int)inner, 1, a,
-                (int)(transpose_a ? rows : inner), b, (int)(transpose_b ? inner : columns), keep, c,
-                (int)columns);
-}
-
 void wh_ref_matmul(const wh_ref_call *call)
 {
     const wh_matmul *how = call->node->attributes;
@@ -56,7 +45,7 @@ void wh_ref_matmul(const wh_ref_call *call)
     for (int64_t i = 0; i < wh_shape_span(out, 0, first); i++) {
         widen(a, call->in[0] + i * rows * inner, rows * inner);
         widen(b, call->in[1] + i * inner * columns, inner * columns);
-        multiply(c, 0, a, how->transpose_a, b, how->transpose_b, rows, columns, inner);
+        wh_dgemm(c, 0, a, how->transpose_a, b, how->transpose_b, rows, columns, inner);
         for (int64_t j = 0; call->node->in_count > 2 && j < rows * columns; j++)
             c[j] +=
                 (double)call->in[2][j % columns] + (call->node->in_count > 3 ? call->in[3][j] : 0);
@@ -139,7 +128,7 @@ void wh_ref_conv_forward(const wh_ref_call *call)
     for (int64_t part = 0; part < part_count(&conv); part++) {
         widen(conv.image, call->in[0] + part * conv.image_size, conv.image_size);
         exchange_patches(&conv, false);
-        multiply(conv.result, 0, weight_of(&conv, part), false, conv.patches, false, conv.filters,
+        wh_dgemm(conv.result, 0, weight_of(&conv, part), false, conv.patches, false, conv.filters,
                  conv.pixels, conv.taps);
         narrow(call->out[0] + part * result_size, conv.result, result_size);
     }
@@ -152,7 +141,7 @@ void wh_ref_conv_input_gradient(const wh_ref_call *call)
     widen(conv.weight, call->in[1], conv.y->dim[1] * conv.taps);
     for (int64_t part = 0; part < part_count(&conv); part++) {
         widen(conv.result, call->in[0] + part * result_size, result_size);
-        multiply(conv.patches, 0, weight_of(&conv, part), true, conv.result, false, conv.taps,
+        wh_dgemm(conv.patches, 0, weight_of(&conv, part), true, conv.result, false, conv.taps,
                  conv.pixels, conv.filters);
         memset(conv.image, 0, (size_t)conv.image_size * sizeof(double));
         exchange_patches(&conv, true);
@@ -169,7 +158,7 @@ void wh_ref_conv_weight_gradient(const wh_ref_call *call)
         widen(conv.image, call->in[1] + part * conv.image_size, conv.image_size);
         exchange_patches(&conv, false);
         widen(conv.result, call->in[0] + part * result_size, result_size);
-        multiply(weight_of(&conv, part), 1, conv.result, false, conv.patches, true, conv.filters,
+        wh_dgemm(weight_of(&conv, part), 1, conv.result, false, conv.patches, true, conv.filters,
                  conv.taps, conv.pixels);
     }
     narrow(call->out[0], conv.weight, conv.y->dim[1] * conv.taps);

@@ -38,12 +38,22 @@ static bool is_backward(const wh_group *group)
     return wh_opcode_of(group) == WH_OP_ATTENTION_BACKWARD;
 }
 
+static bool takes_shape(const wh_gpu *gpu, const int64_t *dim, float scale)
+{
+    return gpu->capability == WH_HOPPER && gpu->shared_bytes >= SHARED_BYTES && dim[3] == SIZE &&
+           dim[1] <= MOST_TOKENS && WH_MAX(dim[0], dim[2]) <= MOST_BLOCKS && scale > 0;
+}
+
 static bool suits(const wh_gpu *gpu, const wh_group *group)
 {
-    const int64_t *dim = wh_group_operand(group, RESULT)->shape.dim;
-    return gpu->capability == WH_HOPPER && gpu->shared_bytes >= SHARED_BYTES && dim[3] == SIZE &&
-           dim[1] <= MOST_TOKENS && WH_MAX(dim[0], dim[2]) <= MOST_BLOCKS &&
-           ((const wh_attention *)group->nodes[0]->attributes)->scale > 0;
+    return takes_shape(gpu, wh_group_operand(group, RESULT)->shape.dim,
+                       ((const wh_attention *)group->nodes[0]->attributes)->scale);
+}
+
+bool wh_gpu_fuses_attention(void *device, const wh_shape *query, float scale)
+{
+    const wh_gpu *gpu = device;
+    return takes_shape(gpu, query->dim, scale) || wh_cudnn_attention_is_sound(gpu->host);
 }
 
 /* Two warpgroups share what they read, unless that would leave multiprocessors idle. */

@@ -31,8 +31,8 @@ static cache_key make_key(const wh_gpu *gpu, const wh_group *group)
                        (size_t)operand->shape.rank * sizeof(int64_t));
     }
     cache_key key;
-    snprintf(key.text, sizeof key.text, "autotune %016" PRIx64 " cuDNN %zu sm_%d %s", hash,
-             cudnnGetVersion(), gpu->capability, gpu->name);
+    snprintf(key.text, sizeof key.text, "autotune %016" PRIx64 " sm_%d %s", hash, gpu->capability,
+             gpu->name);
     return key;
 }
 

@@ -72,6 +72,7 @@ typedef struct wh_conv_algorithm {
     whet_status (*define)(const wh_conv_task *task, char **definitions);
     /* WHET_UNSUPPORTED if it could not launch. As in wh_backend, `out` may be set even so. */
     whet_status (*prepare)(const wh_conv_task *task, CUmodule module, wh_kernel **out);
+    whet_status (*load)(void); /* optional: the library that it stands on */
 } wh_conv_algorithm;
 
 extern const wh_conv_algorithm wh_cudnn_conv, wh_cublas_matmul, wh_unfused_pool_gradient,

@@ -79,7 +79,7 @@ static candidates recall(const wh_conv_task *task, candidates found)
 }
 
 /* The algorithm to take, or several to time. `failed` has a bit for each row to leave out. */
-static candidates choose(const wh_conv_task *task, unsigned failed)
+static candidates choose_by_rating(const wh_conv_task *task, unsigned failed)
 {
     const wh_prepare_request *request = task->request;
     wh_rating ratings[ALGORITHM_COUNT];
@@ -103,6 +103,21 @@ static candidates choose(const wh_conv_task *task, unsigned failed)
         if (ratings[row] != WH_REFUSES)
             return (candidates){1, {row}};
     return recall(task, found);
+}
+
+/* A library is loaded only once its algorithm is chosen. If it is missing, the others have to do;
+ * if there are none, preparing says what to install. */
+static candidates choose(const wh_conv_task *task, unsigned failed)
+{
+    candidates found = choose_by_rating(task, failed);
+    for (int i = 0; i < found.count; i++) {
+        const wh_conv_algorithm *algorithm = algorithms[found.rows[i]];
+        if (algorithm->load && algorithm->load() != WHET_OK) {
+            candidates others = choose_by_rating(task, failed | 1U << found.rows[i]);
+            return others.count ? others : found;
+        }
+    }
+    return found;
 }
 
 static whet_status prepare_row(const wh_conv_task *task, int row, wh_kernel **out)
@@ -223,8 +238,7 @@ void wh_plan_vendor_conv(wh_gpu *gpu, const wh_prepare_request *request)
     wh_describe_conv(&task, gpu, &folded);
     candidates found = choose(&task, 0);
     const wh_conv_algorithm *algorithm = algorithms[found.rows[0]];
-    if (found.count != 1 || (algorithm != &wh_cudnn_conv && algorithm != &wh_cublas_matmul) ||
-        wh_is_worth_timing(gpu, request))
+    if (found.count != 1 || !algorithm->load || wh_is_worth_timing(gpu, request))
         return;
     wh_kernel *kernel = NULL;
     folded.group = task.conv;

@@ -61,6 +61,7 @@ static wh_rating rate_pool_gradient(const wh_conv_task *task)
     return task->kind == WH_KIND_POOL_GRADIENT ? WH_WINS : WH_REFUSES;
 }
 
-const wh_conv_algorithm wh_depthwise = {"depthwise", false, rate_depthwise, define, prepare};
+const wh_conv_algorithm wh_depthwise = {"depthwise", false, rate_depthwise, define,
+                                        .prepare = prepare};
 const wh_conv_algorithm wh_pool_gradient = {"pool gradient", false, rate_pool_gradient, define,
-                                            prepare};
+                                            .prepare = prepare};

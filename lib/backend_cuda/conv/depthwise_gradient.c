@@ -68,4 +68,4 @@ static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel 
 }
 
 const wh_conv_algorithm wh_depthwise_gradient = {"depthwise weight gradient", false, rate, define,
-                                                 prepare};
+                                                 .prepare = prepare};

@@ -104,4 +104,5 @@ static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel 
     return wh_region_kernel_complete((wh_region_kernel *)*out, task->gpu, module, grid, 1);
 }
 
-const wh_conv_algorithm wh_implicit_gemm = {"implicit GEMM", true, rate, define, prepare};
+const wh_conv_algorithm wh_implicit_gemm = {"implicit GEMM", true, rate, define,
+                                            .prepare = prepare};

@@ -85,4 +85,5 @@ static whet_status prepare(const wh_conv_task *task, CUmodule module, wh_kernel 
     return wh_partial_sums_prepare(&kernel->sums, task->gpu, module, &kernel->base.workspace_size);
 }
 
-const wh_conv_algorithm wh_stem_gradient = {"stem weight gradient", true, rate, define, prepare};
+const wh_conv_algorithm wh_stem_gradient = {"stem weight gradient", true, rate, define,
+                                            .prepare = prepare};

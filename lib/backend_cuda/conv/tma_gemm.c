@@ -312,7 +312,8 @@ static whet_status prepare(const wh_conv_task *task, variant kind, CUmodule modu
     { \
         return prepare(task, kind, module, out); \
     } \
-    const wh_conv_algorithm symbol = {label, true, rate_##symbol, define_##symbol, prepare_##symbol}
+    const wh_conv_algorithm symbol = {label, true, rate_##symbol, define_##symbol, \
+                                      .prepare = prepare_##symbol}
 
 ALGORITHM(wh_tma_gemm, "implicit GEMM with TMA", PLAIN);
 ALGORITHM(wh_tall_tma_gemm, "tall implicit GEMM with TMA", TALL);

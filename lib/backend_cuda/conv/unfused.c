@@ -114,7 +114,8 @@ static wh_rating rate_pool_gradient(const wh_conv_task *task)
     return likely_if(task, wh_opcode_of(task->conv) == WH_OP_MAX_POOL_GRADIENT);
 }
 
-const wh_conv_algorithm wh_cudnn_conv = {"cuDNN", false, rate_conv, define, prepare};
-const wh_conv_algorithm wh_cublas_matmul = {"cuBLASLt", false, rate_matmul, define, prepare};
+const wh_conv_algorithm wh_cudnn_conv = {"cuDNN", false, rate_conv, define, prepare, wh_load_cudnn};
+const wh_conv_algorithm wh_cublas_matmul = {"cuBLASLt", false,   rate_matmul,
+                                            define,     prepare, wh_load_cublas};
 const wh_conv_algorithm wh_unfused_pool_gradient = {"unfused pool gradient", false,
-                                                    rate_pool_gradient, define, prepare};
+                                                    rate_pool_gradient, define, .prepare = prepare};

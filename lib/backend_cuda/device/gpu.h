@@ -3,10 +3,9 @@
 #define WH_BACKEND_CUDA_DEVICE_GPU_H
 
 #include "backend.h"
+#include "backend_cuda/device/libraries.h"
 
-#include <cublasLt.h>
 #include <cuda.h>
-#include <cudnn.h>
 
 enum { WH_LANES = 2, WH_STAGING_SLOTS = 16, WH_STAGING_SIZE = 2 << 20, WH_BLOCK_THREADS = 256 };
 enum { WH_WARP = 32, WH_AMPERE = 80, WH_HOPPER = 90 };
@@ -67,7 +66,8 @@ whet_status wh_cuda_status(CUresult result, const char *call);
 whet_status wh_cudnn_status(cudnnStatus_t status, const char *call);
 
 #define WH_CUDA(function, ...) WH_TRY(wh_cuda_status(function(__VA_ARGS__), #function))
-#define WH_CUDNN(function, ...) WH_TRY(wh_cudnn_status(function(__VA_ARGS__), #function))
+#define WH_CUDNN(function, ...) \
+    WH_TRY(wh_cudnn_status(wh_cudnn.function(__VA_ARGS__), "cudnn" #function))
 
 /* In nccl.c. Awaiting is for an event, or else for a stream and every sum that has started. */
 extern const wh_direct_sums wh_nccl_sums;

@@ -13,19 +13,21 @@
 _Static_assert(sizeof(ncclUniqueId) <= WH_MEETING_ID_SIZE, "NCCL's id must fit");
 
 #define FUNCTIONS(X) \
-    X(GetVersion) \
-    X(GetUniqueId) \
-    X(CommInitRankConfig) \
-    X(CommGetAsyncError) \
-    X(CommFinalize) X(CommDestroy) X(CommAbort) X(AllReduce) X(GetErrorString) X(GetLastError)
-#define DECLARE(name) __typeof__(nccl##name) *(name);
-#define FIND(name) \
-    nccl.whole &= (*(void **)&nccl.name = wh_library_symbol(library, "nccl" #name)) != NULL;
+    X(nccl, GetVersion) \
+    X(nccl, GetUniqueId) \
+    X(nccl, CommInitRankConfig) \
+    X(nccl, CommGetAsyncError) \
+    X(nccl, CommFinalize) \
+    X(nccl, CommDestroy) \
+    X(nccl, CommAbort) \
+    X(nccl, AllReduce) \
+    X(nccl, GetErrorString) \
+    X(nccl, GetLastError)
 
 static struct {
-    bool whole;
-    FUNCTIONS(DECLARE)
+    FUNCTIONS(WH_FUNCTION_POINTER)
 } nccl;
+static wh_library_fault fault;
 
 typedef struct wh_communicator {
     ncclComm_t comm; /* NULL once it has been aborted */
@@ -37,18 +39,14 @@ typedef struct wh_communicator {
 
 static void find_functions(void)
 {
-    void *library = wh_library_open("libnccl.so.2");
-    nccl.whole = library != NULL;
-    if (library) {
-        FUNCTIONS(FIND)
-    }
+    fault = wh_library_bind("libnccl.so.2", FUNCTIONS(WH_FUNCTION_NAME), &nccl);
 }
 
 static whet_status load(void)
 {
     static wh_once once = WH_ONCE_INIT;
     wh_call_once(&once, find_functions);
-    return nccl.whole
+    return !*fault.text
                ? WHET_OK
                : WH_FAIL(WHET_UNSUPPORTED, "libnccl.so.2, of NCCL 2.14 or later, was not found");
 }

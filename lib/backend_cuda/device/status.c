@@ -60,12 +60,12 @@ whet_status wh_cudnn_status(cudnnStatus_t status, const char *call)
     if (status == CUDNN_STATUS_SUCCESS)
         return WHET_OK;
     char detail[400] = "";
-    cudnnGetLastErrorString(detail, sizeof detail);
+    wh_cudnn.GetLastErrorString(detail, sizeof detail);
     whet_status own = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED
                           ? WHET_UNSUPPORTED
                           : WHET_INTERNAL_ERROR;
     if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
         status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
         own = WHET_OUT_OF_MEMORY;
-    return WH_FAIL(own, "%s: %s %s", call, cudnnGetErrorString(status), detail);
+    return WH_FAIL(own, "%s: %s %s", call, wh_cudnn.GetErrorString(status), detail);
 }

@@ -1,11 +1,11 @@
 /* Compiling kernels with NVRTC. */
 #include "backend_cuda/jit/compiler.h"
 
+#include "backend_cuda/device/libraries.h"
 #include "core/memory.h"
 #include "core/os/thread.h"
 #include "core/random.h"
 
-#include <nvrtc.h>
 #include <stdio.h>
 
 enum { MAX_ARCHITECTURES = 64 };
@@ -26,8 +26,8 @@ bool wh_compiler_knows(int architecture, char remedy[WH_REMEDY_SIZE])
 {
     int known[MAX_ARCHITECTURES] = {0};
     int count = 0;
-    if (nvrtcGetNumSupportedArchs(&count) == NVRTC_SUCCESS && count <= MAX_ARCHITECTURES)
-        nvrtcGetSupportedArchs(known);
+    if (wh_nvrtc.GetNumSupportedArchs(&count) == NVRTC_SUCCESS && count <= MAX_ARCHITECTURES)
+        wh_nvrtc.GetSupportedArchs(known);
     for (int i = 0; i < MAX_ARCHITECTURES; i++)
         if (known[i] == architecture)
             return true;
@@ -44,20 +44,18 @@ bool wh_compiler_knows(int architecture, char remedy[WH_REMEDY_SIZE])
 
 uint64_t wh_compiler_hash(void)
 {
-    int version[2] = {0};
-    nvrtcVersion(&version[0], &version[1]);
-    return wh_hash(wh_hash_text(0, kernel_text), version, sizeof version);
+    return wh_hash_text(CUBLAS_VERSION, kernel_text);
 }
 
 static whet_status compile_failure(nvrtcProgram program, nvrtcResult result)
 {
     size_t size = 0;
-    char *log = program && nvrtcGetProgramLogSize(program, &size) == NVRTC_SUCCESS
+    char *log = program && wh_nvrtc.GetProgramLogSize(program, &size) == NVRTC_SUCCESS
                     ? wh_allocate(size + 1, 1)
                     : NULL;
     if (log)
-        nvrtcGetProgramLog(program, log);
-    wh_set_error("NVRTC could not compile a kernel (%s): %s", nvrtcGetErrorString(result),
+        wh_nvrtc.GetProgramLog(program, log);
+    wh_set_error("NVRTC could not compile a kernel (%s): %s", wh_nvrtc.GetErrorString(result),
                  log ? log : "");
     free(log);
     return result == NVRTC_ERROR_OUT_OF_MEMORY ? WHET_OUT_OF_MEMORY : WHET_INTERNAL_ERROR;
@@ -72,21 +70,21 @@ static whet_status compile(const char *source, int architecture, void **image, s
     const char *options[] = {target, "--std=c++17", "--disable-warnings",
                              "--modify-stack-limit=false", "--no-cache"};
     int version[2] = {0};
-    nvrtcVersion(&version[0], &version[1]);
+    wh_nvrtc.Version(&version[0], &version[1]);
     int option_count = (int)WH_COUNT(options) - (100 * version[0] + version[1] < 1209);
     nvrtcProgram program = NULL;
-    nvrtcResult result = nvrtcCreateProgram(&program, source, "region.cu", 0, NULL, NULL);
+    nvrtcResult result = wh_nvrtc.CreateProgram(&program, source, "region.cu", 0, NULL, NULL);
     if (result == NVRTC_SUCCESS)
-        result = nvrtcCompileProgram(program, option_count, options);
+        result = wh_nvrtc.CompileProgram(program, option_count, options);
     if (result == NVRTC_SUCCESS)
-        result = nvrtcGetCUBINSize(program, size);
+        result = wh_nvrtc.GetCUBINSize(program, size);
     if (result == NVRTC_SUCCESS) {
         *image = wh_allocate(*size, 1);
-        result = *image ? nvrtcGetCUBIN(program, *image) : NVRTC_ERROR_OUT_OF_MEMORY;
+        result = *image ? wh_nvrtc.GetCUBIN(program, *image) : NVRTC_ERROR_OUT_OF_MEMORY;
     }
     whet_status status = result == NVRTC_SUCCESS ? WHET_OK : compile_failure(program, result);
     if (program)
-        nvrtcDestroyProgram(&program);
+        wh_nvrtc.DestroyProgram(&program);
     return status;
 }
 
@@ -108,8 +106,9 @@ static void start_compiler(void)
 whet_status wh_compile_kernel(const char *definitions, int architecture, void **image, size_t *size)
 {
     static wh_once started = WH_ONCE_INIT;
-    wh_call_once(&started, start_compiler);
     *image = NULL;
+    WH_TRY(wh_load_nvrtc());
+    wh_call_once(&started, start_compiler);
     char remedy[WH_REMEDY_SIZE];
     if (!wh_compiler_knows(architecture, remedy))
         return WH_FAIL(WHET_UNSUPPORTED, "NVRTC is older than this GPU: %s", remedy);

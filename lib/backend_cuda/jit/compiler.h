@@ -10,10 +10,12 @@
 
 enum { WH_REMEDY_SIZE = 160 };
 
-/* Whether NVRTC can compile for sm_<architecture>. If not, `remedy` says what to install. */
+/* Whether NVRTC, which must have been loaded, can compile for sm_<architecture>. If not, `remedy`
+ * says what to install. */
 bool wh_compiler_knows(int architecture, char remedy[WH_REMEDY_SIZE]);
 
-/* What a cached image depends on besides its definitions: the kernels' text and NVRTC's version. */
+/* What a cached image depends on besides its definitions: the kernels' text, and the toolkit that
+ * whet was built with. */
 uint64_t wh_compiler_hash(void);
 
 /* Gives machine code for sm_<architecture>, for the caller to free. The source is the files of

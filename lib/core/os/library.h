@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <string.h>
 
 /* NULL on failure. A library is never unloaded: those of CUDA and MPI do not survive that. */
 static inline void *wh_library_open(const char *name)
@@ -35,6 +37,39 @@ static inline const char *wh_library_path(const void *address)
 {
     Dl_info library;
     return dladdr(address, &library) ? library.dli_fname : "";
+}
+
+/* A library's functions are listed as X(prefix, name). With these for X, the list gives the members
+ * of a struct of pointers, and the names to fill them from. */
+#define WH_FUNCTION_POINTER(prefix, name) __typeof__(prefix##name) *(name);
+#define WH_FUNCTION_NAME(prefix, name) #prefix #name "\0"
+
+#define WH_QUOTED(text) #text
+#define WH_LIBRARY_FILE(name, version) "lib" name ".so." WH_QUOTED(version)
+
+/* Why a library could not be used. It is empty if it can. */
+typedef struct wh_library_fault {
+    char text[240];
+} wh_library_fault;
+
+/* Loads a library, and fills a struct of pointers. A fully static program loads none, since the
+ * library would bring a second C library, whose threads do not work. */
+static inline wh_library_fault wh_library_bind(const char *file, const char *names, void *pointers)
+{
+    wh_library_fault fault = {"a static program loads no libraries"};
+    if (!*wh_library_path(names))
+        return fault;
+    void *library = wh_library_open(file);
+    for (; library && *names; names += strlen(names) + 1) {
+        void *function = wh_library_symbol(library, names);
+        if (!function)
+            break;
+        memcpy(pointers, (void *)&function, sizeof function);
+        pointers = (char *)pointers + sizeof function;
+    }
+    const char *error = *names ? wh_library_error() : "";
+    snprintf(fault.text, sizeof fault.text, "%s", error ? error : file);
+    return fault;
 }
 
 #endif

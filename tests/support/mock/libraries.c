@@ -1,6 +1,7 @@
 /* The mock GPU's cuDNN, cuBLASLt and NVRTC: each has one kernel for everything, which needs no
  * workspace. WHET_MOCK_CUDNN is cuDNN's version. NVRTC knows the architectures of CUDA 12.0, and
- * passes its sources to the real one only if WHET_MOCK_COMPILES is set. */
+ * passes its sources to the real one only if WHET_MOCK_COMPILES is set. WHET_MOCK_LACKS names
+ * the libraries that are missing, and each that is loaded is added to the file WHET_MOCK_LOADS. */
 #pragma GCC visibility push(default)
 #include <cublasLt.h>
 #include <cudnn.h>
@@ -12,6 +13,31 @@
 #include <string.h>
 
 static const int architectures[] = {75, 80, 86, 87, 89, 90};
+
+static void *really_open(const char *name, int flags)
+{
+    return (__extension__(__typeof__(dlopen) *) dlsym(RTLD_NEXT, "dlopen"))(name, flags);
+}
+
+void *dlopen(const char *name, int flags)
+{
+    static const char *const mocked[] = {"libcudnn", "libcublasLt", "libnvrtc"};
+    for (size_t i = 0; name && i < sizeof mocked / sizeof mocked[0]; i++) {
+        if (strncmp(name, mocked[i], strlen(mocked[i])) != 0)
+            continue;
+        const char *lacks = getenv("WHET_MOCK_LACKS");
+        if (lacks && strstr(lacks, mocked[i]))
+            return really_open("missing.so", flags);
+        const char *path = getenv("WHET_MOCK_LOADS");
+        FILE *loads = path ? fopen(path, "a") : NULL;
+        if (loads) {
+            fprintf(loads, "%s\n", mocked[i]);
+            fclose(loads);
+        }
+        return really_open("libcuda.so.1", flags);
+    }
+    return really_open(name, flags);
+}
 
 size_t cudnnGetVersion(void)
 {
@@ -51,7 +77,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* No real version, so that a real GPU never finds these images in the cache. */
 nvrtcResult nvrtcVersion(int *major, int *minor)
 {
     *major = *minor = 0;
@@ -88,7 +113,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
         return NVRTC_SUCCESS;
     char name[32];
     snprintf(name, sizeof name, "libnvrtc.so.%d", CUDART_VERSION / 1000);
-    void *library = dlopen(name, RTLD_NOW);
+    void *library = really_open(name, RTLD_NOW);
     if (!library || REAL(nvrtcCreateProgram)(&program, latest_source, "mock.cu", 0, NULL, NULL))
         return NVRTC_ERROR_INTERNAL_ERROR;
     /* NVRTC's own cache would call into this driver. */
