@@ -54,3 +54,9 @@ run_main_job() {
 run_example() {
     expect 0 'light/1.pgm: light' "$1" tuned data "$(mktemp -d -p .)" data/light/1.pgm
 }
+
+# guide_block PAGE N: the commands in a guide's Nth block of sh.
+guide_block() {
+    awk -v wanted="$2" '/^```/ {inside = /^```sh$/ && ++count == wanted; next} inside' \
+        "$checkout/docs/guides/$1.md"
+}

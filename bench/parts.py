@@ -2,6 +2,7 @@
 
 python bench/parts.py sheets DIR     # 12-bit TIFFs of brushed metal, with masks of their scratches
 python bench/parts.py washers DIR    # good and damaged washers, in MVTec AD's layout
+python bench/parts.py parts DIR      # the same washers, with a class for every pixel
 """
 
 import argparse
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 Floats = NDArray[np.float32]
+CLASSES = ["background", "washer", "scratch", "chip"]
 
 
 def smooth_noise(rng: np.random.Generator, size: tuple[int, int], cell: tuple[int, int]) -> Floats:
@@ -61,7 +63,7 @@ def write_sheets(
 
 
 def washer(rng: np.random.Generator, damage: str, side: int) -> tuple[Image.Image, Image.Image]:
-    """A turned ring on a dark belt, and the mask of its damage: "good", "scratch" or "chip"."""
+    """A turned ring on a dark belt, and its pixels' CLASSES. `damage` is "good", or one of them."""
     centre = side * (0.5 + rng.uniform(-0.03, 0.03, 2))
     y, x = np.mgrid[:side, :side]
     radius = np.hypot(x - centre[0], y - centre[1]) / side
@@ -81,7 +83,11 @@ def washer(rng: np.random.Generator, damage: str, side: int) -> tuple[Image.Imag
     defect = (np.asarray(mask) > 0) & (ring > 0)
     ring = np.where(defect, 0, ring) if damage == "chip" else ring
     pixels = belt + ring * (metal - belt) + rng.normal(0, 3, ring.shape)
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), Image.fromarray(defect)
+    classes = np.where(defect, CLASSES.index(damage) if damage != "good" else 0, ring > 0.5)
+    return (
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)),
+        Image.fromarray(classes.astype(np.uint8)),
+    )
 
 
 def write_washers(folder: Path, side: int = 320, counts: tuple[int, int] = (100, 10)) -> None:
@@ -94,11 +100,23 @@ def write_washers(folder: Path, side: int = 320, counts: tuple[int, int] = (100,
             image.save(folder / name / f"{index}.png")
             if damage != "good":
                 (folder / "ground_truth" / damage).mkdir(parents=True, exist_ok=True)
-                mask.save(folder / "ground_truth" / damage / f"{index}_mask.png")
+                defect = Image.fromarray(np.asarray(mask) > 1)
+                defect.save(folder / "ground_truth" / damage / f"{index}_mask.png")
+
+
+def write_parts(folder: Path, side: int = 224, counts: tuple[int, int] = (90, 18)) -> None:
+    rng = np.random.default_rng(1)
+    for split, count in zip(("train", "val"), counts, strict=True):
+        for index in range(count):
+            pair = washer(rng, ("scratch", "chip", "good")[index % 3], side)
+            for content, picture in zip(("images", "masks"), pair, strict=True):
+                (folder / split / content).mkdir(parents=True, exist_ok=True)
+                picture.save(folder / split / content / f"{index}.png")
+    (folder / "classes.txt").write_text("\n".join(CLASSES) + "\n")
 
 
 if __name__ == "__main__":
-    writers: dict[str, Callable[[Path], None]] = {"sheets": write_sheets, "washers": write_washers}
+    writers: dict[str, Callable[[Path], None]] = {"sheets": write_sheets, "washers": write_washers, "parts": write_parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=writers)
     parser.add_argument("folder", type=Path)

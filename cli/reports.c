@@ -113,10 +113,12 @@ static void print_bench(const json_t *report)
                "take %.3f ms.\n",
                number_in(report, "bytes_per_s") / 1e9, number_in(report, "operations_per_s") / 1e9,
                number_in(report, "floor_ms"));
-    printf("%.3f ms a step of %.0f in %s, %.1f images/s, peak %.1f MiB, first step after %.2f s\n",
-           number_in(report, "ms_per_step"), number_in(report, "batch"),
-           text_in(report, "precision"), number_in(report, "images_per_s"),
-           number_in(report, "peak_bytes") / (1 << 20), number_in(report, "first_step_s"));
+    printf(
+        "%.3f ms a step of %.0f in %s%s, %.1f images/s, peak %.1f MiB, first step after %.2f s\n",
+        number_in(report, "ms_per_step"), number_in(report, "batch"),
+        json_is_true(json_object_get(report, "quantized")) ? "8 bits and " : "",
+        text_in(report, "precision"), number_in(report, "images_per_s"),
+        number_in(report, "peak_bytes") / (1 << 20), number_in(report, "first_step_s"));
 }
 
 static int move_trace(job *work)

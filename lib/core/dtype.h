@@ -1,4 +1,4 @@
-/* Element types: their sizes and names, and conversion to and from f32. */
+/* Element types: the table that describes them, and conversion to and from f32. */
 #ifndef WH_CORE_DTYPE_H
 #define WH_CORE_DTYPE_H
 
@@ -8,27 +8,36 @@
 
 #define WH_DTYPE_COUNT 8
 
+typedef struct wh_dtype_row {
+    const char *name;
+    size_t size;
+    bool is_float;
+} wh_dtype_row;
+
+static const wh_dtype_row wh_dtypes[WH_DTYPE_COUNT] = {
+    [WHET_F32] = {"f32", 4, true}, [WHET_F16] = {"f16", 2, true},  [WHET_BF16] = {"bf16", 2, true},
+    [WHET_F64] = {"f64", 8, true}, [WHET_I32] = {"i32", 4, false}, [WHET_I64] = {"i64", 8, false},
+    [WHET_U8] = {"u8", 1, false},  [WHET_U16] = {"u16", 2, false},
+};
+
 static inline size_t wh_dtype_size(whet_dtype dtype)
 {
-    static const size_t sizes[WH_DTYPE_COUNT] = {4, 2, 2, 4, 8, 1, 2, 8};
-    return sizes[dtype];
+    return wh_dtypes[dtype].size;
 }
 
 static inline const char *wh_dtype_name(whet_dtype dtype)
 {
-    static const char *const names[WH_DTYPE_COUNT] = {"f32", "f16", "bf16", "i32",
-                                                      "i64", "u8",  "u16",  "f64"};
-    return names[dtype];
-}
-
-static inline bool wh_is_half(whet_dtype dtype)
-{
-    return dtype == WHET_F16 || dtype == WHET_BF16;
+    return wh_dtypes[dtype].name;
 }
 
 static inline bool wh_is_float(whet_dtype dtype)
 {
-    return dtype == WHET_F32 || dtype == WHET_F64 || wh_is_half(dtype);
+    return wh_dtypes[dtype].is_float;
+}
+
+static inline bool wh_is_half(whet_dtype dtype)
+{
+    return wh_is_float(dtype) && wh_dtype_size(dtype) == 2;
 }
 
 static inline uint32_t wh_float_bits(float number)

@@ -59,6 +59,19 @@ static whet_value *widen_conv(const padding *pass, const wh_node *node)
                     with_zeros(pass, with_copies(pass, node->in[1], 0), 1));
 }
 
+/* A linear layer with a few classes. Its readers all get the view. */
+static whet_value *widen_matmul(const padding *pass, const wh_node *node)
+{
+    const wh_matmul *how = node->attributes;
+    const wh_shape *y = &node->out[0]->shape;
+    if (y->rank != 2 || y->dim[1] % pass->multiple == 0 || !node->in[1]->constant ||
+        node->op->integer || how->transpose_a || node->in[0]->shape.dim[1] % pass->multiple)
+        return NULL;
+    whet_value *wide = WH_APPLY(pass->graph, node->op, how, current(pass, node->in[0]),
+                                with_copies(pass, node->in[1], !how->transpose_b));
+    return wh_slice(pass->graph, wide, 1, 0, y->dim[1]);
+}
+
 static whet_value *widen_pointwise(const padding *pass, const wh_node *node)
 {
     bool any = false;
@@ -96,6 +109,7 @@ void wh_pad_channels(whet_graph *graph, int multiple)
         graph->keep_f32 = node->keep_f32;
         whet_value *made = y->constant                            ? NULL
                            : node->op->code == WH_OP_CONV_FORWARD ? widen_conv(&pass, node)
+                           : node->op->code == WH_OP_MATMUL       ? widen_matmul(&pass, node)
                            : node->op->formula                    ? widen_pointwise(&pass, node)
                                                                   : NULL;
         if (made && made->shape.dim[1] > y->shape.dim[1])

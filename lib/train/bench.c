@@ -166,13 +166,13 @@ static whet_status measure(bench *job, whet_model *model, char **json)
     WH_TRY(time_steps(job, 1, &seconds));
     double first_step = wh_seconds() - start;
     WH_TRY(time_rounds(job, &seconds));
-    json_t *report =
-        json_pack("{sf sf sI sf si ss ss ss}", "ms_per_step", 1e3 * seconds, "images_per_s",
-                  job->options.batch_size / seconds, "peak_bytes",
-                  (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before), "first_step_s",
-                  first_step, "batch", job->options.batch_size, "device",
-                  whet_device_name(job->device), "description", job->device->info.description,
-                  "precision", wh_precision_name(job->executor->precision));
+    json_t *report = json_pack(
+        "{sf sf sI sf si ss ss ss sb}", "ms_per_step", 1e3 * seconds, "images_per_s",
+        job->options.batch_size / seconds, "peak_bytes",
+        (json_int_t)(atomic_load(&job->device->peak_bytes) - used_before), "first_step_s",
+        first_step, "batch", job->options.batch_size, "device", whet_device_name(job->device),
+        "description", job->device->info.description, "precision",
+        wh_precision_name(job->executor->precision), "quantized", model->quantized);
     whet_status status = job->options.profile ? add_profile(job, &report) : WHET_OK;
     if (status == WHET_OK)
         return wh_json_finish(json, report);

@@ -42,6 +42,18 @@ expect 0 'images/s' step dfine_nano --batch 4 --size 320
 
 WHET_MOCK_SHARED_BYTES=49152 expect 0 'the next algorithm is used' step resnet50 --batch 64
 
-WHET_MOCK_CUDNN=91001 expect 0 'cuDNN 9.10.1.*attention' step vit_tiny_patch16_224:depth=10% --batch 2
+WHET_MOCK_GPU=80 WHET_MOCK_CUDNN=91001 expect 0 'cuDNN 9.10.1.*attention' step vit_tiny_patch16_224:depth=10% --batch 2
 WHET_MOCK_GPU=120 expect 0 'not using a GPU.*sm_120; install the CUDA toolkit 12.8' \
     whet bench resnet18:width=12% --size 32 --batch 1 --seconds 0
+
+# A classifier with two classes needs only NVRTC, and with its kernels in the cache not even that.
+make_images data
+expect 0 saved whet finetune resnet18 data --size 64 --epochs 1 --device cpu -o tuned
+predict=(whet bench tuned --device cuda --seconds 0 --cache-dir "$scratch/kept")
+WHET_MOCK_LACKS=libnvrtc expect 1 'needs NVRTC, which could not be loaded' "${predict[@]}"
+WHET_MOCK_LACKS=libcudnn,libcublasLt expect 0 'images/s' "${predict[@]}"
+WHET_MOCK_LACKS=libcudnn,libcublasLt,libnvrtc expect 0 'images/s' "${predict[@]}"
+WHET_MOCK_LOADS=$scratch/loads expect 0 'images/s' "${predict[@]}"
+[ ! -f loads ] || fail "a predictor with a filled cache loaded $(cat loads)"
+WHET_MOCK_LACKS=libcudnn expect 1 'needs cuDNN 9, which could not be loaded' step resnet18 --batch 4
+WHET_MOCK_LACKS=libcublasLt expect 1 'problem: cuBLASLt is missing' whet doctor

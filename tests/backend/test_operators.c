@@ -61,10 +61,12 @@ static void padding_channels_changes_no_result(void **state)
     whet_device *device = open_or_skip("ref", WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
     device->info.channel_multiple = 8;
     int failures = 0;
-    for (size_t i = 0; i < operator_case_count; i++)
-        for (uint64_t seed = 0; strstr(operator_cases[i].name, "conv") && seed < seed_count();
-             seed++)
+    for (size_t i = 0; i < operator_case_count; i++) {
+        const char *name = operator_cases[i].name;
+        for (uint64_t seed = 0;
+             (strstr(name, "conv") || strstr(name, "linear")) && seed < seed_count(); seed++)
             failures += !passes_check(device, &operator_cases[i], seed, false);
+    }
     whet_device_free(device);
     assert_int_equal(failures, 0);
 }

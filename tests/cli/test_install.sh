@@ -1,15 +1,27 @@
-# Installs to a fresh prefix, and builds and runs the examples there with pkg-config alone.
+# Installs, moves the installed tree, and builds and runs the examples there with pkg-config alone.
 # shellcheck shell=bash source=tests/support/support.sh
 source=$(realpath "$(dirname "$0")/../..")
 examples=$source/examples
 . "$(dirname "$0")/../support/support.sh"
 
 unset WHET_MODULE_DIR
-"$MAKE" -s -C "$build" install DESTDIR="$scratch/root" >install.log
+"$MAKE" -s -C "$build" install DESTDIR="$scratch/staged" >install.log
+mv staged root
 PKG_CONFIG_PATH=$(dirname "$(find "$scratch/root" -name whet.pc)")
 export PKG_CONFIG_PATH
-read -ra flags < <(PKG_CONFIG_SYSROOT_DIR=$scratch/root pkg-config --cflags --libs whet)
 library=$(find "$scratch/root" -name libwhet.so)
+installed=$(find "$scratch/root" -path '*/bin/whet')
+[ -f "$(find root -name first-run.md)" ] || fail "the manual was not installed"
+
+# Only a tree for /usr has fixed paths.
+if grep -q '^prefix=/usr' "$PKG_CONFIG_PATH/whet.pc"; then
+    export PKG_CONFIG_SYSROOT_DIR=$scratch/root
+else
+    expect 0 "$scratch/root/.*libwhet.so" ldd "$installed"
+    expect 0 'No problem was found' "$installed" doctor
+fi
+read -ra flags < <(pkg-config --cflags --libs whet)
+# For the loader's own directories, whet.pc gives no rpath.
 LD_LIBRARY_PATH=$(dirname "$library")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export LD_LIBRARY_PATH
 
@@ -50,6 +62,6 @@ expect 0 '"index": 1, "label": "light"' whet predict tuned data/light/1.pgm --to
 if nm -D --defined-only "$library" | grep -v ' whet_'; then
     fail "the library exports names that do not start with whet_"
 fi
-if objdump -p "$library" | grep 'NEEDED.*lib\(cu\|nv\)'; then
-    fail "the library links CUDA, so it would not load without it"
+if objdump -p "$library" | grep 'NEEDED.*lib\(cu\|nv\|dnnl\|openblas\)'; then
+    fail "the library links one that it should load only when it is needed"
 fi

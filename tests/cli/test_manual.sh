@@ -21,6 +21,13 @@ expect 0 '^f32 fp16$' offers predict --precision f
 expect 0 '^auto new extend none$' offers finetune --head ''
 expect 0 '^$' offers predict --json ''
 
+# Each --help has its own options and defaults, but scripts may pass the device's to any command.
+expect 0 '--batch N +images at once \(1\)$' whet bench --help
+! whet predict --help | grep -E 'DATA|check|bench|--epochs' || fail "predict explains other commands"
+! whet export --help | grep -e --device || fail "export runs on no device"
+expect 0 '^cpu ' whet devices --precision f32 --always-tune --threads 1
+expect 2 "'whet export' does not take --batch" whet export resnet18 --batch 2
+
 # The files that the examples name. A directory serves as the hub.
 make_images photos
 cp photos/light/1.pgm new.jpg

@@ -152,6 +152,7 @@ def test_a_default_export_fine_tunes_resumes_and_exports(download, data, tmp_pat
     assert scores[0] == scores[1]
 
 
+WEIGHTED = "conv", "linear", "batch_norm", "layer_norm"
 BUILT_IN = [
     "resnet50d:depths=1-1-1-1,width=25%",
     "densenet121:depths=2-2-2-2",
@@ -177,6 +178,10 @@ def test_built_in_models_export_for_any_batch_and_size(name, tmp_path):
             call("model_write", model.handle, tensor["name"], values, values.size)
     run = exported(model, tmp_path / "model.onnx")
     again = Model.open(tmp_path / "model.onnx")
+    nodes = [node.name for node in onnx.load(tmp_path / "model.onnx").graph.node if node.name]
+    layers = {layer["name"] for layer in model.describe()["layers"] if layer["op"] in WEIGHTED}
+    assert layers and layers <= set(nodes) and len(nodes) == len(set(nodes))
+    assert layers <= {layer["name"] for layer in again.describe()["layers"]}
     for batch in 4 * noise(2, 3, 70, 45), 4 * noise(3, 3, 32, 64):
         expected = run(batch)[0]
         assert relative_error(expected[0], expected[1]) > 100 * LIMIT

@@ -10,6 +10,18 @@ static bool takes_numbers(const wh_vector_program *program, const wh_instruction
            program->operands[step->in[2]].column_stride == 0;
 }
 
+/* Beside a projection shortcut, the other branch comes first, and waits in a slot for the sums.
+ * Returns that slot, or -1. */
+static int plan_early_residual(wh_vector_program *program, const wh_instruction *step)
+{
+    if (step->code != WH_CODE_LOAD || program->operands[step->named].dtype != WHET_U8 ||
+        !takes_numbers(program, &step[1], WH_CODE_DEQUANTIZE) || step[2].code != WH_CODE_SAVE)
+        return -1;
+    program->requantization.added = step->named;
+    program->requantization.added_grid = step[1];
+    return step[2].named;
+}
+
 /* Returns the step after any residual. Bytes are converted while the sums wait in their slot. */
 static const wh_instruction *plan_residual(wh_vector_program *program, const wh_instruction *step,
                                            const wh_instruction *last)
@@ -35,6 +47,8 @@ void wh_plan_requantization(wh_vector_program *program)
     const wh_instruction *last = step + program->bytecode.step_count - 1;
     wh_requantization_plan *plan = &program->requantization;
     *plan = (wh_requantization_plan){.bias = -1, .added = -1, .to = -1};
+    int waiting = last - step > 5 ? plan_early_residual(program, step) : -1;
+    step += waiting < 0 ? 0 : 3;
     if (program->images > 1 || last - step < 2 || last->code != WH_CODE_STORE ||
         step->code != WH_CODE_LOAD || program->operands[step->named].place >= 0 ||
         step[1].code != WH_CODE_MULTIPLY || !step[1].named)
@@ -48,7 +62,9 @@ void wh_plan_requantization(wh_vector_program *program)
         plan->rounding[0] = *step++;
         plan->rounding[1] = *step++;
     }
-    step = plan_residual(program, step, last);
+    if (waiting >= 0 && (step->code != WH_CODE_ADD || step->named || step->in[1] != waiting))
+        return;
+    step = waiting < 0 ? plan_residual(program, step, last) : step + 1;
     if (step->code == WH_CODE_RELU || step->code == WH_CODE_SILU || step->code == WH_CODE_GELU ||
         step->code == WH_CODE_HARD_SWISH || takes_numbers(program, step, WH_CODE_CLAMP))
         plan->activation = *step++;

@@ -23,7 +23,7 @@ void *dlopen(const char *name, int flags)
 {
     static const char *const mocked[] = {"libcudnn", "libcublasLt", "libnvrtc"};
     for (size_t i = 0; name && i < sizeof mocked / sizeof mocked[0]; i++) {
-        if (strncmp(name, mocked[i], strlen(mocked[i])) != 0)
+        if (strncmp(name, mocked[i], strlen(mocked[i])) != 0 || name[strlen(mocked[i])] != '.')
             continue;
         const char *lacks = getenv("WHET_MOCK_LACKS");
         if (lacks && strstr(lacks, mocked[i]))
