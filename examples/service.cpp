@@ -4,14 +4,15 @@
 //     ./service [MODEL]
 //
 // Each model gets predictors that are compiled before the threads see them, so the first frame
-// after a swap is as fast as the others. A device does one thing at a time, so each predictor has
-// its own, and so does training.
+// after a swap is as fast as the others. Training has a device of its own, to keep it to the cores
+// that are left.
 #include "frames.hpp"
 
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <iomanip>
 #include <iostream>
 #include <mutex>
 
@@ -40,10 +41,10 @@ class Worker
     static constexpr size_t frames_wanted = 200;
 
     // Called by the main thread, which does the slow part, and frees the old predictor.
-    void hand_over(const whet::Model &model)
+    void hand_over(const whet::Model &model, const whet::Device &device)
     {
         std::mt19937 random;
-        auto fresh = std::make_unique<whet::Predictor>(model, open_device(1));
+        auto fresh = std::make_unique<whet::Predictor>(model, device);
         fresh->prepare(Frame(false, random).image());
         const std::lock_guard<std::mutex> lock(lock_);
         predictor_.swap(fresh);
@@ -115,20 +116,21 @@ void print(Tally tally)
 void run(const char *source)
 {
     const whet::Model first = model_for_frames(source);
+    const whet::Device serving = open_device(1);
     std::array<Worker, 2> workers;
     std::atomic<bool> stopping(false);
     std::vector<std::future<Tally>> threads;
     // Destroyed first, so that after an exception too the threads end.
     const std::shared_ptr<void> stopper(nullptr, [&](void *) { stopping = true; });
     for (Worker &worker : workers) {
-        worker.hand_over(first);
+        worker.hand_over(first, serving);
         threads.push_back(std::async(std::launch::async, &Worker::serve, &worker,
                                      std::cref(stopping), threads.size() + 1));
     }
 
     const whet::Model tuned = retrain(first, open_device(std::max(1, whet_default_threads() - 2)));
     for (Worker &worker : workers)
-        worker.hand_over(tuned);
+        worker.hand_over(tuned, serving);
 
     stopping = true;
     for (std::future<Tally> &thread : threads)
@@ -139,6 +141,7 @@ void run(const char *source)
 
 int main(int argc, char **argv)
 {
+    std::cout << std::setprecision(3);
     try {
         run(argc > 1 ? argv[1] : "resnet18:width=25%");
     } catch (const std::exception &error) {

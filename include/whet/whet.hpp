@@ -568,7 +568,7 @@ class Predictor : public detail::Handle<whet_predictor, whet_predictor_free>
         check(whet_predictor_prepare_images(get(), views.data(), count));
     }
 
-    Result run(const std::vector<Image> &images)
+    Result run_batch(const std::vector<Image> &images)
     {
         const std::vector<whet_image> views(images.begin(), images.end());
         Result result;
@@ -581,7 +581,7 @@ class Predictor : public detail::Handle<whet_predictor, whet_predictor_free>
 
     Result run(const Image &image)
     {
-        return run(std::vector<Image>{image});
+        return run_batch({image});
     }
 
   private:

@@ -23,7 +23,7 @@ static void compiling_leaves_the_hosts_signal_handlers_whole(void **state)
     void *image;
     size_t size;
     CHECK(sigaction(SIGTERM, &hosts, &usual) == 0);
-    OK(wh_compile_kernel("#define FOLDS\n", 90, &image, &size));
+    OK(wh_compile_kernel("", 90, &image, &size));
     CHECK(sigaction(SIGTERM, &usual, &hosts) == 0);
     CHECK(hosts.sa_sigaction == on_signal && hosts.sa_flags & SA_SIGINFO);
     free(image);

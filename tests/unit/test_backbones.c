@@ -137,9 +137,9 @@ static void an_exported_network_has_its_strides_found_again(void **state)
 {
     static const expectation rows[] = {
         {"resnet50:width=25%,depths=1-2-1-2",
-         "Relu* 2 16, Relu* 4 64, Relu* 8 128, Relu* 16 256, Relu* 32 512"},
-        {"convnext_tiny:width=25%,depths=1-1-1-1", "* 4 24, * 8 48, * 16 96, Add* 32 192"},
-        {TINY_VIT, "LayerNormalization* 16 64"},
+         "relu* 2 16, relu* 4 64, relu* 8 128, relu* 16 256, relu* 32 512"},
+        {"convnext_tiny:width=25%,depths=1-1-1-1", "* 4 24, * 8 48, * 16 96, add* 32 192"},
+        {TINY_VIT, "norm 16 64"},
     };
     for (size_t i = 0; i < WH_COUNT(rows); i++) {
         whet_model *model = exported(rows[i].model);
