@@ -7,7 +7,11 @@ enum { GUARD_BYTE = 0xA5 };
 static whet_status launch_is_finite(wh_executor *executor, const wh_launch *launch, bool *finite)
 {
     const wh_group *group = launch->group;
+    const whet_value *parameters = group->out[0]->graph->parameters;
     *finite = true;
+    /* The cast of all the weights would name no layer. The first to read a bad one does. */
+    if (parameters && group->in_count == 1 && group->in[0] == parameters)
+        return WHET_OK;
     for (int i = 0; *finite && i < group->out_count; i++) {
         const whet_value *out = group->out[i];
         int64_t count = wh_shape_count(&out->shape);

@@ -279,6 +279,22 @@ static void split_k_adds_up_in_f32(void **state)
     whet_device_free(device);
 }
 
+/* On sm_90, cuBLASLt 13.0's first choice for this weight gradient leaves out the last two rows. */
+static void split_k_keeps_a_short_last_block(void **state)
+{
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_FP16, WHET_LAYOUT_AUTO);
+    whet_graph *graph;
+    whet_model *model;
+    OK(whet_graph_create(&graph));
+    whet_value *x = whet_graph_input(graph, "x", WHET_F32, 2, (int64_t[]){WHET_UNKNOWN, 8});
+    whet_graph_output(graph, "logits", wh_linear_layer(graph, "fc", x, 72));
+    OK(whet_model_create(&model, graph, WHET_TASK_CLASSIFY, 0));
+    CHECK(trains_like_ref(model, device, 75 * 64 + 2, "a linear layer"));
+    whet_graph_free(graph);
+    whet_model_free(model);
+    whet_device_free(device);
+}
+
 #define PLANT(name, ...) \
     { \
         name " is found", a_planted_fault_is_found_and_named, NULL, NULL, &(fault) \
@@ -302,6 +318,7 @@ TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one
           cmocka_unit_test(only_the_kernels_of_the_users_job_are_checked),
           ON_CPU_AND_CUDA(a_users_own_images_are_checked),
           ON_CPU_AND_CUDA(every_family_passes_in_f32),
+          ON_DEVICE(split_k_keeps_a_short_last_block, "cuda"),
           ON_DEVICE(every_family_passes_in_fp16, "cuda"),
           ON_CPU_AND_CUDA(every_family_passes_in_bf16),
           ON_DEVICE(every_family_passes_in_bf16, "ref"), ON_DEVICE(split_k_adds_up_in_f32, "cuda"),

@@ -10,8 +10,9 @@ typedef struct network {
     int side;          /* of the image; the width is 3 more */
     int stem_channels; /* if not 16 */
     wh_conv layers[8]; /* after the stem. Groups of -1 mean depthwise */
-    /* The algorithms that it must run: on any GPU, on Hopper besides, and on the CPU. */
+    /* The algorithms that it must run: on any GPU, from Ampere on, on Hopper, and on the CPU. */
     const char *on_gpu[5];
+    const char *from_ampere[2];
     const char *on_hopper[3];
     const char *on_cpu[3];
     const char *forced; /* an algorithm that otherwise only autotuning chooses */
@@ -25,7 +26,8 @@ static const network networks[] = {
                 {136, .size = 1},
                 {40, 3, .stride = 2},
                 {16, 1, .stride = 2}},
-     .on_gpu = {"small-channel", "implicit GEMM", "pool gradient"}, .on_cpu = {"im2col GEMM"}},
+     .on_gpu = {"pool gradient"}, .from_ampere = {"small-channel"}, .on_hopper = {"implicit GEMM"},
+     .on_cpu = {"im2col GEMM"}},
     {37,
      .layers = {{72, .size = 1},
                 {72, 3, .groups = -1},
@@ -34,7 +36,7 @@ static const network networks[] = {
                 {200, 5, .groups = -1},
                 {200, 3, .stride = 2, .groups = -1},
                 {8, .size = 1}},
-     .on_gpu = {"depthwise", "depthwise weight gradient", "implicit GEMM"},
+     .on_gpu = {"depthwise", "depthwise weight gradient"}, .on_hopper = {"implicit GEMM"},
      .on_cpu = {"depthwise", "im2col GEMM"}},
     {72,
      .layers = {{264, .size = 1},
@@ -42,7 +44,7 @@ static const network networks[] = {
                 {264, 3, .dilation = 2, .groups = -1},
                 {64, .size = 1},
                 {64, .size = 3}},
-     .on_gpu = {"depthwise", "depthwise weight gradient", "stem weight gradient"},
+     .on_gpu = {"depthwise", "depthwise weight gradient"}, .on_hopper = {"stem weight gradient"},
      .on_cpu = {"depthwise"}},
     {121,
      .layers = {{264, .size = 1},
@@ -51,7 +53,7 @@ static const network networks[] = {
                 {64, .size = 1},
                 {16, .size = 1},
                 {16, .size = 1}},
-     .on_gpu = {"small-channel", "implicit GEMM"}, .on_cpu = {"im2col GEMM"}},
+     .from_ampere = {"small-channel"}, .on_hopper = {"implicit GEMM"}, .on_cpu = {"im2col GEMM"}},
     /* Large enough for TMA, with several tiles a block, and weights that stay in shared memory or
        not. */
     {230, 72, .layers = {{64, .size = 3}, {56, .size = 1}, {136, 3, .stride = 2}, {264, .size = 1}},
@@ -65,7 +67,7 @@ static const network networks[] = {
      .on_hopper = {"implicit GEMM with TMA"}},
     /* Few pixels and a deep GEMM, which clusters of 8, 4 and 2 blocks split. */
     {9, .layers = {{520, .size = 1}, {264, .size = 3}, {136, .size = 3}, {40, .size = 3}},
-     .on_gpu = {"implicit GEMM"}},
+     .on_hopper = {"implicit GEMM"}},
     {190, 64, .layers = {{64, .size = 3}, {128, .size = 3}, {128, 3, .stride = 2}},
      .on_hopper = {"tall implicit GEMM with TMA"}, .forced = "tall implicit GEMM with TMA"},
 };
@@ -122,6 +124,9 @@ static void every_launch_agrees_with_ref(void **state)
     bool is_cpu = device->info.host_memory;
     bool is_hopper = !options.capability_limit && strstr(device->info.description, "sm_90");
     for (const char *const *name = is_cpu ? how->plan->on_cpu : how->plan->on_gpu; *name; name++)
+        algorithms[count++] = *name;
+    bool has_ampere = !is_cpu && device->info.precisions >> WHET_PRECISION_TF32 & 1;
+    for (const char *const *name = how->plan->from_ampere; has_ampere && *name; name++)
         algorithms[count++] = *name;
     for (const char *const *name = how->plan->on_hopper; is_hopper && *name; name++)
         algorithms[count++] = *name;

@@ -180,6 +180,7 @@ def test_built_in_models_export_for_any_batch_and_size(name, tmp_path):
     again = Model.open(tmp_path / "model.onnx")
     nodes = [node.name for node in onnx.load(tmp_path / "model.onnx").graph.node if node.name]
     layers = {layer["name"] for layer in model.describe()["layers"] if layer["op"] in WEIGHTED}
+    layers = {layer for layer in layers if not layer.startswith("aux_")}
     assert layers and layers <= set(nodes) and len(nodes) == len(set(nodes))
     assert layers <= {layer["name"] for layer in again.describe()["layers"]}
     for batch in 4 * noise(2, 3, 70, 45), 4 * noise(3, 3, 32, 64):

@@ -32,6 +32,7 @@
     X(cublasLt, GetStatusString) \
     X(cublasLt, GetVersion) \
     X(cublasLt, Matmul) \
+    X(cublasLt, MatmulAlgoConfigGetAttribute) \
     X(cublasLt, MatmulAlgoGetHeuristic) \
     X(cublasLt, MatmulDescCreate) \
     X(cublasLt, MatmulDescDestroy) \
