@@ -116,7 +116,11 @@ def write_parts(folder: Path, side: int = 224, counts: tuple[int, int] = (90, 18
 
 
 if __name__ == "__main__":
-    writers: dict[str, Callable[[Path], None]] = {"sheets": write_sheets, "washers": write_washers, "parts": write_parts}
+    writers: dict[str, Callable[[Path], None]] = {
+        "sheets": write_sheets,
+        "washers": write_washers,
+        "parts": write_parts,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=writers)
     parser.add_argument("folder", type=Path)
