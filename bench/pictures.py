@@ -1,4 +1,4 @@
-"""Runs the guides' commands, prints their output, and makes the manual's pictures from their results.
+"""Runs the guides' commands, prints their output, and makes the manual's pictures.
 
 python bench/pictures.py DATA WORK [PICTURE...]
 

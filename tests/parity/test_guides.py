@@ -1,4 +1,4 @@
-"""The guides' commands run, on a few images of each kind, and every task's report shows in a browser."""
+"""The guides' commands run on a few images, and every task's report shows in a browser."""
 
 import json
 import os

@@ -1,7 +1,6 @@
 /* One interface over oneDNN 2 and 3, whose C APIs differ in how descriptors are made. */
 #include "backend_cpu/onednn/compat.h"
 
-#include "core/os/process.h"
 #include "core/random.h"
 
 #define DIRECT dnnl_convolution_direct
@@ -75,12 +74,6 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
 {
     return wh_onednn.matmul_primitive_desc_create(out, engine, layouts[0], layouts[1], NULL,
                                                   layouts[2], attributes);
-}
-
-void wh_dnnl_silence(void)
-{
-    if (!wh_environment("ONEDNN_VERBOSE") && !wh_environment("DNNL_VERBOSE"))
-        wh_onednn.set_verbose(0);
 }
 
 #else
@@ -187,10 +180,6 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
     return status == dnnl_success
                ? wh_onednn.primitive_desc_create(out, &operation, attributes, engine, NULL)
                : status;
-}
-
-void wh_dnnl_silence(void)
-{
 }
 
 #endif

@@ -44,7 +44,4 @@ dnnl_status_t wh_dnnl_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t 
                                       wh_dnnl_layout const *layouts,
                                       const_dnnl_primitive_attr_t attributes);
 
-/* Stops oneDNN 3 from printing its errors to the host's stdout, unless the user asked for that. */
-void wh_dnnl_silence(void);
-
 #endif

@@ -2,6 +2,12 @@
  * since oneDNN's own are tied to the thread that made the primitive. */
 #include "backend_cpu/onednn/kernel.h"
 
+#include "core/os/thread.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 static whet_status from_dnnl(dnnl_status_t status)
 {
     if (status == dnnl_success)
@@ -37,6 +43,30 @@ bool wh_dnnl_is_ordinary(const wh_window *window)
                     WH_MAX(window->before[axis], window->after[axis]) <= extent / 2;
     }
     return ordinary;
+}
+
+static bool has_amx;
+
+/* The CPU is asked first, so that only one with AMX loads the library for this. An instruction
+ * set's code includes the bits of those that it extends. */
+static void look_for_amx(void)
+{
+#ifdef __x86_64__
+    enum { AMX_BF16 = 1 << 22 };
+    unsigned bits[4] = {0};
+    __get_cpuid_count(7, 0, &bits[0], &bits[1], &bits[2], &bits[3]);
+    has_amx = bits[3] & AMX_BF16 && !wh_dnnl_load() &&
+              (wh_onednn.get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) ==
+                  dnnl_cpu_isa_avx512_core_amx;
+#endif
+}
+
+/* oneDNN 2's AMX weight gradient hangs on wide images, whatever the window. */
+bool wh_dnnl_uses_amx(const wh_window *window, bool for_conv_weights)
+{
+    static wh_once once = WH_ONCE_INIT;
+    wh_call_once(&once, look_for_amx);
+    return has_amx && wh_dnnl_is_ordinary(window) && !(for_conv_weights && DNNL_VERSION_MAJOR < 3);
 }
 
 void wh_dnnl_close(wh_dnnl *dnnl)
