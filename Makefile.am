@@ -755,6 +755,7 @@ endif
 
 bin_PROGRAMS = cli/whet
 cli_whet_LDFLAGS = $(command_rpath)
+EXTRA_cli_whet_DEPENDENCIES = Makefile
 cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \

@@ -22,7 +22,7 @@ static const command commands[] = {
     {"data", DATA, command_data, 1, 1, "DATA", "show how the images and labels are understood",
      "  whet data photos\n"
      "  whet data labels.csv --labels 2 --json\n"},
-    {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR", "fine-tune on a folder of images",
+    {"finetune", FINETUNE, command_finetune, 2, 2, "MODEL DATA -o DIR", "fine-tune a model on your images",
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned\n"
      "  whet finetune net.onnx labels.csv -o tuned --freeze backbone --skip-bad\n"
      "  whet finetune hf:timm/resnet18.a1_in1k photos -o tuned --resume\n"},
