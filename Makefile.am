@@ -444,76 +444,76 @@ libwhet_la_SOURCES = \
 	lib/data/transform/resample_grey.c \
 	lib/data/transform/turn.c \
 	lib/data/transform/turn.h \
-	lib/model/adapt.c \
-	lib/model/adapters.c \
-	lib/model/adapters.h \
-	lib/model/architecture.c \
-	lib/model/architecture.h \
-	lib/model/built_in.c \
-	lib/model/built_in.h \
-	lib/model/config.c \
-	lib/model/config.h \
-	lib/model/config_write.c \
 	lib/model/describe.c \
-	lib/model/explain.c \
-	lib/model/export.c \
-	lib/model/export.h \
-	lib/model/feature_maps.c \
-	lib/model/feature_maps.h \
-	lib/model/feed.c \
-	lib/model/feed.h \
 	lib/model/features.c \
 	lib/model/features.h \
-	lib/model/frames.c \
-	lib/model/frames.h \
-	lib/model/head.c \
-	lib/model/head.h \
 	lib/model/imagenet.c \
-	lib/model/imported.c \
-	lib/model/imported.h \
-	lib/model/imported_document.c \
-	lib/model/imported_document.h \
-	lib/model/imported_decoder.c \
-	lib/model/imported_decoder.h \
-	lib/model/kind.h \
 	lib/model/model.c \
 	lib/model/model.h \
-	lib/model/native.c \
-	lib/model/native.h \
 	lib/model/novelty.c \
 	lib/model/novelty.h \
-	lib/model/open.c \
-	lib/model/open.h \
-	lib/model/positions.c \
-	lib/model/positions.h \
-	lib/model/predictor.c \
-	lib/model/predictor.h \
-	lib/model/result.c \
-	lib/model/save.c \
-	lib/model/saved_head.c \
-	lib/model/saved_head.h \
 	lib/model/scales.c \
 	lib/model/scales.h \
-	lib/model/shards.c \
-	lib/model/shards.h \
-	lib/model/stitch.c \
-	lib/model/stitch.h \
 	lib/model/task.c \
 	lib/model/task.h \
-	lib/model/tiles.c \
-	lib/model/tiles.h \
-	lib/model/unwrap.c \
-	lib/model/unwrap.h \
-	lib/model/user_built.c \
-	lib/model/user_built.h \
-	lib/model/weights.c \
-	lib/model/weights.h \
-	lib/model/yolo.c \
-	lib/model/yolo.h \
-	lib/model/set_predictor/kind.c \
-	lib/model/set_predictor/kind.h \
-	lib/model/set_predictor/plan.c \
-	lib/model/set_predictor/plan.h \
+	lib/model/adapt/adapt.c \
+	lib/model/adapt/adapters.c \
+	lib/model/adapt/adapters.h \
+	lib/model/adapt/feature_maps.c \
+	lib/model/adapt/feature_maps.h \
+	lib/model/adapt/head.c \
+	lib/model/adapt/head.h \
+	lib/model/adapt/positions.c \
+	lib/model/adapt/positions.h \
+	lib/model/files/architecture.c \
+	lib/model/files/architecture.h \
+	lib/model/files/config.c \
+	lib/model/files/config.h \
+	lib/model/files/config_write.c \
+	lib/model/files/export.c \
+	lib/model/files/export.h \
+	lib/model/files/open.c \
+	lib/model/files/open.h \
+	lib/model/files/save.c \
+	lib/model/files/saved_head.c \
+	lib/model/files/saved_head.h \
+	lib/model/files/shards.c \
+	lib/model/files/shards.h \
+	lib/model/files/unwrap.c \
+	lib/model/files/unwrap.h \
+	lib/model/files/weights.c \
+	lib/model/files/weights.h \
+	lib/model/files/yolo.c \
+	lib/model/files/yolo.h \
+	lib/model/kinds/built_in.c \
+	lib/model/kinds/built_in.h \
+	lib/model/kinds/imported.c \
+	lib/model/kinds/imported.h \
+	lib/model/kinds/imported_decoder.c \
+	lib/model/kinds/imported_decoder.h \
+	lib/model/kinds/imported_document.c \
+	lib/model/kinds/imported_document.h \
+	lib/model/kinds/kind.h \
+	lib/model/kinds/native.c \
+	lib/model/kinds/native.h \
+	lib/model/kinds/user_built.c \
+	lib/model/kinds/user_built.h \
+	lib/model/kinds/set_predictor/kind.c \
+	lib/model/kinds/set_predictor/kind.h \
+	lib/model/kinds/set_predictor/plan.c \
+	lib/model/kinds/set_predictor/plan.h \
+	lib/model/predict/explain.c \
+	lib/model/predict/feed.c \
+	lib/model/predict/feed.h \
+	lib/model/predict/frames.c \
+	lib/model/predict/frames.h \
+	lib/model/predict/predictor.c \
+	lib/model/predict/predictor.h \
+	lib/model/predict/result.c \
+	lib/model/predict/stitch.c \
+	lib/model/predict/stitch.h \
+	lib/model/predict/tiles.c \
+	lib/model/predict/tiles.h \
 	lib/parallel/communicator.c \
 	lib/parallel/communicator.h \
 	lib/parallel/link.c \
@@ -759,19 +759,21 @@ EXTRA_cli_whet_DEPENDENCIES = Makefile
 cli_whet_LDADD = libwhet.la $(CRYPTO_LIBS) $(CURL_LIBS) $(IMAGE_LIBS) $(JANSSON_LIBS) \
 	$(UTF8PROC_LIBS) -lm
 cli_whet_SOURCES = \
-	cli/anomalies.c \
-	cli/boxes.c \
-	cli/classes.c \
 	cli/cli.h \
 	cli/clock.h \
-	cli/csv.c \
 	cli/data.c \
 	cli/devices.c \
 	cli/doctor.c \
-	cli/draw.c \
 	cli/eval.c \
-	cli/quantize.c \
 	cli/finetune.c \
+	cli/main.c \
+	cli/progress.c \
+	cli/quantize.c \
+	cli/reports.c \
+	cli/setup.c \
+	cli/tasks.c \
+	cli/terminal.c \
+	cli/terminal.h \
 	cli/hub/cache.c \
 	cli/hub/files.c \
 	cli/hub/http.c \
@@ -782,30 +784,28 @@ cli_whet_SOURCES = \
 	cli/hub/retry.c \
 	cli/hub/settings.c \
 	cli/hub/verify.c \
-	cli/help.c \
-	cli/images.c \
-	cli/main.c \
-	cli/masks.c \
-	cli/option_table.c \
-	cli/options.c \
-	cli/options.h \
-	cli/picture_names.c \
-	cli/predict.c \
-	cli/predict.h \
-	cli/progress.c \
-	cli/reader.c \
-	cli/reports.c \
-	cli/setup.c \
-	cli/tasks.c \
-	cli/terminal.c \
-	cli/terminal.h \
-	cli/values.c
+	cli/options/help.c \
+	cli/options/option_table.c \
+	cli/options/options.c \
+	cli/options/options.h \
+	cli/predict/anomalies.c \
+	cli/predict/boxes.c \
+	cli/predict/classes.c \
+	cli/predict/csv.c \
+	cli/predict/draw.c \
+	cli/predict/images.c \
+	cli/predict/masks.c \
+	cli/predict/picture_names.c \
+	cli/predict/predict.c \
+	cli/predict/predict.h \
+	cli/predict/reader.c \
+	cli/predict/values.c
 
 man_MANS = cli/whet.1
-cli/whet.1: cli/manual.awk cli/main.c cli/option_table.c cli/whet.1.in Makefile
+cli/whet.1: cli/manual.awk cli/main.c cli/options/option_table.c cli/whet.1.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) cli && $(AWK) -v version=$(PACKAGE_VERSION) -v docdir='$(docdir)' \
 		-f $(srcdir)/cli/manual.awk \
-		$(srcdir)/cli/main.c $(srcdir)/cli/option_table.c $(srcdir)/cli/whet.1.in >$@.part && mv $@.part $@
+		$(srcdir)/cli/main.c $(srcdir)/cli/options/option_table.c $(srcdir)/cli/whet.1.in >$@.part && mv $@.part $@
 CLEANFILES += cli/whet.1
 EXTRA_DIST += cli/manual.awk cli/whet.1.in
 

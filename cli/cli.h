@@ -115,7 +115,7 @@ typedef struct job {
     json_t *report;
 } job;
 
-/* In options.c. argv[0] is the command's name. Returns an exit status. */
+/* argv[0] is the command's name. Returns an exit status. */
 int parse_arguments(arguments *given, unsigned command, int argc, char **argv);
 void print_options(unsigned command);
 

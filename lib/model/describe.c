@@ -1,6 +1,6 @@
 /* A model's description as JSON. */
 #include "graph/graph.h"
-#include "model/config.h"
+#include "model/files/config.h"
 #include "ops/ops.h"
 
 static json_t *value_json(const char *name, const whet_value *value)

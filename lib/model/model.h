@@ -7,7 +7,7 @@
 #include "data/transform/preprocess.h"
 #include "formats/safetensors.h"
 #include "graph/graph.h"
-#include "model/kind.h"
+#include "model/kinds/kind.h"
 #include "models.h"
 #include "tasks/task.h"
 

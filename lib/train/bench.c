@@ -1,6 +1,6 @@
 /* whet_bench: times the public step or prediction call on random data in the device's memory. */
 #include "core/os/clock.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "train/profile.h"
 #include "train/step/trainer.h"
 #include "train/synthetic.h"

@@ -7,7 +7,7 @@
  * On a device that autotunes, a short job runs other kernels than a long one, so both are checked.
  */
 #include "core/random.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "runtime/compare.h"
 #include "train/step/trainer.h"
 #include "train/synthetic.h"

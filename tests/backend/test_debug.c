@@ -1,5 +1,5 @@
 /* The debug option, the doctor, and what follows a fault. The last test ruins the GPU's context. */
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "support.h"
 
 #include <math.h>

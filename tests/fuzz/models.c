@@ -4,7 +4,7 @@
 
 #include "core/json.h"
 #include "layers.h"
-#include "model/config.h"
+#include "model/files/config.h"
 #include "onnx/format/file.h"
 #include "train/step/checkpoint.h"
 

@@ -1,6 +1,6 @@
 /* The feature maps that each kind of model offers, and heads that stand on them. */
 #include "heads.h"
-#include "model/built_in.h"
+#include "model/kinds/built_in.h"
 #include "support.h"
 
 #include <fnmatch.h>

@@ -1,6 +1,6 @@
 /* Frames that are resized on a device, against the host's resizers, which Pillow's bytes vouch for.
  */
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "runtime/compare.h"
 #include "support.h"
 

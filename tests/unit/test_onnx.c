@@ -1,7 +1,7 @@
 /* Importing ONNX: round trips, the steps that it lowers to, and files that are damaged. The parity
  * tests hold its results to ONNX Runtime's. */
 #include "core/os/file.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "runtime/compare.h"
 #include "support.h"
 #include "train/step/trainer.h"

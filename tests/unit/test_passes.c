@@ -1,6 +1,6 @@
 /* What the passes make of a small network: its launches, lanes and arena. */
 #include "layers.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "ops/ops.h"
 #include "runtime/compare.h"
 #include "support.h"

@@ -1,5 +1,5 @@
 /* Predictors: images in any form, threads, shared weights and limits. */
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "runtime/compare.h"
 #include "support.h"
 

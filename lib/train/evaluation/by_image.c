@@ -2,7 +2,7 @@
 #include "train/evaluation/by_image.h"
 
 #include "core/os/clock.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 
 whet_status wh_compare_image(wh_compared_image *out, whet_predictor *predictor,
                              const whet_image *image, const wh_annotation *truth,

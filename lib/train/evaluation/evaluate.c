@@ -5,7 +5,7 @@
 #include "core/os/clock.h"
 #include "core/random.h"
 #include "core/text.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "model/task.h"
 #include "train/evaluation/by_image.h"
 

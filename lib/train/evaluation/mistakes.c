@@ -3,7 +3,7 @@
 
 #include "core/os/file.h"
 #include "data/transform/preprocess.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "train/evaluation/by_image.h"
 #include "train/evaluation/html.h"
 

@@ -2,7 +2,7 @@
 #include "core/json.h"
 #include "core/os/clock.h"
 #include "core/os/file.h"
-#include "model/config.h"
+#include "model/files/config.h"
 #include "model/scales.h"
 #include "train/evaluation/report.h"
 #include "train/loop/run.h"

@@ -2,7 +2,7 @@
  * embeddings, by spherical k-means, and a threshold from the validation images. Every rank does the
  * whole of it, and so has the same model. */
 #include "model/novelty.h"
-#include "model/predictor.h"
+#include "model/predict/predictor.h"
 #include "train/loop/run.h"
 
 #include <math.h>

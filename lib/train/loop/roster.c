@@ -4,8 +4,8 @@
 #include "core/os/file.h"
 #include "core/random.h"
 #include "core/search.h"
-#include "model/config.h"
-#include "model/open.h"
+#include "model/files/config.h"
+#include "model/files/open.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,8 @@
  */
 #include "core/os/clock.h"
 #include "core/text.h"
-#include "model/architecture.h"
-#include "model/built_in.h"
+#include "model/files/architecture.h"
+#include "model/kinds/built_in.h"
 #include "model/scales.h"
 #include "train/loop/run.h"
 #include "train/options/class_weights.h"

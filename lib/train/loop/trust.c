@@ -1,6 +1,6 @@
 /* Reasons to distrust a fine-tuning run, before its first step and after its last. */
 #include "core/text.h"
-#include "model/tiles.h"
+#include "model/predict/tiles.h"
 #include "train/loop/run.h"
 
 #include <math.h>

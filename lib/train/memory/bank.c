@@ -4,8 +4,8 @@
 
 #include "core/os/clock.h"
 #include "heads.h"
+#include "model/predict/tiles.h"
 #include "model/task.h"
-#include "model/tiles.h"
 #include "tasks/anomaly.h"
 #include "train/memory/coreset.h"
 

@@ -3,9 +3,9 @@
 
 #include "core/os/clock.h"
 #include "data/inspect.h"
-#include "model/feed.h"
-#include "model/imported.h"
-#include "model/imported_document.h"
+#include "model/kinds/imported.h"
+#include "model/kinds/imported_document.h"
+#include "model/predict/feed.h"
 #include "model/task.h"
 #include "train/quantize/range.h"
 

@@ -2,9 +2,9 @@
  * model is first exported and imported, so that all the work is edits to an ONNX document. */
 #include "core/os/clock.h"
 #include "heads.h"
-#include "model/export.h"
-#include "model/imported.h"
-#include "model/imported_document.h"
+#include "model/files/export.h"
+#include "model/kinds/imported.h"
+#include "model/kinds/imported_document.h"
 #include "onnx/edits/fold.h"
 #include "train/evaluation/findings.h"
 #include "train/quantize/calibration.h"

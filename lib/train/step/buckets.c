@@ -1,5 +1,5 @@
 /* Decides which weights are frozen, and lays the others out in flat buckets. */
-#include "model/adapters.h"
+#include "model/adapt/adapters.h"
 #include "train/step/trainer.h"
 
 static bool is_named_by(const whet_model *model, const whet_value *weight, const char *pattern,

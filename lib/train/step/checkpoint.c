@@ -1,8 +1,8 @@
 /* Checkpoints. Everything is stored by name and in plain layout, so that any device can go on. */
 #include "train/step/checkpoint.h"
 
-#include "model/config.h"
-#include "model/open.h"
+#include "model/files/config.h"
+#include "model/files/open.h"
 #include "model/scales.h"
 
 #include <stddef.h>

@@ -3,7 +3,7 @@
 #define WH_TRAIN_TRAINER_H
 
 #include "core/random.h"
-#include "model/feed.h"
+#include "model/predict/feed.h"
 #include "parallel/team.h"
 
 #include <whet/trainer.h>
