@@ -14,7 +14,8 @@ static void swap_ends(double *triple)
     triple[2] = first;
 }
 
-static int override_preprocessing(whet_model *model, const arguments *given)
+/* `has_threshold`: an anomaly detector will judge images by the threshold that it has learnt. */
+static int override_preprocessing(whet_model *model, const arguments *given, bool has_threshold)
 {
     bool has_levels = given->levels[0] < given->levels[1];
     if (given->tile[0] && (given->size[0] || given->fit >= 0))
@@ -25,6 +26,8 @@ static int override_preprocessing(whet_model *model, const arguments *given)
     whet_preprocessing preprocessing;
     whet_preprocessing_init(&preprocessing, sizeof preprocessing);
     TRY(whet_model_get_preprocessing(model, &preprocessing));
+    int width = preprocessing.width;
+    int height = preprocessing.height;
     if (given->size[0]) {
         preprocessing.width = given->size[0];
         preprocessing.height = given->size[1];
@@ -34,6 +37,9 @@ static int override_preprocessing(whet_model *model, const arguments *given)
         preprocessing.height = given->tile[1];
         preprocessing.fit = WHET_FIT_TILE;
     }
+    if (has_threshold && (preprocessing.width != width || preprocessing.height != height))
+        failure("warning: the detector learnt at %dx%d, and its threshold holds at no other size",
+                width, height);
     if (given->fit >= 0)
         preprocessing.fit = (whet_fit)given->fit;
     /* A mean that is not overridden stays with its colour. */
@@ -80,7 +86,7 @@ static void note_assumptions(const whet_model *model, const arguments *given)
 }
 
 /* Learns what the model's description says of its input. */
-static int read_description(job *work, bool *assumed)
+static int read_description(job *work, bool *assumed, bool *has_threshold)
 {
     char *text;
     TRY(whet_model_describe(&text, work->model));
@@ -90,6 +96,8 @@ static int read_description(job *work, bool *assumed)
         json_object_get(json_array_get(json_object_get(description, "inputs"), 0), "shape");
     *assumed = json_is_true(json_object_get(description, "preprocessing_assumed")) &&
                json_array_size(shape) == 4;
+    *has_threshold = traits_of(whet_model_task(work->model))->verdicts &&
+                     json_object_get(description, "threshold");
     if (*text_in(description, "warning"))
         failure("warning: %s", text_in(description, "warning"));
     if (!work->given.batch && json_integer_value(json_array_get(shape, 0)) > 0)
@@ -137,10 +145,11 @@ int open_model(job *work, bool retask)
     /* Tiles decide which decoder a new segmenter gets, so they are set before that. */
     bool has_tiles = work->given.tile[0] > 0;
     bool assumed;
+    bool has_threshold;
     if (retask && !has_tiles)
         TRY_EXIT(take_task_of_data(work));
-    TRY_EXIT(read_description(work, &assumed));
-    TRY_EXIT(override_preprocessing(work->model, &work->given));
+    TRY_EXIT(read_description(work, &assumed, &has_threshold));
+    TRY_EXIT(override_preprocessing(work->model, &work->given, has_threshold && !retask));
     if (retask && has_tiles)
         TRY_EXIT(take_task_of_data(work));
     if (assumed && work->given.inputs.count == 0 && !work->given.finetune.resume)

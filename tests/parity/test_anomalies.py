@@ -228,6 +228,9 @@ def test_predict_gives_verdicts_tables_and_pictures(download):
     assert red[masks[lines[-1]["file"]]].mean() > 0.9 > red.mean()
     table = run("predict", "tuned", "parts/test", "--csv", "--threshold", 0).stdout
     assert [row["anomalous"] for row in csv.DictReader(io.StringIO(table))] == ["1"] * 16
+    for size, doubted in [(SIDE, False), (2 * SIDE, True)]:
+        said = run("predict", "tuned", lines[0]["file"], "--size", size).stderr
+        assert (f"learnt at {SIDE}x{SIDE}" in said) == doubted
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 
 #include <png.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const uint8_t grey[] = {128, 128, 128};
@@ -277,10 +278,30 @@ static void a_record_in_three_parts_is_joined(void **state)
     }
 }
 
+static void a_test_file_with_several_labels_is_left_out_with_a_warning(void **state)
+{
+    const uint32_t one = 0x3f800000; /* 1.0 */
+    uint32_t single[] = {0xced7230a, 36, 0, one, 0, 0, 0, 0, 0, 0, 0};
+    uint32_t several[] = {0xced7230a, 44, 2, 0, 0, 0, 0, 0, one, one, 0, 0, 0};
+    memcpy(&single[8], "P5 1 1 255\nx", 12);
+    memcpy(&several[10], "P5 1 1 255\nx", 12);
+    path folder = scratch_path("mixed");
+    assert_int_equal(mkdir(folder.text, 0777), 0);
+    write_file(scratch_path("mixed/train.rec").text, single, sizeof single);
+    write_file(scratch_path("mixed/test.rec").text, several, sizeof several);
+    whet_dataset *data = open_data(folder.text, -1);
+    CHECK(data->task == WHET_TASK_CLASSIFY && data->classes.count == 1);
+    assert_int_equal(whet_dataset_count(data, WHET_SPLIT_TEST), 0);
+    assert_true(data->warnings.count > 0);
+    assert_non_null(strstr(data->warnings.items[0], "it has several labels"));
+    whet_dataset_free(data);
+}
+
 TEST_MAIN(cmocka_unit_test(voc_masks_have_the_listed_pixel_counts),
           cmocka_unit_test(a_label_beyond_the_classes_names_the_file_value_and_option),
           cmocka_unit_test(masks_are_cropped_and_flipped_with_their_images),
           cmocka_unit_test(a_missing_or_misfit_mask_is_named),
           cmocka_unit_test(lists_as_spreadsheets_save_them_read_alike),
           cmocka_unit_test(recordio_files_read_as_their_tables_say),
-          cmocka_unit_test(a_record_in_three_parts_is_joined))
+          cmocka_unit_test(a_record_in_three_parts_is_joined),
+          cmocka_unit_test(a_test_file_with_several_labels_is_left_out_with_a_warning))

@@ -61,9 +61,15 @@ static whet_status add_file(whet_dataset *dataset, json_t *known, const char *pa
     whet_status status = wh_input_open(&input, path, SIZE_MAX);
     if (status == WHET_OK && input.size == 0)
         status = WH_FAIL(WHET_BAD_FILE, "%s is empty", path);
+    /* Test images must not change what the others teach. */
+    bool needs_one_label = samples == &dataset->splits[WHET_SPLIT_TEST] &&
+                           wh_sample_count(dataset) > 0 && wh_task_of(dataset->task)->one_label;
     while (status == WHET_OK && record.next < input.size) {
         wh_sample sample = {.path = path, .place = record.next};
         status = wh_record_read(&record, &input, sample.place, false);
+        if (status == WHET_OK && needs_one_label && record.label_count > 1)
+            status =
+                WH_FAIL(WHET_BAD_FILE, "it has several labels, where the other files' have one");
         if (status == WHET_OK)
             status = add_labels(dataset, known, &sample, &record);
         if (in_record(status, &sample) == WHET_OK && !WH_PUSH(*samples, sample))
@@ -91,14 +97,8 @@ whet_status wh_read_records(wh_reading *reading, wh_folder *level)
         dataset->read = read_record;
         dataset->images_are_files = false;
         dataset->has_training_split |= split == WHET_SPLIT_TRAIN && !reading->file;
-        whet_task task = dataset->task;
         whet_status status = add_file(dataset, reading->known, path, &dataset->splits[split]);
         WH_TRY(wh_end_split(reading, split, path, status));
-        if (split == WHET_SPLIT_TEST && dataset->task != task &&
-            dataset->splits[split].count < wh_sample_count(dataset)) {
-            dataset->task = task;
-            dataset->splits[split].count = 0;
-        }
     }
     if (reading->options->task != WHET_TASK_NONE && reading->options->task != dataset->task)
         return WH_FAIL(WHET_BAD_FILE, "the records have several labels each; leave out --task");
