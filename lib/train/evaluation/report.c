@@ -236,7 +236,7 @@ static void write_heading(FILE *page, const wh_run_summary *run)
     wh_metric score = wh_task_of(model->task)->score;
     const json_t *metrics = run->evaluation->metrics;
     fprintf(page, "%s<h1>", head);
-    wh_put_escaped(page, model->architecture ? model->architecture->name : "A graph");
+    wh_put_escaped(page, model->architecture ? model->architecture->name : "Your model");
     fprintf(page, ", %s</h1>\n", run->training_images ? "fine-tuned" : "evaluated");
     for (size_t i = 0; i < json_array_size(run->warnings); i++) {
         fputs(i ? "<li>Warning: " : "<ul class=\"warnings\">\n<li>Warning: ", page);
@@ -251,9 +251,12 @@ static void write_heading(FILE *page, const wh_run_summary *run)
                 model->preprocessing.height, run->saved_epoch);
     if (!metrics || (wh_finds_anomalies(model->task) && isnan(wh_json_get(metrics, score.key))))
         return;
-    fprintf(page, "On %.0f %s images its %s is <b>%.4f</b>, and its loss %.4f.\n",
-            wh_json_get(metrics, "count"), wh_split_title(run->evaluation->plan.split), score.title,
-            wh_json_get(metrics, score.key), wh_json_get(metrics, "loss"));
+    fprintf(page, "On %.0f %s images its %s is <b>%.4f</b>", wh_json_get(metrics, "count"),
+            wh_split_title(run->evaluation->plan.split), score.title,
+            wh_json_get(metrics, score.key));
+    if (wh_task_of(model->task)->losses)
+        fprintf(page, ", and its loss %.4f", wh_json_get(metrics, "loss"));
+    fputs(".\n", page);
     const char *constant = wh_constant_answer(wh_task_of(model->task));
     fprintf(page, "%c%s scores %.4f.\n", constant[0] - 'a' + 'A', constant + 1,
             wh_json_get(metrics, "baseline"));
