@@ -233,6 +233,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/vector/depthwise.h \
 	lib/backend_cpu/vector/f32_only.h \
 	lib/backend_cpu/vector/formulas.h \
+	lib/backend_cpu/vector/integer_winograd.h \
 	lib/backend_cpu/vector/interpreter.h \
 	lib/backend_cpu/vector/loops.h \
 	lib/backend_cpu/vector/microkernel.h \

@@ -14,7 +14,7 @@ step() {
 quietly() {
     local log
     log=$(mktemp -p "$scratch")
-    "$@" >"$log" 2>&1 || { tail -n 100 "$log" >&2 && fail "$*"; }
+    "$@" >"$log" 2>&1 || { tail -n 100 "$log" | cut -c 1-400 >&2 && fail "$*"; }
 }
 
 need_packages() {

@@ -39,10 +39,11 @@ static const wh_cpu_prepare other_kernels[WH_OP_COUNT] = {
 
 static const char *name_algorithm(int index)
 {
-    static const char *const names[] = {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, WH_CPU_WINOGRAD_4,
-                                        WH_CPU_DEPTHWISE,
+    static const char *const names[] = {
+        WH_CPU_GEMM,         WH_CPU_WINOGRAD_2,       WH_CPU_WINOGRAD_4,
+        WH_CPU_INTEGER_GEMM, WH_CPU_INTEGER_WINOGRAD, WH_CPU_DEPTHWISE,
 #ifdef HAVE_DNNL
-                                        WH_CPU_ONEDNN
+        WH_CPU_ONEDNN
 #endif
     };
     return (size_t)index < WH_COUNT(names) ? names[index] : NULL;

@@ -9,6 +9,8 @@
 #define WH_CPU_GEMM "im2col GEMM"
 #define WH_CPU_WINOGRAD_2 "Winograd 2x2"
 #define WH_CPU_WINOGRAD_4 "Winograd 4x4"
+#define WH_CPU_INTEGER_GEMM "integer GEMM"
+#define WH_CPU_INTEGER_WINOGRAD "integer Winograd 2x2"
 #define WH_CPU_DEPTHWISE "depthwise"
 #define WH_CPU_ONEDNN "oneDNN"
 

@@ -138,12 +138,14 @@ static void check_and_free(whet_model *model, whet_device *device, int batch, co
 }
 
 /* With VNNI, and with the instructions that stand in for it. Frees the model. */
-static void check_quantized(whet_model *model, whet_device *device, const char *name)
+static void check_quantized(whet_model *model, whet_device *device, const char *name,
+                            const char *reaches_without_vnni)
 {
     whet_model *quantized = quantize_wholly(model, device);
     for (int avoids = 0; avoids < 2; avoids++) {
         ((wh_cpu *)device->state)->avoids_vnni = avoids;
-        expect_inference_agreement(quantized, device, BATCH, name, "integer GEMM");
+        expect_inference_agreement(quantized, device, BATCH, name,
+                                   avoids ? reaches_without_vnni : WH_CPU_INTEGER_GEMM);
     }
     whet_model_free(quantized);
     whet_model_free(model);
@@ -156,9 +158,14 @@ static void every_launch_agrees_with_ref(void **state)
         check_and_free(build(&networks[i]), device, BATCH, networks[i].reaches);
     check_and_free(build_transformer(WHET_TASK_CLASSIFY), device, BATCH, "transformer");
     for (size_t i = 2; i < WH_COUNT(networks); i++)
-        check_quantized(build(&networks[i]), device, networks[i].reaches);
-    check_quantized(open_at_size("resnet18:depths=1-1-1-1", 35, 33), device, "quantized ResNet");
-    check_quantized(build_transformer(WHET_TASK_NONE), device, "quantized transformer");
+        check_quantized(build(&networks[i]), device, networks[i].reaches, WH_CPU_INTEGER_GEMM);
+    static const network square = {37,
+                                   .layers = {{96, .size = 1}, {96, .size = 3}, {75, .size = 3}}};
+    check_quantized(build(&square), device, "quantized 3x3", WH_CPU_INTEGER_WINOGRAD);
+    check_quantized(open_at_size("resnet18:depths=1-1-1-1", 35, 33), device, "quantized ResNet",
+                    WH_CPU_INTEGER_GEMM);
+    check_quantized(build_transformer(WHET_TASK_NONE), device, "quantized transformer",
+                    WH_CPU_INTEGER_GEMM);
     /* test_operators has the best instruction set, and threads would only wait here. */
     for (size_t i = 0; ((const trial *)*state)->threads == 1 && i < operator_case_count; i++)
         for (uint64_t seed = 0; seed < OPERATOR_SEEDS; seed++)
@@ -252,6 +259,34 @@ static void streamed_results_agree_with_ref(void **state)
     whet_device_free(device);
 }
 
+/* Every input is near 255 and every weight is 127, in the deepest layer that Winograd's method
+ * takes and in one that is too deep for it. */
+static void the_largest_integer_sums_do_not_wrap(void **state)
+{
+    enum { OUTPUTS = 64, DEEPEST = 1792, TOO_DEEP = 1920 };
+    static float ones[OUTPUTS * TOO_DEEP * 9];
+    for (size_t i = 0; i < WH_COUNT(ones); i++)
+        ones[i] = 1;
+    whet_device *device = open_or_skip("cpu", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    for (int depth = DEEPEST; depth <= TOO_DEEP; depth += TOO_DEEP - DEEPEST) {
+        whet_graph *graph;
+        whet_model *model;
+        OK(whet_graph_create(&graph));
+        whet_value *x =
+            whet_graph_input(graph, "image", WHET_F32, 4, (int64_t[]){WHET_UNKNOWN, 3, 8, 8});
+        x = wh_conv_layer(graph, "spread", x, (wh_conv){depth, .size = 3});
+        x = whet_op_add(graph, x, wh_number(graph, 1000));
+        whet_tensor weight = wh_tensor_over(ones, WHET_F32, &WH_SHAPE(OUTPUTS, depth, 3, 3));
+        whet_graph_output(graph, "sums",
+                          whet_op_conv(graph, x, whet_graph_constant(graph, &weight), NULL, NULL));
+        OK(whet_model_create(&model, graph, WHET_TASK_NONE, 0));
+        whet_graph_free(graph);
+        check_quantized(model, device, "deep",
+                        depth == DEEPEST ? WH_CPU_INTEGER_WINOGRAD : WH_CPU_INTEGER_GEMM);
+    }
+    whet_device_free(device);
+}
+
 /* clang-format off */
 #define TRIAL(set, precision, threads) \
     {#set " in " #precision " on " #threads " threads", every_launch_agrees_with_ref, NULL, NULL, \
@@ -268,4 +303,5 @@ TEST_MAIN(OTHER_TRIALS TRIAL(portable, F32, 1),
           cmocka_unit_test(each_network_reaches_its_kernel_in_all_directions),
           cmocka_unit_test(exp_and_erf_are_within_three_last_places),
           cmocka_unit_test(a_grouped_convolution_may_stride_past_its_image),
-          cmocka_unit_test(streamed_results_agree_with_ref))
+          cmocka_unit_test(streamed_results_agree_with_ref),
+          cmocka_unit_test(the_largest_integer_sums_do_not_wrap))

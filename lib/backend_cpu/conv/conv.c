@@ -89,16 +89,19 @@ bool wh_cpu_takes_conv(const wh_loops *loops, const wh_group *producer, bool fus
            !(fused && is_depthwise(&task) && task.direction == WH_CONV_WEIGHT_GRADIENT);
 }
 
-/* By half the side of Winograd's tiles. */
-static const char *const dense_algorithms[] = {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, WH_CPU_WINOGRAD_4};
+/* For floats and for integers, by half the side of Winograd's tiles. */
+static const char *const dense_algorithms[2][3] = {
+    {WH_CPU_GEMM, WH_CPU_WINOGRAD_2, WH_CPU_WINOGRAD_4},
+    {WH_CPU_INTEGER_GEMM, WH_CPU_INTEGER_WINOGRAD}};
 
 static int choose_winograd_side(const wh_cpu *cpu, const wh_prepare_request *request,
                                 const wh_conv_task *task)
 {
-    if (task->integer || !wh_winograd_accepts(task))
+    if (!wh_winograd_accepts(cpu, task))
         return 0;
-    for (int i = 0; i < (int)WH_COUNT(dense_algorithms); i++)
-        if (wh_is_forced(request, dense_algorithms[i]))
+    const char *const *names = dense_algorithms[task->integer];
+    for (int i = 0; i < (int)WH_COUNT(*dense_algorithms) && names[i]; i++)
+        if (wh_is_forced(request, names[i]))
             return 2 * i;
     bool packs_once = task->direction == WH_CONV_WEIGHT_GRADIENT || request->group->in[1]->constant;
     return wh_fastest_winograd_side(cpu, task, packs_once);
@@ -112,6 +115,7 @@ whet_status wh_cpu_prepare_conv(wh_cpu *cpu, const wh_prepare_request *request, 
     if (is_depthwise(&task))
         return (of_weight ? wh_prepare_depthwise_gradient : wh_prepare_depthwise)(cpu, request,
                                                                                   &task, out);
+    task.widens = task.integer && (cpu->avoids_vnni || !cpu->loops->has_vnni());
     task.winograd_side = choose_winograd_side(cpu, request, &task);
     if (of_weight)
         return wh_prepare_weight_gradient(cpu, request, &task, out);
@@ -126,11 +130,10 @@ whet_status wh_conv_kernel_create(wh_cpu *cpu, const wh_group *group, const wh_c
     WH_TRY(wh_threaded_create(cpu, group, size, of_weight ? task->inputs : wh_made_channels(task),
                               out));
     ((wh_conv_kernel *)*out)->task = *task;
-    if (task->integer)
-        (*out)->algorithm = is_depthwise(task) ? "integer depthwise" : "integer GEMM";
+    if (is_depthwise(task))
+        (*out)->algorithm = task->integer ? "integer depthwise" : WH_CPU_DEPTHWISE;
     else
-        (*out)->algorithm =
-            is_depthwise(task) ? WH_CPU_DEPTHWISE : dense_algorithms[task->winograd_side / 2];
+        (*out)->algorithm = dense_algorithms[task->integer][task->winograd_side / 2];
     return WHET_OK;
 }
 
@@ -140,7 +143,7 @@ uint64_t wh_conv_format(const wh_conv_kernel *kernel)
     wh_window window = task->window;
     window.input[0] = window.input[1] = 0;
     int facts[] = {task->direction, task->inputs, task->outputs, (int)wh_operand_type(task),
-                   task->zero};
+                   task->zero,      task->widens};
     uint64_t key = wh_hash(wh_hash_text(0, kernel->threaded.base.algorithm), facts, sizeof facts);
     return wh_hash(key, &window, sizeof window);
 }

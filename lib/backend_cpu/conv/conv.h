@@ -18,6 +18,8 @@ typedef struct wh_conv_task {
     int outputs;
     bool half;
     bool integer;
+    /* Without VNNI, bytes are multiplied as i16: the older instruction for bytes saturates. */
+    bool widens;
     int zero;          /* of an integer x */
     int winograd_side; /* of its output tiles: 2 or 4, or 0 for another algorithm */
 } wh_conv_task;
@@ -36,6 +38,12 @@ uint64_t wh_conv_format(const wh_conv_kernel *kernel);
 static inline whet_dtype wh_operand_type(const wh_conv_task *task)
 {
     return task->integer ? WHET_U8 : task->half ? WHET_BF16 : WHET_F32;
+}
+
+/* How many of a GEMM's operands make a word. */
+static inline int wh_per_word(const wh_conv_task *task)
+{
+    return task->half || task->widens ? 2 : task->integer ? WH_WORD : 1;
 }
 
 static inline int wh_taps(const wh_window *window)
@@ -89,7 +97,7 @@ wh_patches wh_tile_patches(wh_patches pixels, int side);
 void wh_pack_tap(const wh_worker *worker, float *to, int tap, int first, int depth, int64_t panel,
                  bool pairs);
 
-bool wh_winograd_accepts(const wh_conv_task *task);
+bool wh_winograd_accepts(const wh_cpu *cpu, const wh_conv_task *task);
 /* The side of the tiles with which Winograd's method is fastest, or 0 if it is slower. */
 int wh_fastest_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once);
 

@@ -26,7 +26,6 @@ typedef struct dense_kernel {
     wh_split split;
     int block_rows;
     bool distant; /* input 0 is unlikely to be cached */
-    bool vnni;
     int phase_count;
     conv_phase phases[WH_MOST_PHASES];
 } dense_kernel;
@@ -51,7 +50,7 @@ static void pack_integers(const wh_worker *worker, const conv_phase *phase, int6
     int64_t count = (int64_t)wh_taps(&task->window) * task->inputs;
     int columns = wh_panel_columns(task->outputs, panel);
     int64_t pitch = wh_padded(columns);
-    int8_t *to =
+    void *to =
         memset(find_panel(worker, phase, panel), 0, (size_t)(pitch * phase->depth) * WH_WORD);
     for (int64_t column = 0; column < pitch; column++) {
         int32_t sum = 0;
@@ -59,7 +58,11 @@ static void pack_integers(const wh_worker *worker, const conv_phase *phase, int6
             int weight =
                 ((const uint8_t *)worker->addresses[1])[(panel * WH_PANEL + column) * count + i] -
                 WH_WEIGHT_ZERO;
-            to[(i / WH_WORD * pitch + column) * WH_WORD + i % WH_WORD] = (int8_t)weight;
+            if (task->widens)
+                ((int16_t *)to)[(i / 2 * pitch + column) * 2 + i % 2] = (int16_t)weight;
+            else
+                ((int8_t *)to)[(i / WH_WORD * pitch + column) * WH_WORD + i % WH_WORD] =
+                    (int8_t)weight;
             sum += weight;
         }
         find_starts(worker, panel)[column] = -task->zero * sum;
@@ -176,7 +179,8 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
     int64_t pitch = wh_padded(columns);
     float *result = worker->scratch;
     const float *weight = find_panel(worker, phase, panel);
-    int parts = task->integer ? 1 : (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
+    int parts =
+        task->integer && !task->widens ? 1 : (int)WH_MAX(1, wh_divide_up(phase->depth, DEPTH_STEP));
     wh_block all = find_pixels(kernel, block, 0, block->rows, panel);
     wh_register_epilogue room;
     const wh_register_epilogue *epilogue =
@@ -203,10 +207,13 @@ static void run_panel(const wh_worker *worker, const dense_block *block, int64_t
             .rows = block->rows,
             .columns = columns,
             .depth = (int)(depth.end - depth.first),
-            .pairs = task->half,
+            .pairs = task->half || task->widens,
             .adds = part > 0,
-            .integer_starts = task->integer ? find_starts(worker, panel) : NULL,
-            .vnni = kernel->vnni,
+            .starts = !task->integer ? NULL
+                      : part > 0     ? (int32_t *)result
+                                     : find_starts(worker, panel),
+            .starts_row = part > 0 ? pitch : 0,
+            .keeps_integers = part + 1 < parts,
             .epilogue = part + 1 == parts ? epilogue : NULL,
             .prefetches = worker->prefetches,
         });
@@ -225,6 +232,24 @@ static int64_t gathered_stride(const conv_phase *phase)
     return (wh_padded(phase->depth) | WH_LANES) * WH_WORD;
 }
 
+static wh_rows read_patches(const wh_worker *worker, const dense_block *block)
+{
+    const wh_conv_task *task = &((const wh_conv_kernel *)worker->threaded)->task;
+    const wh_loops *loops = worker->threaded->loops;
+    int depth = block->phase->depth;
+    wh_rows room = {(char *)worker->scratch + (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD,
+                    gathered_stride(block->phase), task->half, task->integer};
+    wh_rows patches = wh_rows_from(room, 0, task->widens ? 2 * depth : 0);
+    if (!gathers(block->source))
+        patches = wh_rows_from(block->source->pixels, block->first, 0);
+    else if (depth > 0)
+        loops->gather(patches, block->source, block->first, block->rows);
+    if (!task->widens)
+        return patches;
+    loops->widen_bytes(room, patches, block->rows, 2 * depth);
+    return room;
+}
+
 static void run_phase(const wh_worker *worker, const conv_phase *phase)
 {
     const dense_kernel *kernel = (const dense_kernel *)worker->threaded;
@@ -239,15 +264,7 @@ static void run_phase(const wh_worker *worker, const conv_phase *phase)
         int64_t left = rows.end - block.first;
         block.rows = (int)(left < kernel->block_rows * 3 / 2 ? left : kernel->block_rows);
         block.fetches_weight = block.first == rows.first || weights > CACHED_WORDS;
-        if (gathers(&source)) {
-            block.patches =
-                (wh_rows){(char *)worker->scratch + (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD,
-                          gathered_stride(phase), task->half, task->integer};
-            if (phase->depth > 0)
-                worker->threaded->loops->gather(block.patches, &source, block.first, block.rows);
-        } else {
-            block.patches = wh_rows_from(source.pixels, block.first, 0);
-        }
+        block.patches = read_patches(worker, &block);
         block.next_rows = (int)WH_MIN(block.rows, left - block.rows);
         for (int64_t panel = block.panels.first; panel < block.panels.end; panel++)
             run_panel(worker, &block, panel);
@@ -298,9 +315,8 @@ static int64_t find_phases(dense_kernel *kernel)
                               .origin = {i / stride[1], i % stride[1]}};
         for (int axis = 0; !forward && axis < 2; axis++)
             find_taps(&task->window, phase, axis);
-        phase->depth =
-            (int)wh_divide_up((int64_t)wh_taps(&phase->patches.window) * phase->patches.channels,
-                              WH_WORD / wh_element_size(phase->patches.pixels));
+        phase->depth = (int)wh_divide_up(
+            (int64_t)wh_taps(&phase->patches.window) * phase->patches.channels, wh_per_word(task));
         phase->offset = depth * wh_padded(wh_made_channels(task));
         depth += phase->depth;
     }
@@ -334,9 +350,8 @@ whet_status wh_prepare_im2col_gemm(wh_cpu *cpu, const wh_prepare_request *reques
                                     (wh_extent){columns, WH_PANEL, gathered ? 12 : 6});
     threaded->workers = kernel->split.rows * kernel->split.columns;
     threaded->shared_size = (size_t)((depth + task->integer) * wh_padded(columns)) * WH_WORD;
-    kernel->vnni = task->integer && !cpu->avoids_vnni && cpu->loops->has_vnni();
     threaded->scratch_size = (size_t)2 * MOST_ROWS * WH_PANEL * WH_WORD;
-    if (gathered)
+    if (gathered || task->widens)
         threaded->scratch_size +=
             (size_t)(WH_MIN(rows.size, kernel->block_rows * 3 / 2) * gathered_stride(deepest));
     const int *read = task->direction == WH_CONV_FORWARD ? task->window.input : task->grid;

@@ -1,7 +1,7 @@
 /* A 3x3 convolution, or its input gradient, by Winograd's F(2x2, 3x3) or F(4x4, 3x3), in f32
- * whatever the images' type. A worker transforms a block of up to 64 tiles. Then, for each panel of
- * 64 channels, it runs one GEMM per position in a tile, transforms the results back a row of tiles
- * at a time, and runs the epilogue on them. */
+ * for f32 and bf16, and in exact integers for bytes. A worker transforms a block of up to 64 tiles.
+ * Then, for each panel of 64 channels, it runs one GEMM per position in a tile, transforms the
+ * results back a row of tiles at a time, and runs the epilogue on them. */
 #include "backend_cpu/conv/conv.h"
 
 enum {
@@ -18,6 +18,7 @@ typedef struct winograd_kernel {
     wh_patches source; /* its grid is one of tiles */
     int size[2];       /* of a resulting image */
     int side;
+    int depth; /* of each GEMM, in words */
     int block_tiles;
     wh_split split;
 } winograd_kernel;
@@ -40,7 +41,7 @@ static int64_t floats_in(wh_transformed transformed)
 
 static wh_transformed find_filters(const winograd_kernel *kernel, float *packed, int64_t panel)
 {
-    int depth = kernel->source.channels;
+    int depth = kernel->depth;
     int columns = wh_panel_columns(wh_made_channels(&kernel->conv.task), panel);
     return lay_out(packed + panel * floats_in(lay_out(NULL, kernel->side, depth, WH_PANEL)),
                    kernel->side, depth, wh_padded(columns));
@@ -68,10 +69,46 @@ static void pack(const wh_worker *worker)
     }
 }
 
+/* From three taps to four points, at twice their size. */
+static void map_taps(int *x, int64_t step)
+{
+    int ends = x[0] + x[2 * step];
+    x[0] *= 2;
+    x[3 * step] = 2 * x[2 * step];
+    x[2 * step] = ends - x[step];
+    x[step] += ends;
+}
+
+static void pack_integers(const wh_worker *worker)
+{
+    const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
+    const wh_conv_task *task = &kernel->conv.task;
+    const uint8_t *weight = worker->addresses[1];
+    wh_range panels =
+        wh_share(wh_panel_count(task->outputs), worker->index, worker->threaded->workers);
+    for (int64_t panel = panels.first; panel < panels.end; panel++) {
+        wh_transformed to = find_filters(kernel, worker->shared, panel);
+        for (int64_t i = 0; i < task->inputs * to.tile_stride; i++) {
+            int64_t input = i / (2 * to.tile_stride) * 2 + i % 2;
+            int64_t output = panel * WH_PANEL + i / 2 % to.tile_stride;
+            int x[16] = {0};
+            for (int tap = 0; output < task->outputs && tap < 9; tap++)
+                x[tap + tap / 3] =
+                    weight[(output * 9 + tap) * task->inputs + input] - WH_WEIGHT_ZERO;
+            for (int row = 0; row < 12; row += 4)
+                map_taps(x + row, 1);
+            for (int column = 0; column < 4; column++)
+                map_taps(x + column, 4);
+            for (int position = 0; position < 16; position++)
+                ((int16_t *)(to.at + position * to.position_stride))[i] = (int16_t)x[position];
+        }
+    }
+}
+
 /* The scratch memory: transformed inputs, their products with one panel, and pixels. */
 static wh_transformed find_inputs(const winograd_kernel *kernel, float *scratch)
 {
-    return lay_out(scratch, kernel->side, kernel->block_tiles, wh_padded(kernel->source.channels));
+    return lay_out(scratch, kernel->side, kernel->block_tiles, wh_padded(kernel->depth));
 }
 
 static wh_transformed find_products(const winograd_kernel *kernel, float *scratch)
@@ -104,16 +141,19 @@ static void finish_panel(const wh_worker *worker, wh_range tiles, int64_t panel,
     const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     wh_transformed products = find_products(kernel, worker->scratch);
     float *pixels = products.at + floats_in(products);
+    const wh_loops *loops = worker->threaded->loops;
+    bool integer = kernel->conv.task.integer;
     while (tiles.first < tiles.end) {
         tile_run run = find_run(kernel, tiles.first, tiles.end);
-        worker->threaded->loops->untransform_outputs(pixels, products, run.lines, run.width,
-                                                     columns);
+        (integer ? loops->untransform_integers
+                 : loops->untransform_outputs)(pixels, products, run.lines, run.width, columns);
         int together = run.width == kernel->size[1] ? run.lines : 1;
         for (int64_t line = 0; line < run.lines; line += together)
-            wh_interpreter_run(&worker->interpreter,
-                               (wh_block){run.pixel + line * kernel->size[1], 1,
-                                          together * run.width, panel * WH_PANEL, columns},
-                               pixels + line * run.width * WH_PANEL, WH_PANEL);
+            (integer ? wh_requantize : wh_interpreter_run)(
+                &worker->interpreter,
+                (wh_block){run.pixel + line * kernel->size[1], 1, together * run.width,
+                           panel * WH_PANEL, columns},
+                pixels + line * run.width * WH_PANEL, WH_PANEL);
         products.at += run.tiles * products.tile_stride;
         tiles.first += run.tiles;
     }
@@ -143,6 +183,8 @@ static void run_panel(const wh_worker *worker, const wh_patches *source, wh_rang
     wh_transformed filters = find_filters(kernel, worker->shared, panel);
     int columns = wh_panel_columns(wh_made_channels(&kernel->conv.task), panel);
     int positions = count_positions(kernel->side);
+    static const _Alignas(WH_LINE) int32_t zeros[WH_PANEL];
+    bool integer = kernel->conv.task.integer;
     for (int i = 0; i < positions; i++) {
         const float *weight = filters.at + i * filters.position_stride;
 
@@ -162,7 +204,10 @@ static void run_panel(const wh_worker *worker, const wh_patches *source, wh_rang
             .c_row = products.tile_stride,
             .rows = (int)(tiles.end - tiles.first),
             .columns = columns,
-            .depth = kernel->source.channels,
+            .depth = kernel->depth,
+            .pairs = integer,
+            .starts = integer ? zeros : NULL,
+            .keeps_integers = true,
             .prefetches = worker->prefetches,
         });
     }
@@ -173,6 +218,7 @@ static void work(const wh_worker *worker)
 {
     const winograd_kernel *kernel = (const winograd_kernel *)worker->threaded;
     const wh_conv_task *task = &kernel->conv.task;
+    const wh_loops *loops = worker->threaded->loops;
     wh_split split = kernel->split;
     wh_patches source = kernel->source;
     source.pixels.at = worker->addresses[0];
@@ -180,8 +226,8 @@ static void work(const wh_worker *worker)
     wh_range panels = wh_own_panels(task, split, worker->index);
     for (int64_t first = own.first; first < own.end; first += kernel->block_tiles) {
         wh_range tiles = {first, WH_MIN(own.end, first + kernel->block_tiles)};
-        worker->threaded->loops->transform_inputs(find_inputs(kernel, worker->scratch), &source,
-                                                  first, (int)(tiles.end - first));
+        (task->integer ? loops->transform_bytes : loops->transform_inputs)(
+            find_inputs(kernel, worker->scratch), &source, first, (int)(tiles.end - first));
         wh_range next = {tiles.end, WH_MIN(own.end, tiles.end + kernel->block_tiles)};
         for (int64_t panel = panels.first; panel < panels.end; panel++)
             run_panel(worker, &source, tiles,
@@ -207,7 +253,11 @@ static double estimate_cycles(const wh_cpu *cpu, const wh_conv_task *task, int s
     double lanes = cpu->loops->lanes;
     double tiles = (double)count_tiles(task, side ? side : 1);
     double weights = (double)task->inputs * task->outputs;
-    double words = weights * (side ? count_positions(side) : task->half ? 4.5 : 9);
+    double words = weights *
+                   (side         ? count_positions(side)
+                    : task->half ? 4.5
+                                 : 9) /
+                   (task->integer ? 2 : 1);
     double products = tiles * words / (2 * lanes);
     double reading = words / 3;
     double transformed = task->inputs + task->outputs;
@@ -217,9 +267,13 @@ static double estimate_cycles(const wh_cpu *cpu, const wh_conv_task *task, int s
     return fmax(products, reading) + transforms + (packs_once ? 0.3 : 1.3) * reading;
 }
 
-bool wh_winograd_accepts(const wh_conv_task *task)
+bool wh_winograd_accepts(const wh_cpu *cpu, const wh_conv_task *task)
 {
     const wh_window *window = &task->window;
+    /* Integer sums are four times their size. VNNI is faster without the method. */
+    if (task->integer && (!task->widens || task->inputs % (2 * cpu->loops->lanes) ||
+                          4 * 9 * task->inputs > WH_MOST_PRODUCTS))
+        return false;
     for (int axis = 0; axis < 2; axis++)
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
             return false;
@@ -230,7 +284,7 @@ bool wh_winograd_accepts(const wh_conv_task *task)
 int wh_fastest_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool packs_once)
 {
     int best = 0;
-    for (int side = 2; side <= 4; side += 2)
+    for (int side = 2; side <= (task->integer ? 2 : 4); side += 2)
         if (estimate_cycles(cpu, task, side, packs_once) <
             estimate_cycles(cpu, task, best, packs_once))
             best = side;
@@ -240,7 +294,7 @@ int wh_fastest_winograd_side(const wh_cpu *cpu, const wh_conv_task *task, bool p
 /* Blocks are even, and whole tiles of the microkernel where they can be. */
 static int choose_block(const winograd_kernel *kernel, int64_t tiles)
 {
-    int64_t fitting = BLOCK_WORDS / count_positions(kernel->side) / kernel->source.channels;
+    int64_t fitting = BLOCK_WORDS / count_positions(kernel->side) / kernel->depth;
     int64_t blocks = WH_MAX(1, tiles / WH_MAX(LEAST_TILES, WH_MIN(MOST_TILES, fitting)));
     return (int)WH_MIN(tiles, wh_divide_up(wh_divide_up(tiles, blocks), 6) * 6);
 }
@@ -256,20 +310,21 @@ whet_status wh_prepare_winograd(wh_cpu *cpu, const wh_prepare_request *request,
     wh_patches pixels =
         task->direction == WH_CONV_FORWARD ? wh_forward_patches(task) : wh_backward_patches(task);
     kernel->source = wh_tile_patches(pixels, side);
+    kernel->depth = kernel->source.channels / (task->integer ? 2 : 1);
     memcpy(kernel->size, pixels.grid, sizeof kernel->size);
     int64_t tiles = count_tiles(task, side);
     int64_t columns = wh_made_channels(task);
     kernel->split = wh_choose_split(wh_useful_workers(cpu, estimate_cycles(cpu, task, side, true)),
                                     (wh_extent){tiles, 1, 8}, (wh_extent){columns, WH_PANEL, 16});
     kernel->block_tiles = choose_block(kernel, wh_divide_up(tiles, kernel->split.rows));
-    int64_t filters = floats_in(lay_out(NULL, side, kernel->source.channels, WH_PANEL));
+    int64_t filters = floats_in(lay_out(NULL, side, kernel->depth, WH_PANEL));
     int64_t scratch = floats_in(find_inputs(kernel, NULL)) +
                       floats_in(lay_out(NULL, side, kernel->block_tiles, WH_PANEL)) +
                       (int64_t)kernel->block_tiles * side * side * WH_PANEL;
     threaded->workers = kernel->split.rows * kernel->split.columns;
     threaded->shared_size = (size_t)(wh_panel_count(columns) * filters) * sizeof(float);
     threaded->scratch_size = (size_t)scratch * sizeof(float);
-    threaded->pack = pack;
+    threaded->pack = task->integer ? pack_integers : pack;
     threaded->work = work;
     return wh_threaded_complete(threaded, request, wh_conv_format(&kernel->conv));
 }

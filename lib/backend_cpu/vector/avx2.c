@@ -75,19 +75,23 @@ static bool has_vnni(void)
     return registers[0] & AVX_VNNI;
 }
 
-/* vpmaddubsw would be faster without VNNI, but it saturates. The assembly is volatile, so that the
- * compiler keeps it in its branch. */
-INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+/* The assembly is volatile, so that the compiler keeps it in its branch. Written with intrinsics,
+ * the other branch has its products computed ahead, and spilled. */
+INLINE vec add_integer_products(vec a, vec b, vec sums, bool vnni)
 {
-    if (vnni) {
+    vec products;
+    if (vnni)
         __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-        return sums;
-    }
-    __m256i even = _mm256_madd_epi16(_mm256_and_si256((__m256i)a, _mm256_set1_epi16(0xff)),
-                                     _mm256_srai_epi16(_mm256_slli_epi16((__m256i)b, 8), 8));
-    __m256i odd =
-        _mm256_madd_epi16(_mm256_srli_epi16((__m256i)a, 8), _mm256_srai_epi16((__m256i)b, 8));
-    return (vec)_mm256_add_epi32((__m256i)sums, _mm256_add_epi32(even, odd));
+    else
+        __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                         : "+x"(sums), "=&x"(products)
+                         : "x"(a), "x"(b));
+    return sums;
+}
+
+INLINE vec load_widened(const char *from)
+{
+    return (vec)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
 }
 
 INLINE __m256i first_lanes(int count)

@@ -64,17 +64,18 @@ static bool has_vnni(void)
 }
 
 /* VNNI's instruction is volatile assembly, as those for bf16 are below. */
-INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+INLINE vec add_integer_products(vec a, vec b, vec sums, bool vnni)
 {
     if (vnni) {
         __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
         return sums;
     }
-    __m512i even = _mm512_madd_epi16(_mm512_and_si512((__m512i)a, _mm512_set1_epi16(0xff)),
-                                     _mm512_srai_epi16(_mm512_slli_epi16((__m512i)b, 8), 8));
-    __m512i odd =
-        _mm512_madd_epi16(_mm512_srli_epi16((__m512i)a, 8), _mm512_srai_epi16((__m512i)b, 8));
-    return (vec)_mm512_add_epi32((__m512i)sums, _mm512_add_epi32(even, odd));
+    return (vec)_mm512_add_epi32((__m512i)sums, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+}
+
+INLINE vec load_widened(const char *from)
+{
+    return (vec)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)from));
 }
 
 INLINE void copy_bytes(char *to, const char *from, int64_t size)

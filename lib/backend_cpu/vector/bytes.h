@@ -1,5 +1,7 @@
 /* Between vectors of floats and bytes. */
 
+typedef int32_t integers __attribute__((vector_size(sizeof(vec))));
+
 /* Added to a small number, it rounds that to a whole one, and leaves it in the low bits. */
 #define ROUNDER 0x1.8p23F
 
@@ -22,4 +24,16 @@ INLINE vec round_between(vec a, vec low, vec high)
 INLINE vec quantize(vec a, vec inverse, vec zero)
 {
     return round_between(a * inverse, -zero, splat(255) - zero) + zero;
+}
+
+TARGET static void widen_bytes(wh_rows to, wh_rows from, int rows, int columns)
+{
+    for (int row = 0; row < rows; row++, to.at += to.stride, from.at += from.stride) {
+        int16_t *wide = (int16_t *)to.at;
+        int column = 0;
+        for (; column + 2 * LANES <= columns; column += 2 * LANES)
+            store((float *)(wide + column), load_widened(from.at + column));
+        for (; column < columns; column++)
+            wide[column] = (uint8_t)from.at[column];
+    }
 }

@@ -150,12 +150,13 @@ typedef struct wh_gemm {
     int rows;
     int columns;
     int depth;
-    bool pairs; /* a word of a or b is two bf16 that follow each other in depth */
-    bool adds;  /* to what c holds */
-    /* Unless it is NULL, a word of a is four u8 and one of b four s8, and each column's sums start
-     * from this. They go to c, as floats. */
-    const int32_t *integer_starts;
-    bool vnni;                            /* the CPU has an instruction for those words */
+    bool pairs; /* a word of a or b is two bf16, or two i16, that follow each other in depth */
+    bool adds;  /* to the floats that c holds */
+    /* Unless it is NULL, the operands are integers, and the sums start from these, which may be
+     * c's. Without pairs, which takes VNNI, a word of a is four u8 and one of b four s8. */
+    const int32_t *starts;
+    int64_t starts_row;
+    bool keeps_integers;                  /* in c, which otherwise gets floats */
     const wh_register_epilogue *epilogue; /* takes the result in place of c, unless NULL */
     wh_prefetch_queue *prefetches;
     int followers; /* later GEMMs that share the queue with this one */
@@ -311,6 +312,9 @@ typedef struct wh_loops {
     /* A row per output, from `first` on: its taps' channels, then zeros up to a whole word.
      * It takes u8 too, and then leaves the rest of that word as it is. */
     void (*gather)(wh_rows to, const wh_patches *from, int64_t first, int count);
+    /* From u8 to aligned rows of i16. A row of `from` may be the second half of that row of `to`.
+     */
+    void (*widen_bytes)(wh_rows to, wh_rows from, int rows, int columns);
     void (*store_row)(wh_rows to, const float *from, int columns);
 
     /* The grid is one of tiles. The second is the transpose of `untransform_outputs`. */
@@ -321,6 +325,9 @@ typedef struct wh_loops {
     /* Each of the nine taps is `count` floats, a padded number. The second is the transpose. */
     void (*transform_filters)(wh_transformed to, const float *taps, int64_t count);
     void (*untransform_filters)(float *taps, wh_transformed from, int64_t count);
+    /* For tiles of 2: from u8, whose channels fill whole vectors of i16; and from sums in i32. */
+    void (*transform_bytes)(wh_transformed to, const wh_patches *from, int64_t first, int count);
+    void (*untransform_integers)(float *to, wh_transformed from, int rows, int width, int columns);
 
     /* A source may be u8 in the first of these and in `maximum`, as may the interpreter's operands.
      * Filters, their gradients and the result have a padded row of channels per tap or pixel. */

@@ -16,12 +16,12 @@ INLINE vec splat_word(const char *from)
     return splat(word);
 }
 
-typedef enum product { FLOATS, PAIRS, BYTES, VNNI_BYTES } product;
+typedef enum product { FLOATS, PAIRS, INTEGER_PAIRS, BYTES } product;
 
 INLINE vec add_product(vec a, vec b, vec sum, product kind)
 {
-    if (kind >= BYTES)
-        return add_byte_products(a, b, sum, kind == VNNI_BYTES);
+    if (kind >= INTEGER_PAIRS)
+        return add_integer_products(a, b, sum, kind == BYTES);
     return multiply_add_words(a, b, sum, kind == PAIRS);
 }
 
@@ -69,16 +69,17 @@ INLINE void multiply_tile(const wh_gemm *job, patch at)
 
 INLINE void multiply_integer_tile(const wh_gemm *job, patch at)
 {
-    typedef int32_t integers __attribute__((vector_size(sizeof(vec))));
     vec sums[TILE_ROWS * TILE_VECTORS];
-    EACH_SUM(at, sums[i] = load((const float *)job->integer_starts + at.column + column));
-    if (LANES > 4 && job->vnni)
-        add_products(job, sums, at, VNNI_BYTES);
-    else
+    const float *start = (const float *)job->starts + at.row * job->starts_row + at.column;
+    EACH_SUM(at, sums[i] = load(start + row * job->starts_row + column));
+    if (LANES > 4 && !job->pairs)
         add_products(job, sums, at, BYTES);
+    else
+        add_products(job, sums, at, INTEGER_PAIRS);
+    if (!job->keeps_integers)
+        EACH_SUM(at, sums[i] = __builtin_convertvector((integers)sums[i], vec));
     float *c = job->c + at.row * job->c_row + at.column;
-    EACH_SUM(at,
-             store(c + row * job->c_row + column, __builtin_convertvector((integers)sums[i], vec)));
+    EACH_SUM(at, store(c + row * job->c_row + column, sums[i]));
 }
 
 INLINE void multiply_tiles(const wh_gemm job, patch at, int end, bool integer)
@@ -127,7 +128,7 @@ TARGET static void multiply(const wh_gemm *job)
         int count = WH_MAX(1, (left - TILE_ROWS + 1) / TILE_ROWS);
         end = row + rows * (vectors > TILE_VECTORS ? WH_MIN(count, SHARED_TILES) : count);
         for (int first = 0; first < vectors; first += TILE_VECTORS)
-            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1][job->integer_starts != NULL](
+            tiles[rows - 1][WH_MIN(TILE_VECTORS, vectors - first) - 1][job->starts != NULL](
                 job, row, end, first * LANES);
     }
 }

@@ -81,18 +81,25 @@ static bool has_vnni(void)
     return false;
 }
 
-/* Each lane of a holds four u8, and of b four s8. Their products are added to an i32. Two products
- * may not fit in 16 bits, but each does. */
-INLINE vec add_byte_products(vec a, vec b, vec sums, bool vnni)
+/* Each lane of a and of b holds two i16, whose products are added to an i32, which may wrap. With
+ * VNNI, a lane of a holds four u8, and one of b four s8. */
+INLINE vec add_integer_products(vec a, vec b, vec sums, bool vnni)
 {
-    typedef int16_t pairs __attribute__((vector_size(16)));
-    typedef uint16_t unsigned_pairs __attribute__((vector_size(16)));
     typedef uint32_t unsigned_words __attribute__((vector_size(16)));
-    truths even = (truths)(((pairs)a & 0xff) * ((pairs)((unsigned_pairs)b << 8) >> 8));
-    truths odd = (truths)((pairs)((unsigned_pairs)a >> 8) * ((pairs)b >> 8));
-    truths low =
-        ((truths)((unsigned_words)even << 16) >> 16) + ((truths)((unsigned_words)odd << 16) >> 16);
-    return (vec)((unsigned_words)sums + (unsigned_words)(low + (even >> 16) + (odd >> 16)));
+    truths even =
+        ((truths)((unsigned_words)a << 16) >> 16) * ((truths)((unsigned_words)b << 16) >> 16);
+    truths odd = ((truths)a >> 16) * ((truths)b >> 16);
+    return (vec)((unsigned_words)sums + (unsigned_words)(even + odd));
+}
+
+/* Two u8 for each lane, as i16. */
+INLINE vec load_widened(const char *from)
+{
+    typedef uint8_t narrow __attribute__((vector_size(8)));
+    typedef int16_t wide __attribute__((vector_size(16)));
+    narrow bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (vec) __builtin_convertvector(bytes, wide);
 }
 
 /* These two are rare, and would be much of the code if they were inlined. */

@@ -71,6 +71,7 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 
 #include "backend_cpu/vector/depthwise.h"
 #include "backend_cpu/vector/formulas.h"
+#include "backend_cpu/vector/integer_winograd.h"
 #include "backend_cpu/vector/interpreter.h"
 #include "backend_cpu/vector/microkernel.h"
 #include "backend_cpu/vector/pool.h"
@@ -81,6 +82,6 @@ INLINE const char *find_pixel(const wh_patches *from, int64_t image, int row, in
 #define LOOPS \
     formulas, interpret, copy_rows, transpose_rows, reduce_rows, reduce_columns, spread_rows, \
         blend_pixels, exponentiate, multiply, has_vnni, requantize, pack, pack_transposed, gather, \
-        store_row, transform_inputs, transform_outputs, untransform_outputs, transform_filters, \
-        untransform_filters, depthwise, depthwise_gradient, maximum, maximum_of_bytes, \
-        maximum_gradient
+        widen_bytes, store_row, transform_inputs, transform_outputs, untransform_outputs, \
+        transform_filters, untransform_filters, transform_bytes, untransform_integers, depthwise, \
+        depthwise_gradient, maximum, maximum_of_bytes, maximum_gradient
