@@ -320,13 +320,16 @@ static void draw_layer(sweep_case *test, conv_case *drawn)
     }
 }
 
-/* A GPU has integer kernels only for wide layers, and pads only with 0. */
+/* A GPU has integer kernels only for wide layers, and pads only with 0. The CPU's integer Winograd
+ * needs whole vectors of channels. */
 static void draw_integers(sweep_case *test, conv_case *drawn)
 {
     const whet_window *window = &drawn->window;
     drawn->is_integer = test->device->info.integer_kernels && drawn->direction == FORWARD &&
                         window->groups == 1 && drawn->inputs > 4 && draw_chance(test, 30);
     drawn->zero = draw_chance(test, 50) ? 0 : draw_between(test, 0, 255);
+    if (drawn->is_integer && !is_on_gpu(test) && window->size[0] == 3 && draw_chance(test, 70))
+        drawn->inputs = 32 + drawn->inputs / 32 * 32;
     if (!drawn->is_integer || !is_on_gpu(test))
         return;
     drawn->inputs = 64 + drawn->inputs / 16 * 16;

@@ -6,7 +6,9 @@ INLINE void stage_row(float *to, wh_rows from, int count, int64_t step, int lane
 {
     int64_t ahead = band->ahead;
     vec zero = splat((float)band->source.zero);
-    for (int i = 0; from.bytes && i < count; i++)
+    for (int i = 0; from.bytes && lanes == LANES && i < count; i++)
+        store(to + i * step, load_bytes(from.at + i * from.stride, LANES) - zero);
+    for (int i = 0; from.bytes && lanes < LANES && i < count; i++)
         store(to + i * step, load_bytes(from.at + i * from.stride, lanes) - zero);
     for (int i = 0; !from.bytes && i < count; i++, to += step, from.at += from.stride) {
         __builtin_prefetch(from.at + ahead, 0, 2);

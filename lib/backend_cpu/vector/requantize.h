@@ -68,11 +68,40 @@ INLINE void requantize_rows(const wh_requantization *how, const float *sums, int
     }
 }
 
+/* The commonest case: whole vectors that are only clamped, and stored as bytes. With its decisions
+ * made beforehand, all of its constants stay in registers. */
+INLINE void requantize_plainly(const wh_requantization *how, const float *sums, int64_t pitch,
+                               int rows, int columns, bool adds)
+{
+    wh_rows to = {how->to.at, how->to.stride, .bytes = true};
+    wh_rows added = {how->added.at, how->added.stride, .bytes = true};
+    for (int row = 0; row < rows; row++, sums += pitch) {
+        for (int column = 0; column < columns; column += LANES) {
+            vec x = multiply_add(load(sums + column), load(how->scale + column),
+                                 load(how->bias + column));
+            if (adds)
+                add_residual(&x, how, wh_rows_from(added, row, column), 1, LANES);
+            store_requantized(&x, how, wh_rows_from(to, row, column), 1, LANES);
+        }
+    }
+}
+
 TARGET static void requantize(const wh_requantization *given, const float *sums, int64_t pitch,
                               int rows, int columns)
 {
     /* A copy, which no store of bytes can be taken to change. */
     const wh_requantization how = *given;
+    bool is_plain = how.to.bytes && columns % LANES == 0 && !how.rounding.is_used &&
+                    how.activation != WH_CODE_SILU && how.activation != WH_CODE_GELU &&
+                    how.activation != WH_CODE_HARD_SWISH;
+    if (is_plain && !how.added.at) {
+        requantize_plainly(&how, sums, pitch, rows, columns, false);
+        return;
+    }
+    if (is_plain && how.added.bytes) {
+        requantize_plainly(&how, sums, pitch, rows, columns, true);
+        return;
+    }
     int row = 0;
     for (; row + REQUANTIZED_ROWS <= rows; row += REQUANTIZED_ROWS)
         requantize_rows(&how, sums, pitch, row, REQUANTIZED_ROWS, columns);
