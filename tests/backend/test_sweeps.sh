@@ -15,3 +15,6 @@ for precision in f32 bf16; do
     # 77 is for a CPU without bf16, and the sweep has said so.
     [ "$precision $status" = "bf16 77" ] || [ $status = 0 ] || fail "a sweep in $precision failed"
 done
+
+# A strided 1x1 weight gradient of one channel, which oneDNN 2's first choice gets wrong on AVX2.
+WHET_TEST_SEED=12 sweep convolutions --precision f32 --first 1691 --count 1

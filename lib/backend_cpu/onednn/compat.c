@@ -107,18 +107,22 @@ uint64_t wh_dnnl_layout_hash(wh_dnnl_const_layout layout)
 
 /* Two of oneDNN 2.6's AVX-512 kernels for bf16 give wrong sums. That for 1x1 convolutions does at
  * some image sizes, when it has an odd number of channels to add up. That for the weight's gradient
- * does for unusual windows, and with dilation when its input channels do not fill blocks of 16. */
+ * does for unusual windows, and with dilation when its input channels do not fill blocks of 16.
+ * With a stride and such channels, the 1x1 weight gradient gives wrong sums or hangs, on AVX2 too.
+ */
 static bool is_faulty(const_dnnl_primitive_desc_t candidate, const wh_dnnl_conv *conv,
                       bool for_weights)
 {
     const char *name = "";
     const dnnl_dim_t *channels = &conv->weight->dims[conv->weight->ndims - 4];
     bool is_dilated = conv->gaps[0] || conv->gaps[1];
+    bool is_strided = conv->stride[0] > 1 || conv->stride[1] > 1;
     wh_onednn.primitive_desc_query(candidate, dnnl_query_impl_info_str, 0, (void *)&name);
     return (strstr(name, "bf16_1x1") && (channels[0] % 2 || channels[1] % 2)) ||
            (strstr(name, "jit_bf16:") && conv->x->dims[3] < conv->stride[1]) ||
            (strstr(name, "jit_bf16:") && for_weights &&
             (!conv->is_ordinary || (is_dilated && channels[1] % 16))) ||
+           (strstr(name, "1x1") && for_weights && is_strided && channels[1] % 16) ||
            (strstr(name, "amx") && !conv->may_use_amx);
 }
 
