@@ -68,8 +68,13 @@ TARGET static void reduce_columns(float *totals, const float *from, int rows, in
 
 TARGET static void copy_rows(wh_rows to, wh_rows from, int rows, int columns)
 {
+    int plain = to.half || from.half ? 0 : columns / LANES * LANES;
     for (int row = 0; row < rows; row++) {
-        for (int column = 0; column < columns; column += LANES) {
+        float *out = (float *)(to.at + row * to.stride);
+        const float *in = (const float *)(from.at + row * from.stride);
+        for (int column = 0; column < plain; column += LANES)
+            store_some(out + column, load_some(in + column, LANES, false), LANES, false);
+        for (int column = plain; column < columns; column += LANES) {
             int lanes = lanes_at(column, columns);
             store_some(wh_rows_from(to, row, column).at,
                        load_some(wh_rows_from(from, row, column).at, lanes, from.half), lanes,
