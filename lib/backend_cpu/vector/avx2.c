@@ -75,8 +75,8 @@ static bool has_vnni(void)
     return registers[0] & AVX_VNNI;
 }
 
-/* The assembly is volatile, so that the compiler keeps it in its branch. Written with intrinsics,
- * the other branch has its products computed ahead, and spilled. */
+/* The assembly is volatile, so that the compiler keeps it in its branch. A product and its
+ * addition are one statement, because the microkernel has only one register to spare for it. */
 INLINE vec add_integer_products(vec a, vec b, vec sums, bool vnni)
 {
     vec products;
