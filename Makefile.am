@@ -130,40 +130,40 @@ libwhet_la_SOURCES = \
 	lib/onnx/translation/sizes.h \
 	lib/onnx/translation/translate.c \
 	lib/onnx/translation/translate.h \
-	lib/ops/attention.c \
 	lib/ops/attributes.h \
-	lib/ops/batch_norm.c \
-	lib/ops/collective.c \
-	lib/ops/collective.h \
-	lib/ops/concat.c \
-	lib/ops/conv.c \
-	lib/ops/deformable_attention.c \
-	lib/ops/dropout.c \
 	lib/ops/formulas.h \
-	lib/ops/gather.c \
-	lib/ops/indexing.h \
-	lib/ops/integer.c \
-	lib/ops/integer.h \
-	lib/ops/grid_sample.c \
 	lib/ops/host.c \
-	lib/ops/layer_norm.c \
-	lib/ops/like.c \
-	lib/ops/linear.c \
-	lib/ops/loss.c \
+	lib/ops/indexing.h \
 	lib/ops/ops.h \
-	lib/ops/optimizer.c \
-	lib/ops/pointwise.c \
-	lib/ops/pool.c \
-	lib/ops/reduce.c \
-	lib/ops/resample.c \
-	lib/ops/resample.h \
-	lib/ops/resize.c \
 	lib/ops/settings.h \
-	lib/ops/suppress.c \
-	lib/ops/top_k.c \
-	lib/ops/view.c \
-	lib/ops/window_shape.c \
 	lib/ops/window.h \
+	lib/ops/layers/attention.c \
+	lib/ops/layers/batch_norm.c \
+	lib/ops/layers/conv.c \
+	lib/ops/layers/deformable_attention.c \
+	lib/ops/layers/dropout.c \
+	lib/ops/layers/integer.c \
+	lib/ops/layers/integer.h \
+	lib/ops/layers/layer_norm.c \
+	lib/ops/layers/linear.c \
+	lib/ops/layers/pool.c \
+	lib/ops/layers/window_shape.c \
+	lib/ops/sampling/gather.c \
+	lib/ops/sampling/grid_sample.c \
+	lib/ops/sampling/resample.c \
+	lib/ops/sampling/resample.h \
+	lib/ops/sampling/resize.c \
+	lib/ops/sampling/suppress.c \
+	lib/ops/sampling/top_k.c \
+	lib/ops/tensors/concat.c \
+	lib/ops/tensors/like.c \
+	lib/ops/tensors/pointwise.c \
+	lib/ops/tensors/reduce.c \
+	lib/ops/tensors/view.c \
+	lib/ops/training/collective.c \
+	lib/ops/training/collective.h \
+	lib/ops/training/loss.c \
+	lib/ops/training/optimizer.c \
 	lib/passes/epilogue.c \
 	lib/passes/fuse.c \
 	lib/passes/flatten.c \

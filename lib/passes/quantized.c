@@ -2,7 +2,7 @@
  * rounds a value to bytes, turns those back into floats, and goes on in floats. Here a convolution
  * or matmul of two such values reads the bytes instead, and scales its sums. Views, maximum pools
  * and concatenations pass bytes on as they are. Any other reader converts them for itself. */
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 #include "passes/passes.h"
 
 #include <stdlib.h>

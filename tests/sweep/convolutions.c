@@ -2,7 +2,7 @@
  * accepts it is forced in turn, and compared with the reference. */
 #include "sweep.h"
 
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 #include "ops/ops.h"
 #include "runtime/compare.h"
 

@@ -4,7 +4,7 @@
 #define WH_BACKEND_CPU_CONV_CONV_H
 
 #include "backend_cpu/fused/threaded.h"
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 enum { WH_MOST_PHASES = 16 };
 

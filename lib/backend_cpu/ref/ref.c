@@ -2,7 +2,7 @@
 #include "backend_cpu/ref/ref.h"
 
 #include "backend_cpu/kernels.h"
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 typedef struct ref_entry {
     void (*compute)(const wh_ref_call *call);

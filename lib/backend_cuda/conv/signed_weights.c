@@ -1,7 +1,7 @@
 /* Launches kernels/implicit_gemm_tma.cuh's sign_weights. */
 #include "backend_cuda/conv/signed_weights.h"
 
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 static whet_status convert(wh_signed_weights *weights, const wh_launch_context *context)
 {

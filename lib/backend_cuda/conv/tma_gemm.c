@@ -4,7 +4,7 @@
 #include "backend_cuda/conv/algorithm.h"
 #include "backend_cuda/conv/signed_weights.h"
 #include "backend_cuda/conv/tma.h"
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* A ViT's learnt positions, and the grid of patches that they stand for. */
 #include "model/adapt/positions.h"
 
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 #include <math.h>
 

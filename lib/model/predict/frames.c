@@ -5,7 +5,7 @@
 
 #include "core/random.h"
 #include "data/transform/filter.h"
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 #include "runtime/program.h"
 
 enum { LEAST_PIXELS = 1 << 18 };

@@ -3,7 +3,7 @@
 
 #include "onnx/edits/fold.h"
 #include "onnx/edits/grids.h"
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 #include <math.h>
 #include <stdlib.h>

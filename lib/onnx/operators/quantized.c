@@ -3,7 +3,7 @@
 #include "onnx/operators/quantized.h"
 
 #include "onnx/operators/operators.h"
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 enum { SIGN_SHIFT = 128 };
 

@@ -1,6 +1,6 @@
 /* ONNX's Resize and Upsample: every mode is a table of weights for each axis that changes. */
 #include "onnx/operators/operators.h"
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Terms: rearranging their elements. */
 #include "onnx/operators/term.h"
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 /* A known term's numbers, as seen through strides. */
 static wh_term *copy_strided(wh_call *call, const wh_term *x, wh_shape shape,

@@ -1,7 +1,7 @@
 /* Cuts the gradient plane into chunks, and starts each one's sum inside the backward pass. */
 #include "train/step/chunks.h"
 
-#include "ops/collective.h"
+#include "ops/training/collective.h"
 
 typedef struct chunk {
     size_t start;

@@ -3,7 +3,7 @@
  * Every decision is made on the device, so the host never waits inside a step. */
 #include "model/features.h"
 #include "model/task.h"
-#include "ops/collective.h"
+#include "ops/training/collective.h"
 #include "train/step/chunks.h"
 #include "train/step/trainer.h"
 

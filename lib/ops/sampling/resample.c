@@ -1,5 +1,5 @@
 /* Weighted sums along an axis. The gradient is the same kernel with the tables transposed. */
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 #include "ops/ops.h"
 

@@ -1,6 +1,6 @@
 /* Operators that move no data: reshape, transpose, broadcast and slice. */
 #include "ops/ops.h"
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 /* ---- Reshape ---- */
 

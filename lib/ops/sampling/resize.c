@@ -1,6 +1,6 @@
 /* Resizing images, as PyTorch does. Every mode lowers to the resampling kernel. */
 #include "ops/ops.h"
-#include "ops/resample.h"
+#include "ops/sampling/resample.h"
 
 #include <math.h>
 

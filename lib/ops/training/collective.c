@@ -1,5 +1,5 @@
 /* Sums over replicas. */
-#include "ops/collective.h"
+#include "ops/training/collective.h"
 
 #include "ops/ops.h"
 

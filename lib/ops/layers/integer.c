@@ -1,6 +1,6 @@
 /* Convolutions and matmuls of bytes. Only a compiler's pass makes them, so they have no gradient.
  */
-#include "ops/integer.h"
+#include "ops/layers/integer.h"
 
 #include "ops/ops.h"
 

@@ -1,6 +1,6 @@
 /* BatchNorm, lowered in both directions to a reduction, per-channel arithmetic and a pointwise
  * step, so that fusion can move each part into its neighbours. */
-#include "ops/collective.h"
+#include "ops/training/collective.h"
 #include "ops/ops.h"
 
 /* The operands of the normalise operators. All but X are [1, C, 1...]. Only normalise_shared has
