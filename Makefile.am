@@ -164,6 +164,7 @@ libwhet_la_SOURCES = \
 	lib/ops/training/collective.h \
 	lib/ops/training/loss.c \
 	lib/ops/training/optimizer.c \
+	lib/ops/training/upsampled_loss.c \
 	lib/passes/epilogue.c \
 	lib/passes/fuse.c \
 	lib/passes/flatten.c \
@@ -227,6 +228,7 @@ libwhet_la_SOURCES = \
 	lib/backend_cpu/ref/pool.c \
 	lib/backend_cpu/ref/ref.c \
 	lib/backend_cpu/ref/ref.h \
+	lib/backend_cpu/ref/upsampled_loss.c \
 	lib/backend_cpu/vector/activations.h \
 	lib/backend_cpu/vector/avx2.c \
 	lib/backend_cpu/vector/avx512.c \
@@ -584,6 +586,7 @@ libwhet_la_SOURCES = \
 	lib/train/step/chunks.c \
 	lib/train/step/chunks.h \
 	lib/train/step/divergence.c \
+	lib/train/step/logits.c \
 	lib/train/step/replicas.c \
 	lib/train/step/step_graphs.c \
 	lib/train/step/trainer.c \
@@ -658,7 +661,8 @@ jit_sources = lib/backend_cuda/kernels/elements.cuh \
 	lib/backend_cuda/kernels/fold.cuh
 prebuilt_sources = lib/backend_cuda/kernels/prebuilt.cu \
 	lib/backend_cuda/kernels/indexing.cuh \
-	lib/backend_cuda/kernels/top_k.cuh
+	lib/backend_cuda/kernels/top_k.cuh \
+	lib/backend_cuda/kernels/upsampled_loss.cuh
 EXTRA_DIST += $(jit_sources) $(prebuilt_sources)
 
 if HAVE_CUDA

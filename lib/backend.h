@@ -268,6 +268,7 @@ typedef struct wh_device_info {
     bool strided_epilogues; /* one may as well store into a part of a concatenation */
     bool integer_kernels;   /* for ops/integer.h, in its usual layout */
     bool any_head_size;     /* in fused attention */
+    bool upsampled_loss;    /* it has that operator's kernels */
     bool asymmetric_padding;
     bool strided_dilation; /* in an input gradient */
 } wh_device_info;

@@ -76,6 +76,7 @@ static whet_status open_ref(const wh_host *host, int index, void **device, wh_de
 {
     WH_TRY(open_host(host, device, info, "reference loops"));
     info->precisions |= 1U << WHET_PRECISION_FP16 | 1U << WHET_PRECISION_BF16;
+    info->upsampled_loss = true;
     return WHET_OK;
 }
 

@@ -94,6 +94,7 @@ static whet_status open_gpu(const wh_host *host, int index, void **device, wh_de
         .fuses = true,
         .autotunes = true,
         .gemm_epilogues = true,
+        .upsampled_loss = true,
     };
     if (gpu->capability >= FIRST_WITH_BF16)
         info->precisions |= 1U << WHET_PRECISION_TF32 | 1U << WHET_PRECISION_BF16;

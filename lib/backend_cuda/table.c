@@ -37,6 +37,8 @@ static const kernel_row *find_row(const wh_op *op)
         [WH_OP_GATHER_DOT] = {.prepare = wh_gpu_prepare_tapped},
         [WH_OP_CONCAT] = {.prepare = wh_gpu_prepare_concat},
         [WH_OP_RESAMPLE] = {.prepare = wh_gpu_prepare_resample},
+        [WH_OP_UPSAMPLED_LOSS] = {.prepare = wh_gpu_prepare_upsampled_loss},
+        [WH_OP_UPSAMPLED_LOSS_GRADIENT] = {.prepare = wh_gpu_prepare_upsampled_loss},
         [WH_OP_RANDOM_MASK] = {.prepare = wh_gpu_prepare_random_mask},
         [WH_OP_HISTOGRAM] = {.prepare = wh_gpu_prepare_histogram},
     };

@@ -59,39 +59,51 @@ whet_status wh_tensor_validate(const whet_tensor *tensor, const char *what)
     return WHET_OK;
 }
 
-/* Finds the longest run of trailing elements that one stride covers, and returns its length. */
-static int64_t find_run(const wh_shape *shape, const int64_t *strides, int64_t *stride)
+/* Axes that one stride covers between them. */
+typedef struct run {
+    int64_t length;
+    int64_t stride;
+} run;
+
+/* Takes the longest run off the end of the first `*rank` axes. */
+static run take_run(const wh_shape *shape, const int64_t *strides, int *rank)
 {
-    int64_t length = 1;
-    *stride = 1;
-    for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        if (length == 1)
-            *stride = strides[axis];
-        else if (shape->dim[axis] > 1 && strides[axis] != length * *stride)
+    run found = {1, 1};
+    for (; *rank > 0; --*rank) {
+        int axis = *rank - 1;
+        if (found.length == 1)
+            found.stride = strides[axis];
+        else if (shape->dim[axis] > 1 && strides[axis] != found.length * found.stride)
             break;
-        length *= shape->dim[axis];
+        found.length *= shape->dim[axis];
     }
-    return length;
+    return found;
 }
 
 void wh_gather(float *plain, const void *strided, whet_dtype dtype, const wh_shape *shape,
                const int64_t *strides)
 {
-    int64_t stride;
-    int64_t run = find_run(shape, strides, &stride);
-    int64_t count = wh_shape_count(shape);
-    for (int64_t i = 0; i < count; i += run)
-        wh_load_floats(plain + i, strided, dtype, wh_strided_offset(shape, strides, i), stride,
-                       run);
+    int rank = shape->rank;
+    run inner = take_run(shape, strides, &rank);
+    run outer = take_run(shape, strides, &rank);
+    for (int64_t i = 0, count = wh_shape_count(shape); i < count;) {
+        int64_t start = wh_strided_offset(shape, strides, i);
+        for (int64_t j = 0; j < outer.length; j++, i += inner.length)
+            wh_load_floats(plain + i, strided, dtype, start + j * outer.stride, inner.stride,
+                           inner.length);
+    }
 }
 
 void wh_scatter(void *strided, whet_dtype dtype, const wh_shape *shape, const int64_t *strides,
                 const float *plain)
 {
-    int64_t stride;
-    int64_t run = find_run(shape, strides, &stride);
-    int64_t count = wh_shape_count(shape);
-    for (int64_t i = 0; i < count; i += run)
-        wh_store_floats(strided, dtype, wh_strided_offset(shape, strides, i), stride, plain + i,
-                        run);
+    int rank = shape->rank;
+    run inner = take_run(shape, strides, &rank);
+    run outer = take_run(shape, strides, &rank);
+    for (int64_t i = 0, count = wh_shape_count(shape); i < count;) {
+        int64_t start = wh_strided_offset(shape, strides, i);
+        for (int64_t j = 0; j < outer.length; j++, i += inner.length)
+            wh_store_floats(strided, dtype, start + j * outer.stride, inner.stride, plain + i,
+                            inner.length);
+    }
 }

@@ -29,6 +29,8 @@ typedef enum wh_opcode {
     WH_OP_GATHER_DOT,
     WH_OP_CONCAT,
     WH_OP_RESAMPLE,
+    WH_OP_UPSAMPLED_LOSS,
+    WH_OP_UPSAMPLED_LOSS_GRADIENT,
     WH_OP_RANDOM_MASK,
     WH_OP_HISTOGRAM,
     WH_OP_RESHAPE,
@@ -62,6 +64,7 @@ typedef struct wh_lowering {
     bool strided_dilation;   /* its input gradients take a stride and a dilation together */
     bool fused_attention;    /* the backend has its kernels, in this program's precision */
     bool any_head_size;      /* and they take heads of any size */
+    bool upsampled_loss;     /* the backend has that operator's kernels */
     /* The backend's function of this name, or NULL, and what it takes. */
     bool (*fuses_attention)(void *device, const wh_shape *query, float scale);
     void *device;

@@ -30,14 +30,32 @@ static bool has_imagenet_head(const whet_model *model)
     return agreeing > WH_IMAGENET_CLASS_COUNT / 2;
 }
 
+/* Folders have "Tiger_Shark" for "tiger shark". */
+static bool spells(const char *folder, const char *name)
+{
+    while (*name && (*folder == '_' ? *name == ' ' : strncasecmp(folder, name, 1) == 0)) {
+        folder++;
+        name++;
+    }
+    return !*folder && !*name;
+}
+
 size_t wh_model_find_imagenet_class(const whet_model *model, const char *name)
 {
     if (!has_imagenet_head(model))
         return model->class_count;
     if (*name && !name[strspn(name, "0123456789")])
         return WH_MIN(strtoul(name, NULL, 10), model->class_count);
-    for (size_t i = 0; strlen(name) == ID_LENGTH && i < WH_IMAGENET_CLASS_COUNT; i++)
-        if (strncmp(name, wh_imagenet_classes[i], ID_LENGTH) == 0)
-            return i;
-    return model->class_count;
+    size_t found = 0;
+    int matches = 0;
+    for (size_t i = 0; i < WH_IMAGENET_CLASS_COUNT; i++) {
+        bool is_id =
+            strlen(name) == ID_LENGTH && strncmp(name, wh_imagenet_classes[i], ID_LENGTH) == 0;
+        if (is_id || spells(name, name_of(i))) {
+            found = i;
+            matches++;
+        }
+    }
+    /* "Cardigan" is a dog, and "cardigan" a garment. */
+    return matches == 1 ? found : model->class_count;
 }

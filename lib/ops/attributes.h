@@ -53,6 +53,11 @@ typedef struct wh_random_mask {
  * width. Each has a row per output: the first input that it draws on, then a weight per tap. Taps
  * stay inside the image, and one of weight 0 is not read.
  *
+ * "upsampled_loss" takes logits [N, C, H, w], such a table of two taps that widens them to W, and
+ * f32 labels [N, 1, H, W]. It gives each pixel's cross-entropy, which is 0 for a label that is no
+ * class, and its log-sum-exp. "upsampled_loss_gradient" takes the same three, the log-sum-exp, the
+ * losses' f32 gradient and the transposed table. It gives the logits' gradient.
+ *
  * "histogram" counts how many of its f32 input's elements fall in each of its output's places. */
 
 #endif

@@ -164,6 +164,9 @@ typedef struct wh_losses {
     whet_value *weights;
 } wh_losses;
 
+/* Each pixel's cross-entropy, where wh_is_upsampled(logits). The labels are [N, 1, H, W]. */
+whet_value *wh_upsampled_losses(whet_graph *graph, whet_value *logits, whet_value *labels);
+
 /* Both follow PyTorch's definitions. `class_weights` is [C] or NULL; for the sigmoid loss, which is
  * a mean over classes, it weighs the positive targets. A label outside 0 to C - 1 has no weight. */
 wh_losses wh_softmax_losses(whet_graph *graph, whet_value *logits, whet_value *labels,

@@ -273,6 +273,23 @@ static bool overflows(const snapshot *seen, float **expected)
     return false;
 }
 
+/* Statistics are summed about one of the values. So a mean that lies near 0 is rounded as those
+ * values are, and its error is measured against their standard deviation. */
+static noise rounding_of_mean(const wh_group *group, int place, float **expected)
+{
+    const wh_node *node = group->out[place]->producer;
+    noise found = {0};
+    if (node->op->reduction != WH_REDUCE_STATISTICS || group->out[place] != node->out[0])
+        return found;
+    for (int i = 0; i < group->out_count; i++) {
+        for (size_t j = 0; group->out[i] == node->out[1] && j < count_of(node->out[1]); j++) {
+            double error = isfinite(expected[i][j]) ? 0x1p-20 * sqrtf(expected[i][j]) : 0;
+            found = (noise){hypot(found.norm, error), WH_MAX(found.largest, error)};
+        }
+    }
+    return found;
+}
+
 /* Finds the output that fares worst. `moved`, unless NULL, holds the outputs for nudged inputs. */
 static judgement judge(const snapshot *seen, float **expected, float **moved, bool tf32)
 {
@@ -284,8 +301,9 @@ static judgement judge(const snapshot *seen, float **expected, float **moved, bo
         noise floor = moved && is_rounded ? difference(moved[i], expected[i], count) : (noise){0};
         if (!isfinite(floor.norm))
             floor = (noise){0};
-        floor.norm += finest_step(out->dtype) * sqrt((double)count);
-        floor.largest = 2 * floor.largest + finest_step(out->dtype);
+        noise rounding = rounding_of_mean(seen->group, i, expected);
+        floor.norm += rounding.norm + finest_step(out->dtype) * sqrt((double)count);
+        floor.largest = 2 * floor.largest + rounding.largest + finest_step(out->dtype);
         double limit = tf32 ? tf32_limit : wh_error_limit(out->dtype);
         double error =
             error_beyond(seen->values[seen->group->in_count + i], expected[i], count, floor);

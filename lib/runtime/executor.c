@@ -14,6 +14,7 @@ whet_status wh_executor_open(wh_executor *executor, whet_device *device, bool tr
     executor->lowering.fuses_attention = device->backend->fuses_attention;
     executor->lowering.device = device->state;
     executor->lowering.any_head_size = device->info.any_head_size;
+    executor->lowering.upsampled_loss = device->info.upsampled_loss;
     executor->fuse = true;
     executor->tuning.trains = training;
     executor->tuning.algorithm = device->forced_algorithm;

@@ -1,7 +1,9 @@
 /* whet_check must fail on faults planted in the CPU backend's kernels, and pass on every family. */
 #include "backend_cpu/backends.h"
+#include "core/random.h"
 #include "layers.h"
-#include "runtime/device.h"
+#include "ops/ops.h"
+#include "runtime/compare.h"
 #include "support.h"
 
 typedef struct planted {
@@ -295,6 +297,41 @@ static void split_k_keeps_a_short_last_block(void **state)
     whet_device_free(device);
 }
 
+/* Statistics are summed about the middle value, which here is far larger than the mean. */
+static void a_mean_near_zero_is_judged_by_its_spread(void **state)
+{
+    enum { COUNT = 20001 };
+    static float values[COUNT];
+    for (int i = 0; i < COUNT / 2; i += 7) {
+        values[i] = (float)wh_uniform(5, (uint64_t)i);
+        values[COUNT - 1 - i] = -values[i];
+    }
+    values[COUNT / 2] = 0.99F;
+    whet_tensor input = wh_tensor_over(values, WHET_F32, &WH_SHAPE(1, 1, COUNT, 1));
+    whet_device *device = open_or_skip(*state, WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    whet_device *ref = open_or_skip("ref", WHET_PRECISION_F32, WHET_LAYOUT_AUTO);
+    wh_executor executor = {0};
+    wh_comparison comparison = {0};
+    wh_program *program;
+    OK(wh_executor_open(&executor, device, false, NULL));
+    OK(wh_comparison_open(&comparison, ref));
+    wh_comparison_watch(&comparison, &executor);
+    whet_graph *graph = wh_executor_graph(&executor);
+    whet_value *x = wh_input_like(graph, &input);
+    wh_node *moments = wh_statistics(graph, x, wh_all_axes(x) & ~2U);
+    whet_graph_output(graph, "mean", moments->out[0]);
+    whet_graph_output(graph, "variance", moments->out[1]);
+    OK(wh_executor_compile(&executor, graph, 0, &program));
+    OK(wh_program_feed(program, &input));
+    OK(wh_program_run(program, NULL));
+    if (comparison.failed || !comparison.checked)
+        FAIL("%s is off by %g", comparison.worst_node, comparison.worst_error);
+    wh_comparison_close(&comparison);
+    wh_executor_close(&executor);
+    whet_device_free(ref);
+    whet_device_free(device);
+}
+
 #define PLANT(name, ...) \
     { \
         name " is found", a_planted_fault_is_found_and_named, NULL, NULL, &(fault) \
@@ -317,6 +354,7 @@ TEST_MAIN(PLANT("a wrong variance divisor", "statistics", divide_variance_by_one
                 "untuned: conv", .only_untuned = true),
           cmocka_unit_test(only_the_kernels_of_the_users_job_are_checked),
           ON_CPU_AND_CUDA(a_users_own_images_are_checked),
+          ON_DEVICE(a_mean_near_zero_is_judged_by_its_spread, "cuda"),
           ON_CPU_AND_CUDA(every_family_passes_in_f32),
           ON_DEVICE(split_k_keeps_a_short_last_block, "cuda"),
           ON_DEVICE(every_family_passes_in_fp16, "cuda"),

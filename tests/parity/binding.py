@@ -288,6 +288,11 @@ class Trainer:
         call("trainer_accumulate", self.handle, batch, step)
         return step.loss
 
+    def logits(self):
+        tensor = Tensor()
+        call("trainer_logits", self.handle, tensor)
+        return array_of(tensor)
+
     def update(self):
         step = sized("step")
         call("trainer_update", self.handle, step)

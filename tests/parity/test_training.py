@@ -71,6 +71,41 @@ def test_loss_gradients_and_statistics_match(task, smoothing, weighted, device):
         assert relative_error(trainer.read(name, buffer), buffer) < 1e-4
 
 
+@pytest.mark.parametrize("device", ["ref", DEVICE])
+@pytest.mark.parametrize(("weighted", "gamma"), [(False, 0), (True, 0), (False, 2)])
+@pytest.mark.parametrize(
+    ("shape", "size", "align_corners"),
+    [
+        ((2, 21, 6, 7), (41, 50), False),
+        ((3, 150, 1, 2), (5, 4), True),
+        ((1, 2, 9, 40), (4, 333), False),
+    ],
+)
+def test_the_loss_of_upsampled_logits_matches(shape, size, align_corners, weighted, gamma, device):
+    small = (3 * torch.randn(shape)).double().requires_grad_()
+    graph = Graph()
+    how = sized("resizing", align_corners=align_corners, size=size)
+    shifted = graph.add(graph.input([-1, *shape[1:]]), graph.weight("small", small))
+    model = graph.model(graph.resize(shifted, how), binding.SEGMENT)
+    classes = shape[1]
+    weights = torch.rand(classes) + 0.2 if weighted else torch.ones(classes)
+    options = {"class_weights": weights.data_ptr(), "class_weight_count": classes}
+    trainer = Trainer(model, device, focal_gamma=gamma, **options if weighted else {})
+    targets = torch.randint(classes, (shape[0], *size))
+    targets[torch.rand(targets.shape) < 0.2] = 255
+
+    logits = nn.functional.interpolate(small, size, mode="bilinear", align_corners=align_corners)
+    counted = targets != 255
+    plain = nn.functional.cross_entropy(logits, targets, ignore_index=255, reduction="none")
+    plain = plain[counted]
+    shares = weights[targets[counted]]
+    loss = (plain * shares * (1 - (-plain).exp()) ** gamma).sum() / shares.sum()
+    loss.backward()
+    assert relative_error(trainer.accumulate(torch.zeros(shape), targets, 255), loss) < 1e-5
+    assert relative_error(trainer.logits(), logits) < 1e-5
+    assert relative_error(trainer.read("small", small, gradient=True), small.grad) < 1e-5
+
+
 def dice_loss(logits, targets):
     counted = (targets != 5)[:, None]
     truth = nn.functional.one_hot(targets, 6)[..., :5].movedim(-1, 1)

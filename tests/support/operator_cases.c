@@ -425,6 +425,28 @@ static whet_value *squeeze_and_excite(probe *test)
     return whet_op_multiply(test->graph, x, whet_op_hard_sigmoid(test->graph, gate));
 }
 
+static whet_value *upsampled_cross_entropy(probe *test)
+{
+    enum { MOST_IMAGES = 3, MOST_ROWS = 9, MOST_COLUMNS = 40 };
+    wh_shape logits = WH_SHAPE(0, 0, 0, 0);
+    logits.dim[0] = draw(test, 1, MOST_IMAGES);
+    logits.dim[1] = draw(test, 2, 19);
+    logits.dim[2] = draw(test, 1, 4);
+    logits.dim[3] = draw(test, 2, 5);
+    whet_resizing how;
+    whet_resizing_init(&how, sizeof how);
+    how.mode = WHET_RESIZE_BILINEAR;
+    how.align_corners = draw(test, 0, 1);
+    how.size[0] = draw(test, 1, MOST_ROWS);
+    how.size[1] = draw(test, 10, MOST_COLUMNS);
+    wh_shape shape = WH_SHAPE(logits.dim[0], how.size[0], how.size[1]);
+    int32_t labels[MOST_IMAGES * MOST_ROWS * MOST_COLUMNS];
+    for (int64_t i = 0; i < wh_shape_count(&shape); i++)
+        labels[i] = draw(test, i ? -1 : 0, (int)logits.dim[1] - 1);
+    whet_value *upsampled = whet_op_resize(test->graph, operand(test, logits), &how);
+    return whet_op_cross_entropy(test->graph, upsampled, constant(test, labels, WHET_I32, shape));
+}
+
 static whet_value *resizing(probe *test)
 {
     whet_resizing how;
@@ -610,6 +632,7 @@ const operator_case operator_cases[] = {
     {"softmax", softmax, .variant = PLAIN},
     {"cross-entropy", cross_entropy, .variant = 2},
     {"cross-entropy per pixel", cross_entropy, .variant = 4},
+    {"cross-entropy of upsampled logits", .build = upsampled_cross_entropy},
     {"transpose and reshape", views, .variant = 0},
     {"transpose into conv", views, .variant = 1},
     {"linear", linear, .variant = PLAIN},

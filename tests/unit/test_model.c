@@ -203,25 +203,20 @@ static void a_setting_or_head_that_does_not_fit_is_refused(void **state)
           "not fcn_resnet34");
 }
 
-static void imagenets_folders_go_by_wordnet_id_or_index(void **state)
+static void imagenets_folders_go_by_wordnet_id_index_or_name(void **state)
 {
     /* From ILSVRC 2012's list of synsets. */
     static const struct {
         const char *name;
         size_t class;
-    } rows[] = {{"n01440764", 0},
-                {"n02123045", 281},
-                {"n15075141", 999},
-                {"0", 0},
-                {"0281", 281},
-                {"999", 999},
-                {"1000", 1000},
-                {"", 1000},
-                {"n01440765", 1000},
-                {"n0144076", 1000},
-                {"-1", 1000},
-                {"7a", 1000},
-                {"99999999999999999999999", 1000}};
+    } rows[] = {{"n01440764", 0},    {"n02123045", 281},
+                {"n15075141", 999},  {"0", 0},
+                {"0281", 281},       {"999", 999},
+                {"1000", 1000},      {"", 1000},
+                {"n01440765", 1000}, {"Tiger_Shark", 3},
+                {"tiger_", 1000},    {"CARDIGAN", 1000},
+                {"n0144076", 1000},  {"-1", 1000},
+                {"7a", 1000},        {"99999999999999999999999", 1000}};
     whet_model *model;
     OK(whet_model_open(&model, "resnet18:width=2%", NULL));
     assert_int_equal(wh_model_find_imagenet_class(model, "n01440764"), 1000);
@@ -300,7 +295,7 @@ static void a_model_knows_its_external_data(void **state)
     whet_model_free(model);
 }
 
-TEST_MAIN(cmocka_unit_test(imagenets_folders_go_by_wordnet_id_or_index),
+TEST_MAIN(cmocka_unit_test(imagenets_folders_go_by_wordnet_id_index_or_name),
           cmocka_unit_test(a_model_knows_the_files_that_it_came_from),
           cmocka_unit_test(a_model_knows_its_external_data),
           cmocka_unit_test(a_setting_or_head_that_does_not_fit_is_refused),

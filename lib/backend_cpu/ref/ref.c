@@ -52,6 +52,8 @@ static const ref_entry *find_entry(const wh_op *op)
         [WH_OP_GATHER_DOT] = {wh_ref_gather_dot, NULL},
         [WH_OP_CONCAT] = {wh_ref_concat, NULL},
         [WH_OP_RESAMPLE] = {wh_ref_resample, NULL},
+        [WH_OP_UPSAMPLED_LOSS] = {wh_ref_upsampled_loss, NULL},
+        [WH_OP_UPSAMPLED_LOSS_GRADIENT] = {wh_ref_upsampled_loss_gradient, one_per_output},
         [WH_OP_RANDOM_MASK] = {wh_ref_random_mask, NULL},
         [WH_OP_HISTOGRAM] = {wh_ref_histogram, NULL},
     };

@@ -18,6 +18,8 @@ void wh_ref_top_k(const wh_ref_call *call);
 void wh_ref_pad(const wh_ref_call *call);
 void wh_ref_concat(const wh_ref_call *call);
 void wh_ref_resample(const wh_ref_call *call);
+void wh_ref_upsampled_loss(const wh_ref_call *call);
+void wh_ref_upsampled_loss_gradient(const wh_ref_call *call);
 void wh_ref_gather(const wh_ref_call *call);
 void wh_ref_scatter(const wh_ref_call *call);
 void wh_ref_gather_sum(const wh_ref_call *call);

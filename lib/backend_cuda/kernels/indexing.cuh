@@ -149,15 +149,14 @@ __device__ void scatter_sum(const wh_indexing &how, const Pack<float, N> *dy, co
         float *to = dx[at * how.inner + index % how.inner].lane;
         const float *from = slopes.lane;
 #if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
-        if constexpr (N == 4) {
+        if constexpr (N == 4)
             atomicAdd((float4 *)to, make_float4(weight * from[0], weight * from[1],
                                                 weight * from[2], weight * from[3]));
-            continue;
-        }
+        else
 #endif
 #pragma unroll
-        for (int lane = 0; lane < N; lane++)
-            atomicAdd(to + lane, weight * from[lane]);
+            for (int lane = 0; lane < N; lane++)
+                atomicAdd(to + lane, weight * from[lane]);
     }
 }
 

@@ -1,5 +1,5 @@
 // The kernels that are built ahead of time: pools, padding, resampling, concatenation, masks and
-// histograms, and those of the two files that this one includes. A thread's tile is one pack of 1
+// histograms, and those of the files that this one includes. A thread's tile is one pack of 1
 // or 8 channels. It gathers all that it needs, so results are the same on every run.
 #include "backend_cuda/kernels/elements.cuh"
 #include "backend_cuda/kernels/prebuilt_arguments.h"
@@ -7,6 +7,7 @@
 
 #include "backend_cuda/kernels/indexing.cuh"
 #include "backend_cuda/kernels/top_k.cuh"
+#include "backend_cuda/kernels/upsampled_loss.cuh"
 
 struct Place {
     unsigned index;
@@ -448,6 +449,20 @@ template <typename T> __device__ void noise(T *x, unsigned count)
     { \
         await_earlier_kernels(); \
         top_k_by_selection(top, x, values, indices); \
+    } \
+    extern "C" __global__ void upsampled_loss_##T##_1( \
+        const __grid_constant__ wh_loss_arguments sizes, const T *x, const float *across, \
+        const float *labels, float *losses, float *log_sums) \
+    { \
+        await_earlier_kernels(); \
+        upsampled_loss(sizes, x, across, labels, losses, log_sums); \
+    } \
+    extern "C" __global__ void upsampled_loss_gradient_##T##_1( \
+        const __grid_constant__ wh_loss_arguments sizes, const T *x, const float *across, \
+        const float *labels, const float *log_sums, const float *dy, const float *back, float *dx) \
+    { \
+        await_earlier_kernels(); \
+        upsampled_loss_gradient(sizes, x, across, labels, log_sums, dy, back, dx); \
     } \
     extern "C" __global__ void noise_##T##_1(T *x, unsigned count) \
     { \

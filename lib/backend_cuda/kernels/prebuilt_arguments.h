@@ -53,6 +53,19 @@ typedef struct wh_mask_arguments {
     unsigned interleaved;
 } wh_mask_arguments;
 
+enum { WH_LOSS_CLASSES = 8 }; /* whose gradients a thread makes */
+
+/* The logits are [images, classes, height, width], and the labels [images, height, pixels]. */
+typedef struct wh_loss_arguments {
+    unsigned count; /* of threads */
+    int classes;
+    int height;
+    int width;
+    int pixels;
+    int taps;       /* of the transposed table */
+    int strides[4]; /* of the logits, and of their gradient */
+} wh_loss_arguments;
+
 enum { WH_HISTOGRAM_RUN = 16 }; /* elements per thread */
 
 typedef struct wh_histogram_arguments {

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { WIDE_PACK = 8, MAX_POINTERS = 4 };
+enum { WIDE_PACK = 8, MAX_POINTERS = 7 };
 
 typedef struct flat_kernel {
     wh_kernel base;
@@ -20,6 +20,7 @@ typedef struct flat_kernel {
     int output;               /* its place among the launch's addresses */
     union {
         wh_window_arguments window;
+        wh_loss_arguments loss;
         wh_top_k_arguments top_k;
         wh_indexing gather;
         wh_scatter_arguments scatter;
@@ -151,6 +152,29 @@ whet_status wh_gpu_prepare_resample(wh_gpu *gpu, const wh_prepare_request *reque
     kernel->threads = kernel->threads / written * WH_ROW_THREADS;
     kernel->shared_bytes = read * (int64_t)sizeof(float);
     return find_function(gpu, "resample_row", in[0]->dtype, 1, &kernel->function);
+}
+
+whet_status wh_gpu_prepare_upsampled_loss(wh_gpu *gpu, const wh_prepare_request *request,
+                                          wh_kernel **out)
+{
+    const wh_group *group = request->group;
+    const whet_value *x = group->in[0];
+    const int64_t *dim = x->shape.dim;
+    WH_TRY(create(gpu, group, group->nodes[0]->op->name, x->dtype, 1, out));
+    flat_kernel *kernel = (flat_kernel *)*out;
+    wh_loss_arguments *sizes = &kernel->arguments.loss;
+    *sizes = (wh_loss_arguments){.classes = (int)dim[1],
+                                 .height = (int)dim[2],
+                                 .width = (int)dim[3],
+                                 .pixels = (int)group->in[2]->shape.dim[3]};
+    for (int axis = 0; axis < 4; axis++)
+        sizes->strides[axis] = (int)x->strides[axis];
+    if (wh_opcode_of(group) == WH_OP_UPSAMPLED_LOSS_GRADIENT) {
+        sizes->taps = (int)group->in[5]->shape.dim[1] - 1;
+        kernel->threads = kernel->threads / dim[1] * wh_divide_up(dim[1], WH_LOSS_CLASSES);
+    }
+    sizes->count = (unsigned)kernel->threads;
+    return WHET_OK;
 }
 
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out)

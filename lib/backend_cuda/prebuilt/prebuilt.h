@@ -6,6 +6,8 @@
 
 /* Pools, their gradients, and padding. */
 whet_status wh_gpu_prepare_window(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
+whet_status wh_gpu_prepare_upsampled_loss(wh_gpu *gpu, const wh_prepare_request *request,
+                                          wh_kernel **out);
 whet_status wh_gpu_prepare_top_k(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_gather(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);
 whet_status wh_gpu_prepare_scatter(wh_gpu *gpu, const wh_prepare_request *request, wh_kernel **out);

@@ -51,10 +51,14 @@ double wh_cubic_weight(double distance, double a)
     return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : a * (((x - 5) * x + 8) * x - 4);
 }
 
-static wh_table transposed(whet_graph *graph, const whet_value *constant, int64_t inputs)
+wh_table wh_table_in(const whet_value *constant)
 {
-    const wh_table forward = {constant->blob->data, constant->shape.dim[0],
-                              constant->shape.dim[1] - 1};
+    return (wh_table){constant->blob->data, constant->shape.dim[0], constant->shape.dim[1] - 1};
+}
+
+wh_table wh_transposed_table(whet_graph *graph, const whet_value *constant, int64_t inputs)
+{
+    const wh_table forward = wh_table_in(constant);
     /* For each input, the first output that it goes into, plus 1. */
     int64_t *firsts = wh_graph_allocate(graph, (size_t)inputs, sizeof *firsts);
     int64_t taps = 1;
@@ -93,12 +97,12 @@ static whet_status infer_resample(wh_node *node)
 static void resample_gradient(whet_graph *graph, const wh_node *node, whet_value *dy,
                               whet_value **dx)
 {
-    wh_table down = transposed(graph, node->in[1], node->in[0]->shape.dim[2]);
-    wh_table across = transposed(graph, node->in[2], node->in[0]->shape.dim[3]);
+    wh_table down = wh_transposed_table(graph, node->in[1], node->in[0]->shape.dim[2]);
+    wh_table across = wh_transposed_table(graph, node->in[2], node->in[0]->shape.dim[3]);
     dx[0] = wh_resample_image(graph, dy, &down, &across);
 }
 
-static const wh_op resample = {
+const wh_op wh_op_resample = {
     .name = "resample",
     .code = WH_OP_RESAMPLE,
     .output_count = 1,
@@ -107,7 +111,7 @@ static const wh_op resample = {
     .layout = WH_LAYOUT_IMAGE,
 };
 
-static whet_value *table_constant(whet_graph *graph, const wh_table *given, int64_t inputs)
+whet_value *wh_table_constant(whet_graph *graph, const wh_table *given, int64_t inputs)
 {
     wh_table table = given ? *given : wh_new_table(graph, inputs, 1);
     for (int64_t i = 0; !given && table.rows && i < inputs; i++)
@@ -120,9 +124,9 @@ static whet_value *table_constant(whet_graph *graph, const wh_table *given, int6
 whet_value *wh_resample_image(whet_graph *graph, whet_value *x, const wh_table *down,
                               const wh_table *across)
 {
-    whet_value *rows = table_constant(graph, down, whet_value_size(x, 2));
-    whet_value *columns = table_constant(graph, across, whet_value_size(x, 3));
-    return WH_APPLY(graph, &resample, NULL, x, rows, columns);
+    whet_value *rows = wh_table_constant(graph, down, whet_value_size(x, 2));
+    whet_value *columns = wh_table_constant(graph, across, whet_value_size(x, 3));
+    return WH_APPLY(graph, &wh_op_resample, NULL, x, rows, columns);
 }
 
 whet_value *wh_resample_axis(whet_graph *graph, whet_value *x, int axis, const wh_table *table)
@@ -143,4 +147,11 @@ whet_value *wh_resample_axis(whet_graph *graph, whet_value *x, int axis, const w
                                 table, NULL);
     shape.dim[axis] = table->outputs;
     return wh_reshape(graph, x, shape);
+}
+
+bool wh_is_upsampled(const whet_value *image)
+{
+    const wh_node *node = image ? image->producer : NULL;
+    return node && node->op == &wh_op_resample && wh_table_in(node->in[2]).taps == 2 &&
+           image->shape.dim[3] >= 2 * node->in[0]->shape.dim[3];
 }

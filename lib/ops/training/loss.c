@@ -1,5 +1,6 @@
 /* Softmax and the losses. They lower to pointwise steps and reductions, all kept in f32. */
 #include "ops/ops.h"
+#include "ops/sampling/resample.h"
 
 enum { CLASSES = 1U << 1 }; /* the axis, as a mask */
 
@@ -54,6 +55,12 @@ static whet_value *times(whet_graph *graph, whet_value *x, double factor)
     return WH_MAP(graph, multiply, x, wh_number(graph, factor));
 }
 
+static whet_value *is_class(whet_graph *graph, whet_value *labels, int64_t classes)
+{
+    return WH_MAP(graph, multiply, WH_MAP(graph, less, wh_number(graph, -1), labels),
+                  WH_MAP(graph, less, labels, wh_number(graph, (double)classes)));
+}
+
 wh_losses wh_softmax_losses(whet_graph *graph, whet_value *logits, whet_value *labels,
                             double smoothing, whet_value *class_weights)
 {
@@ -67,11 +74,18 @@ wh_losses wh_softmax_losses(whet_graph *graph, whet_value *logits, whet_value *l
     whet_value *per_class =
         class_weights ? wh_per_channel(graph, class_weights, shape.rank) : wh_number(graph, 1);
     shape.dim[1] = 1;
-    whet_value *is_target = WH_MAP(graph, equal, wh_reshape(graph, labels, shape), positions);
+    labels = wh_reshape(graph, labels, shape);
+    whet_value *is_target = WH_MAP(graph, equal, labels, positions);
 
     /* How much each class's log-probability counts. */
     whet_value *shares = class_weights ? WH_MAP(graph, multiply, is_target, per_class) : is_target;
-    whet_value *weights = wh_sum(graph, shares, CLASSES);
+    whet_value *weights = class_weights ? wh_sum(graph, shares, CLASSES)
+                                        : is_class(graph, labels, logits->shape.dim[1]);
+    if (smoothing == 0 && graph->lowering->upsampled_loss && wh_is_upsampled(logits)) {
+        whet_value *losses =
+            WH_MAP(graph, multiply, wh_upsampled_losses(graph, logits, labels), weights);
+        return (wh_losses){WH_MAP(graph, select, weights, losses, zero), weights};
+    }
     whet_value *total_share = weights;
     if (smoothing > 0) {
         whet_value *even = times(graph, per_class, smoothing / (double)logits->shape.dim[1]);

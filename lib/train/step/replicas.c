@@ -130,26 +130,3 @@ whet_status wh_replicas_run(whet_trainer *trainer, wh_order order)
         WH_TRY(split_feed(trainer));
     return wh_team_run(trainer->team, run_order);
 }
-
-whet_status wh_replicas_logits(whet_trainer *trainer, whet_tensor *logits)
-{
-    wh_shape shape = wh_tensor_shape(logits);
-    WH_REQUIRE(shape.rank > 0, "the first output has no axis of samples to join the replicas' on");
-    size_t row = (size_t)wh_shape_span(&shape, 1, shape.rank) * wh_dtype_size(logits->dtype);
-    size_t rows = 0;
-    WH_TRY(wh_scratch_reserve(&trainer->logits, (size_t)wh_local_replicas(trainer) *
-                                                    wh_bytes(logits->dtype, &shape)));
-    for (int i = 0; i < wh_local_replicas(trainer) && wh_replica(trainer, i)->latest; i++) {
-        whet_tensor part;
-        WH_TRY(wh_program_output(wh_replica(trainer, i)->latest, 0, WHET_MEMORY_HOST, &part));
-        WH_REQUIRE(part.shape[0] <= shape.dim[0] &&
-                       memcmp(part.shape + 1, shape.dim + 1,
-                              (size_t)(shape.rank - 1) * sizeof *shape.dim) == 0,
-                   "the first output's first axis is not that of the samples");
-        memcpy((char *)trainer->logits.data + rows * row, part.data, (size_t)part.shape[0] * row);
-        rows += (size_t)part.shape[0];
-    }
-    logits->data = trainer->logits.data;
-    logits->shape[0] = (int64_t)rows;
-    return WHET_OK;
-}

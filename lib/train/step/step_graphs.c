@@ -145,7 +145,7 @@ whet_graph *wh_accumulate_graph(whet_trainer *trainer)
                                      &WH_SHAPE(count), WHET_LAYOUT_PLAIN);
     bool absent = trainer->order.absent;
     if (!absent)
-        whet_graph_output(graph, "logits", map[trainer->model->graph->outputs.items[0].value->id]);
+        wh_keep_logits(graph, map[trainer->model->graph->outputs.items[0].value->id]);
     graph->origin = "loss";
     graph->keep_f32 = true;
     whet_value *weight = NULL;

@@ -7,8 +7,6 @@
 #include "tasks/task.h"
 #include "train/options/options.h"
 
-enum { UPDATE_TAG = 0 };
-
 void whet_batch_init(whet_batch *batch, size_t size)
 {
     wh_sized_write(batch, size, &(whet_batch){.ignore_label = -1}, sizeof *batch);
@@ -120,11 +118,11 @@ void whet_trainer_free(whet_trainer *trainer)
 
 static whet_status find_update(whet_trainer *trainer, wh_program **update)
 {
-    *update = wh_executor_find(&trainer->executor, UPDATE_TAG, NULL, 0);
+    *update = wh_executor_find(&trainer->executor, WH_UPDATE_TAG, NULL, 0);
     if (*update)
         return WHET_OK;
     whet_status status =
-        wh_executor_compile(&trainer->executor, wh_update_graph(trainer), UPDATE_TAG, update);
+        wh_executor_compile(&trainer->executor, wh_update_graph(trainer), WH_UPDATE_TAG, update);
     if (status != WHET_OK)
         trainer->latest = NULL;
     return status;
@@ -376,14 +374,4 @@ whet_status whet_trainer_set_rate(whet_trainer *trainer, double rate)
         WH_TRY(status == WHET_TIMED_OUT ? wh_peers_settle(replica->member->peers, status) : status);
     }
     return WHET_OK;
-}
-
-whet_status whet_trainer_logits(whet_trainer *trainer, whet_tensor *logits)
-{
-    WH_NOT_NULL(trainer);
-    WH_NOT_NULL(logits);
-    WH_TRY(wh_trainer_check(trainer));
-    WH_REQUIRE(trainer->latest, "there are no logits until a batch has run");
-    WH_TRY(wh_program_output(trainer->latest, 0, WHET_MEMORY_HOST, logits));
-    return wh_local_replicas(trainer) > 1 ? wh_replicas_logits(trainer, logits) : WHET_OK;
 }

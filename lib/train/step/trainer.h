@@ -111,7 +111,12 @@ whet_status wh_replicas_create(whet_trainer **out, const whet_model *model, whet
                                const whet_trainer_options *options);
 /* Splits the first replica's feed, and gives every replica the order. */
 whet_status wh_replicas_run(whet_trainer *trainer, wh_order order);
-whet_status wh_replicas_logits(whet_trainer *trainer, whet_tensor *logits);
+
+/* The tags of its programs. Those that accumulate have odd ones. */
+enum { WH_UPDATE_TAG = 0, WH_LOGITS_TAG = 2 };
+
+/* In logits.c: adds the outputs that whet_trainer_logits reads. */
+void wh_keep_logits(whet_graph *graph, whet_value *logits);
 
 /* In buckets.c: decides what is frozen, and fills `places` and `bucket_starts`. */
 whet_status wh_place_weights(whet_trainer *trainer, const char *freeze);
