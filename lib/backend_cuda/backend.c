@@ -130,6 +130,8 @@ static void close_gpu(void *device)
     if (gpu->context) {
         intptr_t pushed = enter(gpu);
         release_libraries(gpu);
+        if (gpu->spare_staging)
+            cuMemFreeHost(gpu->spare_staging);
         leave(gpu, pushed);
         /* The context itself is kept. Its last release would destroy it under cuDNN and cuBLAS,
          * which hold on to process-wide state, and the next open would pay to rebuild it. */

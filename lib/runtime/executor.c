@@ -74,11 +74,43 @@ whet_status wh_executor_wait(wh_executor *executor)
     return wh_device_leave(device, saved, device->backend->wait(executor->queue));
 }
 
+typedef struct gathering {
+    float *plain;
+    const char *strided;
+    whet_dtype dtype;
+    const wh_shape *shape;
+    const int64_t *strides;
+    int pieces; /* of the first axis */
+} gathering;
+
+static void gather_piece(void *user, int index)
+{
+    const gathering *job = user;
+    wh_shape part = *job->shape;
+    int64_t first = part.dim[0] * index / job->pieces;
+    part.dim[0] = part.dim[0] * (index + 1) / job->pieces - first;
+    wh_gather(job->plain + first * wh_shape_span(&part, 1, part.rank),
+              job->strided + (size_t)(first * job->strides[0]) * wh_dtype_size(job->dtype),
+              job->dtype, &part, job->strides);
+}
+
+/* On a GPU, reordering the weights on one thread would take longer than a short epoch. */
+static void gather(whet_device *device, gathering job)
+{
+    enum { PIECE_SIZE = 1 << 16 };
+    int64_t pieces = WH_MIN(wh_shape_count(job.shape) / PIECE_SIZE, job.shape->dim[0]);
+    job.pieces = (int)pieces;
+    if (pieces > 1)
+        wh_run_pieces(&device->pool, job.pieces, gather_piece, &job);
+    else
+        wh_gather(job.plain, job.strided, job.dtype, job.shape, job.strides);
+}
+
 whet_status wh_executor_read(wh_executor *executor, float *plain, const void *memory,
                              whet_dtype dtype, const wh_shape *shape, const int64_t *strides)
 {
     if (executor->device->info.host_memory) {
-        wh_gather(plain, memory, dtype, shape, strides);
+        gather(executor->device, (gathering){plain, memory, dtype, shape, .strides = strides});
         return WHET_OK;
     }
     size_t size = (size_t)(wh_strided_offset(shape, strides, wh_shape_count(shape) - 1) + 1) *
@@ -88,7 +120,7 @@ whet_status wh_executor_read(wh_executor *executor, float *plain, const void *me
         return WHET_OUT_OF_MEMORY;
     whet_status status = wh_executor_copy(executor, WH_TO_HOST, raw, memory, size);
     if (status == WHET_OK)
-        wh_gather(plain, raw, dtype, shape, strides);
+        gather(executor->device, (gathering){plain, raw, dtype, shape, .strides = strides});
     free(raw);
     return status;
 }

@@ -37,9 +37,12 @@ typedef struct wh_gpu {
     WH_LIST(wh_compiled) modules;
     WH_LIST(struct wh_cudnn_plan *) plans;
     WH_LIST(wh_winner) winners;
+    /* A freed queue's, for the next one. Pinning memory takes longer than a small evaluation. */
+    char *_Atomic spare_staging;
 } wh_gpu;
 
 typedef struct wh_queue {
+    wh_gpu *gpu;
     CUstream callers;
     CUstream own[WH_LANES];
     CUstream lanes[WH_LANES]; /* where launches go just now */

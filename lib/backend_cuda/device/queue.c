@@ -1,6 +1,8 @@
 /* Queues: two streams, pinned uploads, and capture into CUDA graphs. */
 #include "backend_cuda/device/gpu.h"
 
+#include <stdatomic.h>
+
 static whet_status start_queue(wh_queue *queue)
 {
     for (int lane = 0; lane < WH_LANES; lane++) {
@@ -11,7 +13,10 @@ static whet_status start_queue(wh_queue *queue)
         WH_CUDA(cuEventCreate, &queue->marks[i], CU_EVENT_DISABLE_TIMING);
     for (int i = 0; i < WH_STAGING_SLOTS; i++)
         WH_CUDA(cuEventCreate, &queue->staged[i], CU_EVENT_DISABLE_TIMING);
-    WH_CUDA(cuMemAllocHost, (void **)&queue->staging, (size_t)WH_STAGING_SLOTS * WH_STAGING_SIZE);
+    queue->staging = atomic_exchange(&queue->gpu->spare_staging, NULL);
+    if (!queue->staging)
+        WH_CUDA(cuMemAllocHost, (void **)&queue->staging,
+                (size_t)WH_STAGING_SLOTS * WH_STAGING_SIZE);
     return WHET_OK;
 }
 
@@ -19,6 +24,7 @@ whet_status wh_queue_create(void *device, void *stream, void **out)
 {
     wh_queue *queue;
     WH_NEW(queue, 1);
+    queue->gpu = device;
     queue->callers = stream;
     *out = queue;
     return start_queue(queue);
@@ -29,7 +35,9 @@ void wh_queue_free(void *opaque)
     wh_queue *queue = opaque;
     if (queue->staging) {
         wh_queue_wait(queue);
-        cuMemFreeHost(queue->staging);
+        char *surplus = atomic_exchange(&queue->gpu->spare_staging, queue->staging);
+        if (surplus)
+            cuMemFreeHost(surplus);
     }
     for (int i = 0; i < WH_STAGING_SLOTS && queue->staged[i]; i++)
         cuEventDestroy(queue->staged[i]);

@@ -21,6 +21,6 @@ void wh_put_base64(FILE *page, const uint8_t *bytes, size_t size)
         for (size_t j = i; j < i + 3; j++)
             bits = bits << 8 | (j < size ? bytes[j] : 0);
         for (size_t j = 0; j < 4; j++)
-            putc(i + j <= size ? digits[bits >> (18 - 6 * j) & 63] : '=', page);
+            putc_unlocked(i + j <= size ? digits[bits >> (18 - 6 * j) & 63] : '=', page);
     }
 }

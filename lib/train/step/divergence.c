@@ -7,20 +7,39 @@
 
 enum { PATIENCE = 3 };
 
-static const char *first_bad_weight(const whet_model *model)
+typedef struct search {
+    const whet_model *model;
+    atomic_bool found;
+} search;
+
+static bool is_finite(const whet_model *model, size_t index)
 {
-    for (size_t i = 0; i < model->graph->weights.count; i++) {
-        const whet_value *weight = model->graph->weights.items[i];
-        if (!wh_all_finite(wh_model_blob(model, weight)->data,
-                           (size_t)wh_shape_count(&weight->shape)))
-            return weight->name;
-    }
+    const whet_value *weight = model->graph->weights.items[index];
+    return wh_all_finite(wh_model_blob(model, weight)->data,
+                         (size_t)wh_shape_count(&weight->shape));
+}
+
+static void search_weight(void *user, int index)
+{
+    search *job = user;
+    if (!is_finite(job->model, (size_t)index))
+        job->found = true;
+}
+
+static const char *first_bad_weight(const whet_model *model, wh_thread_pool *pool)
+{
+    const wh_value_list *weights = &model->graph->weights;
+    search job = {.model = model};
+    wh_run_pieces(pool, (int)weights->count, search_weight, &job);
+    for (size_t i = 0; job.found && i < weights->count; i++)
+        if (!is_finite(model, i))
+            return weights->items[i]->name;
     return NULL;
 }
 
 whet_status wh_check_weights(const whet_trainer *trainer, const whet_model *model)
 {
-    const char *name = first_bad_weight(model);
+    const char *name = first_bad_weight(model, &trainer->executor.device->pool);
     return name ? WH_FAIL(WHET_DIVERGED,
                           "the weight '%s' is not finite; if it was at the start, lower the rate "
                           "from %g",
