@@ -1,7 +1,7 @@
 /* BatchNorm, lowered in both directions to a reduction, per-channel arithmetic and a pointwise
  * step, so that fusion can move each part into its neighbours. */
-#include "ops/training/collective.h"
 #include "ops/ops.h"
+#include "ops/training/collective.h"
 
 /* The operands of the normalise operators. All but X are [1, C, 1...]. Only normalise_shared has
  * COUNT, the values per channel on all replicas. */
