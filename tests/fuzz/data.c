@@ -1,14 +1,17 @@
-/* Fuzzes what holds data: RecordIO, npy, lists, boxes and EXIF blocks. */
+/* Fuzzes what holds data: RecordIO, npy, lists, boxes, polygons and EXIF blocks. */
 #include "fuzz.h"
 
 #include "core/tensor.h"
 #include "data/dataset.h"
 #include "data/decode/decode.h"
 
-static void open_and_read(const char *path)
+static void open_and_read(const char *path, whet_task task)
 {
     whet_dataset *data;
-    if (!worked(whet_dataset_open(&data, path, NULL)))
+    whet_dataset_options options;
+    whet_dataset_options_init(&options, sizeof options);
+    options.task = task;
+    if (!worked(whet_dataset_open(&data, path, &options)))
         return;
     for (size_t i = 0; i < data->splits[0].count; i++) {
         wh_example example = {0};
@@ -36,7 +39,7 @@ static void start_recordio(void)
 static void run_recordio(const uint8_t *bytes, size_t size)
 {
     put_file("data.rec", bytes, size);
-    open_and_read("data.rec");
+    open_and_read("data.rec", WHET_TASK_NONE);
 }
 
 const fuzz_target fuzz_recordio = {"recordio", start_recordio, run_recordio};
@@ -100,15 +103,16 @@ static void run_list(const uint8_t *bytes, size_t size)
 
 const fuzz_target fuzz_list = {"list", start_list, run_list};
 
-/* ---- Boxes ---- */
+/* ---- Boxes and polygons ---- */
 
 /* The first byte chooses which file the rest is. */
 static const char *const box_files[][2] = {{"coco", "coco/boxes.json"},
                                            {"voc", "voc/a.xml"},
                                            {"yolo", "yolo/a.txt"},
-                                           {"yaml", "yaml/data.yaml"}};
+                                           {"yaml", "yaml/data.yaml"},
+                                           {"labelme", "labelme/a.json"}};
 
-static void start_boxes(void)
+static void make_folders(void)
 {
     static const char image[] = "P5 4 4 255\n0123456789abcdef";
     static const char line[] = "0 0.5 0.5 0.5 0.5\n";
@@ -119,6 +123,20 @@ static void start_boxes(void)
         put_file(name, image, sizeof image - 1);
     }
     put_file("yaml/a.txt", line, sizeof line - 1);
+}
+
+static void annotate_and_read(const uint8_t *bytes, size_t size, whet_task task)
+{
+    if (size == 0)
+        return;
+    const char *const *place = box_files[(uint8_t)(bytes[0] - '0') % WH_COUNT(box_files)];
+    put_file(place[1], bytes + 1, size - 1);
+    open_and_read(place[0], task);
+}
+
+static void start_boxes(void)
+{
+    make_folders();
     TEXT_SEED("0{\"images\": [{\"id\": 1, \"file_name\": \"a.pgm\", \"width\": 4, \"height\": 4}], "
               "\"annotations\": [{\"image_id\": 1, \"category_id\": 3, \"bbox\": [0, 1, 2, 2], "
               "\"iscrowd\": 0, \"area\": 4}], \"categories\": [{\"id\": 3, \"name\": \"x\"}]}");
@@ -131,14 +149,39 @@ static void start_boxes(void)
 
 static void run_boxes(const uint8_t *bytes, size_t size)
 {
-    if (size == 0)
-        return;
-    const char *const *place = box_files[bytes[0] % WH_COUNT(box_files)];
-    put_file(place[1], bytes + 1, size - 1);
-    open_and_read(place[0]);
+    annotate_and_read(bytes, size, WHET_TASK_NONE);
 }
 
 const fuzz_target fuzz_boxes = {"boxes", start_boxes, run_boxes};
+
+#define COCO_SEED(segmentation) \
+    TEXT_SEED( \
+        "0{\"images\": [{\"id\": 1, \"file_name\": \"a.pgm\", \"width\": 4, \"height\": 4}], " \
+        "\"categories\": [{\"id\": 3, \"name\": \"x\"}], \"annotations\": [{\"image_id\": 1, " \
+        "\"category_id\": 3, \"iscrowd\": 0, \"segmentation\": " segmentation "}]}")
+
+static void start_polygons(void)
+{
+    make_folders();
+    COCO_SEED("[[0, 0, 3.5, 0, 2, \"4\"], [1, 1, 2, 1, 2, 2]]");
+    COCO_SEED("{\"size\": [4, 4], \"counts\": [5, 2, 2, 2, 5]}");
+    COCO_SEED("{\"size\": [4, 4], \"counts\": \"52203\"}");
+    TEXT_SEED("20 0.1 0.1 0.9 0.1 0.5 0.9\r\n1 0.5 0.5 0.5 0.25\n");
+    TEXT_SEED(
+        "4{\"imagePath\": \"..\\\\a.pgm\", \"imageWidth\": 4, \"imageHeight\": 4, \"shapes\": ["
+        "{\"label\": \"x\", \"points\": [[0, 0], [3.5, 0], [2, 4]]}, "
+        "{\"label\": \"y\", \"shape_type\": \"circle\", \"points\": [[2, 2], [2, 3]]}, "
+        "{\"label\": \"__ignore__\", \"shape_type\": \"line\", \"points\": [[0, 9], [4, 8]]}, "
+        "{\"label\": \"background\", \"shape_type\": \"point\", \"points\": [[8, 0]]}, "
+        "{\"label\": \"x\", \"shape_type\": \"rectangle\", \"points\": [[3, 3], [1, 2]]}]}");
+}
+
+static void run_polygons(const uint8_t *bytes, size_t size)
+{
+    annotate_and_read(bytes, size, WHET_TASK_SEGMENT);
+}
+
+const fuzz_target fuzz_polygons = {"polygons", start_polygons, run_polygons};
 
 /* ---- EXIF ---- */
 

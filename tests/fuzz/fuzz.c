@@ -54,8 +54,8 @@ void touch(const void *bytes, size_t size)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     static const fuzz_target *const targets[] = {
-        &fuzz_boxes, &fuzz_checkpoint, &fuzz_config, &fuzz_exif,     &fuzz_image,
-        &fuzz_list,  &fuzz_npy,        &fuzz_onnx,   &fuzz_recordio, &fuzz_safetensors};
+        &fuzz_boxes, &fuzz_checkpoint, &fuzz_config,   &fuzz_exif,     &fuzz_image,      &fuzz_list,
+        &fuzz_npy,   &fuzz_onnx,       &fuzz_polygons, &fuzz_recordio, &fuzz_safetensors};
     const char *name = getenv("WHET_FUZZ_TARGET");
     for (size_t i = 0; name && i < WH_COUNT(targets); i++)
         if (strcmp(name, targets[i]->name) == 0)

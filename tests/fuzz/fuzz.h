@@ -15,7 +15,7 @@ typedef struct fuzz_target {
 } fuzz_target;
 
 extern const fuzz_target fuzz_boxes, fuzz_checkpoint, fuzz_config, fuzz_exif, fuzz_image, fuzz_list,
-    fuzz_npy, fuzz_onnx, fuzz_recordio, fuzz_safetensors;
+    fuzz_npy, fuzz_onnx, fuzz_polygons, fuzz_recordio, fuzz_safetensors;
 
 /* For what must work whatever the input: ends the process, which libFuzzer takes for a finding. */
 _Noreturn void give_up(const char *what);

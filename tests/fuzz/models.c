@@ -8,6 +8,8 @@
 #include "onnx/format/file.h"
 #include "train/step/checkpoint.h"
 
+#include <math.h>
+
 /* Larger models are opened and not run: they would only be slow. */
 enum { MEMORY_LIMIT = 1 << 18, SIDE = 4 };
 
@@ -136,9 +138,22 @@ const fuzz_target fuzz_safetensors = {"safetensors", start_safetensors, run_safe
 
 /* ---- ONNX ---- */
 
+static void add_quantized_seed(void)
+{
+    whet_quantize_options options;
+    whet_quantize_options_init(&options, sizeof options);
+    options.tolerance = INFINITY;
+    whet_model *quantized;
+    MUST(whet_quantize(&quantized, NULL, model, data, device, &options));
+    MUST(whet_model_export(quantized, "model.onnx"));
+    whet_model_free(quantized);
+    add_seed_file("model.onnx");
+}
+
 static void start_onnx(void)
 {
     make_run();
+    add_quantized_seed();
     MUST(whet_model_export(model, "model.onnx"));
     add_seed_file("model.onnx");
     add_seed_file("run/model.onnx");

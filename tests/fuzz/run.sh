@@ -6,7 +6,7 @@ set -euo pipefail
 program=$(realpath "$1")
 seconds=$2
 shift 2
-[ $# -gt 0 ] || set -- onnx checkpoint config safetensors image recordio list boxes npy exif
+[ $# -gt 0 ] || set -- onnx checkpoint config safetensors image recordio list boxes polygons npy exif
 
 # In memory where possible, since every saved file is synced.
 scratch=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d)
