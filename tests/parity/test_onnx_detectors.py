@@ -1,6 +1,7 @@
 """The operators of detectors and text readers, against ONNX Runtime and PyTorch's gradients."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -138,6 +139,16 @@ def test_what_needs_the_number_of_kept_boxes_is_refused(ending):
     network = Net(lambda net, y: ending(suppressed(0.3)(net, y)[2])).eval()
     with pytest.raises(Unsupported, match="suppression kept"):
         Model.open(export(network, noise(1, 3, 12, 16), "net.onnx"))
+
+
+def test_a_slice_of_the_kept_boxes_that_mixes_two_opsets_is_refused():
+    network = Net(suppressed(0.3, 3)).eval()
+    proto = onnx.load(export(network, noise(1, 3, 12, 16), "net.onnx"))
+    last = [node for node in proto.graph.node if node.op_type == "Slice"][-1]
+    last.input[1] = ""
+    last.attribute.append(onnx.helper.make_attribute("starts", [0]))
+    with pytest.raises(Unsupported, match="suppression kept"):
+        Model.of_onnx(proto)
 
 
 def rt_detr():

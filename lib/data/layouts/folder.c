@@ -253,13 +253,14 @@ static whet_status add_classes(wh_reading *reading, int split, const wh_folder *
 whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
 {
     whet_dataset *dataset = reading->dataset;
+    const char *path = level->path;
     wh_folder *splits[WH_SPLITS] = {0};
     if (reading->options->labels)
         return WH_FAIL(
             WHET_BAD_FILE,
             "%s has no list with a column '%s', and no masks of its images in a folder or "
             "with a suffix of that name; correct --labels, or leave it out",
-            level->path, reading->options->labels);
+            path, reading->options->labels);
     WH_TRY(find_splits(splits, level));
     const wh_folder *training = splits[WHET_SPLIT_TRAIN];
     if (training) {
@@ -283,6 +284,6 @@ whet_status wh_read_class_folders(wh_reading *reading, wh_folder *level)
                        "%s has no class folders with images; lay it out as train/CLASS/photo.jpg "
                        "and val/CLASS/photo.jpg, as CLASS/photo.jpg, as images/ and masks/, or "
                        "with a train.csv or train.rec",
-                       level->path);
+                       path);
     return WHET_OK;
 }

@@ -43,8 +43,10 @@ static whet_status read_list(voc_home *home, const char *path, int bit)
 static whet_status read_lists(voc_home *home)
 {
     const wh_folder *sets = wh_find_folder(home->folder, "ImageSets");
+    if (!sets)
+        return WHET_OK;
     home->sets = wh_find_folder(sets, "Main") ? wh_find_folder(sets, "Main") : sets;
-    for (size_t i = 0; home->sets && i < home->sets->others.count; i++) {
+    for (size_t i = 0; i < home->sets->others.count; i++) {
         const char *name = wh_last_part(home->sets->others.items[i]);
         size_t length = wh_stem_length(name);
         int split = wh_usual_split(name, length);
