@@ -4,6 +4,7 @@
 #include "layers.h"
 #include "runtime/compare.h"
 #include "support.h"
+#include "train/step/checkpoint.h"
 #include <stdlib.h>
 
 typedef struct fixture {
@@ -264,6 +265,30 @@ static void a_run_goes_on_for_more_epochs_on_another_device(void **state)
     tear_down(&test);
 }
 
+static void a_checkpoint_that_has_lost_its_class_names_is_refused(void **state)
+{
+    fixture test;
+    whet_model *tuned;
+    wh_checkpoint checkpoint = {0};
+    set_up(&test, *state);
+    path directory = scratch_path("nameless");
+    path file = scratch_path("nameless/checkpoint.safetensors");
+    test.options.directory = directory.text;
+    test.options.epochs = 1;
+    OK(finetune(&tuned, &test));
+    whet_model_free(tuned);
+    OK(wh_checkpoint_read(&checkpoint, file.text));
+    /* Without whet's own section, the config is read as timm's, which may only count its classes.
+     */
+    json_t *config = json_object_get(checkpoint.note, "config");
+    CHECK(json_object_del(config, "whet") == 0 && json_object_del(config, "label_names") == 0);
+    OK(wh_checkpoint_write(&checkpoint, file.text));
+    wh_checkpoint_release(&checkpoint);
+    test.options.resume = true;
+    FAILS(finetune(&tuned, &test), WHET_BAD_FILE, "has no 'label_names'");
+    tear_down(&test);
+}
+
 /* The validation labels are all wrong, so learning makes the score worse. */
 static void training_stops_early_and_keeps_the_best_model(void **state)
 {
@@ -433,6 +458,7 @@ TEST_MAIN(ON_CPU_AND_CUDA(kept_features_train_the_head_as_the_backbone_would),
           ON_CPU_AND_CUDA(a_run_that_is_interrupted_everywhere_gives_the_same_bits),
           ON_DEVICE(a_run_that_is_interrupted_everywhere_gives_the_same_bits, "ref"),
           ON_CPU_AND_CUDA(a_run_goes_on_for_more_epochs_on_another_device),
+          ON_DEVICE(a_checkpoint_that_has_lost_its_class_names_is_refused, "cpu"),
           ON_DEVICE(training_stops_early_and_keeps_the_best_model, "cpu"),
           ON_CPU_AND_CUDA(colours_are_learnt_and_evaluated),
           ON_DEVICE(the_callback_can_cancel, "cpu"),

@@ -134,6 +134,8 @@ static whet_status check_classes(const wh_run *run, const wh_checkpoint *checkpo
     const whet_model *model = run->trainer->model;
     wh_config config;
     whet_status status = wh_config_read(&config, json_object_get(checkpoint->note, "config"), NULL);
+    if (status == WHET_OK && model->class_count && !config.classes)
+        status = WH_FAIL(WHET_BAD_FILE, "its config has no 'label_names'");
     bool same =
         status == WHET_OK && config.class_count == model->class_count && config.task == model->task;
     for (size_t i = 0; same && i < model->class_count; i++)
