@@ -141,12 +141,17 @@ def test_what_needs_the_number_of_kept_boxes_is_refused(ending):
         Model.open(export(network, noise(1, 3, 12, 16), "net.onnx"))
 
 
-def test_a_slice_of_the_kept_boxes_that_mixes_two_opsets_is_refused():
+@pytest.mark.parametrize(
+    ("name", "value", "keeps_operand"),
+    [("starts", 0, False), ("starts", 1, True), ("ends", -1, True)],
+)
+def test_a_slice_of_the_kept_boxes_that_mixes_two_opsets_is_refused(name, value, keeps_operand):
     network = Net(suppressed(0.3, 3)).eval()
     proto = onnx.load(export(network, noise(1, 3, 12, 16), "net.onnx"))
     last = [node for node in proto.graph.node if node.op_type == "Slice"][-1]
-    last.input[1] = ""
-    last.attribute.append(onnx.helper.make_attribute("starts", [0]))
+    if not keeps_operand:
+        last.input[1] = ""
+    last.attribute.append(onnx.helper.make_attribute(name, [value]))
     with pytest.raises(Unsupported, match="suppression kept"):
         Model.of_onnx(proto)
 

@@ -66,10 +66,12 @@ static bool keeps_the_best(const wh_call *call, const wh_term *x, const wh_term 
 {
     const wh_node *node = result->value ? result->value->producer : NULL;
     const wh_slicing *kept = node && node->op == &wh_op_slice ? node->attributes : NULL;
+    /* Attributes, which Slice had before there was a suppression, would override the operands. */
+    if (!wh_onnx_is(call->node, "Slice") || call->node->attribute_count)
+        return false;
     const wh_term *starts = call->in[1];
     const wh_term *ends = call->in[2];
-    return wh_onnx_is(call->node, "Slice") && starts && ends && wh_term_count(ends) == 1 &&
-           ends->numbers[0] >= 0 && starts->numbers[0] == 0 &&
+    return wh_term_count(ends) == 1 && ends->numbers[0] >= 0 && starts->numbers[0] == 0 &&
            (result->value == x->value ||
             (kept && kept->axis == x->counted_axis && kept->step == 1));
 }
