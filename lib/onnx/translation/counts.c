@@ -71,7 +71,8 @@ static bool keeps_the_best(const wh_call *call, const wh_term *x, const wh_term 
         return false;
     const wh_term *starts = call->in[1];
     const wh_term *ends = call->in[2];
-    return wh_term_count(ends) == 1 && ends->numbers[0] >= 0 && starts->numbers[0] == 0 &&
+    return starts && ends && wh_term_count(ends) == 1 && ends->numbers[0] >= 0 &&
+           starts->numbers[0] == 0 &&
            (result->value == x->value ||
             (kept && kept->axis == x->counted_axis && kept->step == 1));
 }
